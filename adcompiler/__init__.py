@@ -1,0 +1,38 @@
+"""Source-to-source automatic differentiation of ordinary NumPy code."""
+
+from adcompiler.api.derivatives import grad, pullback, value_and_grad
+from adcompiler.errors import (
+    ADError,
+    CheckError,
+    MissingRuleError,
+    MutationError,
+    NonFiniteError,
+    SourceError,
+    UnsupportedError,
+)
+from adcompiler.runtime.declared import DeclaredBuffer as Buffer
+from adcompiler.runtime.declared import bufferfrom
+from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.trees import stop_gradient, tree_map
+from adcompiler.version import VERSION as __version__
+
+__all__ = [
+    "ADError",
+    "Buffer",
+    "CheckError",
+    "MissingRuleError",
+    "MutationError",
+    "NonFiniteError",
+    "SourceError",
+    "UnsupportedError",
+    "__version__",
+    "bufferfrom",
+    "elementwise_rule",
+    "grad",
+    "nondifferentiable",
+    "pullback",
+    "pullback_rule",
+    "stop_gradient",
+    "tree_map",
+    "value_and_grad",
+]

@@ -1,0 +1,1 @@
+"""Facts about typed IR: types, activity and aliases."""

@@ -1,0 +1,1 @@
+"""The public calls: thin, over the compiler's entry points."""

@@ -1,0 +1,1 @@
+"""From IR to source: Python on NumPy, and scalar kernels for Numba."""

@@ -1,0 +1,1 @@
+"""Runs the passes in order, and keeps what they made."""

@@ -1,0 +1,59 @@
+"""Compiles functions for the general path, and serves the tape as its compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any
+
+from adcompiler.backends.python import Module, write_module
+from adcompiler.cache import COUNTS
+from adcompiler.compiler import modules
+from adcompiler.compiler.options import Options
+from adcompiler.ir.nodes import Function
+from adcompiler.runtime.general.tape import Tape
+from adcompiler.transform.lowered import ByCode, lowered
+from adcompiler.transform.record import record
+
+
+@dataclass
+class General:
+    """The general form of one code object, which serves all types and all closures."""
+
+    module: Module
+    run: Callable[..., Any]
+    loops: list[Function]
+
+
+GENERAL: ByCode[General] = ByCode()
+
+
+def general_form(function: FunctionType) -> General:
+    if known := GENERAL.get(function.__code__):
+        return known
+    untyped = lowered(function)
+    recorded, loops = record(untyped)
+    title = (
+        f"{untyped.name} on the general path: the tape resolves each call, and keeps its pullback"
+    )
+    forward = replace(recorded, name=f"{untyped.name}_forward")
+    key = modules.key_of(untyped, "general")
+    module = modules.cached_module(key, lambda: write_module(title, [forward]))
+    home = function.__globals__.get("__name__", "")
+    run = modules.execute_in_place(module, untyped.at.location, home)
+    return GENERAL.put(function.__code__, General(module, run, loops))
+
+
+class TapeCompiler:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.rejects_writes = options.mutation == "reject"
+
+    def transformed(self, function: FunctionType) -> Callable[..., Any]:
+        known = GENERAL.get(function.__code__)
+        COUNTS.memory_hits += known is not None
+        return (known or general_form(function)).run
+
+    def typed_loop(self, tape: Tape, function: FunctionType, number: int, args: Any) -> Any:
+        return None

@@ -1,0 +1,295 @@
+"""Lowers expressions and assignment targets to calls."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import gast
+
+from adcompiler.frontend import scopes
+from adcompiler.frontend.source import choose_node, scope_key
+from adcompiler.frontend.variables import Variables
+from adcompiler.ir.nodes import Const, Effect, Operand, Value
+from adcompiler.runtime import intrinsics
+
+BINARY = {
+    gast.Add: "add", gast.Sub: "sub", gast.Mult: "mul", gast.Div: "truediv",
+    gast.FloorDiv: "floordiv", gast.Mod: "mod", gast.Pow: "pow", gast.MatMult: "matmul",
+    gast.LShift: "lshift", gast.RShift: "rshift",
+    gast.BitAnd: "and", gast.BitOr: "or", gast.BitXor: "xor",
+}  # fmt: skip
+_UNARY = {gast.USub: operator.neg, gast.UAdd: operator.pos, gast.Invert: operator.invert}
+_COMPARISONS = {
+    gast.Eq: operator.eq, gast.NotEq: operator.ne, gast.Lt: operator.lt, gast.LtE: operator.le,
+    gast.Gt: operator.gt, gast.GtE: operator.ge, gast.Is: operator.is_, gast.IsNot: operator.is_not,
+}  # fmt: skip
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+_INTROSPECTION = ("locals", "eval", "exec", "vars", "dir")
+
+
+class Expressions(Variables):
+    def value(self, node: Any) -> Operand:
+        """Emit the evaluation of an expression."""
+        outer = self.at
+        self.mark(node)
+        result = self._evaluate(node)
+        self.at = outer
+        return result
+
+    def optional(self, node: Any) -> Operand:
+        return Const(None) if node is None else self.value(node)
+
+    def test(self, node: Any) -> Operand:
+        """Emit an expression of which only the truth is used."""
+        if isinstance(node, gast.BoolOp):
+            first, rest = self.test(node.values[0]), _rest_of(node)
+            sides = [lambda: self.test(rest), lambda: Const(isinstance(node.op, gast.Or))]
+            return self.choose(first, *(sides if isinstance(node.op, gast.And) else sides[::-1]))
+        return self.run(operator.truth, self.value(node))
+
+    def _evaluate(self, node: Any) -> Operand:
+        match node:
+            case gast.Constant():
+                return Const(node.value)
+            case gast.Name():
+                return self.load(self.key(node.id))
+            case gast.Attribute():
+                return self.run(getattr, self.value(node.value), self.mangled(node.attr))
+            case gast.Subscript():
+                return self.run(operator.getitem, self.value(node.value), self.value(node.slice))
+            case gast.Slice():
+                return self.call(slice, *map(self.optional, (node.lower, node.upper, node.step)))
+            case gast.BinOp():
+                return self.binary(node)
+            case gast.UnaryOp(op=gast.Not()):
+                return self.call(operator.not_, self.test(node.operand))
+            case gast.UnaryOp(op=gast.USub(), operand=gast.Constant(value=int() | float() as n)):
+                return Const(-n)
+            case gast.UnaryOp():
+                return self.run(_UNARY[type(node.op)], self.value(node.operand))
+            case gast.BoolOp():
+                first, rest = self.value(node.values[0]), _rest_of(node)
+                sides = [lambda: self.value(rest), lambda: first]
+                order = sides if isinstance(node.op, gast.And) else sides[::-1]
+                return self.choose(self.run(operator.truth, first), *order)
+            case gast.Compare():
+                return self.compare(self.value(node.left), node.ops, node.comparators)
+            case gast.IfExp():
+                sides = [functools.partial(self.value, side) for side in (node.body, node.orelse)]
+                return self.choose(self.test(node.test), *sides)
+            case gast.NamedExpr():
+                self.assign(node.target, result := self.value(node.value))
+                return result
+            case gast.Call():
+                return self.invoke(node)
+            case gast.Tuple():
+                return self.sequence(node.elts)
+            case gast.List() if not _has_star(node.elts):
+                return self.call(intrinsics.new_list, *map(self.value, node.elts))
+            case gast.List() | gast.Set():
+                kind = list if isinstance(node, gast.List) else set
+                return self.run(kind, self.sequence(node.elts))
+            case gast.Dict():
+                return self.dictionary(node)
+            case gast.ListComp() | gast.SetComp() | gast.DictComp():
+                return self.comprehension(node)
+            case gast.GeneratorExp():
+                items = self.run(iter, self.value(node.generators[0].iter))
+                return self.run(self.closure(node), items)
+            case gast.Lambda():
+                return self.closure(node)
+            case gast.JoinedStr():
+                return self.call(intrinsics.joined_text, *map(self.value, node.values))
+            case gast.FormattedValue():
+                shown = self.value(node.value)
+                if node.conversion in _CONVERSIONS:
+                    shown = self.run(_CONVERSIONS[node.conversion], shown)
+                spec = Const("") if node.format_spec is None else self.value(node.format_spec)
+                return self.run(format, shown, spec)
+            case gast.Yield():
+                return self.run(intrinsics.yield_value, self.optional(node.value))
+            case gast.YieldFrom():
+                return self.run(intrinsics.yield_all, self.run(iter, self.value(node.value)))
+        raise self.refuse(f"a `{type(node).__name__}` expression", "Move it out of the function.")
+
+    def binary(self, node: Any) -> Operand:
+        # A long sum leans left, and is walked without recursion.
+        spine = []
+        while isinstance(node, gast.BinOp):
+            spine.append(node)
+            node = node.left
+        result = self.value(node)
+        for step in reversed(spine):
+            self.mark(step)
+            function = getattr(operator, f"__{BINARY[type(step.op)]}__")
+            result = self.run(function, result, self.value(step.right))
+        return result
+
+    def compare(self, left: Operand, ops: list[Any], rights: list[Any]) -> Operand:
+        right, kind = self.value(rights[0]), type(ops[0])
+        if kind in _COMPARISONS:
+            result = self.run(_COMPARISONS[kind], left, right)
+        else:
+            result = self.run(operator.contains, right, left)
+            result = self.call(operator.not_, result) if kind is gast.NotIn else result
+        if len(ops) == 1:
+            return result
+        holds = self.run(operator.truth, result)
+        return self.choose(holds, lambda: self.compare(right, ops[1:], rights[1:]), lambda: result)
+
+    def sequence(self, nodes: list[Any]) -> Operand:
+        """A tuple of expressions, some of which may be starred."""
+        if not _has_star(nodes):
+            return self.call(intrinsics.new_tuple, *map(self.value, nodes))
+        parts = [
+            self.run(tuple, self.value(node.value)) if _has_star([node]) else self.sequence([node])
+            for node in nodes
+        ]
+        return self.call(intrinsics.chained, *parts)
+
+    def dictionary(self, node: Any) -> Operand:
+        result = self.call(intrinsics.new_dict)
+        for key, value in zip(node.keys, node.values, strict=True):
+            if key is None:
+                self.do(dict.update, result, self.value(value))
+            else:
+                self.do(operator.setitem, result, self.value(key), self.value(value))
+        return result
+
+    def invoke(self, node: Any) -> Operand:
+        name = node.func.id if isinstance(node.func, gast.Name) else None
+        builtin = name is not None and not self.is_local(name) and name not in self.cells
+        if builtin and name == "super" and not node.args and "__class__" in self.cells:
+            return self.run(super, self.load("__class__"), self.load(self.code.co_varnames[0]))
+        if builtin and name == "globals":
+            return self.run(getattr, self.function, "__globals__")
+        if builtin and name in _INTROSPECTION and len(node.args) <= (name in ("eval", "exec")):
+            self.do(intrinsics.refuse_introspection, self.value(node.func))
+        return self.call_with(self.value(node.func), [], node.args, node.keywords)
+
+    def call_with(
+        self, callee: Operand, first: list[Operand], args: list[Any], keywords: list[Any]
+    ) -> Operand:
+        if not _has_star(args) and all(keyword.arg for keyword in keywords):
+            values = [*first, *map(self.value, args)]
+            named = {keyword.arg: self.value(keyword.value) for keyword in keywords}
+            return self.call(callee, *values, kwargs=named, effect=Effect.WRITES)
+        leading = self.call(intrinsics.new_tuple, *first)
+        positional = self.call(intrinsics.chained, leading, self.sequence(args))
+        groups = [
+            self.call(intrinsics.new_dict, keyword.arg, self.value(keyword.value))
+            if keyword.arg
+            else self.run(dict, self.value(keyword.value))
+            for keyword in keywords
+        ]
+        merged = self.call(intrinsics.merged_keywords, *groups, effect=Effect.RAISES)
+        return self.run(intrinsics.apply, callee, positional, merged)
+
+    def comprehension(self, node: Any) -> Operand:
+        items = self.run(iter, self.value(node.generators[0].iter))
+        if isinstance(node, gast.DictComp):
+            result, add, parts = self.call(intrinsics.new_dict), operator.setitem, ["key", "value"]
+        elif isinstance(node, gast.SetComp):
+            result, add, parts = self.run(set), set.add, ["elt"]
+        else:
+            result, add, parts = self.call(intrinsics.new_list), list.append, ["elt"]
+
+        def collect() -> None:
+            self.do(add, result, *[self.value(getattr(node, part)) for part in parts])
+
+        with self.comprehension_scope(node.generators):
+            self.generate(node, items, node.generators, collect)
+        return result
+
+    def generate(
+        self, node: Any, items: Operand | None, generators: list[Any], emit: Callable[[], Any]
+    ) -> None:
+        """Emit the `for` and `if` clauses of a comprehension around `emit`."""
+        if not generators:
+            emit()
+            return
+        generator, *inner = generators
+        if generator.is_async:
+            raise self.refuse("an `async` comprehension", "Await the values before the call.")
+
+        def filtered(conditions: list[Any]) -> None:
+            if conditions:
+                self.branch(self.test(conditions[0]), lambda: filtered(conditions[1:]))
+            else:
+                self.generate(node, None, inner, emit)
+
+        def body(item: Value) -> None:
+            self.assign(generator.target, item)
+            filtered(generator.ifs)
+
+        self.loop(items or self.run(iter, self.value(generator.iter)), None, [node], body)
+
+    def closure(self, node: Any) -> Operand:
+        """The function object for a nested scope. Its body is lowered when it is called."""
+        key = scope_key(node)
+        body = self.definition.node
+        siblings = [
+            other
+            for other in gast.walk(body)
+            if isinstance(other, scopes.SCOPES) and other is not body and scope_key(other) == key
+        ]
+        for path, code in self.nested:
+            if (code.co_firstlineno, code.co_name) == key and choose_node(code, siblings) is node:
+                break
+        else:
+            # Python compiles nothing for a definition that cannot be reached.
+            return self.run(intrinsics.unsupported, f"the definition of {key[1]}")
+        defaults, keywords = [], []
+        if hasattr(node, "args"):
+            defaults = [self.value(default) for default in node.args.defaults]
+            for parameter, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True):
+                if default is not None:
+                    keywords += [Const(self.mangled(parameter.id)), self.value(default)]
+        cells = [self.cells[self.renamed.get(name, name)] for name in code.co_freevars]
+        return self.call(
+            intrinsics.new_function,
+            self.function,
+            path,
+            self.call(intrinsics.new_tuple, *cells),
+            self.call(intrinsics.new_tuple, *defaults),
+            self.call(intrinsics.new_dict, *keywords),
+        )
+
+    def build_class(self, node: Any) -> Operand:
+        first = [self.closure(node), Const(node.name)]
+        return self.call_with(Const(builtins.__build_class__), first, node.bases, node.keywords)
+
+    def assign(self, target: Any, value: Operand) -> None:
+        match target:
+            case gast.Name():
+                self.store(self.key(target.id), value)
+            case gast.Attribute():
+                self.do(setattr, self.value(target.value), self.mangled(target.attr), value)
+            case gast.Subscript():
+                self.do(operator.setitem, self.value(target.value), self.value(target.slice), value)
+            case gast.Starred():
+                self.assign(target.value, value)
+            case _:
+                stars = [i for i, part in enumerate(target.elts) if _has_star([part])]
+                parts = self.split(value, len(target.elts), stars[0] if stars else None)
+                for part, item in zip(target.elts, parts, strict=True):
+                    self.assign(part, item)
+
+    def split(self, value: Operand, count: int, star: int | None) -> list[Value]:
+        parts = [Value() for _ in range(count)]
+        self.unpack(parts, intrinsics.unpacked, self.run(iter, value), count, star)
+        return parts
+
+
+def _has_star(nodes: list[Any]) -> bool:
+    return any(isinstance(node, gast.Starred) for node in nodes)
+
+
+def _rest_of(node: Any) -> Any:
+    """`b and c`, for `a and b and c`."""
+    rest = node.values[1:]
+    return rest[0] if len(rest) == 1 else gast.copy_location(gast.BoolOp(node.op, rest), node)

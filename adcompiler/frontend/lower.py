@@ -1,0 +1,74 @@
+"""Takes a code object, and returns its untyped IR.
+
+The first parameter of the IR is the function object, through which globals and closure cells are
+read. So one lowering serves every closure of the same code. The others are the function's own,
+as `bind` gives them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from types import CodeType
+from typing import Any
+
+import gast
+
+from adcompiler.frontend import scopes
+from adcompiler.frontend.source import find_definition
+from adcompiler.frontend.statements import RESULT, RUNNING, Statements
+from adcompiler.ir.nodes import Const, Function, Value
+from adcompiler.runtime import intrinsics
+from adcompiler.runtime.binding import parameter_names
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def lower(code: CodeType, module_globals: dict[str, Any] | None = None) -> Function:
+    definition = find_definition(code, module_globals)
+    node, out = definition.node, Statements(code, definition)
+    start = out.at
+    if code.co_flags & _ASYNC:
+        raise out.refuse("an `async` function", "Differentiate a plain function that it calls.")
+
+    names = parameter_names(code)
+    params = [Value(name=name if name.isidentifier() else "items") for name in names]
+    out.region.params = [out.function, *params]
+    for position, name in enumerate(code.co_freevars):
+        cell = out.call(intrinsics.closure_cell, out.function, position, name=f"{name}_cell")
+        out.cells[name] = cell
+    for name, param in zip(names, params, strict=True):
+        out.declare(name, param)
+
+    if isinstance(node, gast.GeneratorExp):
+        _lower_generator_expression(out, node, params[0])
+    else:
+        _lower_body(out, node)
+    return Function(code.co_name, out.region, start)
+
+
+def _lower_generator_expression(out: Statements, node: Any, items: Value) -> None:
+    out.start_statement(node)
+    with out.comprehension_scope(node.generators):
+        out.generate(
+            node,
+            items,
+            node.generators,
+            lambda: out.do(intrinsics.yield_value, out.value(node.elt)),
+        )
+    out.region.yields = [Const(None)]
+
+
+def _lower_body(out: Statements, node: Any) -> None:
+    body = node.body
+    if isinstance(node, gast.Lambda):
+        body = [gast.copy_location(gast.Return(body), body)]
+    if not scopes.always_leaves(body):
+        body = [*body, gast.copy_location(gast.Return(None), body[-1])]
+    outer = scopes.declared(body, gast.Global) | scopes.declared(body, gast.Nonlocal)
+    for name in scopes.bound_names(body):
+        if name not in outer and out.mangled(name) not in out.locals:
+            out.declare(out.mangled(name))
+    out.store(RESULT, Const(intrinsics.UNSET))
+    out.store(RUNNING, Const(True))
+    out.block(body)
+    out.region.yields = [out.load(RESULT)]

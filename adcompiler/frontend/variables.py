@@ -1,0 +1,217 @@
+"""The state of the frontend: what each variable holds, across branches, loops and `try`.
+
+A local variable is an SSA value, unless a nested function can see it or a `try` assigns it; then
+it lives in a cell. Names that start with "$" are the frontend's own, such as the flags that stand
+for `return`, `break` and `continue`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
+from typing import Any
+
+import gast
+
+from adcompiler.errors import Location, UnsupportedError, running_locations
+from adcompiler.frontend import scopes
+from adcompiler.frontend.source import Definition
+from adcompiler.ir.builder import Builder
+from adcompiler.ir.nodes import Const, Effect, If, Loop, Operand, Origin, Region, Value
+from adcompiler.runtime import intrinsics
+from adcompiler.runtime.intrinsics import UNBOUND
+
+_UNBOUND = Const(UNBOUND)
+_LONGEST_COMMENT = 160
+
+
+class Variables(Builder):
+    def __init__(self, code: CodeType, definition: Definition) -> None:
+        super().__init__(Origin(Location.of_code(code), code.co_firstlineno, ""))
+        self.code, self.definition = code, definition
+        self.function = Value(name="function")
+        self.values: dict[str, Operand] = {}
+        self.cells: dict[str, Operand] = {}
+        self.locals: set[str] = set()
+        self.renamed: dict[str, str] = {}  # the targets of the comprehensions being lowered
+        self.maybe_unbound: set[Value] = set()
+        self.nested = list(scopes.nested_codes(code))
+        self.captured = {name for _, inner in self.nested for name in inner.co_freevars}
+        self.count = 0
+
+    # Origins
+
+    def start_statement(self, node: Any, last: Any = None) -> None:
+        """Attribute what follows to the statement `node`, whose header ends with `last`."""
+        lines = self.definition.lines[node.lineno - 1 : (last or node).end_lineno]
+        text = " ".join(line.strip() for line in lines)
+        if len(text) > _LONGEST_COMMENT:
+            text = text[: _LONGEST_COMMENT - 3] + "..."
+        self.at = Origin(self.at.location, node.lineno, text)
+        self.mark(last or node)
+
+    def mark(self, node: Any) -> None:
+        span = (node.lineno, node.end_lineno, node.col_offset, node.end_col_offset)
+        location = Location(self.code.co_filename, self.code.co_name, *span)
+        self.at = self.at._replace(location=location)
+
+    def run(self, callee: Any, *args: Any) -> Value:
+        """Emit a call that may do anything."""
+        return self.call(callee, *args, effect=Effect.WRITES)
+
+    def refuse(self, what: str, remedy: str) -> UnsupportedError:
+        where = [self.at.location, *running_locations()]
+        return UnsupportedError(f"{what} cannot be differentiated", remedy, where)
+
+    # Names
+
+    def temporary(self, stem: str) -> str:
+        self.count += 1
+        return f"${stem}#{self.count}"
+
+    def mangled(self, name: str) -> str:
+        owner = (self.definition.class_name or "").lstrip("_")
+        private = owner and name.startswith("__") and not name.endswith("__")
+        return f"_{owner}{name}" if private else name
+
+    def key(self, name: str) -> str:
+        name = self.mangled(name)
+        return self.renamed.get(name, name)
+
+    def assigned_in(self, nodes: Iterable[Any]) -> list[str]:
+        return [self.key(name) for name in scopes.bound_names(nodes)]
+
+    def declare(self, key: str, value: Operand = _UNBOUND) -> None:
+        self.locals.add(key)
+        if _stem(key) in self.captured and not key.startswith("$"):
+            self.cells[key] = self.call(intrinsics.new_cell, value, name=f"{_stem(key)}_cell")
+        else:
+            self.values[key] = value
+
+    def is_local(self, key: str) -> bool:
+        return key in self.locals or key.startswith("$")
+
+    def peek(self, key: str) -> Operand:
+        """What a variable that is not global holds, which may be UNBOUND."""
+        if key not in self.cells:
+            return self.values.get(key, _UNBOUND)
+        value = self.call(intrinsics.load_cell, self.cells[key], name=_stem(key))
+        self.maybe_unbound.add(value)
+        return value
+
+    def load(self, key: str) -> Operand:
+        if key not in self.cells and not self.is_local(key):
+            return self.call(intrinsics.load_global, self.function, key, effect=Effect.RAISES)
+        value = self.peek(key)
+        if self.may_be_unbound(value) and not key.startswith("$"):
+            return self.call(intrinsics.bound, value, _stem(key), effect=Effect.RAISES)
+        return value
+
+    def store(self, key: str, value: Operand) -> None:
+        if isinstance(value, Value) and value.name is None and not key.startswith("$"):
+            value.name = _stem(key)
+        if key in self.cells:
+            self.do(intrinsics.store_cell, self.cells[key], value)
+        elif self.is_local(key):
+            self.values[key] = value
+        else:
+            self.do(intrinsics.store_global, self.function, key, value)
+
+    def may_be_unbound(self, value: Operand) -> bool:
+        return value.value is UNBOUND if isinstance(value, Const) else value in self.maybe_unbound
+
+    def merged(self, key: str, *sources: Operand) -> Value:
+        value = Value(name=_stem(key) or None)
+        if any(map(self.may_be_unbound, sources)):
+            self.maybe_unbound.add(value)
+        return value
+
+    # Control flow
+
+    def branch(
+        self, condition: Operand, then: Callable[[], Any], orelse: Callable[[], Any] = tuple
+    ) -> None:
+        """Emit an `if`, and merge the variables that its sides leave different."""
+        before, sides = self.values, []
+        for fill in (then, orelse):
+            self.values = dict(before)
+            with self.inside() as region:
+                fill()
+            sides.append((region, self.values))
+        (then_region, left), (else_region, right) = sides
+        self.values, results = dict(before), []
+        for key in {**left, **right}:
+            a, b = left.get(key, _UNBOUND), right.get(key, _UNBOUND)
+            if a is not b:
+                then_region.yields.append(a)
+                else_region.yields.append(b)
+                self.values[key] = result = self.merged(key, a, b)
+                results.append(result)
+        self.add(If(results, condition, then_region, else_region, self.at))
+
+    def choose(
+        self, condition: Operand, then: Callable[[], Operand], orelse: Callable[[], Operand]
+    ) -> Operand:
+        """Emit a conditional expression."""
+        key = self.temporary("")
+        self.branch(condition, lambda: self.store(key, then()), lambda: self.store(key, orelse()))
+        return self.values.pop(key)
+
+    def loop(
+        self,
+        source: Operand | None,
+        guard: str | None,
+        nodes: list[Any],
+        fill: Callable[[Value], Any],
+    ) -> None:
+        """Emit a loop that carries the frontend's flags and whatever `nodes` assign."""
+        flags = [key for key in self.values if key.startswith("$")]
+        names = [key for key in self.assigned_in(nodes) if self.is_local(key)]
+        keys = [key for key in (*flags, *names) if key not in self.cells]
+        inits = [self.peek(key) for key in keys]
+        doubt = [_UNBOUND] if scopes.unbinds(nodes) else []
+        carried = [self.merged(key, init, *doubt) for key, init in zip(keys, inits, strict=True)]
+        item, before = Value(), self.values
+        self.values = {**before, **dict(zip(keys, carried, strict=True))}
+        with self.inside(Region(carried if source is None else [item, *carried])) as body:
+            fill(item)
+            body.yields = [self.peek(key) for key in keys]
+        results = [self.merged(key, value) for key, value in zip(keys, carried, strict=True)]
+        self.values = {**before, **dict(zip(keys, results, strict=True))}
+        position = None if guard is None else keys.index(guard)
+        self.add(Loop(results, source, inits, body, position, self.at))
+
+    @contextlib.contextmanager
+    def spilled(self, node: Any) -> Iterator[None]:
+        """Keep in cells what `node` assigns, since an exception may leave it at any point."""
+        flags = [key for key in self.values if key.startswith("$")]
+        keys = [key for key in self.assigned_in([node]) if self.is_local(key)]
+        keys += flags if scopes.jumps([node]) else []
+        keys = [key for key in keys if key not in self.cells]
+        for key in keys:
+            self.cells[key] = self.call(intrinsics.new_cell, self.peek(key), name=_stem(key))
+            self.values.pop(key, None)
+        yield
+        for key in keys:
+            self.values[key] = self.peek(key)
+            del self.cells[key]
+
+    @contextlib.contextmanager
+    def comprehension_scope(self, generators: list[Any]) -> Iterator[None]:
+        """Give the targets of a comprehension variables of their own."""
+        outer, self.renamed = self.renamed, dict(self.renamed)
+        targets = [node for generator in generators for node in gast.walk(generator.target)]
+        names = {self.mangled(name) for name in scopes.bound_names(targets)}
+        for name in sorted(names):
+            self.renamed[name] = self.temporary(name)[1:]
+            self.declare(self.renamed[name])
+        yield
+        for name in names:
+            self.values.pop(self.renamed[name], None)
+            self.cells.pop(self.renamed[name], None)
+        self.renamed = outer
+
+
+def _stem(key: str) -> str:
+    return key.lstrip("$").partition("#")[0]

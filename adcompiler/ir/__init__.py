@@ -1,0 +1,1 @@
+"""Structured SSA: nodes, types, a builder, a printer and a verifier."""

@@ -1,0 +1,104 @@
+"""The types of values in typed IR. A value whose type is not known has the type None."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.declared import DeclaredBuffer
+
+
+class Flavour(enum.Enum):
+    """Whose number a scalar is. Python's adapt to the other operand's precision, and raise."""
+
+    PYTHON = "python"
+    NUMPY = "numpy"
+    EITHER = "either"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """An immutable number. With flavour EITHER, `dtype` is the widest that it may have."""
+
+    dtype: np.dtype[Any]
+    flavour: Flavour = Flavour.NUMPY
+    ndim = 0
+
+    def __str__(self) -> str:
+        if self.flavour is Flavour.PYTHON:
+            return type(self.dtype.type(0).item()).__name__
+        return self.dtype.name + "?" * (self.flavour is Flavour.EITHER)
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array of any lengths. `declared` marks an `ad.Buffer`."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    declared: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{','.join(':' * self.ndim)}]" + "!" * self.declared
+
+
+@dataclass(frozen=True)
+class Buffered:
+    """A Buffer: an array with its shadow and its undo log."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+
+    def __str__(self) -> str:
+        return f"Buffer({Array(self.dtype, self.ndim)})"
+
+
+Type = Scalar | Array | Buffered
+
+BOOL = Scalar(np.dtype(bool), Flavour.PYTHON)
+INT = Scalar(np.dtype(np.int64), Flavour.PYTHON)
+FLOAT = Scalar(np.dtype(np.float64), Flavour.PYTHON)
+COMPLEX = Scalar(np.dtype(np.complex128), Flavour.PYTHON)
+_PYTHON_SCALARS: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
+
+
+def type_of(value: Any) -> Scalar | Array | None:
+    """The type of a number or a plain numeric array, and None for anything else."""
+    kind = type(value)
+    if kind in _PYTHON_SCALARS:
+        return _PYTHON_SCALARS[kind]
+    if kind is np.ndarray or kind is DeclaredBuffer:
+        plain = value.dtype.kind in "biufc" and value.dtype.isnative
+        return Array(value.dtype, value.ndim, kind is DeclaredBuffer) if plain else None
+    if isinstance(value, np.generic) and kind is value.dtype.type and value.dtype.kind in "biufc":
+        return Scalar(value.dtype)
+    return None
+
+
+def is_inexact(kind: Type | None) -> bool:
+    """Whether values of this type can have a cotangent."""
+    return kind is not None and kind.dtype.kind in "fc"
+
+
+def is_complex(kind: Type | None) -> bool:
+    return kind is not None and kind.dtype.kind == "c"
+
+
+def join(a: Type | None, b: Type | None) -> Type | None:
+    """One type that describes values of both types, or None if there is no useful one."""
+    if a == b:
+        return a
+    if not isinstance(a, Scalar) or not isinstance(b, Scalar):
+        return None
+    low, high = sorted((a, b), key=lambda s: (_rank(s), s.flavour is not Flavour.PYTHON))
+    if low.dtype == high.dtype or low.flavour is Flavour.PYTHON or _rank(low) < 2 <= _rank(high):
+        return Scalar(high.dtype, Flavour.EITHER)
+    widened = _rank(low) < _rank(high) and np.can_cast(low.dtype, high.dtype)
+    return Scalar(high.dtype, Flavour.EITHER) if widened else None
+
+
+def _rank(scalar: Scalar) -> int:
+    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}[scalar.dtype.kind]

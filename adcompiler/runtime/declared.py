@@ -1,0 +1,53 @@
+"""`ad.Buffer` and `ad.bufferfrom`: arrays whose writes the user declares to be intended."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler.errors import Location, MutationError
+
+
+def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
+class DeclaredBuffer(np.ndarray):
+    """A writable array of zeros, which may be written under `mutation="reject"`.
+
+    It has the shape and dtype of `like` unless given others; an integer dtype becomes float64.
+    Its views are Buffers too. What is computed from it, and its `.copy()`, are plain arrays.
+    """
+
+    def __new__(cls, like: Any, shape: Any = None, dtype: Any = None) -> DeclaredBuffer:
+        like = np.asarray(like)
+        shape = like.shape if shape is None else shape
+        return np.zeros(shape, _inexact(like.dtype) if dtype is None else dtype).view(cls)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if array is self:
+            return self
+        return np.asarray(array)[()] if return_scalar else np.asarray(array)
+
+    def copy(self, order: Any = "C") -> Any:
+        """The contents, as a plain array."""
+        return np.asarray(self).copy(order)
+
+    def __repr__(self) -> str:
+        return f"Buffer({np.asarray(self)!r})"
+
+
+def bufferfrom(a: Any) -> DeclaredBuffer:
+    """A Buffer that starts as a copy of `a`. Gradients reach `a`."""
+    buffer = DeclaredBuffer(a)
+    buffer[...] = a
+    return buffer
+
+
+def rejected_write(where: list[Location] | None = None) -> MutationError:
+    return MutationError(
+        'this writes to a plain array that holds differentiated values, and mutation="reject"',
+        'Make the array with ad.Buffer or ad.bufferfrom, or use mutation="rewrite".',
+        where,
+    )

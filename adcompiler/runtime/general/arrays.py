@@ -1,0 +1,125 @@
+"""Reads and writes of arrays on the general path. Each costs time in proportion to its size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.runtime import layout
+from adcompiler.runtime.declared import DeclaredBuffer, rejected_write
+from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.memory import Node, Slot, Window
+from adcompiler.runtime.support import take_cotangent, unbroadcast
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
+
+
+def send(node: Node, d: Any) -> None:
+    """Add a cotangent to a node, summed over broadcast axes and cast to the primal's dtype."""
+    primal = node.primal
+    if type(node) is Slot:
+        d = np.add.reduce(d, None) if isinstance(d, np.ndarray) else d
+        node.add(d if isinstance(primal, (complex, np.complexfloating)) else d.real)
+        return
+    d = np.asarray(unbroadcast(d, primal.shape))
+    if d.dtype != primal.dtype:
+        d = (d if primal.dtype.kind == "c" else d.real).astype(primal.dtype)
+    node.add(d)
+
+
+def check_plain(value: Any) -> None:
+    """Refuse an array whose operations do not mean what the rules take them to."""
+    if not isinstance(value, np.ndarray):
+        return
+    if type(value) not in PLAIN_ARRAYS:
+        cause = f"a differentiated value met a {type(value).__name__}, which is no plain array"
+        raise UnsupportedError(cause, "Convert it with np.asarray before the differentiated call.")
+    if value.dtype.kind not in "biufc":
+        cause = f"a differentiated value met an array of dtype {value.dtype}"
+        raise UnsupportedError(cause, "Use a numeric array, or a list.")
+
+
+def frozen(index: Any) -> Any:
+    """An index that later writes to lists and arrays cannot change."""
+    if type(index) is tuple:
+        return tuple(map(frozen, index))
+    if isinstance(index, (list, np.ndarray)):
+        return np.array(index, dtype=None if np.size(index) else np.intp)
+    return index
+
+
+def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
+    result = array[index]
+    if not tape.node(array):
+        return result
+    check_plain(array)
+    allocation = tape.allocation(array)
+    if isinstance(result, np.ndarray) and (not result.size or tape.find(result) is allocation):
+        return result
+    out, source, index = tape.activate(result), Window(allocation, array), frozen(index)
+
+    def pullback() -> None:
+        if (d := out.take()) is not None:
+            source.add_at(index, d)
+
+    tape.entries.append(pullback)
+    return result
+
+
+def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
+    if not isinstance(value, (np.ndarray, np.generic, float, int, complex)):
+        if opaque.reaches_active(tape, [value]):
+            check_plain(array)
+            value = tape.call(np.array, value)
+    source = tape.node(value)
+    if source:
+        check_plain(array)
+        check_plain(value)
+        source = source if array.dtype.kind in "fc" else None
+    active = source or tape.node(array)
+    if active and tape.compiler.rejects_writes and not isinstance(array, DeclaredBuffer):
+        raise rejected_write()
+    index = frozen(index)
+    write_with(tape, array, index, lambda: array.__setitem__(index, value))
+    if not active:
+        return
+    if layout.overlaps_itself(array):
+        cause = "a differentiated write goes through a view that overlaps itself"
+        raise MutationError(cause, "Write to a copy, or to the array under the view.")
+    allocation = tape.allocation(array)
+    allocation.active = True
+
+    def pullback() -> None:
+        if allocation.d is not None:
+            d = take_cotangent(allocation.shadow(array), index)
+            if source:
+                send(source, d)
+
+    tape.entries.append(pullback)
+
+
+def write_with(tape: Tape, array: np.ndarray, index: Any, action: Callable[[], Any]) -> Any:
+    """Run an action that changes `array[index]`, and log what was there."""
+    allocation = tape.find(array)
+    if allocation is None:
+        return action()
+    if any(layout.overlap(array, twin.original) for twin in allocation.twins or ()):
+        raise shared_write()
+    old = np.array(array[index]) if allocation.held else None
+    result = action()
+    tape.overwritten(allocation, array, index, old)
+    return result
+
+
+def shared_write(where: list[Location] | None = None) -> MutationError:
+    return MutationError(
+        "this writes to memory that a differentiated argument shares with another array",
+        "Pass a copy of one of them.",
+        where,
+    )

@@ -1,0 +1,224 @@
+"""Which values are active, where their cotangents are kept, and the undo log.
+
+A float is known by its identity, and an array by its allocation. So Python's containers and
+objects need no shadow of their own, and neither do views.
+
+The invariant: when an entry's pullback runs, every array that it holds has the contents that it
+had when the entry was recorded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from adcompiler.runtime import layout
+from adcompiler.runtime.support import add_at
+
+
+class Slot:
+    """The cotangent of an active scalar. It keeps the scalar alive, so its identity is not reused."""
+
+    __slots__ = ("d", "primal")
+
+    def __init__(self, primal: Any) -> None:
+        self.primal = primal
+        self.d: Any = None
+
+    def add(self, d: Any) -> None:
+        self.d = d if self.d is None else self.d + d
+
+    def take(self) -> Any:
+        d, self.d = self.d, None
+        return d
+
+
+class Allocation:
+    """A block of memory, and its cotangent. `primal` is an array that covers it.
+
+    `d` may be an array that others also hold, until `shadow` makes it private.
+    """
+
+    __slots__ = ("active", "d", "held", "private", "primal", "snapshots", "twins", "written")
+
+    def __init__(self, primal: np.ndarray) -> None:
+        self.primal = primal
+        self.active = self.held = self.written = self.private = False
+        self.d: Any = None
+        self.snapshots: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
+        self.twins: list[Twin] | None = None
+
+    def add(self, d: Any) -> None:
+        if self.private:
+            self.d += d
+        else:
+            self.d = d if self.d is None else self.d + d
+
+    def take(self) -> Any:
+        d, self.d, self.private = self.d, None, False
+        return d
+
+    def shadow(self, view: np.ndarray) -> np.ndarray:
+        """The part of the cotangent that lies where `view` lies in the memory."""
+        if not self.private:
+            shadow = layout.zeros_alike(self.primal)
+            if self.d is not None:
+                shadow[...] = self.d
+            self.d, self.private = shadow, True
+        if view is self.primal:
+            return self.d
+        block = self.d if self.d.base is None else self.d.base
+        offset = layout.address(view) - byte_bounds(self.primal)[0]
+        return layout.view_at(block, offset, view)
+
+
+class Window:
+    """The cotangent of a view: a part of its allocation's."""
+
+    __slots__ = ("allocation", "primal")
+
+    def __init__(self, allocation: Allocation, primal: np.ndarray) -> None:
+        self.allocation, self.primal = allocation, primal
+
+    def add(self, d: Any) -> None:
+        self.add_at(..., d)
+
+    def add_at(self, index: Any, d: Any) -> None:
+        shadow = self.allocation.shadow(self.primal)
+        if layout.overlaps_itself(shadow):
+            np.add.at(shadow, index, d)
+        else:
+            add_at(shadow, index, d)
+
+    def take(self) -> Any:
+        if self.allocation.d is None:
+            return None
+        shadow = self.allocation.shadow(self.primal)
+        d = shadow.copy()
+        shadow[...] = 0
+        return d
+
+
+Node = Slot | Allocation | Window
+
+
+class Twin:
+    """A differentiated array as the caller has it, and the copy that the function was given."""
+
+    def __init__(self, original: np.ndarray, copy: np.ndarray) -> None:
+        self.original, self.copy = original, copy
+        self.reached = False  # whether the original was used, by another route
+
+
+class Write:
+    """What a write replaced. Undoing it and doing it again are the same exchange."""
+
+    __slots__ = ("array", "index", "other")
+
+    def __init__(self, array: np.ndarray, index: Any, old: Any) -> None:
+        self.array, self.index, self.other = array, index, old
+
+    def exchange(self) -> None:
+        array = self.array
+        now = array[self.index]
+        now = now.copy() if isinstance(now, (np.ndarray, np.void)) else now
+        array[self.index], self.other = self.other, now
+
+
+def owner_of(array: np.ndarray) -> Any:
+    """The object that owns an array's memory, found also through `as_strided` and buffers."""
+    owner: Any = array
+    while True:
+        inner = owner.obj if type(owner) is memoryview else getattr(owner, "base", None)
+        if inner is None:
+            return owner
+        owner = inner
+
+
+def _covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
+    if isinstance(owner, np.ndarray):
+        return owner
+    try:
+        return np.frombuffer(owner, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        return array
+
+
+class Memory:
+    """With `private`, entries hold copies, and the pullback never touches the user's arrays."""
+
+    def __init__(self, private: bool) -> None:
+        self.private = private
+        self.slots: dict[int, Slot] = {}
+        self.allocations: dict[int, Allocation] = {}
+        self.entries: list[Callable[[], None] | Write] = []
+
+    def find(self, array: np.ndarray) -> Allocation | None:
+        return self.allocations.get(id(array if array.base is None else owner_of(array)))
+
+    def allocation(self, array: np.ndarray) -> Allocation:
+        owner = owner_of(array)
+        if id(owner) not in self.allocations:
+            self.allocations[id(owner)] = Allocation(_covering_array(owner, array))
+        return self.allocations[id(owner)]
+
+    def node(self, value: Any) -> Node | None:
+        """Where the cotangent of `value` goes, or None if it is not active."""
+        if not isinstance(value, np.ndarray):
+            return self.slots.get(id(value))
+        allocation = self.find(value)
+        if allocation is None:
+            return None
+        for twin in allocation.twins or ():
+            twin.reached = twin.reached or layout.overlap(value, twin.original)
+        if not allocation.active or value.dtype.kind not in "fc":
+            return None
+        return allocation if value is allocation.primal else Window(allocation, value)
+
+    def activate(self, value: Any) -> Node:
+        """Make a scalar, or the allocation of an array, active."""
+        if not isinstance(value, np.ndarray):
+            self.slots[id(value)] = slot = Slot(value)
+            return slot
+        allocation = self.allocation(value)
+        allocation.active = True
+        return allocation if value is allocation.primal else Window(allocation, value)
+
+    def hold(self, value: Any) -> Any:
+        """`value`, or a copy of it, for an entry to read in its pullback."""
+        if not isinstance(value, np.ndarray):
+            return value
+        allocation = self.allocation(value)
+        allocation.held = True
+        if not self.private:
+            return value
+        snapshots = allocation.snapshots = allocation.snapshots or {}
+        if id(value) not in snapshots:
+            snapshots[id(value)] = value, value.copy(order="K")
+        return snapshots[id(value)][1]
+
+    def overwritten(self, allocation: Allocation, array: np.ndarray, index: Any, old: Any) -> None:
+        """Note that `array[index]` held `old`, which is needed only if the allocation is held."""
+        allocation.written, allocation.snapshots = True, None
+        if allocation.held and not self.private:
+            self.entries.append(Write(array, index, old))
+
+    def run_backward(self) -> None:
+        """Run every entry's pullback, and leave memory as the forward pass left it."""
+        undone: list[Write] = []
+        try:
+            with np.errstate(all="ignore"):
+                for entry in reversed(self.entries):
+                    if isinstance(entry, Write):
+                        entry.exchange()
+                        undone.append(entry)
+                    else:
+                        entry()
+        finally:
+            for write in reversed(undone):
+                write.exchange()

@@ -1,0 +1,224 @@
+"""Python's syntax as functions, so that the IR needs no operation but the call.
+
+The frontend emits calls of these. None of them computes with a differentiated value.
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import itertools
+import sys
+from collections.abc import Iterator, Mapping
+from types import CellType, FunctionType
+from typing import Any
+
+from adcompiler.errors import ADError, UnsupportedError
+
+
+class Missing(enum.Enum):
+    """What a variable holds when it holds nothing."""
+
+    UNBOUND = "reading it is an error"
+    UNSET = "it is never read"
+
+
+UNBOUND, UNSET = Missing.UNBOUND, Missing.UNSET
+
+
+# Variables
+
+
+def bound(value: Any, name: str) -> Any:
+    if value is UNBOUND:
+        message = f"cannot access local variable {name!r} where it is not associated with a value"
+        raise UnboundLocalError(message)
+    return value
+
+
+def load_global(function: FunctionType, name: str) -> Any:
+    for scope in (function.__globals__, function.__builtins__):
+        if name in scope:
+            return scope[name]
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def store_global(function: FunctionType, name: str, value: Any) -> None:
+    if value is UNBOUND:
+        del function.__globals__[name]
+    else:
+        function.__globals__[name] = value
+
+
+def new_cell(value: Any) -> CellType:
+    return CellType() if value is UNBOUND else CellType(value)
+
+
+def closure_cell(function: FunctionType, position: int) -> CellType:
+    assert function.__closure__ is not None
+    return function.__closure__[position]
+
+
+def load_cell(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def store_cell(cell: CellType, value: Any) -> None:
+    if value is UNBOUND:
+        del cell.cell_contents
+    else:
+        cell.cell_contents = value
+
+
+def new_function(
+    outer: FunctionType,
+    path: tuple[int, ...],
+    cells: tuple[CellType, ...],
+    defaults: tuple[Any, ...],
+    keyword_defaults: dict[str, Any],
+) -> FunctionType:
+    """The function that a `def` or `lambda` makes. `path` leads to its code in `outer`'s."""
+    code = outer.__code__
+    for position in path:
+        code = code.co_consts[position]
+    function = FunctionType(code, outer.__globals__, None, defaults or None, cells)
+    function.__kwdefaults__ = keyword_defaults or None
+    return function
+
+
+# Displays and unpacking
+
+
+def new_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def new_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def new_dict(*keys_and_values: Any) -> dict[Any, Any]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2], strict=True))
+
+
+def chained(*tuples: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(itertools.chain(*tuples))
+
+
+def merged_keywords(*groups: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for group in groups:
+        for name in group.keys() & merged.keys():
+            raise TypeError(f"got multiple values for keyword argument {name!r}")
+        merged.update(group)
+    return merged
+
+
+def apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+def unpacked(items: Iterator[Any], count: int, star: int | None) -> list[Any]:
+    """The values of `count` targets, of which the one at `star` takes what is left over."""
+    if star is None:
+        taken = list(itertools.islice(items, count + 1))
+        if len(taken) > count:
+            raise ValueError(f"too many values to unpack (expected {count})")
+        if len(taken) < count:
+            raise ValueError(f"not enough values to unpack (expected {count}, got {len(taken)})")
+        return taken
+    taken = list(items)
+    end = len(taken) - (count - star - 1)
+    if end < star:
+        expected = f"expected at least {count - 1}, got {len(taken)}"
+        raise ValueError(f"not enough values to unpack ({expected})")
+    return [*taken[:star], taken[star:end], *taken[end:]]
+
+
+def joined_text(*parts: str) -> str:
+    return "".join(parts)
+
+
+def special_method(target: Any, name: str) -> Any:
+    """A method looked up on the type, as `with` does."""
+    if not hasattr(type(target), name):
+        protocol = "does not support the context manager protocol"
+        raise TypeError(f"{type(target).__name__!r} object {protocol}")
+    return getattr(type(target), name)
+
+
+# Imports
+
+
+def import_module(function: FunctionType, name: str, names: tuple[str, ...], level: int) -> Any:
+    return builtins.__import__(name, function.__globals__, None, names, level)
+
+
+def import_name(module: Any, name: str) -> Any:
+    if hasattr(module, name):
+        return getattr(module, name)
+    if f"{module.__name__}.{name}" in sys.modules:
+        return sys.modules[f"{module.__name__}.{name}"]
+    raise ImportError(f"cannot import name {name!r} from {module.__name__!r}")
+
+
+# Control flow. The back end prints the last three as the statements they stand for.
+
+
+def pass_refusal(error: BaseException) -> None:
+    """Keep a handler from swallowing a refusal, and taking a path that the plain call does not."""
+    if isinstance(error, ADError):
+        raise error
+
+
+def unsupported(what: str) -> None:
+    raise UnsupportedError(f"{what} cannot be differentiated", "Move it out of the function.")
+
+
+def refuse_introspection(function: Any) -> None:
+    """Transformed code has variables of its own, so nothing may look at them by name."""
+    if any(function is builtin for builtin in (locals, vars, dir, eval, exec)):
+        cause = f"{function.__name__}() would see the variables of the transformed code"
+        raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
+
+
+def throw(*error_and_cause: Any) -> None:
+    raise NotImplementedError("printed as `raise`")
+
+
+def yield_value(value: Any) -> Any:
+    raise NotImplementedError("printed as `yield`")
+
+
+def yield_all(items: Any) -> Any:
+    raise NotImplementedError("printed as `yield from`")
+
+
+# Patterns
+
+_SEQUENCE_FLAG, _MAPPING_FLAG, _MATCH_SELF_FLAG = 1 << 5, 1 << 6, 1 << 22
+
+
+def matches_sequence(subject: Any) -> bool:
+    return bool(type(subject).__flags__ & _SEQUENCE_FLAG)
+
+
+def matches_mapping(subject: Any) -> bool:
+    return bool(type(subject).__flags__ & _MAPPING_FLAG)
+
+
+def without_keys(subject: Mapping[Any, Any], keys: tuple[Any, ...]) -> dict[Any, Any]:
+    return {key: value for key, value in subject.items() if key not in keys}
+
+
+def match_attribute(cls: type, position: int) -> str | None:
+    """The attribute that a class pattern's positional part stands for; None for the subject."""
+    names = getattr(cls, "__match_args__", None)
+    if names is None and position == 0 and cls.__flags__ & _MATCH_SELF_FLAG:
+        return None
+    if position >= len(names or ()):
+        raise TypeError(f"{cls.__name__}() accepts {len(names or ())} positional sub-patterns")
+    return str((names or ())[position])

@@ -1,0 +1,177 @@
+"""What is known about each library function: its rule, and the decorators that register one."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+RULES_PACKAGE = "adcompiler.rules"
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """One partial derivative `(y, *args)` per argument, or None where it is zero."""
+
+    partials: tuple[Callable[..., Any] | None, ...]
+
+
+@dataclass(frozen=True)
+class Pullback:
+    """`function` takes the call's arguments, and returns `(y, back)`."""
+
+    function: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Composition:
+    """`function` computes the same in terms of other functions, and is differentiated instead.
+
+    With `writes`, it changes an argument, so the library's own function does not run as well.
+    """
+
+    function: Callable[..., Any]
+    writes: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """The result holds elements of the first argument: in its memory, or else in a copy."""
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The result has no derivative, and the call changes no array."""
+
+
+Rule = Elementwise | Pullback | Composition | View | Constant
+
+
+class Wrapper:
+    """A callable that stands for `__wrapped__`, and is differentiated as that."""
+
+    __wrapped__: Callable[..., Any]
+    backend: str | None
+    mutation: str | None
+
+
+class _Registry:
+    def __init__(self) -> None:
+        self.rules: dict[Any, Rule] = {}
+        self.users: set[Any] = set()
+        self.epoch = 0  # changes whenever compiled code may have inlined a replaced rule
+        self.lock = threading.RLock()
+        self.loading = False
+        self.modules_seen = 0
+        self.unloaded: list[str] | None = None
+
+
+REGISTRY = _Registry()
+
+
+def register(targets: tuple[Any, ...], rule: Rule) -> None:
+    for target in targets:
+        if not callable(target):
+            raise TypeError(f"a rule is for a function, not for {target!r}")
+    with REGISTRY.lock:
+        for target in targets:
+            target = target.__wrapped__ if isinstance(target, Wrapper) else target
+            if not REGISTRY.loading:
+                REGISTRY.users.add(target)
+                REGISTRY.epoch += 1
+            if not REGISTRY.loading or target not in REGISTRY.users:
+                REGISTRY.rules[target] = rule
+
+
+def find_rule(function: Any) -> Rule | None:
+    if REGISTRY.modules_seen != len(sys.modules):
+        load_rules()
+    try:
+        return REGISTRY.rules.get(function)
+    except TypeError:  # a callable object that cannot be hashed
+        return None
+
+
+def is_users_rule(function: Any) -> bool:
+    return function in REGISTRY.users
+
+
+def rule_of(function: Any) -> Callable[..., Any]:
+    """The `(y, back)` rule of a function, for generated code that does not inline it."""
+    rule = find_rule(function)
+    assert isinstance(rule, Pullback)
+    return rule.function
+
+
+def load_rules() -> None:
+    """Import each file of rules whose library has been imported."""
+    with REGISTRY.lock:
+        if REGISTRY.loading:
+            return
+        REGISTRY.loading = True
+        try:
+            if REGISTRY.unloaded is None:
+                REGISTRY.unloaded = _children(RULES_PACKAGE)
+            while due := [
+                n for n in REGISTRY.unloaded if n[len(RULES_PACKAGE) + 1 :] in sys.modules
+            ]:
+                REGISTRY.unloaded += _children(due[0])
+                REGISTRY.unloaded.remove(due[0])
+            REGISTRY.modules_seen = len(sys.modules)
+        finally:
+            REGISTRY.loading = False
+
+
+def _children(name: str) -> list[str]:
+    path = getattr(importlib.import_module(name), "__path__", [])
+    return [f"{name}.{module.name}" for module in pkgutil.iter_modules(path)]
+
+
+def _decorator(targets: tuple[Any, ...], make: Callable[[Any], Rule]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        register(targets, make(function))
+        return function
+
+    return decorate
+
+
+def pullback_rule(function: Callable[..., Any], *others: Callable[..., Any]) -> Callable[[F], F]:
+    """Register the decorated function as the rule of `function`, and of any `others`.
+
+    The rule receives the call's arguments and returns `(y, back)`. `back(dy)` returns a cotangent
+    for each positional parameter of the rule, and may leave off trailing ones. An entry may be a
+    function of no arguments, which is called only if that cotangent is needed.
+    """
+    return _decorator((function, *others), Pullback)
+
+
+def elementwise_rule(function: F, *partials: Callable[..., Any] | None) -> F:
+    """Register the partial derivatives `(y, *args)` of a function that acts on each element.
+
+    Broadcasting, dtypes and conjugation are taken care of. None stands for a zero derivative.
+    """
+    if not partials or not all(partial is None or callable(partial) for partial in partials):
+        raise TypeError("give one function (y, *args) for each argument, or None for a constant")
+    register((function,), Elementwise(partials))
+    return function
+
+
+def nondifferentiable(function: F, *others: Callable[..., Any]) -> F:
+    """Declare that the results of `function`, and of any `others`, are constants."""
+    register((function, *others), Constant())
+    return function
+
+
+def composition_rule(*functions: Callable[..., Any], writes: bool = False) -> Callable[[F], F]:
+    """Differentiate the decorated function in place of `functions`."""
+    return _decorator(functions, lambda function: Composition(function, writes))
+
+
+def view_rule(*functions: Callable[..., Any]) -> None:
+    """Declare that `functions` give views of their first argument, or copies of its elements."""
+    register(functions, View())

@@ -1,0 +1,191 @@
+"""Structures of parameters: tuples, lists, dicts and objects, with floats and arrays as leaves."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import enum
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from adcompiler.errors import is_library
+
+_ATOMS = (
+    str, bytes, int, float, complex, type(None), np.generic, np.ndarray, type, enum.Enum,
+    types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType,
+)  # fmt: skip
+_HEAP_TYPE = 1 << 9
+_SEQUENCES = (tuple, list, collections.deque)
+
+
+def is_float_leaf(value: Any) -> bool:
+    """Whether `value` is a number or an array that can have a cotangent."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind in "fc"
+    return isinstance(value, (float, complex)) and not isinstance(value, enum.Enum)
+
+
+@functools.lru_cache(maxsize=1024)
+def slot_names(cls: type) -> tuple[str, ...]:
+    members = (item for base in cls.__mro__[:-1] for item in vars(base).items())
+    return tuple(name for name, member in members if type(member) is types.MemberDescriptorType)
+
+
+@functools.lru_cache(maxsize=1024)
+def is_record(cls: type) -> bool:
+    """Whether instances are just their attributes, so that one can be built without `__init__`."""
+    if cls is types.SimpleNamespace:
+        return True
+    if cls is object or issubclass(cls, _ATOMS) or _is_machinery(cls):
+        return False
+    return all(map(_is_written_in_python, cls.__mro__[:-1]))
+
+
+def _is_written_in_python(cls: type) -> bool:
+    compiled_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
+    return bool(cls.__flags__ & _HEAP_TYPE) and not compiled_new
+
+
+def _is_machinery(cls: type) -> bool:
+    """A class of the standard library, such as a logger or a lock, holds no parameters."""
+    home = cls.__module__.partition(".")[0]
+    filename = getattr(sys.modules.get(home), "__file__", None) or "<frozen"
+    holder = home in ("argparse", "collections", "types")
+    return home in sys.stdlib_module_names and is_library(filename) and not holder
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """The attributes that an object holds itself."""
+    found = dict(vars(value)) if type(value).__dictoffset__ else {}
+    for name in slot_names(type(value)):
+        try:
+            found[name] = object.__getattribute__(value, name)
+        except AttributeError:
+            continue
+    found.pop("__dict__", None)
+    return found
+
+
+def set_attribute(value: Any, name: str, item: Any) -> None:
+    """Set an attribute past any property or `__setattr__`."""
+    if name in slot_names(type(value)):
+        object.__setattr__(value, name, item)
+    else:
+        vars(value)[name] = item
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """The parts of a structure by key, position or attribute name; None for a leaf."""
+    if isinstance(value, _ATOMS):
+        return None
+    if isinstance(value, _SEQUENCES):
+        # A compiled record, such as a `struct_time`, cannot be rebuilt.
+        return None if hasattr(type(value), "n_sequence_fields") else dict(enumerate(value))
+    if isinstance(value, dict):
+        return dict(value.items())
+    return attributes(value) if is_record(type(value)) else None
+
+
+def child(value: Any, key: Any, like: Any) -> Any:
+    """The part of `value` that lies where `key` lies in `like`."""
+    by_key = isinstance(like, (*_SEQUENCES, dict)) or isinstance(value, dict)
+    return value[key] if by_key else getattr(value, key)
+
+
+def same_keys(value: Any, parts: dict[Any, Any]) -> bool:
+    """Whether `value` is a structure with just the keys of `parts`."""
+    return (children(value) or {}).keys() == parts.keys()
+
+
+def blank(value: Any) -> Any:
+    """A mutable structure of the same kind, for `fill`."""
+    if isinstance(value, (list, dict, collections.deque)):
+        return copy.copy(value)
+    namespace = type(value) is types.SimpleNamespace
+    return types.SimpleNamespace() if namespace else object.__new__(type(value))
+
+
+def fill(target: Any, parts: dict[Any, Any]) -> Any:
+    """Make `parts` the whole contents of a mutable structure."""
+    if isinstance(target, dict):
+        target.clear()
+        target.update(parts)
+    elif isinstance(target, (list, collections.deque)):
+        target.clear()
+        target.extend(parts.values())
+    else:
+        for name in attributes(target).keys() - parts.keys():
+            object.__delattr__(target, name)
+        for name, item in parts.items():
+            set_attribute(target, name, item)
+    return target
+
+
+def assemble(like: Any, parts: dict[Any, Any]) -> Any:
+    """A structure of the same kind as `like` that holds `parts`."""
+    if not isinstance(like, tuple):
+        return fill(blank(like), parts)
+    return like._make(parts.values()) if hasattr(like, "_make") else tuple(parts.values())
+
+
+def rebuild(value: Any, leaf: Callable[[Any], Any], made: dict[int, Any] | None = None) -> Any:
+    """A copy of a structure with `leaf` applied to each leaf. Shared parts stay shared."""
+    parts = children(value)
+    if parts is None:
+        return leaf(value)
+    made = {} if made is None else made
+    if isinstance(value, tuple):
+        return assemble(value, {key: rebuild(item, leaf, made) for key, item in parts.items()})
+    if id(value) not in made:
+        made[id(value)] = result = blank(value)
+        fill(result, {key: rebuild(item, leaf, made) for key, item in parts.items()})
+    return made[id(value)]
+
+
+def leaves(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    parts = children(value)
+    if parts is None:
+        yield value
+        return
+    seen = set() if seen is None else seen
+    if isinstance(value, tuple) or id(value) not in seen:
+        seen.add(id(value))
+        for item in parts.values():
+            yield from leaves(item, seen)
+
+
+def fresh(leaf: Any) -> Any:
+    """A float leaf as an equal object that shares nothing with it; any other leaf as it is."""
+    if not is_float_leaf(leaf):
+        return leaf
+    return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else -(-leaf)  # noqa: B002
+
+
+def stop_gradient(x: Any) -> Any:
+    """A copy of `x`, which may be any structure, through which no derivative passes."""
+    return rebuild(x, fresh)
+
+
+def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """Apply `fn` to each float leaf of `tree`, and to the matching leaves of `rest`.
+
+    The result has the structure of `tree`, and keeps its other leaves.
+    """
+    if is_float_leaf(tree):
+        return fn(tree, *rest)
+    parts = children(tree)
+    if parts is None:
+        return tree
+    for other in rest:
+        if not same_keys(other, parts):
+            raise ValueError(f"the trees differ in structure: {tree!r} and {other!r}")
+    mapped = {
+        key: tree_map(fn, item, *[child(other, key, tree) for other in rest])
+        for key, item in parts.items()
+    }
+    return assemble(tree, mapped)

@@ -1,0 +1,55 @@
+"""The simplified IR of each code object, made once, and a table keyed by code objects."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from types import CodeType, FunctionType
+from typing import Any, Generic, TypeVar
+
+from adcompiler.frontend.lower import lower
+from adcompiler.ir.nodes import Function
+from adcompiler.transform.simplify import simplify
+
+T = TypeVar("T")
+
+
+class ByCode(Generic[T]):
+    """Holds something for each code object while that lives.
+
+    Code objects from different files can be equal, so these are told apart by identity.
+    """
+
+    def __init__(self) -> None:
+        self.items: dict[int, T] = {}
+        self.references: dict[int, Any] = {}
+
+    def get(self, code: CodeType) -> T | None:
+        return self.items.get(id(code))
+
+    def put(self, code: CodeType, item: T) -> T:
+        key = id(code)
+
+        def forget(_: Any) -> None:
+            self.items.pop(key, None)
+            self.references.pop(key, None)
+
+        self.references[key] = weakref.ref(code, forget)
+        return self.items.setdefault(key, item)
+
+    def clear(self) -> None:
+        self.items.clear()
+        self.references.clear()
+
+
+_LOWERED: ByCode[Function] = ByCode()
+
+
+def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
+    """The IR of a function, or of `code`, which is nested in it."""
+    code = code or function.__code__
+    if known := _LOWERED.get(code):
+        return known
+    result = simplify(lower(code, function.__globals__))
+    result.name = re.sub(r"\W", "", result.name).rstrip("_") or "function"
+    return _LOWERED.put(code, result)

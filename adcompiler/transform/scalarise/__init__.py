@@ -1,0 +1,1 @@
+"""Turns typed array code into scalar loops over flat Buffers."""

@@ -1,0 +1,3 @@
+"""Rules for NumPy."""
+
+from . import creation, elementwise, reductions, shapes  # noqa: F401

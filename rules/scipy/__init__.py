@@ -1,0 +1,1 @@
+"""Rules for SciPy. Each file loads when the SciPy module of its name has been imported."""

@@ -1,0 +1,13 @@
+import os
+import tempfile
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    """Tests neither read nor fill the user's own cache."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ADCOMPILER_CACHE_DIR", os.path.join(folder, "cache"))
+        patch.delenv("ADCOMPILER_BACKEND", raising=False)
+        yield
