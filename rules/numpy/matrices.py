@@ -1,0 +1,147 @@
+"""Matrix arithmetic that the rules of NumPy's and SciPy's linear algebra share.
+
+Every function takes stacks of matrices, in the last two axes.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.support import chain, has_nan, unbroadcast
+
+_BLOCK = 64  # the width of a panel in the pullback of a Cholesky factor
+
+
+def transposed(a: Any) -> Any:
+    return np.swapaxes(a, -1, -2)
+
+
+def adjoint(a: Any) -> Any:
+    """The conjugate transpose, which is a view if `a` is real."""
+    flipped = np.swapaxes(a, -1, -2)
+    return np.conj(flipped) if flipped.dtype.kind == "c" else flipped
+
+
+def diagonal(a: Any) -> Any:
+    return np.diagonal(a, 0, -2, -1)
+
+
+def identity_like(a: Any) -> Any:
+    return np.eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
+
+
+def per_matrix(numbers: Any) -> Any:
+    """One number for each matrix of a stack, shaped to broadcast against it."""
+    return np.asarray(numbers)[..., None, None]
+
+
+def triangle(a: Any, lower: bool, strict: bool = False) -> Any:
+    return np.tril(a, -int(strict)) if lower else np.triu(a, int(strict))
+
+
+def hermitian_from(a: Any, lower: bool) -> Any:
+    """The Hermitian matrix that a routine sees, if it reads one triangle of `a`."""
+    a = np.asarray(a)
+    part = triangle(a, lower, strict=True)
+    return part + adjoint(part) + identity_like(a) * diagonal(a).real[..., None]
+
+
+def into_triangle(d: Any, lower: bool) -> Any:
+    """The cotangent of `a`, given that of `hermitian_from(a, lower)`."""
+    folded = triangle(d + adjoint(d), lower)
+    steps = np.arange(d.shape[-1])
+    folded[..., steps, steps] *= 0.5
+    return folded
+
+
+def unless_unused(d: Any, dy: Any) -> Any:
+    """`d`, in which a matrix whose cotangent `dy` is all zero has its NaNs cancelled."""
+    if not has_nan(d):
+        return d
+    return chain(d, np.any(dy != 0, axis=(-2, -1), keepdims=True))
+
+
+def as_columns(x: Any, is_vector: bool) -> Any:
+    return x[..., None] if is_vector else x
+
+
+def solve_cotangents(z: Any, x: Any, a_shape: Any, b_shape: Any, is_vector: bool) -> Any:
+    """The cotangents of `a` and `b` in `a @ x = b`. `z` solves the adjoint system, in columns."""
+    return (
+        lambda: unbroadcast(unless_unused(-z @ adjoint(as_columns(x, is_vector)), z), a_shape),
+        lambda: unbroadcast(z[..., 0] if is_vector else z, b_shape),
+    )
+
+
+def cofactors(a: Any, determinant: Any) -> Any:
+    """The derivative of the determinant in each entry, which a singular matrix has too."""
+    a = np.asarray(a)
+    try:
+        inverse = transposed(np.linalg.inv(a))
+    except np.linalg.LinAlgError:
+        return _cofactors_by_svd(a)
+    result = per_matrix(determinant) * inverse
+    # This condition number of the determinant does not grow when rows or columns are scaled.
+    condition = np.abs(a * inverse).sum(axis=(-2, -1))
+    size = np.abs(determinant)
+    trusted = (condition < 1e8) & (size >= np.finfo(size.dtype).tiny) & (size < np.inf)
+    return result if trusted.all() else np.where(per_matrix(trusted), result, _cofactors_by_svd(a))
+
+
+def _cofactors_by_svd(a: Any) -> Any:
+    finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
+    others = np.prod(np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), axis=-1)
+    phase = np.linalg.det(u) * np.linalg.det(vh)
+    return np.where(finite, per_matrix(phase) * np.conj((u * others[..., None, :]) @ vh), np.nan)
+
+
+def inverse_or_infinite(a: Any) -> Any:
+    """The inverse, which is not finite for those matrices of a stack that are singular."""
+    a = np.asarray(a)
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        singular = per_matrix(np.linalg.slogdet(a)[0] == 0)
+        regular = np.linalg.inv(np.where(singular, identity_like(a), a))
+        return np.where(singular, transposed(_cofactors_by_svd(a)) * np.inf, regular)
+
+
+def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool) -> Any:
+    """The cotangent of the triangle that was factored. The other triangles are not read."""
+    if not lower:
+        return adjoint(cholesky_cotangent(adjoint(factor), adjoint(d_factor), True))
+    if factor.shape[-1] > _BLOCK:
+        return unless_unused(_cholesky_by_panels(factor, d_factor), d_factor)
+    d = _cholesky_block(np.tril(factor), np.tril(d_factor))
+    return unless_unused(into_triangle(d, True), d_factor)
+
+
+def _cholesky_block(factor: Any, d_factor: Any) -> Any:
+    # Elimination finds nothing to do in an upper triangle, so `solve` only substitutes.
+    upper = adjoint(factor)
+    middle = hermitian_from(upper @ d_factor, True) * 0.5
+    return np.linalg.solve(upper, adjoint(np.linalg.solve(upper, middle)))
+
+
+def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
+    """Undo the factorisation panel by panel, in 2n³/3 operations where the formula takes 6n³."""
+    n = factor.shape[-1]
+    # `d` holds twice the Hermitian cotangent of the trailing block, in both triangles.
+    d = np.empty(factor.shape, np.result_type(factor, d_factor))
+    starts = range(0, n, _BLOCK)
+    for start in reversed(starts):
+        here, below = slice(start, start + _BLOCK), slice(start + _BLOCK, n)
+        corner, panel = np.tril(factor[..., here, here]), factor[..., below, here]
+        d_panel = (d_factor[..., below, here] - d[..., below, below] @ panel) @ adjoint(
+            np.linalg.inv(adjoint(corner))
+        )
+        d_corner = np.tril(d_factor[..., here, here] - adjoint(d_panel) @ panel)
+        block = _cholesky_block(corner, d_corner)
+        d[..., here, here] = block + adjoint(block)
+        d[..., below, here], d[..., here, below] = d_panel, adjoint(d_panel)
+    for start in starts:
+        here = slice(start, start + _BLOCK)
+        d[..., here, here] = into_triangle(d[..., here, here] * 0.5, True)
+        d[..., here, start + _BLOCK :] = 0
+    return d
