@@ -1,14 +1,134 @@
 """The `math` module. A partial that can leave `math`'s domain uses NumPy, which does not raise."""
 
 import math
+from typing import Any
 
-from adcompiler import elementwise_rule, nondifferentiable
+import numpy as np
+
+from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.registry import composition_rule, other_forms
+from adcompiler.runtime.support import chain
+
+from . import partials
+from .partials import over_squared_length, ratio
+
+LOG_2, LOG_10 = math.log(2), math.log(10)
+ERF_SCALE = 2 / math.sqrt(math.pi)
+
+
+def digamma(x: float) -> float:
+    """The logarithmic derivative of the gamma function, away from its poles."""
+    total = 0.0
+    if x < 0:
+        total = -math.pi / np.tan(math.pi * (x - np.rint(x)))
+        x = 1 - x
+    while x < 12:  # from there on, the asymptotic series is exact to rounding
+        total -= 1 / x
+        x = x + 1
+    r = 1 / (x * x)
+    tail = 1 / 240 - r * (1 / 132 - r * 691 / 32760)
+    return total + np.log(x) - 0.5 / x - r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * tail)))
+
 
 elementwise_rule(math.sin, lambda y, x: math.cos(x))
 elementwise_rule(math.cos, lambda y, x: -math.sin(x))
-elementwise_rule(math.exp, lambda y, x: y)
-elementwise_rule(math.log, lambda y, x: 1 / x)
-elementwise_rule(math.sqrt, lambda y, x: 0.5 / y)
+elementwise_rule(math.tan, lambda y, x: 1 + y * y)
+elementwise_rule(math.asin, partials.arcsin_slope)
+elementwise_rule(math.acos, lambda y, x: -partials.arcsin_slope(y, x))
+elementwise_rule(math.atan, lambda y, x: 1 / (1 + x * x))
+elementwise_rule(math.sinh, lambda y, x: np.cosh(x))
+elementwise_rule(math.cosh, lambda y, x: np.sinh(x))
 elementwise_rule(math.tanh, lambda y, x: 1 - y * y)
+elementwise_rule(math.asinh, lambda y, x: 1 / math.hypot(1.0, x))
+elementwise_rule(math.acosh, partials.arccosh_slope)
+elementwise_rule(math.atanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
+elementwise_rule(math.degrees, lambda y, x: 180 / math.pi)
+elementwise_rule(math.radians, lambda y, x: math.pi / 180)
+elementwise_rule(
+    math.atan2,
+    lambda y, a, b: over_squared_length(b, a),
+    lambda y, a, b: -over_squared_length(a, b),
+)
 
-nondifferentiable(math.floor, math.ceil, math.trunc, math.isnan, math.isinf, math.isfinite)
+elementwise_rule(math.exp, lambda y, x: y)
+elementwise_rule(math.exp2, lambda y, x: LOG_2 * y)
+elementwise_rule(math.expm1, lambda y, x: np.exp(x))
+elementwise_rule(math.log, lambda y, x: 1 / x)
+elementwise_rule(math.log2, lambda y, x: 1 / (LOG_2 * x))
+elementwise_rule(math.log10, lambda y, x: 1 / (LOG_10 * x))
+elementwise_rule(math.log1p, lambda y, x: 1 / (1 + x))
+elementwise_rule(math.sqrt, lambda y, x: 0.5 / y)
+elementwise_rule(math.cbrt, lambda y, x: 1 / (3 * y * y))
+elementwise_rule(math.pow, partials.power_base, partials.power_exponent)
+elementwise_rule(math.hypot, lambda y, a, b: ratio(a, y), lambda y, a, b: ratio(b, y))
+
+elementwise_rule(math.erf, lambda y, x: ERF_SCALE * math.exp(-x * x))
+elementwise_rule(math.erfc, lambda y, x: -ERF_SCALE * math.exp(-x * x))
+elementwise_rule(math.gamma, lambda y, x: y * digamma(float(x)))
+elementwise_rule(math.lgamma, lambda y, x: digamma(float(x)))
+
+elementwise_rule(math.fabs, lambda y, x: np.sign(x))
+elementwise_rule(math.copysign, partials.copysign_slope, None)
+elementwise_rule(math.fmod, lambda y, a, b: 1, partials.minus_quotient)
+elementwise_rule(math.remainder, lambda y, a, b: 1, partials.minus_quotient)
+elementwise_rule(math.ldexp, lambda y, x, n: 2.0**n, None)
+elementwise_rule(math.nextafter, lambda y, x, towards: 1, None)
+
+nondifferentiable(math.floor, math.ceil, math.trunc, math.ulp)
+nondifferentiable(math.isnan, math.isinf, math.isfinite, math.isclose)
+
+
+@other_forms(math.log)
+def _(x: Any, base: Any, /) -> Any:
+    return math.log(x) / math.log(base)
+
+
+@other_forms(math.hypot)
+def _(*coordinates: Any) -> Any:
+    length = 0.0
+    for coordinate in coordinates:
+        length = math.hypot(length, coordinate)
+    return length
+
+
+@pullback_rule(math.dist)
+def _(p: Any, q: Any, /) -> Any:
+    y = math.dist(p, q)
+    direction = ratio(np.subtract(p, q), y)
+    return y, lambda dy: (chain(dy, direction), chain(-dy, direction))
+
+
+@pullback_rule(math.frexp)
+def _(x: Any, /) -> Any:
+    y = math.frexp(x)
+    return y, lambda dy: (np.ldexp(dy[0], -y[1]),)
+
+
+@pullback_rule(math.modf)
+def _(x: Any, /) -> Any:
+    return math.modf(x), lambda dy: (dy[0],)
+
+
+def exact_sum(terms: list[Any]) -> float:
+    return math.fsum(terms)
+
+
+@pullback_rule(exact_sum)
+def _(terms: list[Any]) -> Any:
+    return exact_sum(terms), lambda dy: ([dy] * len(terms),)
+
+
+# These use up an iterator, so the library's own function cannot run as well.
+
+
+@composition_rule(math.fsum, writes=True)
+def _(seq: Any, /) -> Any:
+    return exact_sum(list(seq))
+
+
+@composition_rule(math.prod, writes=True)
+def _(iterable: Any, /, *, start: Any = 1) -> Any:
+    product = start
+    for factor in iterable:
+        product = product * factor
+    return product

@@ -1,11 +1,12 @@
-"""Python's operators, on numbers and arrays alike."""
+"""Python's operators, on numbers and arrays alike. That of `@` is in `numpy/products.py`."""
 
 import operator as op
 
 import numpy as np
 
 from adcompiler import elementwise_rule, nondifferentiable
-from adcompiler.runtime.support import chain
+
+from .partials import power_base, power_exponent
 
 for add in (op.add, np.add):
     elementwise_rule(add, lambda y, a, b: 1, lambda y, a, b: 1)
@@ -17,10 +18,8 @@ for divide in (op.truediv, np.divide):
     elementwise_rule(divide, lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
 for remainder in (op.mod, np.remainder):
     elementwise_rule(remainder, lambda y, a, b: 1, lambda y, a, b: -(a // b))
-for power in (op.pow, np.power):
-    elementwise_rule(
-        power, lambda y, a, b: chain(b, a ** (b - 1)), lambda y, a, b: chain(y, np.log(a))
-    )
+for power in (op.pow, np.power, np.float_power):
+    elementwise_rule(power, power_base, power_exponent)
 for negative in (op.neg, np.negative):
     elementwise_rule(negative, lambda y, x: -1)
 for positive in (op.pos, np.positive):

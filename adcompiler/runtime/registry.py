@@ -7,7 +7,7 @@ import pkgutil
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,6 +19,7 @@ class Elementwise:
     """One partial derivative `(y, *args)` per argument, or None where it is zero."""
 
     partials: tuple[Callable[..., Any] | None, ...]
+    otherwise: Composition | None = None  # for calls with other arguments than those
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Pullback:
     """`function` takes the call's arguments, and returns `(y, back)`."""
 
     function: Callable[..., Any]
+    otherwise: Composition | None = None  # for calls that its signature does not take
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,22 @@ def nondifferentiable(function: F, *others: Callable[..., Any]) -> F:
 def composition_rule(*functions: Callable[..., Any], writes: bool = False) -> Callable[[F], F]:
     """Differentiate the decorated function in place of `functions`."""
     return _decorator(functions, lambda function: Composition(function, writes))
+
+
+def other_forms(*functions: Callable[..., Any]) -> Callable[[F], F]:
+    """Add a composition for the calls that the present rule of `functions` does not take.
+
+    That keeps rare keywords out of the rule that the usual call inlines.
+    """
+
+    def decorate(composition: F) -> F:
+        for function in functions:
+            rule = REGISTRY.rules[function]
+            if isinstance(rule, (Elementwise, Pullback)):
+                register((function,), replace(rule, otherwise=Composition(composition)))
+        return composition
+
+    return decorate
 
 
 def view_rule(*functions: Callable[..., Any]) -> None:

@@ -1,3 +1,16 @@
-"""Rules for NumPy."""
+"""Rules for NumPy. Those of `linalg`, `fft` and `random` load when that module is imported."""
 
-from . import creation, elementwise, reductions, shapes  # noqa: F401
+from . import (  # noqa: F401
+    constants,
+    creation,
+    einsum,
+    elementwise,
+    joining,
+    products,
+    reductions,
+    scans,
+    selection,
+    shapes,
+    sorting,
+    writes,
+)

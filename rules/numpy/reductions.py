@@ -1,18 +1,266 @@
 """Sums, means, extremes and their like, over all axes or some."""
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from adcompiler import pullback_rule
+from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.registry import composition_rule, other_forms
+from adcompiler.runtime.support import chain
+
+from ..partials import ratio
+from .elementwise import log_odds
+
+
+def kept(y: Any, shape: Any, axis: Any, keepdims: bool) -> Any:
+    """A reduction's result or cotangent, shaped to broadcast against its operand."""
+    return y if axis is None or keepdims or len(shape) == 0 else np.expand_dims(y, axis)
 
 
 def spread(dy: Any, shape: Any, axis: Any, keepdims: bool) -> Any:
     """A reduction's cotangent, repeated along the axes that were reduced."""
-    return np.broadcast_to(dy if axis is None or keepdims else np.expand_dims(dy, axis), shape)
+    return np.broadcast_to(kept(dy, shape, axis, keepdims), shape)
+
+
+def reduced_axes(ndim: int, axis: Any) -> tuple[int, ...]:
+    return tuple(range(ndim)) if axis is None or ndim == 0 else normalize_axis_tuple(axis, ndim)
+
+
+def terms(shape: Any, axis: Any) -> int:
+    """How many elements go into each result."""
+    return math.prod([shape[i] for i in reduced_axes(len(shape), axis)])
+
+
+def as_rows(a: Any, axis: Any) -> Any:
+    """`a` with the reduced axes merged into a last one."""
+    axes = reduced_axes(np.ndim(a), axis)
+    moved = np.moveaxis(a, axes, range(-len(axes), 0))
+    return np.reshape(moved, (*moved.shape[: moved.ndim - len(axes)], terms(np.shape(a), axis)))
+
+
+def from_rows(rows: Any, shape: Any, axis: Any) -> Any:
+    """The inverse of `as_rows`, for an array of `shape`."""
+    axes = reduced_axes(len(shape), axis)
+    moved = np.reshape(rows, (*rows.shape[:-1], *[shape[i] for i in axes]))
+    return np.moveaxis(moved, range(-len(axes), 0), axes)
+
+
+def kept_shape(shape: Any, axis: Any) -> tuple[int, ...]:
+    axes = reduced_axes(len(shape), axis)
+    return tuple([1 if i in axes else n for i, n in enumerate(shape)])
+
+
+# Sums and products
 
 
 @pullback_rule(np.sum, np.ndarray.sum)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     y = np.sum(a, axis, dtype, keepdims=keepdims)
     return y, lambda dy: (spread(dy, np.shape(a), axis, keepdims),)
+
+
+@other_forms(np.sum, np.ndarray.sum)
+def _(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    total = np.sum(np.where(where, a, 0), axis, dtype, keepdims=keepdims)
+    return total if initial is None else initial + total
+
+
+@pullback_rule(np.mean, np.ndarray.mean)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    y = np.mean(a, axis, dtype, keepdims=keepdims)
+    return y, lambda dy: (
+        spread(dy / max(terms(np.shape(a), axis), 1), np.shape(a), axis, keepdims),
+    )
+
+
+@other_forms(np.mean, np.ndarray.mean)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any) -> Any:
+    count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
+    return np.sum(a, axis, dtype, keepdims=keepdims, where=where) / count
+
+
+def products_before(rows: Any) -> Any:
+    """For each element of a row, the product of those before it."""
+    return np.cumprod(np.concatenate([np.ones_like(rows[..., :1]), rows[..., :-1]], -1), -1)
+
+
+def products_of_others(a: Any, axis: Any) -> Any:
+    """The slopes of a product. Dividing it by each factor would fail at zero and on underflow."""
+    rows = as_rows(a, axis)
+    others = chain(products_before(rows), products_before(rows[..., ::-1])[..., ::-1])
+    return from_rows(others, np.shape(a), axis)
+
+
+@pullback_rule(np.prod, np.ndarray.prod)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    def back(dy: Any) -> Any:
+        return (chain(kept(dy, np.shape(a), axis, keepdims), np.conj(products_of_others(a, axis))),)
+
+    return np.prod(a, axis, dtype, keepdims=keepdims), back
+
+
+@other_forms(np.prod, np.ndarray.prod)
+def _(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    product = np.prod(np.where(where, a, 1), axis, dtype, keepdims=keepdims)
+    return product if initial is None else initial * product
+
+
+# Extremes
+
+
+def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
+    """An extreme's cotangent, split evenly among the elements that attain it."""
+    chosen = np.equal(a, kept(y, np.shape(a), axis, keepdims)) | np.isnan(a)
+    count = np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))
+    return np.where(chosen, kept(dy, np.shape(a), axis, keepdims) / count, 0)
+
+
+@pullback_rule(np.max, np.amax, np.ndarray.max)
+def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    y = np.max(a, axis, keepdims=keepdims)
+    return y, lambda dy: (to_extremes(dy, a, y, axis, keepdims),)
+
+
+@pullback_rule(np.min, np.amin, np.ndarray.min)
+def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    y = np.min(a, axis, keepdims=keepdims)
+    return y, lambda dy: (to_extremes(dy, a, y, axis, keepdims),)
+
+
+def extreme_among(extreme: Any, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    """`np.max` or `np.min` of the selected elements and `initial`, which is one more candidate."""
+    rows = as_rows(np.where(where, a, -np.inf if extreme is np.max else np.inf), axis)
+    if initial is not None:
+        start = np.full((*rows.shape[:-1], 1), initial, rows.dtype)
+        rows = np.concatenate([start, rows], -1)
+    y = extreme(rows, -1)
+    return np.reshape(y, kept_shape(np.shape(a), axis)) if keepdims else y
+
+
+@other_forms(np.max, np.amax, np.ndarray.max)
+def _(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return extreme_among(np.max, a, axis, keepdims, initial, where)
+
+
+@other_forms(np.min, np.amin, np.ndarray.min)
+def _(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return extreme_among(np.min, a, axis, keepdims, initial, where)
+
+
+@composition_rule(np.ptp)
+def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+# Spread about the mean
+
+
+def centred(a: Any, axis: Any) -> Any:
+    return np.subtract(a, np.sum(a, axis, keepdims=True) / terms(np.shape(a), axis))
+
+
+@pullback_rule(np.var, np.ndarray.var)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    def back(dy: Any) -> Any:
+        scale = np.divide(2 * dy, max(terms(np.shape(a), axis) - ddof, 0))
+        return (chain(kept(np.real(scale), np.shape(a), axis, keepdims), centred(a, axis)),)
+
+    return np.var(a, axis, dtype, ddof=ddof, keepdims=keepdims), back
+
+
+@pullback_rule(np.std, np.ndarray.std)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    y = np.std(a, axis, dtype, ddof=ddof, keepdims=keepdims)
+
+    def back(dy: Any) -> Any:
+        scale = np.divide(ratio(dy, y), max(terms(np.shape(a), axis) - ddof, 0))
+        # The rounding of a constant row's mean would otherwise be all of its direction.
+        deviations = centred(centred(a, axis), axis)
+        return (chain(kept(np.real(scale), np.shape(a), axis, keepdims), deviations),)
+
+    return y, back
+
+
+def root_of_variance(variance: Any) -> Any:
+    """The square root, with the slope at zero that `np.std` has."""
+    return np.sqrt(np.where(variance == 0, 0, variance))
+
+
+@other_forms(np.var, np.ndarray.var)
+def masked_variance(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
+    centre = np.mean(a, axis, keepdims=True, where=where) if mean is None else mean
+    deviations = np.subtract(a, centre)
+    squares = np.real(deviations * np.conj(deviations))
+    freedom = np.maximum(count - (ddof if correction is None else correction), 0)
+    return np.sum(squares, axis, keepdims=keepdims, where=where) / freedom
+
+
+@other_forms(np.std, np.ndarray.std)
+def _(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return root_of_variance(masked_variance(a, axis, dtype, **options))
+
+
+# The `reduce` of ufuncs
+
+
+def _reduce_rule(ufunc: Any, reduction: Any) -> None:
+    @composition_rule(ufunc.reduce)
+    def _(array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
+        return reduction(array, axis, **options)
+
+
+def log_total(
+    a: Any, axis: Any, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    """`np.logaddexp.reduce`, as a shifted sum of exponentials."""
+    a = np.where(where, a, -np.inf)
+    top = largest(a, axis)
+    total = top + np.log(np.sum(np.exp(log_odds(a, top)), axis, keepdims=True))
+    total = total if keepdims else np.squeeze(total, axis)
+    return total if initial is None else np.logaddexp(initial, total)
+
+
+def largest(a: Any, axis: Any) -> Any:
+    return np.max(stop_gradient(a), axis, keepdims=True, initial=-np.inf)
+
+
+_reduce_rule(np.add, np.sum)
+_reduce_rule(np.multiply, np.prod)
+_reduce_rule(np.maximum, np.max)
+_reduce_rule(np.minimum, np.min)
+_reduce_rule(np.fmax, np.nanmax)
+_reduce_rule(np.fmin, np.nanmin)
+_reduce_rule(np.logaddexp, log_total)

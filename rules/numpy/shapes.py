@@ -1,8 +1,93 @@
-"""Functions that give another view of an array."""
+"""Functions that give another view of an array, or else its elements in another order."""
+
+from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.registry import view_rule
+from adcompiler import pullback_rule
+from adcompiler.runtime.registry import composition_rule, view_rule
 
-view_rule(np.reshape, np.ravel, np.transpose, np.swapaxes, np.broadcast_to)
-view_rule(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.transpose, np.ndarray.flatten)
+view_rule(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal)
+view_rule(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis)
+view_rule(np.flip, np.fliplr, np.flipud, np.rot90)
+view_rule(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
+view_rule(np.lib.stride_tricks.sliding_window_view)
+view_rule(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.flatten, np.ndarray.squeeze)
+view_rule(np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.diagonal)
+if hasattr(np, "unstack"):
+    view_rule(np.unstack)
+
+
+def _one_or_all(arrays: list[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@composition_rule(np.atleast_1d)
+def _(*arys: Any) -> Any:
+    return _one_or_all([np.array(a, copy=None, ndmin=1) for a in arys])
+
+
+@composition_rule(np.atleast_2d)
+def _(*arys: Any) -> Any:
+    return _one_or_all([np.array(a, copy=None, ndmin=2) for a in arys])
+
+
+@composition_rule(np.atleast_3d)
+def _(*arys: Any) -> Any:
+    return _one_or_all([a if np.ndim(a) > 2 else np.atleast_2d(a)[..., None] for a in arys])
+
+
+@composition_rule(np.broadcast_arrays)
+def _(*args: Any, subok: bool = False) -> Any:
+    shape = np.broadcast_shapes(*[np.shape(a) for a in args])
+    return tuple([np.broadcast_to(a, shape) for a in args])
+
+
+@pullback_rule(np.roll)
+def _(a: Any, shift: Any, axis: Any = None) -> Any:
+    return np.roll(a, shift, axis), lambda dy: (np.roll(dy, _opposite(shift), axis),)
+
+
+def _opposite(shift: Any) -> Any:
+    return -int(shift) if np.ndim(shift) == 0 else -np.asarray(shift, np.intp)
+
+
+@pullback_rule(np.tile)
+def _(A: Any, reps: Any) -> Any:
+    y = np.tile(A, reps)
+
+    def back(dy: Any) -> Any:
+        shape = (1,) * (y.ndim - np.ndim(A)) + np.shape(A)
+        pairs = [n for whole, m in zip(y.shape, shape, strict=True) for n in (whole // (m or 1), m)]
+        return (
+            np.reshape(np.sum(np.reshape(dy, pairs), (*range(0, len(pairs), 2),)), np.shape(A)),
+        )
+
+    return y, back
+
+
+@composition_rule(np.repeat, np.ndarray.repeat)
+def _(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = (np.ravel(a), 0) if axis is None else (np.atleast_1d(a), axis)
+    return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+
+
+@composition_rule(np.resize)
+def _(a: Any, new_shape: Any) -> Any:
+    if np.size(a) == 0:
+        return np.zeros(new_shape)
+    return np.ravel(a)[np.resize(np.arange(np.size(a)), new_shape)]
+
+
+@composition_rule(np.trim_zeros)
+def _(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    array = np.asarray(filt)
+    kept = np.arange(array.size).reshape(array.shape) + 1
+    options = {} if axis is None else {"axis": axis}
+    trimmed = np.trim_zeros(np.where(array != 0, kept, 0), trim, **options)
+    if not np.any(trimmed):
+        return np.zeros(trimmed.shape) if not trimmed.size else array
+    # Any element that remains tells how far the block has moved.
+    now = np.argwhere(trimmed)[0]
+    corner = np.argwhere(array != 0)[0] - now
+    return array[tuple([slice(i, i + n) for i, n in zip(corner, trimmed.shape, strict=True)])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +13,11 @@ import numpy as np
 from adcompiler.errors import Location, MissingRuleError, MutationError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 from adcompiler.runtime.general.cotangents import Outputs, deliver, nodes_of
-from adcompiler.runtime.general.memory import Slot
+from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
+from adcompiler.runtime.general.elementwise import NUMERIC, REALS, elementwise
+from adcompiler.runtime.general.views import view
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import (
     Composition,
@@ -24,23 +28,27 @@ from adcompiler.runtime.registry import (
     View,
     is_users_rule,
 )
-from adcompiler.runtime.support import chain, force
+from adcompiler.runtime.support import force
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
-REALS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
-NUMERIC = (np.ndarray, np.generic, float, int, complex)
+__all__ = ["NUMERIC", "REALS", "adopt_value", "apply", "elementwise"]
+
+# These choose a ufunc's precision and layout, which its derivative does not depend on.
+_LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
 
 
 def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
     users = is_users_rule(function)
+    if args and isinstance(args[0], np.generic) and _is_array_method(function):
+        return _scalar_method(tape, function, rule, args, kwargs)
     if not users and (kwargs or len(args) > 1):
-        args, kwargs = _out_by_name(function, args, kwargs)
+        args, kwargs = out_by_name(function, args, kwargs)
         if kwargs.get("out") is not None:
-            return _apply_into(tape, function, args, dict(kwargs))
+            return apply_into(tape, function, args, kwargs)
         kwargs.pop("out", None)
+        kwargs = {name: value for name, value in kwargs.items() if value is not _NO_VALUE}
     if isinstance(rule, Constant) and users:
         return trees.rebuild(opaque.run_untouched(tape, function, args, kwargs), trees.fresh)
     if isinstance(rule, Constant):
@@ -55,6 +63,8 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         if users or (isinstance(rule, Composition) and rule.writes):
             return opaque.run_untouched(tape, function, args, kwargs)
         return opaque.run_pure(tape, function, args, kwargs)
+    if not users and not (isinstance(rule, Composition) and rule.writes):
+        args = tuple(_converted(tape, arg) for arg in args)
     for value in (*args, *kwargs.values()):
         arrays.check_plain(value)
     match rule:
@@ -63,164 +73,61 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         case Pullback():
             return _pullback(tape, function, rule, args, kwargs)
         case View():
-            return _view(tape, function, args, kwargs)
+            return view(tape, function, args, kwargs)
     return _compose(tape, function, rule, args, kwargs)
 
 
-# `out=` and `where=`
+_NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 
 
-@functools.lru_cache(maxsize=4096)
-def _out_position(function: Any) -> int | None:
-    if isinstance(function, np.ufunc):
-        return function.nin
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return {np.dot: 2, np.ndarray.dot: 2, np.concatenate: 2}.get(function)
-    out = parameters.get("out")
-    return list(parameters).index("out") if out and out.kind is not out.KEYWORD_ONLY else None
+def _is_array_method(function: Any) -> bool:
+    return getattr(function, "__objclass__", None) is np.ndarray
 
 
-def _out_by_name(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    position = _out_position(function)
-    if position is None or len(args) <= position:
-        return args, dict(kwargs)
-    if isinstance(function, np.ufunc):
-        return args[:position], {**kwargs, "out": args[position:]}
-    later = list(inspect.signature(function).parameters)[position:] if args[position + 1 :] else []
-    return args[:position], {**kwargs, **dict(zip(later or ["out"], args[position:], strict=False))}
+def _scalar_method(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
+    """A NumPy scalar's method is that of an array with no axes, and gives scalars back."""
+    y = apply(tape, function, rule, (tape.call(np.array, args[0]), *args[1:]), kwargs)
+    return arrays.read(tape, y, ()) if isinstance(y, np.ndarray) and not y.ndim else y
 
 
-def _apply_into(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    given = kwargs.pop("out")
-    outs = given if isinstance(given, tuple) else (given,)
-    if not opaque.reaches_active(tape, (*args, *outs, *kwargs.values())):
-        return opaque.run_untouched(tape, function, args, {**kwargs, "out": given})
-    # The library's own call, on scratch arrays, raises what the plain call would.
-    scratch = tuple(None if out is None else out.copy() for out in outs)
-    function(*args, **kwargs, out=scratch if isinstance(given, tuple) else scratch[0])
-    index: Any = ...
-    if isinstance(function, np.ufunc):
-        kwargs.pop("casting", None)
-        if "where" in kwargs:
-            index = np.broadcast_to(kwargs.pop("where"), outs[0].shape)
-            args = tuple(_selected(tape, arg, index) for arg in args)
-    with np.errstate(all="ignore"):
-        result = tape.call(function, *args, **kwargs)
-    results = result if len(outs) > 1 else (result,)
-    for out, part in zip(outs, results, strict=True):
-        if out is not None:
-            arrays.write(tape, out, index, part)
-    filled = tuple(part if out is None else out for out, part in zip(outs, results, strict=True))
-    return filled if len(outs) > 1 else filled[0]
-
-
-def _selected(tape: Tape, operand: Any, mask: np.ndarray) -> Any:
-    if not np.ndim(operand):
-        return operand
-    return arrays.read(tape, np.broadcast_to(tape.call(np.asarray, operand), mask.shape), mask)
-
-
-# Elementwise rules
-
-
-def elementwise(tape: Tape, function: Any, rule: Elementwise, args: Args) -> Any:
-    """Apply an elementwise rule to numbers and arrays."""
-    y = function(*args)
-    for arg in args:
-        if type(arg) not in REALS:
-            break
-    else:
-        if type(y) in REALS:
-            return _scalar(tape, rule, y, args)
-    nodes = [partial and tape.node(arg) for partial, arg in zip(rule.partials, args, strict=True)]
-    if not any(nodes):
-        return y
-    for value in (y, *args):
-        arrays.check_plain(value)
-    if not trees.is_float_leaf(y):
-        return y
-    if isinstance(y, np.ndarray) and (allocation := tape.find(y)):
-        if not is_users_rule(function) and any(map(tape.node, args)) and allocation.active:
-            return y  # a view, such as the real part
-        y = y.copy()
-    elif any(y is arg for arg in args) or is_users_rule(function):
-        y = trees.fresh(y)
-    out, held = tape.activate(y), [tape.hold(value) for value in (y, *args)]
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            for partial, node in zip(rule.partials, nodes, strict=True):
-                if node:
-                    slope = _slope(partial, *held)
-                    if np.iscomplexobj(slope):
-                        slope = np.conj(slope)
-                    arrays.send(node, d if type(slope) is int and slope == 1 else chain(d, slope))
-
-    tape.entries.append(pullback)
-    return y
-
-
-def _scalar(tape: Tape, rule: Elementwise, y: Any, args: Args) -> Any:
-    slots = tape.slots
-    flows = []
-    for partial, arg in zip(rule.partials, args, strict=True):
-        if y is arg:
-            y = trees.fresh(y)
-        if partial and (slot := slots.get(id(arg))):
-            flows.append((partial, slot))
-    if not flows or not isinstance(y, (float, np.floating)):
-        return y
-    slots[id(y)] = out = Slot(y)
-
-    def pullback() -> None:
-        d, out.d = out.d, None
-        if d is not None:
-            for partial, slot in flows:
-                share = chain(d, _slope(partial, y, *args))
-                slot.d = share if slot.d is None else slot.d + share
-
-    tape.entries.append(pullback)
-    return y
-
-
-def _slope(partial: Any, *values: Any) -> Any:
-    """A partial derivative, which may be infinite where Python's arithmetic would raise."""
-    try:
-        return partial(*values)
-    except ArithmeticError:
-        return partial(*(np.asarray(v)[()] if type(v) in (float, complex) else v for v in values))
+def _converted(tape: Tape, value: Any) -> Any:
+    """An object as NumPy reads it, if that runs Python code which may meet active values."""
+    method = getattr(type(value), "__array__", None)
+    if type(method) is FunctionType and opaque.reaches_active(tape, [value]):
+        return tape.call(method, value)
+    return value
 
 
 def _elementwise_in_full(
     tape: Tape, function: Any, rule: Elementwise, args: Args, kwargs: Kwargs
 ) -> Any:
     """An elementwise call with keywords, or with lists for arrays."""
-    if isinstance(function, np.ufunc) and kwargs.keys() <= {"dtype", "casting", "order", "subok"}:
+    if rule.otherwise and (kwargs or len(args) != len(rule.partials)):
+        return _compose(tape, function, rule.otherwise, args, kwargs)
+    if kwargs and isinstance(function, np.ufunc):
         plain = function(*args, **kwargs)
-        if not kwargs.keys().isdisjoint(("dtype", "order")):
-            return adopt_value(tape, plain, tape.call(function, *args), function)
-    elif kwargs:
+        if kwargs.pop("where", True) is not True or kwargs.keys() - _LOOP_KEYWORDS:
+            raise unsupported_call(function, "`where` leaves elements unset, unless `out` is given")
+        return adopt_value(tape, plain, tape.call(function, *args), function)
+    if kwargs:
         try:
             bound = inspect.signature(function).bind(*args, **kwargs)
         except (TypeError, ValueError):
-            raise _unsupported_call(function, "it takes no keywords") from None
+            raise unsupported_call(function, "it takes no keywords") from None
         args, kwargs = bound.args, bound.kwargs
         if kwargs:
-            raise _unsupported_call(function, f"it does not take {', '.join(kwargs)}")
+            raise unsupported_call(function, f"it does not take {', '.join(kwargs)}")
     if len(args) != len(rule.partials):
-        raise _unsupported_call(function, f"it takes {len(rule.partials)} arguments")
-    args = tuple(arg if isinstance(arg, NUMERIC) else tape.call(np.asarray, arg) for arg in args)
+        raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
+    args = tuple(arg if isinstance(arg, NUMERIC) else _number(tape, arg) for arg in args)
     return elementwise(tape, function, rule, args)
 
 
-def _unsupported_call(function: Any, reason: str) -> MissingRuleError:
-    cause = f"the rule for {dotted_name(function)} does not cover this call: {reason}"
-    return MissingRuleError(cause, "Call it another way, or give it a rule with ad.pullback_rule.")
-
-
-# Other rules
+def _number(tape: Tape, value: Any) -> Any:
+    for name in ("__float__", "__complex__"):
+        if type(method := getattr(type(value), name, None)) is FunctionType:
+            return tape.call(method, value)
+    return tape.call(np.asarray, value)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -228,20 +135,21 @@ def _signature(rule: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(rule)
 
 
-def _bound(function: Any, rule: Any, args: Args, kwargs: Kwargs) -> inspect.BoundArguments:
-    try:
-        return _signature(rule).bind(*args, **kwargs)
-    except TypeError as error:
-        raise _unsupported_call(function, str(error)) from None
-
-
 def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
-    bound = _bound(function, rule.function, args, kwargs)
+    try:
+        bound = _signature(rule.function).bind(*args, **kwargs)
+    except TypeError as error:
+        if not rule.otherwise:
+            raise unsupported_call(function, str(error)) from None
+        bound = None
+    if bound is None:
+        assert rule.otherwise
+        return _compose(tape, function, rule.otherwise, args, kwargs)
     bound.apply_defaults()
     users, name = is_users_rule(function), dotted_name(function)
     for keyword, value in bound.kwargs.items():
         if opaque.reaches_active(tape, [value]):
-            raise _unsupported_call(function, f"it has no derivative in {keyword}")
+            raise unsupported_call(function, f"it has no derivative in {keyword}")
     nodes = [nodes_of(tape, arg, name) for arg in bound.args]
     hold = functools.partial(trees.rebuild, leaf=tape.hold)
     pairs = zip(nodes, bound.args, strict=True)
@@ -257,7 +165,10 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         raise MissingRuleError(cause, "Return (y, back), where back(dy) gives a tuple.", where())
     y, back = returned
     if not users and _is_view_of(y, held):
-        return function(*args, **kwargs) if tape.private else y
+        # A private copy is contiguous, so it may give a view where the argument itself does not.
+        y = function(*args, **kwargs) if tape.private else y
+        if _is_view_of(y, bound.args):
+            return y
     outputs = Outputs(tape, y, copy=users or tape.private, inputs=held)
 
     def pullback() -> None:
@@ -297,72 +208,21 @@ def _copied(leaf: Any) -> Any:
     return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
 
 
-def _is_view_of(y: Any, inputs: list[Any]) -> bool:
+def _is_view_of(y: Any, inputs: Any) -> bool:
     return isinstance(y, np.ndarray) and any(
-        isinstance(value, np.ndarray) and np.may_share_memory(y, value) for value in inputs
+        isinstance(value, np.ndarray) and (y is value or np.may_share_memory(y, value))
+        for value in inputs
     )
 
 
-def _view(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    if not args:
-        bound = inspect.signature(function).bind(**kwargs)
-        args, kwargs = bound.args, bound.kwargs
-    source, *rest = args
-    if opaque.reaches_active(tape, (*rest, *kwargs.values())):
-        raise _unsupported_call(function, "only its first argument has a derivative")
-    plain = function(source, *rest, **kwargs)
-    if not isinstance(source, np.ndarray):
-        source = tape.call(np.array, source)
-        plain = function(source, *rest, **kwargs) if isinstance(plain, np.ndarray) else plain
-    parts = list(plain) if isinstance(plain, (list, tuple)) else [plain]
-    allocation = tape.find(source)
-    if all(isinstance(p, np.ndarray) and (not p.size or tape.find(p) is allocation) for p in parts):
-        return plain
-    # A copy was made. The same call on the elements' positions tells where each came from.
-    positions = np.empty_like(source, dtype=np.intp, subok=False)
-    positions[...] = np.arange(source.size).reshape(source.shape)
-    moved = function(positions, *rest, **kwargs)
-    flat = source.reshape(1) if not source.ndim else source
-
-    def gathered(where: Any) -> Any:
-        return arrays.read(tape, flat, np.unravel_index(where, flat.shape))
-
-    followed = list(map(gathered, moved)) if isinstance(plain, (list, tuple)) else gathered(moved)
-    return adopt_value(tape, plain, followed, function)
-
-
 def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
-    _bound(function, rule.function, args, kwargs)
+    try:
+        _signature(rule.function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise unsupported_call(function, str(error)) from None
     if rule.writes:
         return tape.call(rule.function, *args, **kwargs)
     plain = function(*args, **kwargs)
     with np.errstate(all="ignore"):
         followed = tape.call(rule.function, *args, **kwargs)
     return adopt_value(tape, plain, followed, function)
-
-
-def adopt_value(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
-    """The library's own result `plain`, with the derivative of the equal value `followed`."""
-    if isinstance(plain, (tuple, list)):
-        parts = zip(plain, followed, strict=True)
-        adopted = [adopt_value(tape, part, other, function) for part, other in parts]
-        return trees.assemble(plain, dict(enumerate(adopted)))
-    if not trees.is_float_leaf(plain):
-        if opaque.reaches_active(tape, [followed]) and not isinstance(plain, NUMERIC):
-            raise _unsupported_call(function, f"it returns a {type(plain).__name__}")
-        arrays.check_plain(plain)
-        return plain
-    source = tape.node(followed)
-    if not source or tape.node(plain):
-        return plain
-    if np.shape(plain) != np.shape(followed):
-        raise _unsupported_call(function, f"it gives the shape {np.shape(followed)}")
-    arrays.check_plain(plain)
-    out = tape.activate(plain := plain if isinstance(plain, np.ndarray) else trees.fresh(plain))
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            arrays.send(source, d)
-
-    tape.entries.append(pullback)
-    return plain

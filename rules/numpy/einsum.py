@@ -1,0 +1,91 @@
+"""`np.einsum`. Each operand's cotangent is another sum of products, over the same labels."""
+
+import functools
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from adcompiler import pullback_rule
+
+from .products import cancelling, conj
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of numbered labels
+_WORTH_PLANNING = 20_000  # terms; below this, choosing an order takes longer than the sum
+
+
+def _spelt(labels: Any) -> str:
+    return "".join(["..." if label is Ellipsis else _LETTERS[label] for label in labels])
+
+
+def _operands(args: tuple[Any, ...]) -> tuple[str, range]:
+    """The subscripts as text, and where the operands are among the arguments."""
+    if isinstance(args[0], str):
+        return args[0], range(1, len(args))
+    result = "->" + _spelt(args[-1]) if len(args) % 2 else ""
+    return ",".join(map(_spelt, args[1::2])) + result, range(0, len(args) - 1, 2)
+
+
+@functools.lru_cache(maxsize=1024)
+def _labels(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+    """A letter for every axis of each operand and of the result."""
+    given, arrow, result = subscripts.replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join([letter for letter in _LETTERS if given.count(letter) == 1])
+    terms = given.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join([letter for letter in _LETTERS if letter not in given])[: max(hidden)]
+    pairs = zip(terms, hidden, strict=True)
+    inputs = [term.replace("...", spare[len(spare) - count :]) for term, count in pairs]
+    return tuple(inputs), result.replace("...", spare)
+
+
+def chain_einsum(subscripts: str, *operands: Any) -> Any:
+    """`np.einsum` with a letter for every axis, in which zero cancels infinity and NaN."""
+    lengths: dict[str, int] = {}
+    for term, operand in zip(subscripts.partition("->")[0].split(","), operands, strict=True):
+        lengths |= {k: n for k, n in zip(term, np.shape(operand), strict=True) if n != 1}
+    optimize = len(operands) > 1 and math.prod(lengths.values()) > _WORTH_PLANNING
+    return cancelling(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
+
+
+def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:
+    inputs, result = _labels(subscripts, tuple([operand.ndim for operand in operands]))
+    own, shape = inputs[k], operands[k].shape
+    others = [result, *inputs[:k], *inputs[k + 1 :]]
+    factors = [dy, *[conj(operand) for operand in operands[:k] + operands[k + 1 :]]]
+    lengths = dict(zip(own, shape, strict=True))
+    # An axis of length one was stretched, so it is summed; one that only this operand has, spread.
+    found = [label for label in lengths if lengths[label] != 1 and label in "".join(others)]
+    d = chain_einsum(",".join(others) + "->" + "".join(found), *factors)
+    d = np.expand_dims(d, tuple([i for i, label in enumerate(lengths) if label not in found]))
+    d = np.broadcast_to(d, tuple(lengths.values()))
+    if len(lengths) == len(own):
+        return d
+    whole = np.zeros(shape, d.dtype)
+    np.einsum(own + "->" + "".join(lengths), whole)[...] = d
+    return whole
+
+
+def _back(args: tuple[Any, ...]) -> Any:
+    subscripts, places = _operands(args)
+    operands = [np.asarray(args[place]) for place in places]
+
+    def back(dy: Any) -> Any:
+        entries: list[Any] = [None] * len(args)
+        for k, place in enumerate(places):
+            entries[place] = functools.partial(_cotangent, dy, subscripts, operands, k)
+        return tuple(entries)
+
+    return back
+
+
+@pullback_rule(np.einsum)
+def _(*args: Any, **options: Any) -> Any:
+    return np.einsum(*args, **options), _back(args)
+
+
+@pullback_rule(chain_einsum)
+def _(*args: Any) -> Any:
+    return chain_einsum(*args), _back(args)

@@ -1,0 +1,54 @@
+"""Sorting, and what is read from sorted values. Equal elements share their cotangents evenly."""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.registry import composition_rule
+
+from .reductions import as_rows, kept_shape
+
+
+def shared_among_ties(d: Any, ordered: Any) -> Any:
+    """`d`, averaged over each run of equal elements in the last axis of `ordered`."""
+    tied = ordered[..., 1:] == ordered[..., :-1]
+    if not np.any(tied):
+        return d
+    starts = np.flatnonzero(np.concatenate([np.ones_like(tied[..., :1]), ~tied], -1))
+    lengths = np.diff(starts, append=d.size)
+    means = np.add.reduceat(np.ravel(d), starts) / lengths.astype(d.dtype)
+    return np.reshape(np.repeat(means, lengths), d.shape)
+
+
+def unsorted(d: Any, rows: Any) -> Any:
+    """Values that go with the sorted `rows`, put back in the order of the rows as they are."""
+    result = np.empty(rows.shape, d.dtype)
+    np.put_along_axis(result, np.argsort(rows), d, -1)
+    return result
+
+
+@pullback_rule(np.sort)
+def _(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
+    y = np.sort(a, axis, kind, order, stable=stable)
+
+    def back(dy: Any) -> Any:
+        along = -1 if axis is None else axis
+        d = shared_among_ties(np.moveaxis(dy, along, -1), np.moveaxis(y, along, -1))
+        d = unsorted(d, np.moveaxis(np.reshape(a, y.shape), along, -1))
+        return (np.reshape(np.moveaxis(d, -1, along), np.shape(a)),)
+
+    return y, back
+
+
+@composition_rule(np.sort_complex)
+def _(a: Any) -> Any:
+    return np.sort(a)
+
+
+@composition_rule(np.partition)
+def _(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+    # `np.argpartition` may arrange the elements otherwise than `np.partition` does.
+    along = -1 if axis is None else axis
+    ranks = np.argsort(np.argsort(np.partition(stop_gradient(a), kth, axis), along), along)
+    return np.take_along_axis(np.sort(a, axis), ranks, along)
