@@ -7,8 +7,6 @@ import numpy as np
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule
 
-from .reductions import as_rows, kept_shape
-
 
 def shared_among_ties(d: Any, ordered: Any) -> Any:
     """`d`, averaged over each run of equal elements in the last axis of `ordered`."""
