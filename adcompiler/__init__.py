@@ -10,6 +10,7 @@ from adcompiler.errors import (
     SourceError,
     UnsupportedError,
 )
+from adcompiler.runtime.blocks import ignore_derivatives
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
 from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
@@ -29,6 +30,7 @@ __all__ = [
     "bufferfrom",
     "elementwise_rule",
     "grad",
+    "ignore_derivatives",
     "nondifferentiable",
     "pullback",
     "pullback_rule",

@@ -32,6 +32,9 @@ _INTROSPECTION = ("locals", "eval", "exec", "vars", "dir")
 
 
 class Expressions(Variables):
+    # How many `with` blocks are open. One may ignore derivatives, so the tape must see its lists.
+    managed = 0
+
     def value(self, node: Any) -> Operand:
         """Emit the evaluation of an expression."""
         outer = self.at
@@ -88,7 +91,7 @@ class Expressions(Variables):
                 return self.invoke(node)
             case gast.Tuple():
                 return self.sequence(node.elts)
-            case gast.List() if not _has_star(node.elts):
+            case gast.List() if not (self.managed or _has_star(node.elts)):
                 return self.call(intrinsics.new_list, *map(self.value, node.elts))
             case gast.List() | gast.Set():
                 kind = list if isinstance(node, gast.List) else set

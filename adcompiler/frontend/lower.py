@@ -14,8 +14,9 @@ from typing import Any
 import gast
 
 from adcompiler.frontend import scopes
+from adcompiler.frontend.handlers import RESULT, RUNNING
 from adcompiler.frontend.source import find_definition
-from adcompiler.frontend.statements import RESULT, RUNNING, Statements
+from adcompiler.frontend.statements import Statements
 from adcompiler.ir.nodes import Const, Function, Value
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.binding import parameter_names

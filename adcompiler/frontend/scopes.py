@@ -52,6 +52,10 @@ def unbinds(nodes: Iterable[Any]) -> bool:
     return any(isinstance(node, (gast.Delete, gast.ExceptHandler)) for node in own_nodes(nodes))
 
 
+def suspends(nodes: Iterable[Any]) -> bool:
+    return any(isinstance(node, (gast.Yield, gast.YieldFrom)) for node in own_nodes(nodes))
+
+
 def declared(nodes: Iterable[Any], kind: type) -> set[str]:
     """The names in `global` or `nonlocal` statements."""
     statements: list[Any] = [node for node in own_nodes(nodes) if isinstance(node, kind)]

@@ -5,7 +5,6 @@ believed only if that gives the same code.
 """
 
 from __future__ import annotations
-
 import __future__
 
 import ast

@@ -5,37 +5,28 @@ statements after them and the loops around them test.
 """
 
 from __future__ import annotations
+import __future__
 
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gast
 
 from adcompiler.frontend import scopes
 from adcompiler.frontend.expressions import BINARY
-from adcompiler.frontend.patterns import Patterns
-from adcompiler.ir.nodes import Const, Operand, Region, Try, Value
+from adcompiler.frontend.handlers import RESULT, Handlers, LoopFlags
+from adcompiler.ir.nodes import Const, Operand, Value
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
 
-RESULT, RUNNING = "$result", "$running"
 _DEEPEST_ELSE = 12
 _HEADERS = ("test", "iter", "subject")
 
 
-class LoopFlags(NamedTuple):
-    looping: str  # cleared by `break` and `return`
-    running: str  # cleared by those and by `continue`, for one iteration
-
-
-class Statements(Patterns):
-    loops: tuple[LoopFlags, ...] = ()
+class Statements(Handlers):
     else_depth = 0
-
-    def running(self) -> Operand:
-        return self.load(self.loops[-1].running if self.loops else RUNNING)
 
     def block(self, statements: list[Any]) -> None:
         """Emit statements, skipping at run time those that follow a jump."""
@@ -87,7 +78,7 @@ class Statements(Patterns):
                     self.delete(target)
             case gast.Return():
                 self.store(RESULT, self.optional(node.value))
-                self.clear(RUNNING, *(flag for flags in self.loops for flag in flags))
+                self.clear(*self.flags())
             case gast.Break():
                 self.clear(*self.loops[-1])
             case gast.Continue():
@@ -188,76 +179,6 @@ class Statements(Patterns):
     def both(self, first: Operand, second: Callable[[], Operand]) -> Operand:
         return self.choose(first, second, lambda: Const(False))
 
-    def filled(self, fill: Callable[[], Any], *params: Value) -> Region:
-        before = dict(self.values)
-        with self.inside(Region(list(params))) as region:
-            fill()
-        self.values = before
-        return region
-
-    def attempt(self, node: Any) -> None:
-        if scopes.jumps(node.finalbody):
-            remedy = "Move the `return`, `break` or `continue` after the `try` statement."
-            raise self.refuse("a jump out of `finally`", remedy)
-        error, at = Value(name="error"), self.at
-
-        def handle(handlers: list[Any]) -> None:
-            if not handlers:
-                self.do(intrinsics.throw)
-            elif handlers[0].type is None:
-                self.block(handlers[0].body)
-            else:
-                self.start_statement(handlers[0], handlers[0].type)
-                caught = self.run(isinstance, error, self.value(handlers[0].type))
-                self.branch(caught, lambda: recover(handlers[0]), lambda: handle(handlers[1:]))
-
-        def recover(handler: Any) -> None:
-            if handler.name:
-                self.assign(handler.name, error)
-            self.block(handler.body)
-            if handler.name:
-                self.assign(handler.name, Const(UNBOUND))
-
-        def catch() -> None:
-            self.do(intrinsics.pass_refusal, error)
-            handle(node.handlers)
-
-        def carry_on() -> None:
-            if node.orelse and scopes.jumps(node.body):
-                self.branch(self.running(), lambda: self.block(node.orelse))
-            else:
-                self.block(node.orelse)
-
-        body = self.filled(lambda: self.block(node.body))
-        handler = self.filled(catch, error) if node.handlers else None
-        orelse, final = self.filled(carry_on), self.filled(lambda: self.block(node.finalbody))
-        self.add(Try(body, handler, orelse, final, at))
-
-    def manage(self, items: list[Any], statements: list[Any]) -> None:
-        if not items:
-            self.block(statements)
-            return
-        self.start_statement(items[0].context_expr)
-        manager, error = self.value(items[0].context_expr), Value(name="error")
-        enter = self.run(intrinsics.special_method, manager, "__enter__")
-        leave = self.run(intrinsics.special_method, manager, "__exit__")
-        entered = self.run(enter, manager)
-
-        def body() -> None:
-            if items[0].optional_vars is not None:
-                self.assign(items[0].optional_vars, entered)
-            self.manage(items[1:], statements)
-
-        def catch() -> None:
-            details = self.run(type, error), error, self.run(getattr, error, "__traceback__")
-            swallowed = self.run(operator.truth, self.run(leave, manager, *details))
-            self.do(intrinsics.pass_refusal, error)
-            self.branch(swallowed, tuple, lambda: self.do(intrinsics.throw))
-
-        regions = self.filled(body), self.filled(catch, error)
-        orelse = self.filled(lambda: self.do(leave, manager, None, None, None))
-        self.add(Try(*regions, orelse, Region(), self.at))
-
     def match(self, subject: Operand, cases: list[Any]) -> None:
         if not cases:
             return
@@ -281,9 +202,24 @@ class Statements(Patterns):
         self.at = self.at._replace(text=self.definition.lines[node.lineno - 1].strip())
         decorators = [self.value(decorator) for decorator in node.decorator_list]
         result = self.build_class(node) if isinstance(node, gast.ClassDef) else self.closure(node)
+        if decorators and not isinstance(node, gast.ClassDef):
+            self.annotate(result, node)
         for decorator in reversed(decorators):
             result = self.run(decorator, result)
         self.store(self.key(node.name), result)
+
+    def annotate(self, function: Operand, node: Any) -> None:
+        """Give a function its annotations, which a decorator may read."""
+        args = node.args
+        params = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+        notes = {param.id: param.annotation for param in params if param}
+        postponed = self.code.co_flags & __future__.annotations.compiler_flag
+        pairs: list[Any] = []
+        for name, note in {**notes, "return": node.returns}.items():
+            if note is not None:
+                pairs += [name, gast.unparse(note) if postponed else self.value(note)]
+        if pairs:
+            self.do(setattr, function, "__annotations__", self.call(intrinsics.new_dict, *pairs))
 
     def import_(self, node: Any, alias: Any) -> None:
         if isinstance(node, gast.ImportFrom):

@@ -170,8 +170,9 @@ def import_name(module: Any, name: str) -> Any:
 
 def pass_refusal(error: BaseException) -> None:
     """Keep a handler from swallowing a refusal, and taking a path that the plain call does not."""
-    if isinstance(error, ADError):
-        raise error
+    for raised in (error, error.__context__):
+        if isinstance(raised, ADError):
+            raise raised
 
 
 def unsupported(what: str) -> None:

@@ -1,3 +1,13 @@
 """The general path: calls are resolved as they run, and recorded on a tape."""
 
-from adcompiler.runtime.general import builtins, objects, operators  # noqa: F401  (their handlers)
+# Each of these registers its handlers.
+from adcompiler.runtime.general import (  # noqa: F401
+    attributes,
+    classes,
+    containers,
+    folds,
+    ignoring,
+    items,
+    iteration,
+    operators,
+)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.runtime import layout
 from adcompiler.runtime.declared import DeclaredBuffer, rejected_write
-from adcompiler.runtime.general import opaque
-from adcompiler.runtime.general.memory import Node, Slot, Window
+from adcompiler.runtime.general import opaque, text
+from adcompiler.runtime.general.memory import Node, Slot, Window, is_detached
 from adcompiler.runtime.support import take_cotangent, unbroadcast
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
+_INTEGERS = {int, np.int64}
 
 
 def send(node: Node, d: Any) -> None:
@@ -49,20 +52,26 @@ def frozen(index: Any) -> Any:
     """An index that later writes to lists and arrays cannot change."""
     if type(index) is tuple:
         return tuple(map(frozen, index))
-    if isinstance(index, (list, np.ndarray)):
+    if isinstance(index, (list, np.ndarray, deque)):
         return np.array(index, dtype=None if np.size(index) else np.intp)
     return index
 
 
 def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
-    result = array[index]
-    if not tape.node(array):
+    result = np.ndarray.__getitem__(array, index)
+    node = tape.node(array)
+    if not node:
         return result
-    check_plain(array)
-    allocation = tape.allocation(array)
+    if type(array) is not np.ndarray:
+        check_plain(array)
+    allocation = node.allocation if isinstance(node, Window) else node
+    if not isinstance(result, np.ndarray) and _names_one_element(index):
+        tape.slots[id(result)] = slot = Slot(result)
+        tape.entries.append(MethodType(_pull_element, (slot, allocation, array, index)))
+        return result
     if isinstance(result, np.ndarray) and (not result.size or tape.find(result) is allocation):
         return result
-    out, source, index = tape.activate(result), Window(allocation, array), frozen(index)
+    out, source, index = tape.activate(result), Window(tape.allocation(array), array), frozen(index)
 
     def pullback() -> None:
         if (d := out.take()) is not None:
@@ -72,26 +81,39 @@ def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
     return result
 
 
+def _names_one_element(index: Any) -> bool:
+    return type(index) is int or (type(index) is tuple and _INTEGERS.issuperset(map(type, index)))
+
+
+def _pull_element(step: tuple[Any, ...]) -> None:
+    slot, allocation, array, index = step
+    if (d := slot.take()) is not None:
+        allocation.shadow(array)[index] += d
+
+
 def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
+    if tape.printed and array.dtype.kind in "fc":
+        text.check_source("assignment to an array", value)
     if not isinstance(value, (np.ndarray, np.generic, float, int, complex)):
         if opaque.reaches_active(tape, [value]):
             check_plain(array)
             value = tape.call(np.array, value)
+    elif isinstance(value, np.ndarray) and value.dtype.hasobject:
+        if opaque.reaches_active(tape, [value]):
+            check_plain(value)
     source = tape.node(value)
     if source:
         check_plain(array)
         check_plain(value)
         source = source if array.dtype.kind in "fc" else None
-    active = source or tape.node(array)
-    if active and tape.compiler.rejects_writes and not isinstance(array, DeclaredBuffer):
-        raise rejected_write()
+    known = tape.find(array)
+    active = source or (known and known.active)
+    if active:
+        _check_target(tape, array, bool(source))
     index = frozen(index)
-    write_with(tape, array, index, lambda: array.__setitem__(index, value))
+    write_with(tape, array, index, lambda: np.ndarray.__setitem__(array, index, value))
     if not active:
         return
-    if layout.overlaps_itself(array):
-        cause = "a differentiated write goes through a view that overlaps itself"
-        raise MutationError(cause, "Write to a copy, or to the array under the view.")
     allocation = tape.allocation(array)
     allocation.active = True
 
@@ -104,22 +126,27 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     tape.entries.append(pullback)
 
 
+def _check_target(tape: Tape, array: np.ndarray, receives_active: bool) -> None:
+    if tape.compiler.rejects_writes and not isinstance(array, DeclaredBuffer):
+        raise rejected_write()
+    if array.base is None or not array.flags.writeable:
+        return
+    tape.allocation(array).check_dtype(array)
+    if layout.overlaps_itself(array):
+        cause = "a differentiated write goes through a view that overlaps itself"
+        raise MutationError(cause, "Write to a copy, or to the array under the view.")
+    if receives_active and is_detached(array):
+        cause = "a differentiated value is written to a view made in ad.ignore_derivatives()"
+        raise MutationError(cause, "Take the view outside the block.")
+
+
 def write_with(tape: Tape, array: np.ndarray, index: Any, action: Callable[[], Any]) -> Any:
     """Run an action that changes `array[index]`, and log what was there."""
     allocation = tape.find(array)
     if allocation is None:
         return action()
-    if any(layout.overlap(array, twin.original) for twin in allocation.twins or ()):
-        raise shared_write()
-    old = np.array(array[index]) if allocation.held else None
+    allocation.check_unshared(array)
+    old = np.array(np.asarray(array)[index]) if allocation.held else None
     result = action()
     tape.overwritten(allocation, array, index, old)
     return result
-
-
-def shared_write(where: list[Location] | None = None) -> MutationError:
-    return MutationError(
-        "this writes to memory that a differentiated argument shares with another array",
-        "Pass a copy of one of them.",
-        where,
-    )

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout
 from adcompiler.runtime.support import add_at
 
 
 class Slot:
-    """The cotangent of an active scalar. It keeps the scalar alive, so its identity is not reused."""
+    """The cotangent of an active scalar, which it keeps alive so that its identity is unique."""
 
     __slots__ = ("d", "primal")
 
@@ -42,12 +43,15 @@ class Allocation:
     `d` may be an array that others also hold, until `shadow` makes it private.
     """
 
-    __slots__ = ("active", "d", "held", "private", "primal", "snapshots", "twins", "written")
+    __slots__ = (
+        "active", "d", "held", "last", "primal", "private", "snapshots", "twins", "used", "written",
+    )  # fmt: skip
 
     def __init__(self, primal: np.ndarray) -> None:
         self.primal = primal
-        self.active = self.held = self.written = self.private = False
+        self.active = self.held = self.written = self.private = self.used = False
         self.d: Any = None
+        self.last: tuple[Any, Any, Any] = (None, None, None)  # `d`, a view and its shadow
         self.snapshots: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
         self.twins: list[Twin] | None = None
 
@@ -58,8 +62,24 @@ class Allocation:
             self.d = d if self.d is None else self.d + d
 
     def take(self) -> Any:
-        d, self.d, self.private = self.d, None, False
+        d, self.d, self.private, self.last = self.d, None, False, (None, None, None)
         return d
+
+    def check_unshared(self, view: np.ndarray) -> None:
+        """Refuse a write to a differentiated array that comes by another route."""
+        if self.twins and any(layout.overlap(view, twin.original) for twin in self.twins):
+            raise shared_write()
+
+    def check_dtype(self, view: np.ndarray) -> None:
+        """Refuse a view that takes the bytes of active numbers for something else."""
+        own, seen = self.primal.dtype, view.dtype
+        if seen.kind in "fc" and (own == np.uint8 or own.char.lower() == seen.char.lower()):
+            if seen.isnative == own.isnative:
+                return
+        raise UnsupportedError(
+            f"memory that holds differentiated values is used both as {own} and as {seen}",
+            "Keep them in an array of floats of their own, and convert with .astype.",
+        )
 
     def shadow(self, view: np.ndarray) -> np.ndarray:
         """The part of the cotangent that lies where `view` lies in the memory."""
@@ -70,9 +90,11 @@ class Allocation:
             self.d, self.private = shadow, True
         if view is self.primal:
             return self.d
-        block = self.d if self.d.base is None else self.d.base
-        offset = layout.address(view) - byte_bounds(self.primal)[0]
-        return layout.view_at(block, offset, view)
+        if self.last[0] is not self.d or self.last[1] is not view:
+            block = self.d if self.d.base is None else self.d.base
+            offset = layout.address(view) - byte_bounds(self.primal)[0]
+            self.last = self.d, view, layout.view_at(block, offset, view)
+        return self.last[2]
 
 
 class Window:
@@ -119,13 +141,36 @@ class Write:
     __slots__ = ("array", "index", "other")
 
     def __init__(self, array: np.ndarray, index: Any, old: Any) -> None:
-        self.array, self.index, self.other = array, index, old
+        # A view of its own stays writable, whatever is done to the flags of the user's.
+        self.array, self.index, self.other = array.view(np.ndarray), index, old
 
     def exchange(self) -> None:
         array = self.array
         now = array[self.index]
         now = now.copy() if isinstance(now, (np.ndarray, np.void)) else now
         array[self.index], self.other = self.other, now
+
+
+class _Detached:
+    """The base of a view through which the memory of an active array is constant."""
+
+    def __init__(self, base: np.ndarray) -> None:
+        self.base, self.__array_interface__ = base, base.__array_interface__
+
+
+def is_detached(array: np.ndarray) -> bool:
+    owner: Any = array.base
+    while owner is not None and type(owner) is not _Detached:
+        owner = getattr(owner, "base", None)
+    return owner is not None
+
+
+def shared_write(where: list[Location] | None = None) -> MutationError:
+    return MutationError(
+        "this writes to memory that a differentiated argument shares with another array",
+        "Pass a copy of one of them.",
+        where,
+    )
 
 
 def owner_of(array: np.ndarray) -> Any:
@@ -157,6 +202,7 @@ class Memory:
         self.slots: dict[int, Slot] = {}
         self.allocations: dict[int, Allocation] = {}
         self.entries: list[Callable[[], None] | Write] = []
+        self.has_detached = False
 
     def find(self, array: np.ndarray) -> Allocation | None:
         return self.allocations.get(id(array if array.base is None else owner_of(array)))
@@ -176,9 +222,19 @@ class Memory:
             return None
         for twin in allocation.twins or ():
             twin.reached = twin.reached or layout.overlap(value, twin.original)
-        if not allocation.active or value.dtype.kind not in "fc":
+        if not allocation.active or (self.has_detached and is_detached(value)):
             return None
-        return allocation if value is allocation.primal else Window(allocation, value)
+        allocation.used = True
+        if value is allocation.primal and value.dtype.kind in "fc":
+            return allocation
+        if value.dtype is not allocation.primal.dtype or value.dtype.kind not in "fc":
+            allocation.check_dtype(value)
+        return Window(allocation, value)
+
+    def detached(self, array: np.ndarray) -> np.ndarray:
+        """A view of all of `array` that is not active."""
+        self.has_detached = True
+        return np.asarray(_Detached(array))
 
     def activate(self, value: Any) -> Node:
         """Make a scalar, or the allocation of an array, active."""
@@ -214,11 +270,11 @@ class Memory:
         try:
             with np.errstate(all="ignore"):
                 for entry in reversed(self.entries):
-                    if isinstance(entry, Write):
+                    if type(entry) is Write:
                         entry.exchange()
                         undone.append(entry)
                     else:
-                        entry()
+                        entry()  # type: ignore[operator]
         finally:
             for write in reversed(undone):
                 write.exchange()

@@ -2,154 +2,58 @@
 
 from __future__ import annotations
 
-import gc
-import inspect
-import os
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FrameType, FunctionType, ModuleType
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MissingRuleError, UnsupportedError, is_library, is_ours
+from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
-from adcompiler.runtime.general.memory import Memory
+from adcompiler.runtime.general import text
+from adcompiler.runtime.general.frames import as_user, call_site
+from adcompiler.runtime.general.memory import Allocation, owner_of
+from adcompiler.runtime.general.reach import BUFFERS, is_active, reachable, reaches_active
 from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
-_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
-_CONCURRENT = ("threading", "concurrent", "multiprocessing", "queue", "asyncio")
+__all__ = ["as_user", "call_site", "reachable", "reaches_active"]
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
 _STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
+_ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[Any]:
-    """The numbers, arrays and tapes that code could reach from `roots`."""
-    pending, seen = list(roots), dict[int, Any]()
-    while pending:
-        item = pending.pop()
-        if type(item) in _INERT or id(item) in seen:
-            continue
-        seen[id(item)] = item
-        if isinstance(item, (float, complex, np.generic, Memory)):
-            yield item
-        elif isinstance(item, np.ndarray):
-            yield item
-            pending += item.ravel().tolist() if item.dtype == object else ()
-        elif isinstance(item, np.flatiter):
-            pending.append(item.base)
-        elif isinstance(item, FunctionType):
-            pending += _seen_by(item)
-        elif isinstance(item, type):
-            pending += _class_contents(item)
-        elif not isinstance(item, ModuleType):
-            pending += gc.get_referents(item)
-
-
-def _seen_by(function: FunctionType) -> list[Any]:
-    found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
-    if is_library(function.__code__.co_filename):
-        return found
-    names = set(_names(function.__code__))
-    scopes, visited = [function.__globals__], set()
-    while scopes:
-        scope = scopes.pop()
-        for value in (scope[name] for name in names & scope.keys()):
-            found.append(value)
-            if isinstance(value, ModuleType) and _is_users(value) and value not in visited:
-                visited.add(value)
-                scopes.append(vars(value))
-    return [*found, vars(function)]
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _is_users(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
-        return True
-    return not is_library(vars(module).get("__file__") or "<frozen")
-
-
-def _class_contents(cls: type) -> list[Any]:
-    own = [base for base in cls.__mro__ if _is_users(inspect.getmodule(base))]
-    return [value for base in own for value in vars(base).values()]
-
-
-def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
-    return any(item is tape or tape.node(item) for item in reachable(roots))
-
-
-def needs_transform(
-    tape: Tape, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> bool:
-    """The user's functions are always transformed; a library's, if they may meet an active value."""
-    code = function.__code__
-    if not is_library(code.co_filename) and code.co_filename != "<string>":
-        return True
-    if not reaches_active(tape, (function, *args, *kwargs.values())):
-        return bool(code.co_flags & inspect.CO_GENERATOR)
-    if is_ours(code.co_filename) and f"{os.sep}api{os.sep}" in code.co_filename:
-        cause = "a derivative inside a differentiated function is not supported"
-        raise UnsupportedError(cause, "Write the inner derivative out, or take it beforehand.")
-    if (function.__module__ or "").partition(".")[0] in _CONCURRENT:
-        cause = "a differentiated value cannot be handed to another thread or process"
-        raise UnsupportedError(cause, "Call the function directly, or use ad.stop_gradient.")
-    return True
-
-
-def call(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that has no rule and is not transformed, or refuse to."""
-    roots = (function, *args, *kwargs.values())
-    if reaches_active(tape, roots):
+    found = constants_within(tape, function, args, kwargs)
+    if found is None:
         raise missing_rule(tape, function, args, kwargs)
-    return _unless_parsed(tape, function, args, run_untouched(tape, function, args, kwargs))
+    return run_on_constants(tape, function, args, kwargs, found)
 
 
-def run_pure(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def constants_within(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> list[Any] | None:
+    """All that a call can reach, or None if some of it is active."""
+    found = []
+    for item in reachable((function, *kwargs.values(), *args)):
+        if is_active(tape, item):
+            return None
+        found.append(item)
+    return found
+
+
+def run_on_constants(tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Any) -> Any:
+    result = run_untouched(tape, function, args, kwargs, found)
+    return text.unless_parsed(tape, function, args, kwargs, result)
+
+
+def run_pure(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that writes nothing, on constants."""
-    return _unless_parsed(tape, function, args[:1], function(*args, **kwargs))
+    return as_user(function, args, kwargs)
 
 
-def call_site() -> Callable[[], list[Location]]:
-    """The user's line that is running, for an error that the pullback may have to raise."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_library(frame.f_code.co_filename):
-        frame = frame.f_back
-    if frame is None:
-        return list
-    code, offset = frame.f_code, frame.f_lasti
-    return lambda: [Location.of_instruction(code, offset)]
-
-
-def _unless_parsed(tape: Tape, function: Any, args: tuple[Any, ...], result: Any) -> Any:
-    if tape.printed and any(map(_may_hold_digits, args)):
-        if any(map(trees.is_float_leaf, trees.leaves(result))):
-            raise UnsupportedError(
-                f"{dotted_name(function)} reads a number from text, and a differentiated value"
-                " was turned into text earlier in the call",
-                "Pass the number itself, or parse the text before the differentiated call.",
-            )
-    return result
-
-
-def _may_hold_digits(value: Any) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(map(_may_hold_digits, value))
-    if isinstance(value, (str, bytes)):
-        return any(character.isdigit() for character in str(value))
-    return hasattr(value, "read")
-
-
-def missing_rule(
-    tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> MissingRuleError:
+def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> MissingRuleError:
     named = [*((str(n), arg) for n, arg in enumerate(args, 1)), *kwargs.items()]
     active = [name for name, arg in named if reaches_active(tape, [arg])]
     what = f"Its argument {active[0]} depends on" if active else "It can reach"
@@ -157,22 +61,109 @@ def missing_rule(
     return MissingRuleError(cause, f"{what} a value that is being differentiated.\n{_STOP}")
 
 
-def run_untouched(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_untouched(
+    tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Iterable[Any] | None = None
+) -> Any:
     """Run a function as it is. What it writes to arrays is logged as a write of constants."""
-    arrays = [
-        (item, allocation, item.copy())
-        for item in reachable((function, *args, *kwargs.values()))
-        if isinstance(item, np.ndarray) and (allocation := tape.find(item)) and item.flags.writeable
+    found = reachable((function, *args, *kwargs.values())) if found is None else found
+    snapshots = [
+        (array, allocation, array.copy())
+        for array in _writable(found)
+        if (allocation := tape.find(array))
+        and (allocation.held or allocation.active or allocation.twins)
     ]
     try:
-        return function(*args, **kwargs)
+        return as_user(function, args, kwargs)
     finally:
-        for array, allocation, before in arrays:
-            changed = np.asarray((array != before) & ((array == array) | (before == before)))
-            if changed.any():
-                if tape.node(array):
-                    raise UnsupportedError(
-                        f"{dotted_name(function)} wrote to a differentiated array",
-                        "Have it return its result, or pass it a copy.",
-                    )
-                tape.overwritten(allocation, array, changed, before[changed])
+        for array, allocation, before in snapshots:
+            if (changed := _changes(array, before)).any():
+                _log_constants(tape, function, allocation, array, changed, before[changed])
+
+
+def _writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
+    for item in found:
+        if isinstance(item, BUFFERS) and len(item):
+            item = np.frombuffer(item, np.uint8)
+        if isinstance(item, np.ndarray) and item.flags.writeable and not item.dtype.hasobject:
+            yield np.asarray(item)
+
+
+def _changes(array: np.ndarray, before: np.ndarray) -> np.ndarray:
+    return np.asarray((array != before) & ((array == array) | (before == before)))
+
+
+def _log_constants(
+    tape: Tape, function: Any, allocation: Allocation, array: np.ndarray, index: Any, old: Any
+) -> None:
+    allocation.check_unshared(array)
+    if allocation.active and not tape.ignoring:
+        raise _wrote(function)
+    tape.overwritten(allocation, array, index, old)
+    if allocation.active:
+
+        def pullback() -> None:
+            if allocation.d is not None:
+                allocation.shadow(array)[index] = 0
+
+        tape.entries.append(pullback)
+
+
+def _wrote(function: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"{dotted_name(function)} wrote to an array, from code that is not differentiated",
+        "Have it return its result, or pass it a copy.",
+    )
+
+
+def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any = ()) -> Any:
+    """Run a function that should only look at active values, but may call the user's code.
+
+    A float that it leaves behind, such as a cached property's, could depend on them in a way that
+    is not on the tape. So the pullback refuses any cotangent for it, unless it is in `literals`.
+    """
+    roots = (function, *args, *kwargs.values())
+    before = list(reachable(roots))
+    if not any(is_active(tape, item) for item in before):
+        return run_on_constants(tape, function, args, kwargs, before)
+    known = {id(_storage(item)) for item in (*before, *literals)}
+    snapshots = [(array, array.copy()) for array in _writable(before)]
+    result = None
+    try:
+        result = as_user(function, args, kwargs)
+    finally:
+        if any(_changes(array, old).any() for array, old in snapshots):
+            raise _wrote(function)
+        for item in list(reachable((result, *roots))):
+            if trees.is_float_leaf(item) and id(_storage(item)) not in known:
+                _distrust(tape, item, function)
+    return result
+
+
+def _storage(item: Any) -> Any:
+    return owner_of(item) if isinstance(item, np.ndarray) else item
+
+
+def _distrust(tape: Tape, leaf: Any, function: Any) -> None:
+    if tape.node(leaf):
+        return
+    node, where = tape.activate(leaf), call_site()
+
+    def pullback() -> None:
+        if node.take() is not None:
+            raise UnsupportedError(
+                f"the result depends on a number that was computed inside {dotted_name(function)},"
+                " by code that is not differentiated",
+                "Compute it before this line, or wrap it in ad.stop_gradient.",
+                where(),
+            )
+
+    tape.entries.append(pullback)
+
+
+def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run a function that turns values into text."""
+    values = (*args, *kwargs.values())
+    tape.printed = tape.printed or reaches_active(tape, (function, *values))
+    if all(type(value) in _ATOMS for value in values):
+        return as_user(function, args, kwargs)
+    return watch(tape, function, args, kwargs)

@@ -2,190 +2,233 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import math
 import operator
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import UnsupportedError
-from adcompiler.runtime import intrinsics
-from adcompiler.runtime.general import arrays, opaque, rules
-from adcompiler.runtime.general.rules import NUMERIC, REALS
-from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, lookup
-from adcompiler.runtime.registry import Elementwise, find_rule
+from adcompiler.runtime.general import arrays, opaque, special
+from adcompiler.runtime.general.conversions import apply_rule, is_array_like
+from adcompiler.runtime.general.elementwise import NUMERIC, REALS
+from adcompiler.runtime.general.iteration import CONTAINERS
+from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
 
-_BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_BINARY = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+}  # fmt: skip
+_COMPARISONS = {
+    "eq": ("eq", np.equal), "ne": ("ne", np.not_equal),
+    "lt": ("gt", np.less), "le": ("ge", np.less_equal),
+    "gt": ("lt", np.greater), "ge": ("le", np.greater_equal),
+}  # fmt: skip
+# Functions that defer to a special method of their first argument.
+_UNARY = {
+    operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__",
+    operator.abs: "__abs__", abs: "__abs__", operator.index: "__index__", round: "__round__",
+    int: "__int__", float: "__float__", complex: "__complex__",
+    math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
+}  # fmt: skip
+_NUMBERS = (np.number, np.bool_, float, int, complex)
+_NUMPY = (np.ndarray, np.generic)
+_SEQUENCES = (list, tuple, str, bytes, collections.deque)
 
 
-def python_method(value: Any, name: str) -> FunctionType | None:
-    """A special method of `value`, if it is written in Python."""
-    method = lookup(type(value), name)
-    return method if type(method) is FunctionType else None
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, _NUMPY):
+        return value.dtype.kind in "biufc"
+    return isinstance(value, _NUMBERS)
 
 
-def _numeric(tape: Tape, function: Any, *args: Any) -> Any:
-    rule = find_rule(function)
-    if type(rule) is Elementwise and all(type(arg) in REALS for arg in args):
-        return rules.elementwise(tape, function, rule, args)
-    if rule is None:
-        return opaque.call(tape, function, args, {})
-    return rules.apply(tape, function, rule, args, {})
+class _Operator:
+    """A binary operator, the special methods that implement it, and the ufunc of arrays."""
 
+    def __init__(self, function: Any, name: str, mirror: str, ufunc: np.ufunc) -> None:
+        self.function, self.ufunc = function, ufunc
+        self.name, self.mirror = f"__{name}__", f"__{mirror}__"
+        self.compares = name in _COMPARISONS
 
-def _binary(function: Any, name: str, mirror: str, tape: Tape, a: Any, b: Any) -> Any:
-    if type(a) in REALS and type(b) in REALS:
-        return _numeric(tape, function, a, b)
-    if not (python_method(a, name) or python_method(b, mirror)):
-        arrayed = any(isinstance(side, (np.ndarray, np.generic)) for side in (a, b))
-        repeats = function is operator.mul and any(isinstance(s, np.integer) for s in (a, b))
-        if (arrayed and not repeats) or (isinstance(a, NUMERIC) and isinstance(b, NUMERIC)):
-            return _numeric(tape, function, a, b)
+    def apply(self, tape: Tape, a: Any, b: Any) -> Any:
+        if type(a) in REALS and type(b) in REALS:
+            return apply_rule(tape, self.function, a, b)
+        if python_method(a, self.name) or python_method(b, self.mirror):
+            return self._by_methods(tape, a, b)
+        if _is_numeric(a) and _is_numeric(b):
+            return apply_rule(tape, self.function, a, b)
+        return self._compiled(tape, a, b)
+
+    def _compiled(self, tape: Tape, a: Any, b: Any) -> Any:
+        """The operator on operands that have no Python method for it, and are not both numeric."""
+        function = self.function
         if isinstance(a, (str, bytes)) and function is operator.mod:
-            tape.printed = tape.printed or opaque.reaches_active(tape, [b])
-        return function(a, b)  # on containers, which only moves references
-    attempts = [(a, name, b), (b, mirror, a)][: 1 + (type(a) is not type(b) or name == mirror)]
-    if issubclass(type(b), type(a)) and lookup(type(b), mirror) is not lookup(type(a), mirror):
-        attempts.reverse()
-    for this, method_name, other in attempts:
-        if method := python_method(this, method_name):
-            result = tape.call(method, this, other)
-        elif isinstance(this, np.ndarray) and not _defers_to(other):
-            return opaque.call(tape, function, (a, b), {})
-        elif isinstance(this, NUMERIC) or lookup(type(this), method_name) is None:
-            continue
-        else:
-            result = getattr(this, method_name)(other)
-        if result is not NotImplemented:
-            return result
-    if function in (operator.eq, operator.ne):
-        return (a is b) == (function is operator.eq)
-    kinds = f"{type(a).__name__!r} and {type(b).__name__!r}"
-    raise TypeError(f"unsupported operand type(s) for {function.__name__}: {kinds}")
+            return opaque.show(tape, function, (a, b), {})
+        for this, other in ((a, b), (b, a)):
+            if function is operator.mul and isinstance(this, _SEQUENCES):
+                if isinstance(other, (int, np.integer)):
+                    return function(a, b)
+        for this, other in ((a, b), (b, a)):
+            if isinstance(this, _NUMPY) and _is_numeric(this) and _meets_as_array(other):
+                return tape.call(self.ufunc, a, b)
+        if self.compares:
+            return special.compare(tape, (a, b), function, a, b)
+        if isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS):
+            return special.compare(tape, () if function is operator.add else (a, b), function, a, b)
+        if not any(lookup(type(x), n) for x, n in ((a, self.name), (b, self.mirror)) if _odd(x)):
+            if not isinstance(a, np.ndarray) and not isinstance(b, np.ndarray):
+                return function(a, b)  # raises
+        return opaque.call(tape, function, (a, b), {})
+
+    def _by_methods(self, tape: Tape, a: Any, b: Any) -> Any:
+        attempts = [(a, self.name, b), (b, self.mirror, a)]
+        if type(a) is type(b):
+            attempts = attempts[: 1 + self.compares]
+        elif isinstance(b, type(a)):
+            if self.compares or lookup(type(b), self.mirror) is not lookup(type(a), self.mirror):
+                attempts.reverse()
+        for this, name, other in attempts:
+            if method := python_method(this, name):
+                result = tape.call(method, this, other)
+            elif isinstance(this, _NUMPY) and not _defers_to(other):
+                if _meets_as_array(other):
+                    return tape.call(self.ufunc, a, b)
+                if isinstance(this, np.ndarray):
+                    return opaque.call(tape, self.function, (a, b), {})
+                continue
+            elif isinstance(this, NUMERIC):
+                if _is_numeric(other) and isinstance(other, (int, type(this))):
+                    return apply_rule(tape, self.function, *map(_plain_number, (a, b)))
+                continue
+            elif isinstance(this, _SEQUENCES) and name in ("__add__", "__mul__", "__rmul__"):
+                continue  # a sequence's own operators come last
+            elif (method := lookup(type(this), name)) in (None, getattr(object, name, None)):
+                continue
+            else:
+                result = tape.call(method, this, other)
+            if result is not NotImplemented:
+                return result
+        return self._last_resort(tape, a, b)
+
+    def _last_resort(self, tape: Tape, a: Any, b: Any) -> Any:
+        if self.function in (operator.eq, operator.ne):
+            return (a is b) == (self.function is operator.eq)
+        if isinstance(a, _SEQUENCES) and self.name in ("__add__", "__mul__"):
+            return tape.call(lookup(type(a), self.name), a, b)
+        kinds = f"{type(a).__name__!r} and {type(b).__name__!r}"
+        raise TypeError(f"unsupported operand type(s) for {self.function.__name__}: {kinds}")
+
+    def apply_in_place(self, update: Any, tape: Tape, a: Any, b: Any) -> Any:
+        if type(a) in REALS:
+            return tape.call(self.function, a, b)
+        method = lookup(type(a), name := f"__i{self.name[2:]}")
+        if isinstance(a, np.ndarray) and method is lookup(np.ndarray, name):
+            return self._update_array(update, tape, a, b)
+        if isinstance(a, _SEQUENCES) and isinstance(b, _NUMPY) and not python_method(a, name):
+            # NumPy gets in before the sequence's own update, unless that is a repetition.
+            method = method if update is operator.imul and isinstance(b, np.integer) else None
+        if method:
+            result = tape.call(method, a, b)
+            if result is not NotImplemented:
+                return result
+        return tape.call(self.function, a, b)
+
+    def _update_array(self, update: Any, tape: Tape, a: np.ndarray, b: Any) -> Any:
+        known = tape.find(a)
+        if not (known and known.active) and not opaque.reaches_active(tape, (a, b)):
+            return arrays.write_with(tape, a, ..., lambda: opaque.as_user(update, (a, b), {}))
+        result = tape.call(self.function, a, b)
+        if not _is_numeric(result):
+            return result  # the other operand's reflected method took over
+        if np.shape(result) != a.shape or not np.can_cast(result.dtype, a.dtype, "same_kind"):
+            update(a.copy(), b)  # raises what the plain call does
+        arrays.write(tape, a, ..., result)
+        return a
+
+
+def _odd(value: Any) -> bool:
+    """Whether `value` is neither a number nor a container, and so may compute in compiled code."""
+    return not (_is_numeric(value) or isinstance(value, CONTAINERS))
+
+
+def _plain_number(value: Any) -> Any:
+    return int.__int__(value) if isinstance(value, int) else value
+
+
+def _meets_as_array(other: Any) -> bool:
+    """Whether an array's operator treats the other operand as a ufunc does, and not as an element."""
+    return bool(python_method(other, "__array_ufunc__")) or is_array_like(other)
 
 
 def _defers_to(other: Any) -> bool:
     """Whether an array's operator gives way to the other operand's."""
-    return getattr(other, "__array_ufunc__", ...) is None or hasattr(other, "__array_priority__")
+    if hasattr(type(other), "__array_ufunc__"):
+        return other.__array_ufunc__ is None
+    return getattr(other, "__array_priority__", 0) > 0
 
 
-def _in_place(function: Any, plain: Any, name: str, tape: Tape, a: Any, b: Any) -> Any:
-    if isinstance(a, np.ndarray):
-        if not opaque.reaches_active(tape, (a, b)):
-            return arrays.write_with(tape, a, ..., lambda: function(a, b))
-        result = tape.call(plain, a, b)
-        if np.shape(result) != a.shape or not np.can_cast(result.dtype, a.dtype, "same_kind"):
-            function(a.copy(), b)  # raises what the plain call does
-        arrays.write(tape, a, ..., result)
-        return a
-    if type(a) not in REALS and (method := lookup(type(a), name)):
-        result = tape.call(method, a, b)
-        if result is not NotImplemented:
-            return result
-    return HANDLERS[plain](tape, a, b)
+def _unary(function: Any, name: str, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+    if args and (method := python_method(args[0], name)):
+        return tape.call(method, *args, *kwargs.values())
+    return apply_rule(tape, function, *args, **kwargs)
 
 
-def _unary(function: Any, name: str, tape: Tape, a: Any) -> Any:
-    if method := python_method(a, name):
-        return tape.call(method, a)
-    return _numeric(tape, function, a)
+def _of_array(function: Any, mirrored: bool, tape: Tape, *args: Any) -> Any:
+    return apply_rule(tape, function, *(args[::-1] if mirrored else args))
 
 
-for _name in _BINARY:
+for _name, _ufunc in _BINARY.items():
     _plain, _update = (getattr(operator, f"__{prefix}{_name}__") for prefix in ("", "i"))
-    HANDLERS[_plain] = functools.partial(_binary, _plain, f"__{_name}__", f"__r{_name}__")
-    HANDLERS[_update] = functools.partial(_in_place, _update, _plain, f"__i{_name}__")
-for _name, _mirror in _MIRRORED.items():
+    _operator = _Operator(_plain, _name, f"r{_name}", _ufunc)
+    HANDLERS[_plain] = _operator.apply
+    HANDLERS[_update] = functools.partial(_operator.apply_in_place, _update)
+    for _prefix in ("", "r"):
+        _method = getattr(np.ndarray, f"__{_prefix}{_name}__")
+        HANDLERS[_method] = functools.partial(_of_array, _plain, _prefix == "r")
+for _name, (_mirror, _ufunc) in _COMPARISONS.items():
     _plain = getattr(operator, _name)
-    HANDLERS[_plain] = functools.partial(_binary, _plain, f"__{_name}__", f"__{_mirror}__")
-for _name in ("neg", "pos", "abs", "invert"):
-    _plain = getattr(operator, _name)
-    HANDLERS[_plain] = functools.partial(_unary, _plain, f"__{_name}__")
-HANDLERS[abs] = functools.partial(_unary, abs, "__abs__")
-HANDLERS[pow] = HANDLERS[operator.pow]
+    HANDLERS[_plain] = _Operator(_plain, _name, _mirror, _ufunc).apply
+for _plain, _name in _UNARY.items():
+    HANDLERS[_plain] = functools.partial(_unary, _plain, _name)
+HANDLERS[divmod] = _Operator(divmod, "divmod", "rdivmod", np.divmod).apply
+HANDLERS[operator.concat], HANDLERS[operator.iconcat] = (
+    HANDLERS[operator.add],
+    HANDLERS[operator.iadd],
+)
+
+
+@handles(pow)
+def _pow(tape: Tape, /, base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return tape.call(operator.pow, base, exp)
+    if method := python_method(base, "__pow__"):
+        return tape.call(method, base, exp, mod)
+    return pow(base, exp, mod)  # of integers, or else an error
 
 
 @handles(operator.truth, bool)
 def _truth(tape: Tape, value: Any = False) -> bool:
     if type(value) not in REALS:
-        if method := python_method(value, "__bool__") or python_method(value, "__len__"):
+        name = "__bool__" if lookup(type(value), "__bool__") else "__len__"
+        if method := python_method(value, name):
             return bool(tape.call(method, value))
     return bool(value)
 
 
-@handles(len)
-def _length(tape: Tape, value: Any) -> Any:
-    method = python_method(value, "__len__")
-    return tape.call(method, value) if method else len(value)
+@handles(operator.not_)
+def _not(tape: Tape, value: Any) -> bool:
+    return not _truth(tape, value)
 
 
-def check_key(tape: Tape, container: Any, key: Any) -> None:
-    """Refuse a memo keyed by an active float, whose hit would be taken for a constant."""
-    if isinstance(container, dict) and isinstance(key, (float, np.floating, tuple)):
-        if opaque.reaches_active(tape, [key]) and dict.__contains__(container, key):
-            stored = next(other for other in container if other == key)
-            if not _identical(stored, key):
-                raise UnsupportedError(
-                    "a differentiated value is the key of an entry stored for an equal value",
-                    "Compute the entry again, or look it up by ad.stop_gradient(key).",
-                )
+@handles(operator.countOf)
+def _count_of(tape: Tape, items: Any, item: Any) -> Any:
+    return tape.call(list.count, tape.call(list, items), item)
 
 
-def _identical(a: Any, b: Any) -> bool:
-    if isinstance(a, tuple):
-        return all(map(_identical, a, b))
-    return a is b or not isinstance(b, (float, np.floating))
-
-
-@handles(operator.getitem)
-def _getitem(tape: Tape, container: Any, index: Any) -> Any:
-    kind = type(container)
-    if kind is list or kind is tuple:
-        return container[index]
-    if kind is not np.ndarray and (method := python_method(container, "__getitem__")):
-        return tape.call(method, container, index)
-    if isinstance(container, np.ndarray):
-        return arrays.read(tape, container, index)
-    if isinstance(container, np.generic):
-        return arrays.read(tape, tape.call(np.array, container), index)
-    if isinstance(container, dict):
-        check_key(tape, container, index)
-        return container[index]
-    if isinstance(container, type):
-        return container[index]  # type: ignore[index]
-    return tape.call(intrinsics.special_method(container, "__getitem__"), container, index)
-
-
-@handles(operator.setitem)
-def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
-    method = lookup(type(container), "__setitem__")
-    if method is np.ndarray.__setitem__:
-        arrays.write(tape, container, index, value)
-    elif method is None:
-        container[index] = value
-    elif method is list.__setitem__ and isinstance(index, slice):
-        container[index] = tape.call(list, value)
-    else:
-        tape.call(method, container, index, value)
-
-
-@handles(operator.delitem)
-def _delitem(tape: Tape, container: Any, index: Any) -> None:
-    if method := python_method(container, "__delitem__"):
-        tape.call(method, container, index)
-    else:
-        del container[index]
-
-
-@handles(operator.contains)
-def _contains(tape: Tape, container: Any, item: Any) -> bool:
-    if method := python_method(container, "__contains__"):
-        return bool(tape.call(method, container, item))
-    return item in container
-
-
-@handles(intrinsics.apply)
-def _apply(tape: Tape, function: Any, args: Any, kwargs: Any) -> Any:
-    return tape.call(function, *args, **kwargs)
+@handles(operator.indexOf)
+def _index_of(tape: Tape, items: Any, item: Any) -> Any:
+    return tape.call(list.index, tape.call(list, items), item)

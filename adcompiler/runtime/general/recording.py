@@ -11,7 +11,8 @@ from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general import arrays
-from adcompiler.runtime.general.memory import Node, Twin
+from adcompiler.runtime.general.frames import HEADROOM
+from adcompiler.runtime.general.memory import Node, Twin, shared_write
 from adcompiler.runtime.general.tape import Compiler, Tape
 from adcompiler.runtime.support import cotangent_like
 
@@ -34,17 +35,18 @@ class Recording:
         self.leaves = [self._enter(*numbered) for numbered in enumerate(arguments.leaves)]
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
         try:
-            self.result = tape.call(function, *arguments.with_leaves(self.leaves), **kwargs)
+            with HEADROOM:
+                self.result = tape.call(function, *arguments.with_leaves(self.leaves), **kwargs)
         finally:
             self._leave()
         self.everything = [*tape.slots.values(), *tape.allocations.values()] if private else []
 
     def _enter(self, position: int, leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray):
-            return trees.fresh(leaf)
+        if not isinstance(leaf, np.ndarray) and type(copy := trees.fresh(leaf)) is type(leaf):
+            return copy
         if type(leaf) not in arrays.PLAIN_ARRAYS:
             cause = f"a differentiated argument holds a {type(leaf).__name__}"
-            raise UnsupportedError(cause, "Convert it with np.asarray.", [self.where()])
+            raise UnsupportedError(cause, "Convert it with np.asarray or float.", [self.where()])
         self.twins[position] = twin = Twin(leaf, layout.private_copy(leaf))
         allocation = self.tape.allocation(leaf)
         allocation.twins = [*(allocation.twins or ()), twin]
@@ -59,7 +61,7 @@ class Recording:
                 continue
             others = [other for other in self.twins.values() if other is not twin]
             if twin.reached or any(layout.overlap(twin.original, o.original) for o in others):
-                raise arrays.shared_write([self.where()])
+                raise shared_write([self.where()])
             if position in converted:
                 cause = "an integer array is differentiated as float64, and then written to"
                 raise MutationError(cause, "Pass an array of floats.", [self.where()])
@@ -68,8 +70,19 @@ class Recording:
     def nodes(self, outputs: Sequence[Any]) -> list[Node | None]:
         """End the forward pass, and say where the cotangents of `outputs` go."""
         nodes = [self.tape.node(output) for output in outputs]
+        for twin in self.twins.values():
+            if twin.reached and not self.tape.allocation(twin.copy).used:
+                raise self._other_route()
         self.tape.close()
         return nodes
+
+    def _other_route(self) -> UnsupportedError:
+        return UnsupportedError(
+            "a differentiated array is used only by another route than the argument, such as a"
+            " global or an attribute, and there it is a constant",
+            "Use the argument, or differentiate the object that holds the array.",
+            [self.where()],
+        )
 
     def pull(self, nodes: Sequence[Node | None], cotangents: Sequence[Any]) -> list[Any]:
         """The cotangent of each leaf of the arguments."""
@@ -82,11 +95,6 @@ class Recording:
         taken = [node.take() for node in self.inputs]
         for position, twin in self.twins.items():
             if twin.reached and taken[position] is None and not self.tape.private:
-                raise UnsupportedError(
-                    "a differentiated array is used only by another route than the argument, such"
-                    " as a global or an attribute, and there it is a constant",
-                    "Use the argument, or differentiate the object that holds the array.",
-                    [self.where()],
-                )
+                raise self._other_route()
         pairs = zip(taken, self.arguments.leaves, strict=True)
         return [cotangent_like(0 if d is None else d, leaf) for d, leaf in pairs]

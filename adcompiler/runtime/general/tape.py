@@ -3,30 +3,52 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from adcompiler.runtime.binding import bind
-from adcompiler.runtime.general import opaque, rules
+from adcompiler.runtime.general import conversions, functions, opaque, scalars
 from adcompiler.runtime.general.memory import Memory
-from adcompiler.runtime.registry import Wrapper, find_rule
+from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
 
 F = TypeVar("F", bound=Callable[..., Any])
+Callee = Callable[..., Any]
 
 # Built-ins and special methods that the general path knows, each as `handler(tape, *args)`.
-HANDLERS: dict[Any, Callable[..., Any]] = {}
-_HASHED_BY_IDENTITY = {
-    BuiltinFunctionType, FunctionType, type, type(list.append), type(list.__len__),
-}  # fmt: skip
+HANDLERS: dict[Any, Callee] = {}
 _DISPATCHER = type(np.sum)
+_HASHED_BY_IDENTITY = {
+    BuiltinFunctionType, FunctionType, type, MethodDescriptorType, WrapperDescriptorType,
+    np.ufunc, _DISPATCHER,
+}  # fmt: skip
+_MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
 
-def handles(*functions: Any) -> Callable[[F], F]:
+def handles(*callees: Any) -> Callable[[F], F]:
     def decorate(handler: F) -> F:
-        HANDLERS.update(dict.fromkeys(functions, handler))
+        HANDLERS.update(dict.fromkeys(callees, handler))
+        return handler
+
+    return decorate
+
+
+def handles_each(*callees: Any) -> Callable[[F], F]:
+    """The same for a handler that takes the function first: `handler(function, tape, *args)`."""
+
+    def decorate(handler: F) -> F:
+        HANDLERS.update({callee: MethodType(handler, callee) for callee in callees})
         return handler
 
     return decorate
@@ -37,7 +59,7 @@ class Compiler(Protocol):
 
     rejects_writes: bool
 
-    def transformed(self, function: FunctionType) -> Callable[..., Any]:
+    def transformed(self, function: FunctionType) -> Callee:
         """The general form of a function, which takes `(tape, function, *parameters)`."""
 
     def typed_loop(self, tape: Tape, function: FunctionType, number: int, args: Any) -> Any:
@@ -49,49 +71,79 @@ class Tape(Memory):
         super().__init__(private)
         self.compiler = compiler
         self.printed = False  # whether an active value has been turned into text
+        self.keyed = False  # whether an active value has been made the key of a dict
+        self.ignoring = 0  # how many blocks of `ignore_derivatives` are open
+        # Generators, and compiled iterators and caches by identity, whose steps are recorded.
+        self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.followed: dict[int, type] = {}
+        # What calls each function, by its identity; and each class's attributes that run no code.
+        self.resolved: dict[int, Callee] = {}
+        self.kept: list[Any] = []
+        self.plain_attributes: dict[type, set[str]] = {}
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
-        kind = type(function)
-        if kind in _HASHED_BY_IDENTITY and (handler := HANDLERS.get(function)):
-            return handler(self, *args, **kwargs)
-        if rule := find_rule(function):
-            return rules.apply(self, function, rule, args, kwargs)
-        if kind is FunctionType:
-            if opaque.needs_transform(self, function, args, kwargs):
-                code = self.compiler.transformed(function)
-                return code(self, function, *bind(function, args, kwargs))
-        elif kind is MethodType:
-            return self.call(function.__func__, function.__self__, *args, **kwargs)
-        elif kind is BuiltinFunctionType or kind is MethodWrapperType:
-            if method := _unbound(function):
-                return self.call(method, function.__self__, *args, **kwargs)
-        elif kind is functools.partial:
-            return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
-        elif kind is _DISPATCHER and type(function._implementation) is FunctionType:
-            return self.call(function._implementation, *args, **kwargs)
-        elif isinstance(function, Wrapper):
-            return self.call(function.__wrapped__, *args, **kwargs)
-        elif type(method := lookup(kind, "__call__")) is FunctionType:
-            return self.call(method, function, *args, **kwargs)
-        elif method in HANDLERS:
-            return HANDLERS[method](self, function, *args, **kwargs)
-        return opaque.call(self, function, args, kwargs)
+        callee = self.resolved.get(id(function)) or self._resolve(function)
+        return callee(*args, **kwargs) if kwargs else callee(*args)
+
+    def through(self, function: Any) -> Callee:
+        """`function` as a callback for compiled code, whose calls of it are then recorded."""
+        return lambda *args, **kwargs: self.call(function, *args, **kwargs)
 
     def typed_loop(self, function: FunctionType, number: int, *args: Any) -> Any:
-        return self.compiler.typed_loop(self, function, number, args)
+        return None if self.ignoring else self.compiler.typed_loop(self, function, number, args)
+
+    def forget_classes(self) -> None:
+        """Drop what is known about functions and classes, since one may have changed."""
+        self.resolved.clear()
+        self.kept.clear()
+        self.plain_attributes.clear()
 
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
         self.slots, self.allocations = {}, {}
+        self.forget_classes()
 
+    def _resolve(self, function: Any) -> Callee:
+        kind = type(function)
+        if kind is MethodType or kind is BuiltinFunctionType or kind is MethodWrapperType:
+            method = function.__func__ if kind is MethodType else _unbound(function)
+            if method and not find_rule(function):
+                callee = self.resolved.get(id(method)) or self._resolve(method)
+                return MethodType(callee, function.__self__)
+        callee = self._callee(function)
+        if kind in _HASHED_BY_IDENTITY or isinstance(function, type):
+            if len(self.kept) > _MOST_RESOLVED:
+                self.forget_classes()
+            self.resolved[id(function)] = callee
+            self.kept.append(function)
+        return callee
 
-def lookup(cls: type, name: str) -> Any:
-    """An attribute of a class as it is stored, without binding it; None if there is none."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
+    def _callee(self, function: Any) -> Callee:
+        kind, rule = type(function), find_rule(function)
+        handler = HANDLERS.get(function) if kind in _HASHED_BY_IDENTITY else None
+        if rule and is_users_rule(function):
+            return functools.partial(conversions.apply_rule, self, function)
+        if rule:
+            by_rule = functools.partial(conversions.apply_rule, self, function)
+            general = MethodType(handler, self) if handler else by_rule
+            if isinstance(rule, Elementwise):
+                return scalars.elementwise(self, function, rule, general)
+            if handler and isinstance(rule, Constant):
+                return scalars.constant(function, general)
+            return general
+        if handler:
+            return MethodType(handler, self)
+        if kind is FunctionType:
+            return functions.callee(self, function)
+        if kind is _DISPATCHER and type(function._implementation) is FunctionType:
+            return functools.partial(conversions.dispatch, self, function)
+        if isinstance(function, Wrapper):
+            return self.through(function.__wrapped__)
+        method = lookup(kind, "__call__")
+        if type(method) is FunctionType or method in HANDLERS:
+            return MethodType(self.resolved.get(id(method)) or self._resolve(method), function)
+        return lambda *args, **kwargs: opaque.call(self, function, args, kwargs)
 
 
 def _unbound(method: Any) -> Any:

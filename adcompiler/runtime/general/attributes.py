@@ -1,0 +1,196 @@
+"""Reading, setting and deleting attributes, with whatever part of that is Python code recorded."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+import weakref
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.general import arrays, flat, opaque
+from adcompiler.runtime.general.elementwise import NUMERIC
+from adcompiler.runtime.general.reach import referent
+from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.tape import Tape, handles, handles_each
+from adcompiler.runtime.registry import Wrapper
+
+_ABSENT: Any = object()
+# Compiled descriptors that fetch or bind, and compute nothing.
+_PLAIN_DESCRIPTORS = {
+    FunctionType, staticmethod, types.MemberDescriptorType, types.GetSetDescriptorType,
+    types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
+    types.MethodType, functools.partial, type(np.sum), type(functools.cache(abs)),
+    type(vars(collections.namedtuple("Pair", "first"))["first"]),
+}  # fmt: skip
+_RAW_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
+_OF_NUMBERS = ("real", "imag", "flat", *_RAW_MEMORY)
+_FORWARDERS = (type, super, ModuleType, *weakref.ProxyTypes)
+
+
+def _runs_code(descriptor: Any) -> bool:
+    kind = type(descriptor)
+    if kind is classmethod:
+        return _runs_code(descriptor.__func__)
+    if kind in _PLAIN_DESCRIPTORS or isinstance(descriptor, Wrapper):
+        return False
+    return any(lookup(kind, name) for name in ("__get__", "__set__", "__delete__"))
+
+
+def _is_plain(tape: Tape, kind: type, name: str) -> bool:
+    """Whether an attribute of instances of `kind` is got and set with no code run."""
+    hooks = (lookup(kind, hook) for hook in ("__getattribute__", "__getattr__", "__setattr__"))
+    if issubclass(kind, _FORWARDERS) or any(type(hook) is FunctionType for hook in hooks):
+        return False
+    if (issubclass(kind, NUMERIC) and name in _OF_NUMBERS) or _runs_code(lookup(kind, name)):
+        return False
+    tape.plain_attributes.setdefault(kind, set()).add(name)
+    return True
+
+
+@handles(getattr)
+def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
+    kind = type(owner)
+    try:
+        if name in tape.plain_attributes.get(kind, ()):
+            return getattr(owner, name)
+        if kind is ModuleType and name in owner.__dict__:
+            return owner.__dict__[name]
+        return getattr(owner, name) if _is_plain(tape, kind, name) else _get(tape, owner, name)
+    except AttributeError:
+        if default is _ABSENT:
+            raise
+        return default
+
+
+@handles(hasattr)
+def _hasattr(tape: Tape, owner: Any, name: str) -> bool:
+    if isinstance(owner, NUMERIC):
+        return hasattr(owner, name)
+    return _getattr(tape, owner, name, tape) is not tape
+
+
+def _get(tape: Tape, owner: Any, name: str) -> Any:
+    if type(owner) in weakref.ProxyTypes:
+        return _getattr(tape, referent(owner), name)
+    if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
+        return tape.call(vars(owner)["__getattr__"], name)
+    if isinstance(owner, NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
+        return _part_of_number(tape, owner, name)
+    try:
+        if method := python_method(owner, "__getattribute__"):
+            return tape.call(method, owner, name)
+        return _get_stored(_compiled(type(owner), "__getattribute__"), tape, owner, name)
+    except AttributeError:
+        if method := python_method(owner, "__getattr__"):
+            return tape.call(method, owner, name)
+        raise
+
+
+def _part_of_number(tape: Tape, owner: Any, name: str) -> Any:
+    part = getattr(owner, name)
+    if name in _RAW_MEMORY:
+        cause = f".{name} exposes the memory of a differentiated value"
+        raise UnsupportedError(cause, "Use the array itself, or wrap it in ad.stop_gradient.")
+    if name == "flat":
+        return part if isinstance(owner, np.ndarray) else tape.call(np.array, owner).flat
+    if isinstance(owner, np.ndarray) or not isinstance(owner, (complex, np.complexfloating)):
+        return owner if name == "real" and np.isrealobj(owner) else part
+    return tape.call(getattr(np, name), owner)
+
+
+def _compiled(kind: type, name: str) -> Any:
+    """The version of a special method that `kind` inherits from compiled code."""
+    versions = (vars(base).get(name) for base in kind.__mro__)
+    return next(version for version in versions if type(version) is types.WrapperDescriptorType)
+
+
+@handles_each(object.__getattribute__, type.__getattribute__)
+def _get_stored(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
+    """What `object.__getattribute__` does, and its versions for classes and for `super`."""
+    instance, kind = owner, type(owner)
+    found = lookup(kind, name)
+    if kind is super and name != "__class__":
+        instance, kind = owner.__self__, owner.__self_class__
+        later = kind.__mro__[kind.__mro__.index(owner.__thisclass__) + 1 :]
+        found = next((vars(base)[name] for base in later if name in vars(base)), None)
+        instance = None if instance is kind else instance
+    elif not (lookup(type(found), "__set__") or lookup(type(found), "__delete__")):
+        if issubclass(kind, type) and (own := lookup(owner, name)) is not None:
+            instance, kind, found = None, owner, own
+        elif kind.__dictoffset__ and name in fetch(owner, "__dict__"):
+            found = None
+    if not _runs_code(found) or lookup(type(found), "__get__") is None:
+        return fetch(owner, name)
+    if get := python_method(found, "__get__"):
+        return tape.call(get, found, instance, kind)
+    if isinstance(found, property):
+        return _get_property(tape, found, instance)
+    return opaque.watch(tape, fetch, (owner, name), {})
+
+
+@handles(property.__get__)
+def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None) -> Any:
+    if instance is None or found.fget is None:
+        return property.__get__(found, instance, owner or object)
+    return tape.call(found.fget, instance)
+
+
+@handles(setattr)
+def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
+    kind = type(owner)
+    if isinstance(owner, np.ndarray) and hasattr(np.ndarray, name):
+        _set_on_array(tape, owner, name, value)
+    elif name in tape.plain_attributes.get(kind, ()) or _is_plain(tape, kind, name):
+        setattr(owner, name, value)
+    elif kind in weakref.ProxyTypes:
+        _setattr(tape, referent(owner), name, value)
+    elif method := python_method(owner, "__setattr__"):
+        tape.call(method, owner, name, value)
+    else:
+        _change_stored(setattr, tape, owner, name, value)
+
+
+def _set_on_array(tape: Tape, array: np.ndarray, name: str, value: Any) -> None:
+    if name == "flat":
+        flat.write(tape, array.flat, slice(None), value)
+    elif name in ("real", "imag"):
+        arrays.write(tape, getattr(array, name), ..., value)
+    elif tape.find(array):
+        cause = f"assigning to an array's .{name} cannot be differentiated"
+        raise UnsupportedError(cause, "Use reshape, or assign to its elements.")
+    else:
+        setattr(array, name, value)
+
+
+@handles(delattr)
+def _delattr(tape: Tape, owner: Any, name: str) -> None:
+    if method := python_method(owner, "__delattr__"):
+        tape.call(method, owner, name)
+    else:
+        _change_stored(delattr, tape, owner, name)
+
+
+@handles_each(object.__setattr__, type.__setattr__, object.__delattr__, type.__delattr__)
+def _change_stored(change: Any, tape: Tape, owner: Any, name: str, *value: Any) -> None:
+    """Set an attribute, or delete it if there is no value."""
+    found = lookup(type(owner), name)
+    method = _runs_code(found) and lookup(type(found), "__set__" if value else "__delete__")
+    if method:
+        tape.call(method, found, owner, *value)
+        return
+    change(owner, name, *value)
+    if isinstance(owner, type) and (name.startswith("__") or any(map(_runs_code, value))):
+        tape.forget_classes()
+
+
+@handles_each(property.__set__, property.__delete__)
+def _change_property(change: Any, tape: Tape, found: property, owner: Any, *value: Any) -> None:
+    if method := found.fset if value else found.fdel:
+        tape.call(method, owner, *value)
+    else:
+        change(found, owner, *value)  # raises

@@ -1,0 +1,48 @@
+"""The making of objects, and of classes."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
+
+_NEW, _INIT = object.__new__, object.__init__
+
+
+@handles(vars(type)["__call__"])
+def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    new, init = cls.__new__, cls.__init__
+    if new is _NEW:
+        if init is _INIT:
+            return type.__call__(cls, *args, **kwargs)
+        instance = _NEW(cls)
+    elif type(new) is FunctionType or type(init) is FunctionType or new in HANDLERS:
+        instance = tape.call(new, cls, *args, **kwargs)
+        if cls not in type(instance).__mro__:
+            return instance
+        init = lookup(type(instance), "__init__")
+    else:
+        return opaque.call(tape, cls, args, kwargs)
+    if init is not _INIT:
+        tape.call(init, instance, *args, **kwargs)
+    return instance
+
+
+@handles(builtins.__build_class__)
+def _build_class(tape: Tape, body: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    """A class's body runs untouched. Its methods are transformed when they are called."""
+    literals = list(_literals(body.__code__.co_consts))
+    return opaque.watch(tape, builtins.__build_class__, (body, *args), kwargs, literals)
+
+
+def _literals(constants: Any) -> Iterator[Any]:
+    for constant in constants:
+        if isinstance(constant, (tuple, frozenset, CodeType)):
+            yield from _literals(getattr(constant, "co_consts", constant))
+        else:
+            yield constant

@@ -1,0 +1,123 @@
+"""What NumPy and `math` would do behind a rule's back: convert objects, and defer to them."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.general import arrays, flat, opaque, rules, text
+from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general.special import ATOMS, lookup, python_method
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+_PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
+_SCALAR_LIBRARIES = ("math", "cmath", "builtins")
+
+
+def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function by its rule, or as opaque code if it has none."""
+    rule = find_rule(function)
+    if rule is None:
+        return opaque.call(tape, function, args, kwargs)
+    values = (*args, *kwargs.values())
+    if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
+        if isinstance(rule, Constant):
+            return opaque.watch(tape, function, args, kwargs)
+        if not opaque.reaches_active(tape, values):
+            return opaque.call(tape, function, args, kwargs)
+        if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
+            return result
+        if not (isinstance(rule, Composition) and rule.writes):
+            convert = functools.partial(_converted, tape, function)
+            args, kwargs = tuple(map(convert, args)), {k: convert(v) for k, v in kwargs.items()}
+    result = rules.apply(tape, function, rule, args, kwargs)
+    if tape.printed and not is_users_rule(function):
+        return text.unless_parsed(tape, function, args, kwargs, result)
+    return result
+
+
+def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call one of NumPy's Python functions, which has no rule."""
+    if any(map(_is_foreign, (*args, *kwargs.values()))):
+        if not opaque.reaches_active(tape, (*args, *kwargs.values())):
+            return opaque.call(tape, function, args, kwargs)
+        if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
+            return result
+    return tape.call(function._implementation, *args, **kwargs)
+
+
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("adcompiler.")
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether `value` is or holds something that a rule could not take apart."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return False
+    if isinstance(value, np.ndarray):
+        return value.dtype.hasobject
+    if isinstance(value, (list, tuple)):
+        return not _PLAIN.issuperset(map(type, value)) and any(map(_is_foreign, value))
+    if kind is np.flatiter or hasattr(kind, "__array__"):
+        return not isinstance(value, np.generic)
+    return not (callable(value) or isinstance(value, (int, float)) or is_stateless(kind.__module__))
+
+
+def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The result of an operand's own version of a NumPy function, or else NotImplemented."""
+    owner = getattr(function, "__self__", function)
+    for arg in args:
+        if isinstance(owner, np.ufunc) and (method := python_method(arg, "__array_ufunc__")):
+            name = "__call__" if owner is function else function.__name__
+            return tape.call(method, arg, owner, name, *args, **kwargs)
+    if not hasattr(function, "_implementation"):
+        return NotImplemented
+    nested = [item for arg in args for item in (arg if type(arg) in (list, tuple) else [arg])]
+    for arg in (*nested, *kwargs.values()):
+        if method := python_method(arg, "__array_function__"):
+            types = dict.fromkeys(type(v) for v in nested if hasattr(v, "__array_function__"))
+            return tape.call(method, arg, function, tuple(types), args, kwargs)
+    if args and python_method(args[0], function.__name__):
+        return tape.call(function._implementation, *args, **kwargs)
+    return NotImplemented
+
+
+def is_array_like(value: Any) -> bool:
+    """Whether NumPy takes an object for an array, and not for an element of one."""
+    kind = type(value)
+    sized = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+    return hasattr(kind, "__array__") or (sized and not isinstance(value, (str, bytes, dict)))
+
+
+def _converted(tape: Tape, function: Any, value: Any) -> Any:
+    if not _is_foreign(value):
+        return value
+    if isinstance(value, np.flatiter):
+        return flat.read(tape, value, slice(None))
+    if isinstance(value, (list, tuple)):
+        items = [_converted(tape, function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, np.ndarray):
+        arrays.check_plain(value)
+    if getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
+        if method := python_method(value, "__float__"):
+            return tape.call(method, value)
+    elif lookup(type(value), "__array_wrap__") is None:
+        if method := lookup(type(value), "__array__"):
+            return tape.call(method, value)
+        if is_array_like(value):
+            return _converted(tape, function, tape.call(list, value))
+    raise UnsupportedError(
+        f"{dotted_name(function)} meets a differentiated value and a {type(value).__name__}, whose"
+        " methods it would call from compiled code",
+        "Pass numbers or arrays, or write the operation as a Python loop.",
+    )

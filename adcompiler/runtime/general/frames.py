@@ -1,0 +1,76 @@
+"""The interpreter's stack as the plain call would have it: without our frames, and deep enough."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from adcompiler.errors import Location, is_library, is_ours
+
+_FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
+
+
+def caller(frame: FrameType) -> FrameType:
+    """`frame`, or the nearest below it that is not ours."""
+    while frame.f_back is not None and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def call_site() -> Callable[[], list[Location]]:
+    """The user's line that is running, for an error that the pullback may have to raise."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return list
+    code, offset = frame.f_code, frame.f_lasti
+    return lambda: [Location.of_instruction(code, offset)]
+
+
+def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call from a frame with the user's file and line, which warnings and log records name."""
+    frame = caller(sys._getframe(1))
+    relay = _relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+    return FunctionType(relay, frame.f_globals)(function, args, kwargs)
+
+
+@functools.lru_cache(maxsize=4096)
+def _relay(filename: str, name: str, lineno: int) -> CodeType:
+    tree = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
+    for node in ast.walk(tree):
+        if hasattr(node, "lineno"):
+            vars(node).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)
+    code: CodeType = eval(compile(tree, filename, "eval")).__code__
+    return code.replace(co_name=name, co_qualname=name)
+
+
+class _Headroom:
+    """Raises the recursion limit while any thread is in a forward pass."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = self.before = self.raised = 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.users += 1
+            if self.users == 1:
+                self.before = sys.getrecursionlimit()
+                self.raised = max(self.before, min(self.before * _FRAMES_PER_CALL, _SAFE_DEPTH))
+                sys.setrecursionlimit(self.raised)
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users and sys.getrecursionlimit() == self.raised:
+                sys.setrecursionlimit(self.before)
+
+
+_SAFE_DEPTH = 12_000  # Python 3.11 uses the C stack for these frames, and crashes if that runs out
+HEADROOM = _Headroom()

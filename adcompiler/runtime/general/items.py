@@ -1,0 +1,127 @@
+"""Subscripts, `in` and `len`."""
+
+from __future__ import annotations
+
+import collections
+import operator
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.general import arrays, flat, keys, opaque, special
+from adcompiler.runtime.general.iteration import CONTAINERS, iterable, iterate
+from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
+
+_SEQUENCES = {list, tuple, str, range, collections.deque}
+HANDLERS[np.ndarray.__getitem__], HANDLERS[np.ndarray.__setitem__] = arrays.read, arrays.write
+HANDLERS[np.flatiter.__getitem__], HANDLERS[np.flatiter.__setitem__] = flat.read, flat.write
+
+
+@handles(np.flatiter.copy, np.flatiter.__array__)
+def _flat_copy(tape: Tape, items: Any) -> Any:
+    return flat.read(tape, items, slice(None))
+
+
+@handles(len)
+def _length(tape: Tape, value: Any) -> Any:
+    method = type(value) not in _SEQUENCES and python_method(value, "__len__")
+    return tape.call(method, value) if method else len(value)
+
+
+@handles(operator.getitem)
+def _getitem(tape: Tape, container: Any, index: Any) -> Any:
+    kind = type(container)
+    if kind in _SEQUENCES or (kind is dict and type(index) is str):
+        return container[index]
+    if kind is np.ndarray:
+        return arrays.read(tape, container, index)
+    if isinstance(container, np.generic) and tape.node(container):
+        return arrays.read(tape, tape.call(np.array, container), index)
+    method = lookup(kind, "__getitem__")
+    return container[index] if method is None else tape.call(method, container, index)
+
+
+@handles(operator.setitem)
+def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
+    kind = type(container)
+    if (kind is list and type(index) is int) or (kind is dict and type(index) is str):
+        container[index] = value
+    elif kind is np.ndarray:
+        arrays.write(tape, container, index, value)
+    elif method := lookup(kind, "__setitem__"):
+        tape.call(method, container, index, value)
+    else:
+        container[index] = value
+
+
+@handles(operator.delitem)
+def _delitem(tape: Tape, container: Any, index: Any) -> None:
+    if method := lookup(type(container), "__delitem__"):
+        tape.call(method, container, index)
+    else:
+        del container[index]
+
+
+@handles(operator.contains)
+def _contains(tape: Tape, container: Any, item: Any) -> bool:
+    if isinstance(container, np.ndarray):
+        return bool(special.compare(tape, [item], operator.contains, container, item))
+    if method := lookup(type(container), "__contains__"):
+        return bool(tape.call(method, container, item))
+    if isinstance(container, CONTAINERS):
+        return bool(special.compare(tape, [item, *container], operator.contains, container, item))
+    return any(
+        other is item or tape.call(bool, tape.call(operator.eq, other, item))
+        for other in iterate(tape, container)
+    )
+
+
+@handles(list.__setitem__)
+def _set_in_list(tape: Tape, items: list[Any], index: Any, value: Any) -> None:
+    list.__setitem__(items, index, iterable(tape, value) if type(index) is slice else value)
+
+
+@handles(dict.__getitem__)
+def _get_from_dict(tape: Tape, mapping: Any, key: Any) -> Any:
+    keys.check_lookup(tape, mapping, key)
+    value = special.compare(tape, [key], dict.get, mapping, key, tape)
+    if value is not tape:
+        return value
+    if method := lookup(type(mapping), "__missing__"):
+        return tape.call(method, mapping, key)
+    raise KeyError(key)
+
+
+@handles(collections.defaultdict.__missing__)
+def _missing(tape: Tape, mapping: Any, key: Any) -> Any:
+    if mapping.default_factory is None:
+        raise KeyError(key)
+    value = tape.call(mapping.default_factory)
+    _setitem(tape, mapping, key, value)
+    return value
+
+
+_ORDERED = collections.OrderedDict
+
+
+@handles_each(dict.get, dict.pop, dict.__contains__, _ORDERED.pop)
+def _look_up(function: Any, tape: Tape, mapping: Any, key: Any, *rest: Any, **named: Any) -> Any:
+    keys.check_lookup(tape, mapping, key)
+    return special.compare(tape, [key], function, mapping, key, *rest, **named)
+
+
+@handles_each(dict.setdefault, _ORDERED.setdefault)
+def _set_default(
+    function: Any, tape: Tape, mapping: Any, key: Any, *rest: Any, **named: Any
+) -> Any:
+    if function is not dict.setdefault and python_method(mapping, "__setitem__"):
+        return opaque.watch(tape, function, (mapping, key, *rest), named)
+    keys.note_store(tape, key)
+    return _look_up(function, tape, mapping, key, *rest, **named)
+
+
+@handles_each(dict.__setitem__, _ORDERED.__setitem__)
+def _set_in_dict(function: Any, tape: Tape, mapping: Any, key: Any, value: Any) -> None:
+    keys.note_store(tape, key)
+    special.compare(tape, [key], function, mapping, key, value)

@@ -1,0 +1,68 @@
+"""Lookups in a dict. A memo keyed by a float would take an active value for a constant."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from adcompiler.errors import UnsupportedError
+from adcompiler.runtime import trees
+from adcompiler.runtime.general import special
+from adcompiler.runtime.naming import dotted_name
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+
+class _Probe:
+    """Finds the stored key that equals a given one, in the time of a lookup."""
+
+    def __init__(self, key: Any) -> None:
+        self.key = self.stored = key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        equal = other is self.key or bool(other == self.key)
+        self.stored = other if equal else self.stored
+        return equal
+
+    __array_ufunc__ = None  # a NumPy scalar then leaves the comparison to this class
+
+
+def _parts(key: Any) -> list[Any]:
+    """The parts of a key that take part in its equality, in order."""
+    if isinstance(key, (tuple, frozenset)):
+        return [leaf for part in key for leaf in _parts(part)]
+    if special.python_method(key, "__eq__"):
+        return list(trees.leaves(key))
+    return [key]
+
+
+def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
+    """Refuse a hit on an equal key, unless that is the same variable or both are constant."""
+    if type(key) is str or not (tape.keyed or any(map(tape.node, _parts(key)))):
+        return
+    probe = _Probe(key)
+    if not special.compare(tape, [key], dict.__contains__, mapping, probe):
+        return
+    given, stored = ([tape.node(leaf) for leaf in _parts(k)] for k in (key, probe.stored))
+    if given != stored and (any(given) or any(stored)):
+        raise UnsupportedError(
+            "a differentiated value is the key of an entry stored for an equal value",
+            "Compute the entry again, or look it up by ad.stop_gradient(key).",
+        )
+
+
+def note_store(tape: Tape, key: Any) -> None:
+    if type(key) is not str and not tape.keyed:
+        tape.keyed = any(map(tape.node, _parts(key)))
+
+
+def check_cache(tape: Tape, cache: Any, args: Any, kwargs: Any) -> None:
+    """Refuse a call of a compiled cache whose key holds an active value."""
+    if any(tape.node(leaf) for key in (*args, *kwargs.values()) for leaf in _parts(key)):
+        raise UnsupportedError(
+            f"{dotted_name(cache)} is cached, and is called with a differentiated value",
+            "Call it without the cache, as its .__wrapped__, or use ad.stop_gradient.",
+        )

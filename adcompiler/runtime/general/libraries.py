@@ -1,0 +1,92 @@
+"""How the Python code of libraries is treated, where it has no rule."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+from types import FunctionType
+from typing import NamedTuple
+
+from adcompiler.errors import is_library
+
+# No differentiated value is kept in these packages' globals or classes, so they are not searched.
+_STATELESS = sys.stdlib_module_names | {
+    "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "matplotlib", "sympy", "mpmath",
+    "sklearn", "torch", "jax", "cupy", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
+}  # fmt: skip
+
+
+@functools.lru_cache(maxsize=4096)
+def is_stateless(module: str) -> bool:
+    package = module.partition(".")[0]
+    filename = getattr(sys.modules.get(package), "__file__", None) or "<frozen"
+    return package in _STATELESS and is_library(filename)
+
+
+class Treatment(enum.Enum):
+    FOLLOWED = "transformed if it can reach an active value, else run untouched"
+    ALWAYS = "transformed regardless, since it starts code that runs later"
+    SHOWS = "run untouched: it turns values into text or files"
+    INSPECTS = "run untouched: it looks at values, and computes none"
+
+
+class Refusal(NamedTuple):
+    """Why a function may not meet an active value. `cause` has a place for its name."""
+
+    cause: str
+    remedy: str
+
+
+_NESTED = Refusal(
+    "a derivative inside a differentiated function is not supported",
+    "Write the inner derivative out, or take it beforehand.",
+)
+_CONCURRENT = Refusal(
+    "a differentiated value cannot be handed to another thread or process, as {} may do",
+    "Call the function directly, or use ad.stop_gradient.",
+)
+_SOLVER = Refusal(
+    "no derivative is known for {}: the slope of a solver's steps is not that of its solution",
+    "Give the function that calls it a rule with ad.pullback_rule, or solve with constants"
+    " (ad.stop_gradient) and then take one Newton step with the differentiated values.",
+)
+
+# By module or qualified name. The longest prefix decides.
+_DECLARED: dict[Treatment | Refusal, str] = {
+    Treatment.FOLLOWED: """
+        scipy.optimize._optimize.rosen scipy.optimize._optimize.rosen_der
+        scipy.optimize._optimize.rosen_hess scipy.optimize._optimize.rosen_hess_prod
+    """,
+    Treatment.ALWAYS: "contextlib",
+    Treatment.SHOWS: """
+        logging warnings pprint reprlib traceback json.dump json.dumps json.encoder
+        csv.DictWriter numpy._core.arrayprint numpy.lib._npyio_impl.savetxt
+        numpy.lib._npyio_impl.save numpy.lib._npyio_impl.savez
+        numpy.lib._npyio_impl.savez_compressed tqdm.std.tqdm.set_postfix
+    """,
+    Treatment.INSPECTS: """
+        inspect abc typing dataclasses.dataclass dataclasses.make_dataclass functools.wraps
+        functools.update_wrapper functools.total_ordering numpy.testing _pytest.assertion
+    """,
+    _NESTED: "adcompiler.api.derivatives adcompiler.compiler",
+    _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
+    _SOLVER: """
+        scipy.optimize scipy.odr scipy.differentiate
+        scipy.integrate._ivp.ivp scipy.integrate._odepack_py scipy.integrate._ode
+        scipy.integrate._bvp scipy.integrate._quadpack_py scipy.integrate._quad_vec
+        scipy.integrate._tanhsinh scipy.integrate._cubature
+        scipy.integrate._ivp.bdf scipy.integrate._ivp.radau scipy.integrate._ivp.lsoda
+        scipy.sparse.linalg._isolve scipy.sparse.linalg._eigen scipy.sparse.linalg._svdp
+        scipy.sparse.linalg._expm_multiply scipy.sparse.linalg._funm_multiply_krylov
+        scipy.linalg._solvers.solve_continuous_are scipy.linalg._solvers.solve_discrete_are
+    """,
+}
+_BY_PREFIX = {name: treatment for treatment, names in _DECLARED.items() for name in names.split()}
+
+
+def treatment_of(function: FunctionType) -> Treatment | Refusal:
+    name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+    while name and name not in _BY_PREFIX:
+        name = name.rpartition(".")[0]
+    return _BY_PREFIX.get(name, Treatment.FOLLOWED)

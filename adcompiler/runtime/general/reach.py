@@ -1,0 +1,122 @@
+"""What code that is not transformed could get at, from the objects that it is given."""
+
+from __future__ import annotations
+
+import array
+import functools
+import gc
+import logging
+import mmap
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general.memory import Memory
+
+_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
+_SCALARS = {float, complex, np.float64, np.float32}
+BUFFERS = (bytearray, array.array, mmap.mmap)
+_LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
+# A function that names one of these can read a variable that it does not name.
+_REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
+
+
+def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
+    """The numbers, arrays, buffers and tapes that code could reach from `roots`.
+
+    The objects on the way are put in `seen`, by identity.
+    """
+    pending, seen = list(roots), {} if seen is None else seen
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind in _SCALARS:
+            yield item
+        elif kind not in _INERT and id(item) not in seen:
+            seen[id(item)] = item
+            if issubclass(kind, _LEAVES):
+                yield item
+            elif issubclass(kind, np.ndarray):
+                yield item
+                pending += getattr(item, "__dict__", {}).values()
+                pending += np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
+            else:
+                pending += _referents(item, kind)
+
+
+def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
+    return any(is_active(tape, item) for item in reachable(roots))
+
+
+def is_active(tape: Memory, item: Any) -> bool:
+    """Whether something that `reachable` gave is active. Transformed code holds the tape."""
+    if isinstance(item, BUFFERS):
+        return id(item) in tape.allocations and tape.allocations[id(item)].active
+    return item is tape or tape.node(item) is not None
+
+
+def referent(proxy: Any) -> Any:
+    """The object behind a weak proxy."""
+    return proxy.__repr__.__self__
+
+
+def _referents(item: Any, kind: type) -> Iterable[Any]:
+    if kind is FunctionType:
+        return _seen_by(item)
+    if kind is np.flatiter:
+        return [item.base]
+    if kind is np.nditer:
+        return item.operands
+    if kind in weakref.ProxyTypes:
+        try:
+            return [referent(item)]
+        except ReferenceError:
+            return ()
+    if issubclass(kind, weakref.ref):
+        return [weakref.ref.__call__(item)]
+    if issubclass(kind, type):
+        own = (base for base in (*item.__mro__, *kind.__mro__) if _holds_state(base.__module__))
+        return [value for base in own for value in vars(base).values()]
+    if issubclass(kind, ModuleType):
+        return _variables(vars(item)) if _holds_state(item.__name__) else ()
+    return () if issubclass(kind, logging.Logger) else gc.get_referents(item)
+
+
+def _holds_state(module: Any) -> bool:
+    return not (isinstance(module, str) and is_stateless(module))
+
+
+def _variables(scope: dict[str, Any]) -> list[Any]:
+    return [value for name, value in scope.items() if not name.startswith("__")]
+
+
+def _seen_by(function: FunctionType) -> list[Any]:
+    found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    found += vars(function).values()
+    if not _holds_state(function.__globals__.get("__name__")):
+        return found
+    names = _names(function.__code__)
+    if not names.isdisjoint(_REFLECTION):
+        return [*found, *_variables(function.__globals__)]
+    # Of a module, only the variables that the function names count. It may import one itself.
+    scopes, visited = [function.__globals__, sys.modules], set()
+    while scopes:
+        scope = scopes.pop()
+        for value in (scope[name] for name in names if name in scope):
+            if type(value) is not ModuleType:
+                found.append(value)
+            elif value not in visited and _holds_state(value.__name__):
+                visited.add(value)
+                scopes.append(vars(value))
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: CodeType) -> frozenset[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)

@@ -1,0 +1,113 @@
+"""Elementwise rules on scalars in double precision, which is what most calls on the general path are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.general.memory import Memory, Slot
+from adcompiler.runtime.registry import Elementwise
+from adcompiler.runtime.support import chain
+
+Callee = Callable[..., Any]
+FLOATS = {float, np.float64}
+REALS = FLOATS | {int, bool, np.int64, np.bool_}
+
+
+def elementwise(tape: Memory, function: Any, rule: Elementwise, general: Callee) -> Callee:
+    """What calls `function` and records it, leaving to `general` all but real scalars."""
+    make = {1: _unary, 2: _binary}.get(len(rule.partials))
+    return make(tape, function, rule.partials, general) if make and all(rule.partials) else general
+
+
+def constant(function: Any, general: Callee) -> Callee:
+    """The same for a function that has no derivative."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for arg in args:
+            if type(arg) not in REALS:
+                return general(*args, **kwargs)
+        return general(*args, **kwargs) if kwargs or not args else function(*args)
+
+    return call
+
+
+def _unary(tape: Memory, function: Any, partials: Any, general: Callee) -> Callee:
+    slots, record, partial = tape.slots, tape.entries.append, partials[0]
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1 or type(x := args[0]) not in REALS:
+            return general(*args, **kwargs)
+        y, source = function(x), slots.get(id(x))
+        if source is None:
+            return y
+        if y is x or type(y) not in FLOATS:
+            return general(x)
+        slots[id(y)] = out = Slot(y)
+        record(MethodType(_pull_unary, (out, partial, source)))
+        return y
+
+    return call
+
+
+def _binary(tape: Memory, function: Any, partials: Any, general: Callee) -> Callee:
+    slots, record = tape.slots, tape.entries.append
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 2:
+            return general(*args, **kwargs)
+        a, b = args
+        if type(a) not in REALS or type(b) not in REALS:
+            return general(a, b)
+        y, left, right = function(a, b), slots.get(id(a)), slots.get(id(b))
+        if left is None and right is None:
+            return y
+        if type(y) not in FLOATS or y is a or y is b:
+            return general(a, b)
+        slots[id(y)] = out = Slot(y)
+        record(MethodType(_pull_binary, (out, partials, left, right, a, b)))
+        return y
+
+    return call
+
+
+# An entry is one of these, bound to a tuple: that is half as dear to make as a closure.
+
+
+def _pull_unary(step: tuple[Any, ...]) -> None:
+    out, partial, source = step
+    if (d := out.d) is not None:
+        out.d = None
+        share = _share(d, partial, out.primal, source.primal)
+        source.d = share if source.d is None else source.d + share
+
+
+def _pull_binary(step: tuple[Any, ...]) -> None:
+    out, partials, left, right, a, b = step
+    if (d := out.d) is None:
+        return
+    out.d, y = None, out.primal
+    try:
+        to_left = 0 if left is None else d * partials[0](y, a, b)
+        to_right = 0 if right is None else d * partials[1](y, a, b)
+    except ArithmeticError:
+        to_left = to_right = np.nan
+    if left is not None:
+        share = to_left if to_left == to_left else _share(d, partials[0], y, a, b)
+        left.d = share if left.d is None else left.d + share
+    if right is not None:
+        share = to_right if to_right == to_right else _share(d, partials[1], y, a, b)
+        right.d = share if right.d is None else right.d + share
+
+
+def _share(d: Any, partial: Any, *values: Any) -> Any:
+    """A term of the chain rule. The slope may be infinite where Python's arithmetic raises."""
+    try:
+        slope = partial(*values)
+    except ArithmeticError:
+        slope = partial(*(np.float64(value) if type(value) is float else value for value in values))
+    share = d * slope
+    return share if share == share else chain(d, slope)

@@ -1,0 +1,91 @@
+"""Finds special methods, and runs compiled code that compares or hashes by calling them."""
+
+from __future__ import annotations
+
+import collections
+import dis
+import functools
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adcompiler.runtime import trees
+from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.libraries import is_stateless
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+ATOMS = {str, int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64}
+_COLLECTIONS = (tuple, list, set, frozenset, collections.deque)
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__")
+_HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented", "__class__"}
+_STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
+_DEEPEST = 4
+
+
+def lookup(cls: type, name: str) -> Any:
+    """An attribute of a class as it is stored, without binding it; None if there is none."""
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
+
+
+def python_method(value: Any, name: str) -> FunctionType | None:
+    """A special method of `value`, if it is written in Python."""
+    method = lookup(type(value), name)
+    return method if type(method) is FunctionType else None
+
+
+def compare(
+    tape: Tape, subjects: Iterable[Any], function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """Run a function that compares or hashes `subjects`, and otherwise moves references."""
+    if _may_store(subjects, 0):
+        return opaque.watch(tape, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def _may_store(values: Iterable[Any], depth: int) -> bool:
+    """Whether comparing or hashing `values` may do more than read attributes."""
+    for value in values:
+        if type(value) in ATOMS:
+            continue
+        names = _names_read(type(value))
+        if names is None or depth > _DEEPEST:
+            return True
+        held = trees.attributes(value) if names else {}
+        parts = [held.get(name, _may_store) for name in names]
+        if any(part is _may_store for part in parts):
+            return True
+        if isinstance(value, _COLLECTIONS):
+            parts += value
+        elif isinstance(value, dict):
+            parts += dict.values(value)
+        if _may_store(parts, depth + 1):
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_read(cls: type) -> frozenset[str] | None:
+    """The names that a class's comparisons use, or None if one of them stores something."""
+    names: set[str] = set()
+    for method in (lookup(cls, name) for name in _COMPARISONS):
+        if type(method) is not FunctionType:
+            continue
+        home = method.__globals__.get("__name__", "")
+        if home != "functools" and is_stateless(home):
+            continue
+        if _stores(method.__code__):
+            return None
+        names.update(method.__code__.co_names)
+    return frozenset(names - _HARMLESS - {base.__name__ for base in cls.__mro__})
+
+
+def _stores(code: CodeType) -> bool:
+    nested = any(isinstance(constant, CodeType) for constant in code.co_consts)
+    return nested or any(step.opname in _STORES for step in dis.get_instructions(code))
