@@ -1,5 +1,6 @@
 """Source-to-source automatic differentiation of ordinary NumPy code."""
 
+from adcompiler.api.check import check
 from adcompiler.api.derivatives import grad, pullback, value_and_grad
 from adcompiler.errors import (
     ADError,
@@ -28,6 +29,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "bufferfrom",
+    "check",
     "elementwise_rule",
     "grad",
     "ignore_derivatives",

@@ -1,13 +1,15 @@
 """`numpy.linalg`: inverses, determinants and linear systems. Its siblings have the rest."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from adcompiler import nondifferentiable, pullback_rule
+from adcompiler import MissingRuleError, nondifferentiable, pullback_rule
+from adcompiler.runtime.registry import composition_rule, view_rule
 from adcompiler.runtime.support import chain
 
-from . import norms  # noqa: F401
+from . import eigenvalues, norms, orthogonal, singular  # noqa: F401
 from .matrices import (
     adjoint,
     as_columns,
@@ -18,6 +20,7 @@ from .matrices import (
     solve_cotangents,
     unless_unused,
 )
+from .products import chain_matmul
 
 nondifferentiable(np.linalg.matrix_rank)
 
@@ -25,7 +28,7 @@ nondifferentiable(np.linalg.matrix_rank)
 @pullback_rule(np.linalg.inv)
 def _(a: Any) -> Any:
     y = np.linalg.inv(a)
-    return y, lambda dy: (unless_unused(-(adjoint(y) @ dy @ adjoint(y)), dy),)
+    return y, lambda dy: (-chain_matmul(chain_matmul(adjoint(y), dy), adjoint(y)),)
 
 
 @pullback_rule(np.linalg.det)
@@ -62,3 +65,92 @@ def _(a: Any, b: Any) -> Any:
 def _(a: Any, /, *, upper: bool = False) -> Any:
     y = np.linalg.cholesky(a, upper=upper)
     return y, lambda dy: (cholesky_cotangent(y, dy, not upper),)
+
+
+@composition_rule(np.linalg.tensorinv)
+def _(a: Any, ind: int = 2) -> Any:
+    shape = np.shape(a)
+    matrix = np.reshape(a, (math.prod(shape[ind:]), -1))
+    return np.linalg.inv(matrix).reshape(shape[ind:] + shape[:ind])
+
+
+@composition_rule(np.linalg.tensorsolve)
+def _(a: Any, b: Any, axes: Any = None) -> Any:
+    a = np.asarray(a) if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
+    size = np.size(b)
+    return np.linalg.solve(a.reshape(size, size), np.ravel(b)).reshape(a.shape[np.ndim(b) :])
+
+
+@pullback_rule(np.linalg.matrix_power)
+def _(a: Any, n: int) -> Any:
+    return np.linalg.matrix_power(a, n), lambda dy: (power_cotangent(np.asarray(a), n, dy),)
+
+
+def power_cotangent(a: Any, n: int, dy: Any) -> Any:
+    if n < 0:
+        inverse = np.linalg.inv(a)
+        return -adjoint(inverse) @ power_cotangent(inverse, -n, dy) @ adjoint(inverse)
+    if n == 0:
+        return np.zeros_like(dy)
+    # The cotangent is the derivative of the same power of the adjoint, in the direction `dy`.
+    base = power = adjoint(a)
+    d = dy
+    for bit in bin(n)[3:]:
+        power, d = power @ power, d @ power + power @ d
+        if bit == "1":
+            power, d = power @ base, d @ base + power @ dy
+    return unless_unused(d, dy)
+
+
+@pullback_rule(np.linalg.multi_dot)
+def _(arrays: Any) -> Any:
+    return np.linalg.multi_dot(arrays), lambda dy: (_factor_cotangents(arrays, dy),)
+
+
+def _factor_cotangents(arrays: Any, dy: Any) -> Any:
+    if any(np.ndim(a) not in (1, 2) for a in arrays):
+        cause = "the rule for numpy.linalg.multi_dot covers only vectors and matrices"
+        raise MissingRuleError(cause, "Use np.dot.")
+    factors = [np.atleast_2d(arrays[0]), *map(np.asarray, arrays[1:])]
+    factors[-1] = as_columns(factors[-1], factors[-1].ndim == 1)
+    dy = np.reshape(dy, (factors[0].shape[0], factors[-1].shape[1]))
+    adjoints = [adjoint(factor) for factor in factors]
+    return [
+        np.linalg.multi_dot([*adjoints[:i][::-1], dy, *adjoints[:i:-1]]).reshape(np.shape(a))
+        for i, a in enumerate(arrays)
+    ]
+
+
+# The array API's names for functions of NumPy's main namespace
+
+view_rule(np.linalg.diagonal, np.linalg.matrix_transpose)
+
+
+@composition_rule(np.linalg.matmul)
+def _(x1: Any, x2: Any, /) -> Any:
+    return np.matmul(x1, x2)
+
+
+@composition_rule(np.linalg.outer)
+def _(x1: Any, x2: Any, /) -> Any:
+    return np.outer(x1, x2)
+
+
+@composition_rule(np.linalg.trace)
+def _(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return np.trace(x, offset, -2, -1, dtype)
+
+
+@composition_rule(np.linalg.cross)
+def _(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    return np.cross(x1, x2, axis=axis)
+
+
+@composition_rule(np.linalg.tensordot)
+def _(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return np.tensordot(x1, x2, axes)
+
+
+@composition_rule(np.linalg.vecdot)
+def _(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    return np.vecdot(x1, x2, axis=axis)

@@ -9,17 +9,13 @@ import numpy as np
 
 from adcompiler.runtime.support import chain, has_nan, unbroadcast
 
+from .products import adjoint, chain_matmul
+
 _BLOCK = 64  # the width of a panel in the pullback of a Cholesky factor
 
 
 def transposed(a: Any) -> Any:
     return np.swapaxes(a, -1, -2)
-
-
-def adjoint(a: Any) -> Any:
-    """The conjugate transpose, which is a view if `a` is real."""
-    flipped = np.swapaxes(a, -1, -2)
-    return np.conj(flipped) if flipped.dtype.kind == "c" else flipped
 
 
 def diagonal(a: Any) -> Any:
@@ -68,7 +64,7 @@ def as_columns(x: Any, is_vector: bool) -> Any:
 def solve_cotangents(z: Any, x: Any, a_shape: Any, b_shape: Any, is_vector: bool) -> Any:
     """The cotangents of `a` and `b` in `a @ x = b`. `z` solves the adjoint system, in columns."""
     return (
-        lambda: unbroadcast(unless_unused(-z @ adjoint(as_columns(x, is_vector)), z), a_shape),
+        lambda: unbroadcast(chain_matmul(-z, adjoint(as_columns(x, is_vector))), a_shape),
         lambda: unbroadcast(z[..., 0] if is_vector else z, b_shape),
     )
 

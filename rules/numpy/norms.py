@@ -8,12 +8,12 @@ from adcompiler import pullback_rule
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import chain
 
+from .degeneracy import GAP
 from .matrices import adjoint, inverse_or_infinite, per_matrix
 
-GAP = 64  # spectral values closer than GAP * eps * norm(A) count as equal
 
-
-def _kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
+def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
+    """The result of a reduction, shaped to broadcast against its input."""
     return reduced if axis is None or keepdims else np.expand_dims(reduced, axis)
 
 
@@ -22,12 +22,12 @@ def _(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     y = np.linalg.norm(x, ord, axis, keepdims)
 
     def back(dy: Any) -> Any:
-        size = _kept(y, axis, keepdims)
+        size = kept(y, axis, keepdims)
         if ord is None or ord == "fro" or (ord == 2 and np.ndim(x) == 1):
             slope = np.asarray(x) / (size + (size == 0))
         else:
             slope = norm_slope(np.asarray(x), size, ord, axis)
-        return (chain(_kept(dy, axis, keepdims), slope),)
+        return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
 
@@ -37,8 +37,8 @@ def _(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> A
     y = np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
 
     def back(dy: Any) -> Any:
-        slope = _vector_slope(np.asarray(x), _kept(y, axis, keepdims), ord, axis)
-        return (chain(_kept(dy, axis, keepdims), slope),)
+        slope = _vector_slope(np.asarray(x), kept(y, axis, keepdims), ord, axis)
+        return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
 

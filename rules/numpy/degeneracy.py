@@ -1,0 +1,106 @@
+"""What an eigenvalue or singular value decomposition leaves undefined, and the refusals of it.
+
+A `site` gives the user's line. Values are in the last axis, and their vectors are columns.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import NonFiniteError
+
+GAP = 64  # spectral values closer than GAP * eps * norm(A) count as equal
+_CURVATURE = 1e3  # of a smooth loss: its slopes at two values differ by this times their gap
+
+
+def epsilon(x: Any) -> Any:
+    return np.finfo(x.dtype).eps
+
+
+def slack(values: Any) -> Any:
+    """The largest gap that counts as zero."""
+    return GAP * epsilon(values) * np.max(np.abs(values), -1, keepdims=True, initial=0)
+
+
+def gaps(values: Any) -> Any:
+    """`values[j] - values[i]` in row i and column j."""
+    return values[..., None, :] - values[..., :, None]
+
+
+def repeats(values: Any, within: Any) -> Any:
+    """Which pairs of different positions hold values that count as equal."""
+    return (np.abs(gaps(values)) <= within) & ~np.eye(values.shape[-1], dtype=bool)
+
+
+def inverse_gaps(values: Any, repeated: Any) -> Any:
+    """`1 / gaps`, with zero on the diagonal and for the pairs that `refuse_vectors` has cleared."""
+    return 1 / np.where(repeated | np.eye(values.shape[-1], dtype=bool), np.inf, gaps(values))
+
+
+def used(d_vectors: Any) -> Any:
+    return np.any(d_vectors != 0, axis=-2)
+
+
+def refuse_vectors(undefined: Any, cause: str, site: Any) -> None:
+    # A loss may look as if it depended only on the span of such vectors, and yet have a term
+    # (f(a) - f(b)) / (a - b), whose limit no cotangent shows. So every use is refused.
+    if np.any(undefined):
+        remedy = (
+            "Such vectors have no derivative. Use only those of distinct values, perturb the"
+            " matrix, or call a function of the whole matrix, such as scipy.linalg.expm or sqrtm."
+        )
+        raise NonFiniteError(cause, remedy, site())
+
+
+def exceeds_rounding(change: Any, gap: Any, d_values: Any) -> Any:
+    """Whether a smooth loss could not have cotangents that change so over so small a gap."""
+    largest = np.max(np.abs(d_values), -1, initial=0)
+    largest = largest.reshape(largest.shape + (1,) * (change.ndim - largest.ndim))
+    return np.abs(change) > np.sqrt(epsilon(gap)) * largest + _CURVATURE * np.abs(gap)
+
+
+def refuse_values(values: Any, d_values: Any, repeated: Any, kind: str, site: Any) -> None:
+    """Refuse a loss that tells equal values apart."""
+    if repeated.any() and np.any(
+        repeated & exceeds_rounding(gaps(d_values), gaps(values), d_values)
+    ):
+        remedy = (
+            "It has no derivative there. Treat them alike, as a sum does, or perturb the matrix."
+        )
+        raise NonFiniteError(f"the result tells repeated {kind}s apart", remedy, site())
+
+
+def phase_slopes(vectors: Any, d_vectors: Any) -> Any:
+    """The slope of the loss as each unit vector turns by a phase; zero if it is only rounding."""
+    slopes = np.sum(np.conj(vectors) * d_vectors, axis=-2).imag
+    noise = GAP * epsilon(vectors) * np.linalg.norm(d_vectors, axis=-2)
+    return np.where(np.abs(slopes) <= noise, 0, slopes)
+
+
+def refuse_phase(slopes: Any, d_vectors: Any, arbitrary: Any, site: Any) -> None:
+    noise = np.sqrt(epsilon(slopes)) * np.linalg.norm(d_vectors, axis=-2)
+    if np.any(arbitrary & (np.abs(slopes) > noise)):
+        cause = "the result depends on the phase of a complex vector, which is arbitrary here"
+        remedy = "Use what does not, such as absolute values, or fix the phase yourself."
+        raise NonFiniteError(cause, remedy, site())
+
+
+def with_phase_fixed(
+    vectors: Any, d_vectors: Any, rows: Any, site: Any, more: Any = 0, d_more: Any = None
+) -> Any:
+    """The cotangent of vectors of any phase, given that of those that are real in `rows`.
+
+    LAPACK fixes the phase so, and a loss that depends on it then has the plain call's derivative.
+    Other vectors may turn with these: `more` is their slope in the phase, and `d_more` their
+    cotangent.
+    """
+    chosen = np.arange(vectors.shape[-2])[:, None] == rows
+    pivots = np.sum(vectors * chosen, axis=-2)
+    slopes = phase_slopes(vectors, d_vectors) + more
+    both = d_vectors if d_more is None else np.concatenate([d_vectors, d_more], axis=-2)
+    rounding = GAP * epsilon(vectors)
+    slopes = np.where(np.abs(slopes) <= rounding * np.linalg.norm(both, axis=-2), 0, slopes)
+    arbitrary = (np.abs(pivots.real) <= rounding) | (np.abs(pivots.imag) > rounding)
+    refuse_phase(slopes, both, arbitrary, site)
+    turns = slopes / np.where(arbitrary, np.inf, pivots.real)
+    return d_vectors - 1j * chosen * turns[..., None, :]

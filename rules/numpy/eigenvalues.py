@@ -1,0 +1,117 @@
+"""Eigenvalues and eigenvectors, of Hermitian matrices and of any."""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import NonFiniteError, pullback_rule
+from adcompiler.runtime.general.opaque import call_site
+
+from .degeneracy import (
+    GAP,
+    epsilon,
+    inverse_gaps,
+    refuse_values,
+    refuse_vectors,
+    repeats,
+    slack,
+    used,
+    with_phase_fixed,
+)
+from .matrices import adjoint, identity_like, into_triangle, inverse_or_infinite, transposed
+
+_REPEATED = "an eigenvector of a repeated eigenvalue is used"
+
+
+@pullback_rule(np.linalg.eigh)
+def _(a: Any, UPLO: str = "L") -> Any:
+    y, lower, site = np.linalg.eigh(a, UPLO), UPLO.upper() == "L", call_site()
+
+    def back(dy: Any) -> Any:
+        return (into_triangle(hermitian_cotangent(y[0], y[1], dy[0], dy[1], lower, site), lower),)
+
+    return y, back
+
+
+@pullback_rule(np.linalg.eigvalsh)
+def _(a: Any, UPLO: str = "L") -> Any:
+    lower, site = UPLO.upper() == "L", call_site()
+
+    def back(dw: Any) -> Any:
+        w, v = np.linalg.eigh(a, UPLO)
+        return (into_triangle(hermitian_cotangent(w, v, dw, None, lower, site), lower),)
+
+    return np.linalg.eigvalsh(a, UPLO), back
+
+
+@pullback_rule(np.linalg.eig)
+def _(a: Any) -> Any:
+    y, site = np.linalg.eig(a), call_site()
+    return y, lambda dy: (general_cotangent(np.asarray(a), y[0], y[1], dy[0], dy[1], site),)
+
+
+@pullback_rule(np.linalg.eigvals)
+def _(a: Any) -> Any:
+    w, site = np.linalg.eigvals(a), call_site()
+    return w, lambda dw: (eigenvalue_cotangent(np.asarray(a), w, dw, site),)
+
+
+def hermitian_cotangent(w: Any, v: Any, dw: Any, dv: Any, lower: bool, site: Any) -> Any:
+    """A matrix whose Hermitian part is the cotangent. `dv` is None if the vectors are unused."""
+    repeated = repeats(w, slack(w)[..., None])
+    if dv is None:
+        refuse_values(w, dw, repeated, "eigenvalue", site)
+        return (v * dw[..., None, :]) @ adjoint(v)
+    if repeated.any():
+        refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
+        refuse_values(w, dw, repeated, "eigenvalue", site)
+    if v.dtype.kind == "c":
+        # The reduction to tridiagonal form leaves this row of a real basis as it is.
+        dv = with_phase_fixed(v, dv, 0 if lower else w.shape[-1] - 1, site)
+    inner = (adjoint(v) @ dv) * inverse_gaps(w, repeated) + identity_like(v) * dw[..., None, :]
+    return v @ inner @ adjoint(v)
+
+
+def eigenvalue_cotangent(a: Any, values: Any, d_values: Any, site: Any) -> Any:
+    if not a.size:
+        return np.zeros_like(a)
+    refuse_values(values, d_values, repeats(values, slack(values)[..., None]), "eigenvalue", site)
+    w, v = np.linalg.eig(a)
+    # LAPACK may find the eigenvalues in another order when it is asked for vectors too.
+    distances = np.abs(w[..., :, None] - values[..., None, :])
+    nearest = np.argmin(distances - identity_like(distances) * slack(w)[..., None], axis=-1)
+    return general_cotangent(a, w, v, np.take_along_axis(d_values, nearest, -1), None, site)
+
+
+def general_cotangent(a: Any, w: Any, v: Any, dw: Any, dv: Any, site: Any) -> Any:
+    if not a.size:
+        return np.zeros_like(a)
+    left = inverse_or_infinite(v)
+    # Rounding moves an eigenvalue in proportion to its condition number.
+    moved = GAP * epsilon(w) * np.sum((np.abs(left) @ np.abs(a)) * transposed(np.abs(v)), -1)
+    within = np.fmax(np.minimum(moved[..., None, :], moved[..., :, None]), slack(w)[..., None])
+    repeated = repeats(w, within)
+    inner = identity_like(v) * dw[..., None, :]
+    if dv is not None:
+        refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
+        if v.dtype.kind == "c":
+            rows = np.argmax(np.abs(v) * (v.imag == 0), axis=-2, keepdims=True)
+            dv = with_phase_fixed(v, dv, rows, site)
+        dv = dv - v * np.sum(np.conj(v) * dv, axis=-2, keepdims=True).real
+        inner = inner + (adjoint(v) @ dv) * np.conj(inverse_gaps(w, repeated))
+    refuse_values(w, dw, repeated, "eigenvalue", site)
+    needed = np.any(inner != 0, axis=-1)
+    _refuse_defective(a, w, left, repeated, needed, site)
+    return adjoint(np.where(needed[..., None], left, 0)) @ inner @ adjoint(v)
+
+
+def _refuse_defective(a: Any, w: Any, left: Any, repeated: Any, needed: Any, site: Any) -> None:
+    """Refuse to use rows of `left` that a lack of independent eigenvectors has spoilt."""
+    lengths, eps = np.linalg.norm(left, axis=-1), epsilon(w)
+    residuals = np.linalg.norm(left @ a - w[..., None] * left, axis=-1)
+    accurate = residuals <= np.sqrt(eps) * lengths * np.linalg.norm(a, axis=(-2, -1))[..., None]
+    sound = accurate & np.isfinite(lengths) & ~(repeated.any(-1) & (lengths > eps**-0.25))
+    if np.any(needed & ~sound):
+        cause = "the matrix is defective: a repeated eigenvalue has too few eigenvectors"
+        remedy = "Its eigenvalues have no derivative. Use its trace, powers or determinant instead."
+        raise NonFiniteError(cause, remedy, site())

@@ -1,0 +1,130 @@
+"""`scipy.signal`: convolutions. Its siblings have the filters and the short-time transform."""
+
+from typing import Any
+
+import numpy as np
+import scipy.signal as sg
+
+from adcompiler import nondifferentiable, pullback_rule
+from adcompiler.runtime.support import chain, unbroadcast
+
+from . import filters, frames  # noqa: F401
+from .boundaries import extended, folded
+
+nondifferentiable(sg.choose_conv_method)
+
+_PAD_MODES = {
+    "fill": "constant",
+    "pad": "constant",
+    "wrap": "wrap",
+    "circular": "wrap",
+    "symm": "symmetric",
+    "symmetric": "symmetric",
+}
+
+
+def _mirrored(x: Any, axes: Any = None) -> Any:
+    """The kernel whose convolution is the correlation with `x`. It is its own adjoint."""
+    return np.conj(np.flip(x, axes))
+
+
+def _embedded(dy: Any, shape: Any) -> Any:
+    """The cotangent of a full convolution of `shape`, given that of its centre."""
+    spare = [full - kept for full, kept in zip(shape, dy.shape, strict=True)]
+    return np.pad(dy, [(n // 2, n - n // 2) for n in spare]) if any(spare) else dy
+
+
+def _convolution_cotangents(a: Any, b: Any, dy: Any, convolve: Any, axes: Any = None) -> Any:
+    """`convolve(x, y, axes)` gives the part of a convolution where `y` lies within `x`."""
+    a, b = np.asarray(a), np.asarray(b)
+    if not a.size or not b.size:
+        return lambda: np.zeros_like(a), lambda: np.zeros_like(b)
+    listed = range(a.ndim) if axes is None else np.atleast_1d(axes) % a.ndim
+    # Along any other axis, the convolution is a product that broadcasts.
+    axes = tuple(int(k) for k in listed if a.shape[k] > 1 and b.shape[k] > 1)
+    lengths = enumerate(zip(a.shape, b.shape, strict=True))
+    d = _embedded(np.asarray(dy), [m + n - 1 if k in axes else max(m, n) for k, (m, n) in lengths])
+
+    def cotangent(of: Any, other: Any) -> Any:
+        mirrored = _mirrored(other, axes)
+        return unbroadcast(convolve(d, mirrored, axes) if axes else chain(d, mirrored), of.shape)
+
+    return lambda: cotangent(a, b), lambda: cotangent(b, a)
+
+
+def _valid_part(x: Any, y: Any, axes: Any, method: str) -> Any:
+    # An axis outside `axes` is summed over, where `y` is long on it, or else left as it is.
+    others = [k for k in range(x.ndim) if k not in axes]
+    return sg.convolve(x, np.flip(y, others), "valid", method)
+
+
+@pullback_rule(sg.convolve)
+def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    def back(dy: Any) -> Any:
+        return _convolution_cotangents(in1, in2, dy, lambda *given: _valid_part(*given, method))
+
+    return sg.convolve(in1, in2, mode, method), back
+
+
+@pullback_rule(sg.correlate)
+def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    def back(dy: Any) -> Any:
+        kernel = _mirrored(in2)
+        d1, d2 = _convolution_cotangents(in1, kernel, dy, lambda *xs: _valid_part(*xs, method))
+        return d1, lambda: _mirrored(d2())
+
+    return sg.correlate(in1, in2, mode, method), back
+
+
+def _by_fft(function: Any) -> None:
+    @pullback_rule(function)
+    def _(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+        def valid_part(x: Any, y: Any, axes: Any) -> Any:
+            return sg.fftconvolve(x, y, "valid", axes)
+
+        y = function(in1, in2, mode, axes)
+        return y, lambda dy: _convolution_cotangents(in1, in2, dy, valid_part, axes)
+
+
+_by_fft(sg.fftconvolve)
+_by_fft(sg.oaconvolve)
+
+
+def _plane_cotangents(
+    x: Any, kernel: Any, dy: Any, mode: str, boundary: str, fill: Any, late: bool
+) -> Any:
+    """With `late`, the 'same' part of an even kernel's convolution starts one place later."""
+    x, kernel, edge = np.asarray(x), np.asarray(kernel), _PAD_MODES[boundary]
+    if mode == "valid" and x.size < kernel.size:
+        d_kernel, d_x, _ = _plane_cotangents(kernel, x, dy, mode, boundary, fill, late)
+        return d_x, d_kernel, 0.0
+    same = [(n // 2, (n - 1) // 2)[:: -1 if late else 1] for n in kernel.shape]
+    widths = {"full": [(n - 1, n - 1) for n in kernel.shape], "same": same, "valid": [(0, 0)] * 2}[
+        mode
+    ]
+
+    def d_input_and_fill() -> Any:
+        return folded(sg.convolve2d(dy, _mirrored(kernel)), widths, edge)
+
+    def d_weights() -> Any:
+        return sg.convolve2d(_mirrored(extended(x, widths, edge, fill)), dy, "valid")
+
+    return lambda: d_input_and_fill()[0], d_weights, lambda: d_input_and_fill()[1]
+
+
+@pullback_rule(sg.convolve2d)
+def _(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    def back(dy: Any) -> Any:
+        d1, d2, d_fill = _plane_cotangents(in1, in2, dy, mode, boundary, fillvalue, False)
+        return d1, d2, None, None, d_fill
+
+    return sg.convolve2d(in1, in2, mode, boundary, fillvalue), back
+
+
+@pullback_rule(sg.correlate2d)
+def _(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    def back(dy: Any) -> Any:
+        d1, d2, d_fill = _plane_cotangents(in1, _mirrored(in2), dy, mode, boundary, fillvalue, True)
+        return d1, lambda: _mirrored(d2()), None, None, d_fill
+
+    return sg.correlate2d(in1, in2, mode, boundary, fillvalue), back

@@ -1,0 +1,178 @@
+"""`scipy.special`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.special as sp
+
+from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.support import chain, unbroadcast
+
+from ..numpy.norms import kept
+
+_ROOT_PI, _ROOT_2PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(2)
+
+# Gamma and beta functions
+
+# The Bernoulli numbers B2 to B14, highest first.
+_BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
+
+
+def trigamma(x: Any) -> Any:
+    """The derivative of digamma. SciPy has it only for real arguments."""
+    if not np.iscomplexobj(x):
+        return sp.polygamma(1, x)
+    reflected = np.real(x) < 0.5
+    z = np.where(reflected, 1 - x, x)
+    near = sum(1 / (z + k) ** 2 for k in range(12))
+    w = 1 / (z + 12)
+    total = near + w + w * w / 2 + w**3 * np.polyval(_BERNOULLI, w * w)
+    # (pi / sin(pi x))², in a form that does not overflow far from the real axis.
+    q = np.exp(2j * np.pi * np.where(np.imag(x) < 0, -x, x))
+    return np.where(reflected, -4 * np.pi**2 * q / (1 - q) ** 2 - total, total)
+
+
+nondifferentiable(sp.gammasgn)
+elementwise_rule(sp.gamma, lambda y, x: y * sp.digamma(x))
+elementwise_rule(sp.gammaln, lambda y, x: sp.digamma(x))
+elementwise_rule(sp.loggamma, lambda y, x: sp.digamma(x))
+elementwise_rule(sp.digamma, lambda y, x: trigamma(x))
+elementwise_rule(sp.polygamma, None, lambda y, n, x: sp.polygamma(n + 1, x))
+elementwise_rule(
+    sp.betaln,
+    lambda y, a, b: sp.digamma(a) - sp.digamma(a + b),
+    lambda y, a, b: sp.digamma(b) - sp.digamma(a + b),
+)
+elementwise_rule(
+    sp.beta,
+    lambda y, a, b: y * (sp.digamma(a) - sp.digamma(a + b)),
+    lambda y, a, b: y * (sp.digamma(b) - sp.digamma(a + b)),
+)
+
+# Error functions and the normal distribution
+
+
+def erfcx_slope(y: Any, x: Any) -> Any:
+    """`2xy - 2/√π`, or far to the right, where those terms cancel, the asymptotic series."""
+    w = np.divide(0.5, x * x)
+    series = 1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w * (1 - 11 * w * (1 - 13 * w)))))
+    return np.where(np.real(x) > 25, -w * series, x * y * _ROOT_PI - 1) * (2 / _ROOT_PI)
+
+
+elementwise_rule(sp.erf, lambda y, x: 2 / _ROOT_PI * np.exp(-x * x))
+elementwise_rule(sp.erfc, lambda y, x: -2 / _ROOT_PI * np.exp(-x * x))
+elementwise_rule(sp.erfcx, erfcx_slope)
+elementwise_rule(sp.erfinv, lambda y, x: _ROOT_PI / 2 * np.exp(y * y))
+elementwise_rule(sp.erfcinv, lambda y, x: -_ROOT_PI / 2 * np.exp(y * y))
+elementwise_rule(sp.ndtr, lambda y, x: np.exp(-0.5 * x * x) / _ROOT_2PI)
+elementwise_rule(sp.log_ndtr, lambda y, x: 2 / _ROOT_2PI / sp.erfcx(-x / _ROOT_2))
+elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
+
+# Logistic functions and entropies
+
+elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
+elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
+elementwise_rule(sp.logit, lambda y, x: 1 / (x * (1 - x)))
+elementwise_rule(sp.expm1, lambda y, x: np.exp(x))
+elementwise_rule(sp.log1p, lambda y, x: 1 / (1 + x))
+elementwise_rule(sp.entr, lambda y, x: -1 - np.log(x))
+elementwise_rule(sp.rel_entr, lambda y, p, q: 1 + np.log(p / q), lambda y, p, q: chain(p, -1 / q))
+elementwise_rule(sp.kl_div, lambda y, p, q: np.log(p / q), lambda y, p, q: 1 - chain(p, 1 / q))
+# `a**0` is a one that makes the logarithm complex if `a` is.
+elementwise_rule(sp.xlogy, lambda y, a, x: sp.xlogy(a**0, x), lambda y, a, x: chain(a, 1 / x))
+elementwise_rule(
+    sp.xlog1py, lambda y, a, x: sp.xlog1py(a**0, x), lambda y, a, x: chain(a, 1 / (1 + x))
+)
+
+# Bessel functions
+
+_STENCIL = (4 / 5, -1 / 5, 4 / 105, -1 / 280)
+
+
+def order_slope(bessel: Any, v: Any, x: Any) -> Any:
+    """The derivative in the order, which has no closed form, by an eighth-order difference.
+
+    These functions are entire in the order, and change at a rate that the logarithms bound.
+    """
+    v, x = np.asarray(v, np.float64), np.asarray(x, np.result_type(x, np.float64))
+    step = 0.04 / (4 + np.log1p(np.abs(v)) + np.log1p(2 / np.where(x == 0, 1, np.abs(x))))
+    step = np.where(x == 0, np.minimum(step, np.abs(v) / 8), step)
+    total = 0
+    for k, weight in enumerate(_STENCIL, 1):
+        total = total + weight * (bessel(v + k * step, x) - bessel(v - k * step, x))
+    return total / step
+
+
+elementwise_rule(sp.i0, lambda y, x: sp.i1(x))
+elementwise_rule(sp.i1, lambda y, x: sp.i0(x) - np.where(x == 0, 0.5, y / x))
+elementwise_rule(sp.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y)
+elementwise_rule(sp.i1e, lambda y, x: sp.i0e(x) - np.where(x == 0, 0.5, y / x) - np.sign(x) * y)
+elementwise_rule(sp.j0, lambda y, x: -sp.j1(x))
+elementwise_rule(sp.j1, lambda y, x: sp.j0(x) - np.where(x == 0, 0.5, y / x))
+elementwise_rule(sp.k0, lambda y, x: -sp.k1(x))
+elementwise_rule(sp.k1, lambda y, x: -sp.k0(x) - y / x)
+elementwise_rule(
+    sp.iv,
+    lambda y, v, x: order_slope(sp.iv, v, x),
+    lambda y, v, x: 0.5 * (sp.iv(v - 1.0, x) + sp.iv(v + 1.0, x)),
+)
+elementwise_rule(
+    sp.jv,
+    lambda y, v, x: order_slope(sp.jv, v, x),
+    lambda y, v, x: 0.5 * (sp.jv(v - 1.0, x) - sp.jv(v + 1.0, x)),
+)
+elementwise_rule(
+    sp.kv,
+    lambda y, v, x: order_slope(sp.kv, v, x),
+    lambda y, v, x: -0.5 * (sp.kv(v - 1.0, x) + sp.kv(v + 1.0, x)),
+)
+
+# Sums in log space
+
+
+def shares(a: Any, b: Any, axis: Any) -> Any:
+    """`exp(a) / sum(b * exp(a))`. Where the largest terms are infinite, they split evenly."""
+    counted = np.real(a) if b is None else np.where(b == 0, -np.inf, np.real(a))
+    top = np.max(counted, axis, keepdims=True, initial=-np.inf)
+    terms = np.exp(a - top if np.isfinite(top).all() else np.where(a == top, 0, a - top))
+    return terms / np.sum(terms if b is None else chain(b, terms), axis, keepdims=True)
+
+
+@pullback_rule(sp.logsumexp)
+def _(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    y = sp.logsumexp(a, axis, b, keepdims, return_sign)
+
+    def back(dy: Any) -> Any:
+        d = dy[0] if return_sign else dy
+        if return_sign and np.iscomplexobj(y[1]):
+            d = np.real(d) + 1j * np.imag(np.conj(y[1]) * dy[1])
+        d = kept(d, axis, keepdims)
+        if b is None:
+            slope = np.conj(shares(np.atleast_1d(a), None, axis))
+            return (unbroadcast(chain(d, slope), np.shape(a)),)
+        exponents, weights = np.broadcast_arrays(np.atleast_1d(a), b)
+        d_b = chain(d, np.conj(shares(exponents, weights, axis)))
+        d_a = chain(d_b, np.conj(weights))
+        return unbroadcast(d_a, np.shape(a)), None, unbroadcast(d_b, np.shape(b))
+
+    return y, back
+
+
+@pullback_rule(sp.softmax)
+def _(x: Any, axis: Any = None) -> Any:
+    y = sp.softmax(x, axis)
+
+    def back(dy: Any) -> Any:
+        weighted = chain(dy, np.conj(y))
+        return (weighted - chain(np.sum(weighted, axis, keepdims=True), np.conj(y)),)
+
+    return y, back
+
+
+@pullback_rule(sp.log_softmax)
+def _(x: Any, axis: Any = None) -> Any:
+    y = sp.log_softmax(x, axis)
+    return y, lambda dy: (dy - chain(np.sum(dy, axis, keepdims=True), np.conj(np.exp(y))),)
