@@ -24,7 +24,7 @@ _REPEATED = "an eigenvector of a repeated eigenvalue is used"
 
 
 @pullback_rule(np.linalg.eigh)
-def _(a: Any, UPLO: str = "L") -> Any:
+def _(a: Any, UPLO: Any = "L") -> Any:
     y, lower, site = np.linalg.eigh(a, UPLO), UPLO.upper() == "L", call_site()
 
     def back(dy: Any) -> Any:
@@ -34,7 +34,7 @@ def _(a: Any, UPLO: str = "L") -> Any:
 
 
 @pullback_rule(np.linalg.eigvalsh)
-def _(a: Any, UPLO: str = "L") -> Any:
+def _(a: Any, UPLO: Any = "L") -> Any:
     lower, site = UPLO.upper() == "L", call_site()
 
     def back(dw: Any) -> Any:

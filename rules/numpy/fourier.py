@@ -7,7 +7,12 @@ import numpy as np
 from adcompiler import MissingRuleError
 
 # The adjoint of a transform is its inverse, with the scaling moved to the other side.
-SWAPPED = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+SWAPPED: dict[Any, Any] = {
+    None: "forward",
+    "backward": "forward",
+    "ortho": "ortho",
+    "forward": "backward",
+}
 
 
 def resized(d: Any, shape: Any) -> Any:

@@ -153,4 +153,4 @@ def _(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
 
 @composition_rule(np.linalg.vecdot)
 def _(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return np.vecdot(x1, x2, axis=axis)
+    return np.vecdot(np.moveaxis(x1, axis, -1), np.moveaxis(x2, axis, -1))

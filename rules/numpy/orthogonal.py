@@ -12,7 +12,7 @@ from .matrices import adjoint, diagonal, hermitian_from, identity_like, transpos
 
 
 @pullback_rule(np.linalg.qr)
-def _(a: Any, mode: str = "reduced") -> Any:
+def _(a: Any, mode: Any = "reduced") -> Any:
     y, site = np.linalg.qr(a, mode), call_site()
     if mode not in ("reduced", "complete", "r"):
         cause = f"the rule for numpy.linalg.qr does not cover mode={mode!r}"

@@ -28,7 +28,7 @@ _NULL = "a singular vector is used that lies in a null space of more than one di
 
 
 @pullback_rule(np.linalg.svd)
-def _(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+def _(a: Any, full_matrices: bool = True, compute_uv: Any = True, hermitian: bool = False) -> Any:
     y, site = np.linalg.svd(a, full_matrices, compute_uv, hermitian), call_site()
 
     def back(dy: Any) -> Any:

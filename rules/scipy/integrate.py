@@ -54,7 +54,7 @@ def _simpson(f: Any, steps: Any) -> Any:
     n = f.shape[-1]
     if n < 3:
         return np.sum(_trapezoids(f, steps), axis=-1)
-    # A parabola goes through each three samples. If an interval is left over, the last one covers it.
+    # A parabola goes through each three samples. The last three cover an interval left over.
     end = n - 1 - (n % 2 == 0)
     h0, h1 = steps[..., 0:end:2], steps[..., 1:end:2]
     span = h0 + h1

@@ -1,5 +1,6 @@
 """`scipy.signal`: convolutions. Its siblings have the filters and the short-time transform."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,16 @@ def _convolution_cotangents(a: Any, b: Any, dy: Any, convolve: Any, axes: Any = 
     return lambda: cotangent(a, b), lambda: cotangent(b, a)
 
 
-def _valid_part(x: Any, y: Any, axes: Any, method: str) -> Any:
+def _valid_part(method: str, x: Any, y: Any, axes: Any) -> Any:
     # An axis outside `axes` is summed over, where `y` is long on it, or else left as it is.
-    others = [k for k in range(x.ndim) if k not in axes]
+    others = tuple(k for k in range(x.ndim) if k not in axes)
     return sg.convolve(x, np.flip(y, others), "valid", method)
 
 
 @pullback_rule(sg.convolve)
 def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     def back(dy: Any) -> Any:
-        return _convolution_cotangents(in1, in2, dy, lambda *given: _valid_part(*given, method))
+        return _convolution_cotangents(in1, in2, dy, partial(_valid_part, method))
 
     return sg.convolve(in1, in2, mode, method), back
 
@@ -70,7 +71,7 @@ def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
 def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     def back(dy: Any) -> Any:
         kernel = _mirrored(in2)
-        d1, d2 = _convolution_cotangents(in1, kernel, dy, lambda *xs: _valid_part(*xs, method))
+        d1, d2 = _convolution_cotangents(in1, kernel, dy, partial(_valid_part, method))
         return d1, lambda: _mirrored(d2())
 
     return sg.correlate(in1, in2, mode, method), back

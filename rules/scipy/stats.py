@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as st
 
-from adcompiler import NonFiniteError
+from adcompiler import NonFiniteError, stop_gradient
 from adcompiler.runtime.registry import composition_rule
 
 from ..numpy.matrices import hermitian_from
@@ -109,3 +109,36 @@ def _joint_log_density(x: Any, mean: Any, cov: Any, allow_singular: bool) -> Any
     white = np.linalg.solve(factor, offsets.reshape(-1, size).T)
     constant = 0.5 * size * _LOG_2PI + np.sum(np.log(np.diagonal(factor)))
     return np.squeeze((-0.5 * np.sum(white * white, axis=0) - constant).reshape(offsets.shape[:-1]))
+
+
+# Frozen distributions, such as `norm(loc, scale)`. Each holds a new instance of its family.
+
+
+def _kind(family: Any) -> Any:
+    return type(family), family.a, family.b
+
+
+_FAMILIES = {_kind(family): family for family in (st.norm, st.gamma, st.beta, st.t, st.poisson)}
+
+
+def _freezing(family: Any) -> None:
+    # SciPy reads the parameters with code that has no source, and here only to find the support.
+    @composition_rule(family.freeze, writes=True)
+    def _(*args: Any, **kwds: Any) -> Any:
+        frozen = family.freeze(*stop_gradient(args), **stop_gradient(kwds))
+        frozen.args, frozen.kwds = args, kwds
+        return frozen
+
+
+def _frozen_method(frozen: Any, name: str) -> None:
+    @composition_rule(getattr(type(frozen), name))
+    def _(self: Any, x: Any) -> Any:
+        family = _FAMILIES.get(_kind(self.dist), self.dist)
+        return getattr(family, name)(x, *self.args, **self.kwds)
+
+
+for _family in _FAMILIES.values():
+    _freezing(_family)
+for _name in ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf"):
+    _frozen_method(st.norm(), _name)
+_frozen_method(st.poisson(1), "logpmf")

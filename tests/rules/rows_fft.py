@@ -43,6 +43,7 @@ def trigonometric(transform, several):
         )
 
     return [
+        Row(transform, (2, 3)),
         Row(types, (4,), complex=True),
         Row(orthogonalised_or_not, (4, 2), single=False),
         Row(several, (2, 3)),

@@ -80,6 +80,7 @@ ROWS = [
     both(lambda a, b: la.tensorsolve(a.reshape(2, 2, 4), b), regular(4, 4), (2, 2)),
     both(lambda a, b: la.tensorsolve(a.reshape(2, 2, 4), b, (1, 0)), regular(4, 4), (4,)),
     both(lambda a: np.stack([la.matrix_power(a, n) for n in (0, 1, 2, 5, -3)]), regular(2, 2, 2)),
+    both(lambda a: la.matrix_power(a, 6), (2, 2)),
     both(lambda a, b, c: la.multi_dot([a, b, c]), (2, 3), (3, 2), (2, 2)),
     both(lambda a, b, c: la.multi_dot((a, b, b.T, c)), (2,), (2, 3), (2,)),
     both(lambda a, b: la.multi_dot([a, b]), (2, 3), (3,)),

@@ -5,15 +5,15 @@ import scipy.integrate as integrate
 import scipy.spatial.distance as distance
 import scipy.special as sp
 import scipy.stats as st
+from adcompiler.rules.scipy.spatial import euclidean_distances
 from rows_linalg import both, regular
 from table import Row, given, normal, real, uniform
 
-from adcompiler.rules.scipy.spatial import euclidean_distances
-
 ANY, POSITIVE, UNIT = uniform(-2, 2, 3), uniform(0.5, 3, 3), uniform(0.1, 0.9, 3)
 WEIGHTED = (
-    "euclidean sqeuclidean cityblock minkowski chebyshev cosine correlation canberra braycurtis"
-).split()
+    "euclidean", "sqeuclidean", "cityblock", "minkowski", "chebyshev", "cosine", "correlation",
+    "canberra", "braycurtis",
+)  # fmt: skip
 
 
 def each(function, *arguments, complex=False):
@@ -39,6 +39,19 @@ def metrics_with_parameters(a, v, inverse):
         + distance.pdist(a, "se", V=v)
         + distance.pdist(a, "mahalanobis", VI=inverse)
     )
+
+
+METHODS = ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf")
+FROZEN_METHODS = [*(getattr(st.norm(), name) for name in METHODS), st.poisson(1).logpmf]
+FREEZING = [family.freeze for family in (st.norm, st.gamma, st.beta, st.t, st.poisson)]
+
+
+def frozen_distributions(x, a):
+    bell = st.norm(a[0], scale=a)
+    others = [st.gamma(a), st.beta(a, b=2), st.t(a, a[1])]
+    methods = [getattr(bell, name) for name in METHODS]
+    values = [method(x) for method in methods] + [other.logpdf(x) for other in others]
+    return np.stack([*values, st.poisson(a).logpmf(2)])
 
 
 def simpson_of_each_length(y, x):
@@ -103,6 +116,7 @@ ROWS = [
         given(np.eye(2)),
     ),
     Row(st.multivariate_normal.pdf, (1, 2), (2,), uniform(1, 2)),
+    Row(frozen_distributions, UNIT, POSITIVE, covers=[*FROZEN_METHODS, *FREEZING]),
     # Distances
     Row(distance.cdist, (3, 2), (2, 2), covers=[euclidean_distances]),
     Row(distance.cdist, (0, 2), (2, 2)),

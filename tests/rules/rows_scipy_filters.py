@@ -50,6 +50,7 @@ def convolutions(function):
 
 def by_fft(function):
     return [
+        Row(function, (4,), (3,)),
         both(lambda a, b: joined([function(a, b, mode) for mode in MODES]), (3, 4), (2, 2)),
         both(lambda a, b: joined([function(a, b, mode, 1) for mode in MODES]), (2, 2), (2, 4)),
         Row(lambda a, b: joined([function(a, b, mode, -1) for mode in MODES]), (1, 4), (3, 2)),
@@ -81,6 +82,7 @@ def image_filters(function, along_one_axis):
         Row(lambda x, w: function(x, w, np.float64, origin=(1, 0), axes=(2, 0)), (3, 2, 3), (2, 3)),
         Row(lambda x, w: function(x, w, origin=(-1, 0), axes=(1, 0)), (3, 3), (2, 3)),
         Row(function, (0, 2), (1, 2)),
+        Row(along_one_axis, (2, 4), (3,)),
         both(long_kernel, (3, 2), (8,)),
     ]
 
@@ -118,6 +120,7 @@ ROWS = [
     both(lambda s, x: sg.sosfilt(sections(s), x), (2, 5), (6,)),
     both(lambda s, x, zi: sg.sosfilt(sections(s), x, 0, zi), (2, 5), (4, 2), (2, 2, 2)),
     both(sg.lfilter_zi, (2,), stable(3)),
+    Row(sg.filtfilt, (2,), stable(2), (8,)),
     both(paddings, (2,), stable(3), (11, 1)),
     Row(lambda s, x: sg.sosfiltfilt(sections(s), x, padlen=3), (2, 5), (6,)),
     both(lambda x: sg.detrend(x, 0, bp=[2]) + sg.detrend(x, type="constant") ** 2, (6, 2)),

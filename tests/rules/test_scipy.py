@@ -98,6 +98,7 @@ def test_coincident_points(metric):
 def test_frozen_distributions():
     ad.check(lambda p: np.sum(st.norm(p[0], scale=p[1]).logpdf(X)), np.array([0.3, 1.2]))
     ad.check(st.multivariate_normal(X[0], np.eye(3)).logpdf, X)
+    ad.check(lambda m, c: st.multivariate_normal(m, c @ c.T).logpdf(X), X[0], X + 2 * np.eye(3))
     covariance = st.Covariance.from_diagonal([1.0, 2.0, 3.0])
     ad.check(lambda x: st.multivariate_normal.logpdf(x, X[0], covariance), X)
 

@@ -1,0 +1,18 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import adcompiler as ad
+
+PATH = Path(__file__).parents[2] / "examples/gaussian_process.py"
+example = SimpleNamespace(**runpy.run_path(str(PATH)))
+
+
+def test_gradient():
+    ad.check(example.negative_log_likelihood, np.log([1.2, 0.7, 0.3]), *example.sample(20))
+
+
+def test_the_kernel_is_recovered():
+    np.testing.assert_allclose(example.fit(*example.sample()), [1.5, 0.8, 0.1], rtol=0.3)
