@@ -81,13 +81,22 @@ def register(targets: tuple[Any, ...], rule: Rule) -> None:
         if not callable(target):
             raise TypeError(f"a rule is for a function, not for {target!r}")
     with REGISTRY.lock:
+        ours = REGISTRY.loading or _called_from_rules()
         for target in targets:
             target = target.__wrapped__ if isinstance(target, Wrapper) else target
-            if not REGISTRY.loading:
+            if not ours:
                 REGISTRY.users.add(target)
                 REGISTRY.epoch += 1
-            if not REGISTRY.loading or target not in REGISTRY.users:
+            if not ours or target not in REGISTRY.users:
                 REGISTRY.rules[target] = rule
+
+
+def _called_from_rules() -> bool:
+    """Whether a file of rules is registering, as it does when generated code imports a helper."""
+    frame = sys._getframe(1)
+    while frame.f_globals is globals() and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith(RULES_PACKAGE + ".")
 
 
 def find_rule(function: Any) -> Rule | None:
