@@ -28,7 +28,7 @@ _COMPARISONS = {
     gast.Gt: operator.gt, gast.GtE: operator.ge, gast.Is: operator.is_, gast.IsNot: operator.is_not,
 }  # fmt: skip
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_INTROSPECTION = ("locals", "eval", "exec", "vars", "dir")
+_INTROSPECTION = ("eval", "exec", "dir")
 
 
 class Expressions(Variables):
@@ -170,9 +170,19 @@ class Expressions(Variables):
             return self.run(super, self.load("__class__"), self.load(self.code.co_varnames[0]))
         if builtin and name == "globals":
             return self.run(getattr, self.function, "__globals__")
+        if builtin and name in ("locals", "vars") and not node.args:
+            found = self.value(node.func)
+            genuine = self.call(operator.is_, found, getattr(builtins, name))
+            return self.choose(genuine, self.local_variables, lambda: self.run(found))
         if builtin and name in _INTROSPECTION and len(node.args) <= (name in ("eval", "exec")):
             self.do(intrinsics.refuse_introspection, self.value(node.func))
         return self.call_with(self.value(node.func), [], node.args, node.keywords)
+
+    def local_variables(self) -> Operand:
+        names = dict.fromkeys(self.code.co_varnames + self.code.co_cellvars + self.code.co_freevars)
+        keys = {name: self.renamed.get(name, name) for name in names}
+        pairs = [part for name, key in keys.items() for part in (name, self.peek(key))]
+        return self.call(intrinsics.bound_variables, self.call(intrinsics.new_dict, *pairs))
 
     def call_with(
         self, callee: Operand, first: list[Operand], args: list[Any], keywords: list[Any]
@@ -240,12 +250,15 @@ class Expressions(Variables):
             for other in gast.walk(body)
             if isinstance(other, scopes.SCOPES) and other is not body and scope_key(other) == key
         ]
-        for path, code in self.nested:
-            if (code.co_firstlineno, code.co_name) == key and choose_node(code, siblings) is node:
-                break
-        else:
+        made = [
+            (path, code)
+            for path, code in self.nested
+            if (code.co_firstlineno, code.co_name) == key and choose_node(code, siblings) is node
+        ]
+        if not made:
             # Python compiles nothing for a definition that cannot be reached.
             return self.run(intrinsics.unsupported, f"the definition of {key[1]}")
+        path, code = made[0]
         defaults, keywords = [], []
         if hasattr(node, "args"):
             defaults = [self.value(default) for default in node.args.defaults]

@@ -59,6 +59,8 @@ def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None
 
 def _texts(filename: str, module_globals: dict[str, Any] | None) -> Iterator[list[str]]:
     """The text that Python remembers, which may predate an edit, and then the text on disk."""
+    if filename.startswith("<frozen ") and module_globals:
+        filename = module_globals.get("__file__") or filename
     yield linecache.getlines(filename, module_globals)
     linecache.checkcache(filename)
     yield linecache.getlines(filename, module_globals)

@@ -23,6 +23,7 @@ class _Branch:
     """A structure as it was at entry. A part is a leaf's position, a _Branch or a _Fixed."""
 
     original: Any
+    contents: dict[Any, Any]
     parts: dict[Any, Any]
     varies: bool = False
 
@@ -55,7 +56,7 @@ class Arguments:
         self.leaves: list[Any] = []
         self.converted: list[tuple[int, np.ndarray]] = []
         self.shapes: dict[int, Any] = {}
-        self.rebuilt: list[tuple[Any, Any, dict[Any, Any]]] = []
+        self.rebuilt: list[tuple[_Branch, Any, dict[Any, Any]]] = []
         for position in dict.fromkeys(argnums):
             value, start = args[position], len(self.leaves)
             flat = type(value) in (list, tuple) and all(
@@ -80,7 +81,7 @@ class Arguments:
         if parts is None:
             return _Fixed(value, owner)
         floats = parts if numbers else _float_fields(type(value))
-        enclosing[id(value)] = branch = _Branch(value, {})
+        enclosing[id(value)] = branch = _Branch(value, parts, {})
         for key, item in parts.items():
             branch.parts[key] = part = self._flatten(
                 _as_float(item) if key in floats else item, enclosing
@@ -121,21 +122,29 @@ class Arguments:
             trees.fill(made[shape], parts) if shape in made else trees.assemble(original, parts)
         )
         if primal:
-            self.rebuilt.append((original, result, parts))
+            self.rebuilt.append((shape, result, parts))
         return result
 
     def restore_structures(self, leaves: Sequence[Any], where: Callable[[], Location]) -> None:
         """Repeat in the caller's structures what the call did to the rebuilt ones."""
-        changed = [
-            (original, now)
-            for original, copy, parts in self.rebuilt
-            if _differ(now := trees.children(copy) or {}, parts)
-        ]
+        changed = []
+        for shape, copy, parts in self.rebuilt:
+            if isinstance(copy, tuple):
+                continue
+            if _differ(trees.children(shape.original) or {}, shape.contents):
+                raise MutationError(
+                    f"a {type(copy).__name__} in the differentiated arguments was changed by"
+                    " another route than the argument, such as a global",
+                    "Change it through the argument, or pass a copy.",
+                    [where()],
+                )
+            if _differ(now := trees.children(copy) or {}, parts):
+                changed.append((shape.original, now))
         if not changed:
             return
-        originals = {id(copy): original for original, copy, _ in self.rebuilt}
+        originals = {id(copy): shape.original for shape, copy, _ in self.rebuilt}
         originals.update(zip(map(id, leaves), self.leaves, strict=True))
-        counts = collections.Counter(id(original) for original, _, _ in self.rebuilt)
+        counts = collections.Counter(id(shape.original) for shape, _, _ in self.rebuilt)
         for original, now in changed:
             if counts[id(original)] > 1:
                 raise MutationError(

@@ -36,6 +36,11 @@ def bound(value: Any, name: str) -> Any:
     return value
 
 
+def bound_variables(variables: dict[str, Any]) -> dict[str, Any]:
+    """What `locals()` gives."""
+    return {name: value for name, value in variables.items() if value is not UNBOUND}
+
+
 def load_global(function: FunctionType, name: str) -> Any:
     for scope in (function.__globals__, function.__builtins__):
         if name in scope:
@@ -181,7 +186,7 @@ def unsupported(what: str) -> None:
 
 def refuse_introspection(function: Any) -> None:
     """Transformed code has variables of its own, so nothing may look at them by name."""
-    if any(function is builtin for builtin in (locals, vars, dir, eval, exec)):
+    if any(function is builtin for builtin in (dir, eval, exec)):
         cause = f"{function.__name__}() would see the variables of the transformed code"
         raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
+_NUMBERS = (float, int, complex, np.generic)
 _INTEGERS = {int, np.int64}
 
 
@@ -94,13 +95,12 @@ def _pull_element(step: tuple[Any, ...]) -> None:
 def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     if tape.printed and array.dtype.kind in "fc":
         text.check_source("assignment to an array", value)
-    if not isinstance(value, (np.ndarray, np.generic, float, int, complex)):
-        if opaque.reaches_active(tape, [value]):
-            check_plain(array)
-            value = tape.call(np.array, value)
-    elif isinstance(value, np.ndarray) and value.dtype.hasobject:
-        if opaque.reaches_active(tape, [value]):
-            check_plain(value)
+    numeric = (
+        not value.dtype.hasobject if isinstance(value, np.ndarray) else isinstance(value, _NUMBERS)
+    )
+    if not numeric and opaque.reaches_active(tape, [value]):
+        check_plain(array)
+        value = tape.call(np.array, value)
     source = tape.node(value)
     if source:
         check_plain(array)

@@ -69,7 +69,7 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
 
 @handles(hasattr)
 def _hasattr(tape: Tape, owner: Any, name: str) -> bool:
-    if isinstance(owner, NUMERIC):
+    if issubclass(type(owner), NUMERIC):
         return hasattr(owner, name)
     return _getattr(tape, owner, name, tape) is not tape
 
@@ -79,7 +79,7 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         return _getattr(tape, referent(owner), name)
     if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
         return tape.call(vars(owner)["__getattr__"], name)
-    if isinstance(owner, NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
+    if issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
         return _part_of_number(tape, owner, name)
     try:
         if method := python_method(owner, "__getattribute__"):
@@ -143,7 +143,7 @@ def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None)
 @handles(setattr)
 def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
-    if isinstance(owner, np.ndarray) and hasattr(np.ndarray, name):
+    if issubclass(kind, np.ndarray) and hasattr(np.ndarray, name):
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or _is_plain(tape, kind, name):
         setattr(owner, name, value)
@@ -184,7 +184,7 @@ def _change_stored(change: Any, tape: Tape, owner: Any, name: str, *value: Any) 
         tape.call(method, found, owner, *value)
         return
     change(owner, name, *value)
-    if isinstance(owner, type) and (name.startswith("__") or any(map(_runs_code, value))):
+    if issubclass(type(owner), type) and (name.startswith("__") or any(map(_runs_code, value))):
         tape.forget_classes()
 
 

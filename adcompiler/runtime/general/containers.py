@@ -25,6 +25,7 @@ import numpy as np
 from adcompiler.runtime import intrinsics, trees
 from adcompiler.runtime.general import frames, keys, opaque, special
 from adcompiler.runtime.general.iteration import (
+    CONTAINERS,
     FIRST,
     SECOND,
     VIEWS,
@@ -34,7 +35,7 @@ from adcompiler.runtime.general.iteration import (
     members,
     moves,
 )
-from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.special import python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 
 _BASICS = "__len__ __iter__ __reversed__ __sizeof__ __reduce__ copy __copy__ clear"
@@ -72,7 +73,7 @@ moves(*_methods([list, deque], "append appendleft pop popleft insert reverse rot
 moves(*_methods([dict, OrderedDict, defaultdict], f"{_BASICS} keys values items popitem"))
 moves(*_methods([set, frozenset, *_VIEWS], f"{_BASICS} pop"), deque.__setitem__)
 moves(*members(types.MappingProxyType, f"{_BASICS} keys values items"))
-moves(*members(np.ndarray, "__len__ setflags"))
+moves(*members(np.ndarray, "__len__ setflags view"))
 moves(list, tuple, deque, iterates=FIRST)
 moves(*_methods([list, deque], "__init__ extend extendleft __iadd__"), iterates=SECOND)
 moves(tuple.__new__, iterates=SECOND)
@@ -179,7 +180,7 @@ def _apply(tape: Tape, function: Any, args: Any, kwargs: Any) -> Any:
     return tape.call(function, *args, **kwargs)
 
 
-@handles(operator.call)
+@handles(operator.call, np.ufunc.__call__, types.FunctionType.__call__, types.MethodType.__call__)
 def _call(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return tape.call(function, *args, **kwargs)
 
@@ -245,6 +246,9 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 # Copies
 
+_COPIED_BY_REFERENCE = (*CONTAINERS, functools.partial, BaseException)
+moves(functools.partial.__setstate__, BaseException.__setstate__)
+
 
 @handles(*_methods([np.ndarray], "__copy__ __deepcopy__"))
 def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
@@ -260,18 +264,12 @@ def _copy_scalar(tape: Tape, scalar: Any, *memo: Any) -> Any:
 
 @handles_each(object.__reduce_ex__, object.__reduce__, object.__getstate__)
 def _reduce(function: Any, tape: Tape, owner: Any, /, *args: Any) -> Any:
-    if isinstance(owner, (np.generic, np.ndarray, float, complex)):
+    if not (isinstance(owner, _COPIED_BY_REFERENCE) or trees.is_record(type(owner))):
         return opaque.call(tape, function, (owner, *args), {})
     custom = ("__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
     if any(python_method(owner, name) for name in custom):
-        result = opaque.watch(tape, function, (owner, *args), {})
-    elif (
-        trees.children(owner) is None and lookup(type(owner), "__reduce__") is not object.__reduce__
-    ):
-        return opaque.call(tape, function, (owner, *args), {})
-    else:
-        result = function(owner, *args)
-    return result
+        return opaque.watch(tape, function, (owner, *args), {})
+    return function(owner, *args)
 
 
 # Text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 Args, Kwargs = tuple[Any, ...], dict[str, Any]
 _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
-_SCALAR_LIBRARIES = ("math", "cmath", "builtins")
+_SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
 
 
 def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -27,6 +28,9 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     rule = find_rule(function)
     if rule is None:
         return opaque.call(tape, function, args, kwargs)
+    if isinstance(rule, Composition) and getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
+        # The function and its composition both go over the data.
+        args = tuple(tape.call(list, arg) if isinstance(arg, Iterator) else arg for arg in args)
     values = (*args, *kwargs.values())
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
         if isinstance(rule, Constant):
@@ -67,8 +71,10 @@ def _is_foreign(value: Any) -> bool:
         return value.dtype.hasobject
     if isinstance(value, (list, tuple)):
         return not _PLAIN.issuperset(map(type, value)) and any(map(_is_foreign, value))
-    if kind is np.flatiter or hasattr(kind, "__array__"):
-        return not isinstance(value, np.generic)
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "mMV"
+    if hasattr(kind, "__array__"):
+        return True
     return not (callable(value) or isinstance(value, (int, float)) or is_stateless(kind.__module__))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays
+from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.memory import Slot
 from adcompiler.runtime.registry import Elementwise, is_users_rule
 from adcompiler.runtime.support import chain
@@ -20,7 +21,7 @@ NUMERIC = (np.ndarray, np.generic, float, int, complex)
 
 
 def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, ...]) -> Any:
-    y = function(*args)
+    y = as_user(function, args, {})
     for arg in args:
         if type(arg) not in REALS:
             break

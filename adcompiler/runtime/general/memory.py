@@ -73,9 +73,9 @@ class Allocation:
     def check_dtype(self, view: np.ndarray) -> None:
         """Refuse a view that takes the bytes of active numbers for something else."""
         own, seen = self.primal.dtype, view.dtype
-        if seen.kind in "fc" and (own == np.uint8 or own.char.lower() == seen.char.lower()):
-            if seen.isnative == own.isnative:
-                return
+        alike = own == np.uint8 or own.char.lower() == seen.char.lower()
+        if seen.kind in "fc" and alike and seen.isnative == own.isnative:
+            return
         raise UnsupportedError(
             f"memory that holds differentiated values is used both as {own} and as {seen}",
             "Keep them in an array of floats of their own, and convert with .astype.",

@@ -68,21 +68,17 @@ class _Operator:
         function = self.function
         if isinstance(a, (str, bytes)) and function is operator.mod:
             return opaque.show(tape, function, (a, b), {})
-        for this, other in ((a, b), (b, a)):
-            if function is operator.mul and isinstance(this, _SEQUENCES):
-                if isinstance(other, (int, np.integer)):
-                    return function(a, b)
-        for this, other in ((a, b), (b, a)):
+        sides = (a, b), (b, a)
+        if function is operator.mul and any(_repeats(*side) for side in sides):
+            return function(a, b)
+        for this, other in sides:
             if isinstance(this, _NUMPY) and _is_numeric(this) and _meets_as_array(other):
                 return tape.call(self.ufunc, a, b)
-        if self.compares:
-            return special.compare(tape, (a, b), function, a, b)
-        if isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS):
+        if self.compares or (isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS)):
             return special.compare(tape, () if function is operator.add else (a, b), function, a, b)
-        if not any(lookup(type(x), n) for x, n in ((a, self.name), (b, self.mirror)) if _odd(x)):
-            if not isinstance(a, np.ndarray) and not isinstance(b, np.ndarray):
-                return function(a, b)  # raises
-        return opaque.call(tape, function, (a, b), {})
+        if _may_compute(a, self.name) or _may_compute(b, self.mirror):
+            return opaque.call(tape, function, (a, b), {})
+        return function(a, b)  # raises
 
     def _by_methods(self, tape: Tape, a: Any, b: Any) -> Any:
         attempts = [(a, self.name, b), (b, self.mirror, a)]
@@ -150,9 +146,16 @@ class _Operator:
         return a
 
 
-def _odd(value: Any) -> bool:
-    """Whether `value` is neither a number nor a container, and so may compute in compiled code."""
-    return not (_is_numeric(value) or isinstance(value, CONTAINERS))
+def _repeats(items: Any, times: Any) -> bool:
+    return isinstance(items, _SEQUENCES) and isinstance(times, (int, np.integer))
+
+
+def _may_compute(value: Any, name: str) -> bool:
+    """Whether a compiled operator of `value` may do more than refuse a foreign operand."""
+    refuses = isinstance(value, (float, int, complex, *CONTAINERS)) and not isinstance(
+        value, _NUMPY
+    )
+    return not refuses and lookup(type(value), name) is not None
 
 
 def _plain_number(value: Any) -> Any:
@@ -160,7 +163,7 @@ def _plain_number(value: Any) -> Any:
 
 
 def _meets_as_array(other: Any) -> bool:
-    """Whether an array's operator treats the other operand as a ufunc does, and not as an element."""
+    """Whether an array's operator hands the other operand to a ufunc as more than one element."""
     return bool(python_method(other, "__array_ufunc__")) or is_array_like(other)
 
 

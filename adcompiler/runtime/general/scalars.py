@@ -1,4 +1,4 @@
-"""Elementwise rules on scalars in double precision, which is what most calls on the general path are."""
+"""Elementwise rules on scalars in double precision, which most calls on this path are."""
 
 from __future__ import annotations
 

@@ -1,0 +1,44 @@
+"""The `statistics` module, where its own source computes with exact fractions."""
+
+import math
+import statistics
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.registry import composition_rule
+
+
+@composition_rule(statistics.mean)
+def _(data: Any) -> Any:
+    return math.fsum(data) / len(data)
+
+
+@composition_rule(statistics.harmonic_mean)
+def _(data: Any, weights: Any = None) -> Any:
+    return 1 / np.average(1 / np.array(list(data)), weights=weights)
+
+
+def _deviations(data: Any, centre: Any) -> Any:
+    values = np.array(list(data))
+    return values - (np.mean(values) if centre is None else centre)
+
+
+@composition_rule(statistics.variance)
+def _(data: Any, xbar: Any = None) -> Any:
+    return np.sum(_deviations(data, xbar) ** 2) / (len(data) - 1)
+
+
+@composition_rule(statistics.pvariance)
+def _(data: Any, mu: Any = None) -> Any:
+    return np.mean(_deviations(data, mu) ** 2)
+
+
+@composition_rule(statistics.stdev)
+def _(data: Any, xbar: Any = None) -> Any:
+    return np.linalg.norm(_deviations(data, xbar)) / math.sqrt(len(data) - 1)
+
+
+@composition_rule(statistics.pstdev)
+def _(data: Any, mu: Any = None) -> Any:
+    return np.linalg.norm(_deviations(data, mu)) / math.sqrt(len(data))
