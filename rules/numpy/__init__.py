@@ -1,16 +1,24 @@
 """Rules for NumPy. Those of `linalg`, `fft` and `random` load when that module is imported."""
 
 from . import (  # noqa: F401
+    calculus,
+    callbacks,
     constants,
+    convolution,
     creation,
     einsum,
     elementwise,
     joining,
+    padding,
+    polynomials,
     products,
+    quantiles,
+    ranges,
     reductions,
     scans,
     selection,
     shapes,
     sorting,
+    statistics,
     writes,
 )

@@ -223,7 +223,7 @@ def masked_variance(
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
     centre = np.mean(a, axis, keepdims=True, where=where) if mean is None else mean
     deviations = np.subtract(a, centre)
-    squares = np.real(deviations * np.conj(deviations))
+    squares = np.real(deviations * np.conj(deviations)) if np.iscomplexobj(a) else deviations**2
     freedom = np.maximum(count - (ddof if correction is None else correction), 0)
     return np.sum(squares, axis, keepdims=keepdims, where=where) / freedom
 

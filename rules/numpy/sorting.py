@@ -50,3 +50,26 @@ def _(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = 
     along = -1 if axis is None else axis
     ranks = np.argsort(np.argsort(np.partition(stop_gradient(a), kth, axis), along), along)
     return np.take_along_axis(np.sort(a, axis), ranks, along)
+
+
+@composition_rule(np.unique)
+def _(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: Any = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    values = stop_gradient(np.asarray(ar))
+    ordered, groups, counts = np.unique(values, False, True, True, axis, equal_nan=equal_nan)
+    items = np.ravel(ar) if axis is None else np.moveaxis(ar, axis, 0)
+    totals = np.zeros((len(counts), *items.shape[1:]), np.result_type(items, 1.0))
+    np.add.at(totals, np.ravel(groups), items)
+    y = np.moveaxis((totals.T / counts).T, 0, axis or 0)
+    extras = sum([bool(return_index), bool(return_inverse), bool(return_counts)])
+    if not (sorted or extras or axis is not None):
+        y = y[np.searchsorted(ordered, np.unique(values, equal_nan=equal_nan, sorted=False))]
+    return (y, *[None] * extras) if extras else y

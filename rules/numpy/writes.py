@@ -9,6 +9,7 @@ import numpy as np
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule
 
+from ..own import with_value
 from .selection import along_axis, in_range
 
 
@@ -167,7 +168,7 @@ def _after_at(ufunc: Any, start: Any, groups: Any, operands: list[Any]) -> Any:
     result = start.copy()
     for turns in rounds(groups):
         result[groups[turns]] = ufunc(result[groups[turns]], *[b[turns] for b in operands])
-    return result
+    return with_value(updated(ufunc, *stop_gradient((start, groups, *operands))), result)
 
 
 def _at_rule(ufunc: Any) -> None:

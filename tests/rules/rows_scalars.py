@@ -62,7 +62,20 @@ ROWS = [
     Row(lambda a, b: math.prod((v + 1 for v in a), start=b), (3,), ANY),
     *[
         Row(getattr(cmath, name), UNIT, complex=True)
-        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "atanh", "exp"]
+        for name in [
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "asin",
+            "acos",
+            "atan",
+            "asinh",
+            "atanh",
+            "exp",
+        ]
     ],
     *[
         Row(f, x, complex=True)

@@ -32,7 +32,9 @@ def resolved(name):
     parts = name.split(".")
     found = importlib.import_module(parts[0])
     for count, part in enumerate(parts[1:], 2):
-        found = getattr(found, part, None) or importlib.import_module(".".join(parts[:count]))
+        if not hasattr(found, part):
+            importlib.import_module(".".join(parts[:count]))
+        found = getattr(found, part)
     return found
 
 

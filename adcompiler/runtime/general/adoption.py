@@ -47,7 +47,7 @@ def adopt_value(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
         plain = trees.fresh(plain)
     elif layout.overlaps_itself(plain):
         return followed  # its elements cannot each hold a cotangent, and broadcasting is exact
-    elif tape.find(plain):
+    elif tape.find(plain) or getattr(plain.base, "dtype", plain.dtype) != plain.dtype:
         plain = plain.copy(order="K")
     out = tape.activate(plain)
 

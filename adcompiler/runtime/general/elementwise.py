@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 REALS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
+_PYTHON = (int, float, complex)
 NUMERIC = (np.ndarray, np.generic, float, int, complex)
 
 
@@ -95,4 +96,4 @@ def _slope(partial: Any, *values: Any) -> Any:
     try:
         return partial(*values)
     except ArithmeticError:
-        return partial(*(np.asarray(v)[()] if type(v) in (float, complex) else v for v in values))
+        return partial(*(np.asarray(v)[()] if type(v) in _PYTHON else v for v in values))

@@ -37,6 +37,8 @@ __all__ = ["NUMERIC", "REALS", "adopt_value", "apply", "elementwise"]
 
 # These choose a ufunc's precision and layout, which its derivative does not depend on.
 _LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
+_HOOKS = ("__array_ufunc__", "__array_function__", "__array_wrap__")
 
 
 def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
@@ -53,19 +55,18 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         return trees.rebuild(opaque.run_untouched(tape, function, args, kwargs), trees.fresh)
     if isinstance(rule, Constant):
         return function(*args, **kwargs)
-    if isinstance(rule, Elementwise) and not kwargs and len(args) == len(rule.partials):
-        if not users and all(isinstance(arg, NUMERIC) for arg in args):
-            return elementwise(tape, function, rule, args)
+    if isinstance(rule, Elementwise) and not users and _are_operands(rule, args, kwargs):
+        return elementwise(tape, function, rule, args)
     if users and opaque.reaches_active(tape, [function]):
         cause = f"{dotted_name(function)} has a rule, and closes over a differentiated value"
         raise UnsupportedError(cause, "Pass that value as an argument, and cover it in the rule.")
     if not opaque.reaches_active(tape, (*args, *kwargs.values())):
-        if users or (isinstance(rule, Composition) and rule.writes):
+        if users or _may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
         return opaque.run_pure(tape, function, args, kwargs)
-    if not users and not (isinstance(rule, Composition) and rule.writes):
-        args = tuple(_converted(tape, arg) for arg in args)
     for value in (*args, *kwargs.values()):
+        if not (users or isinstance(rule, Composition)) and _is_active_array_like(tape, value):
+            return _through_array_like(tape, function, args, kwargs)
         arrays.check_plain(value)
     match rule:
         case Elementwise():
@@ -80,6 +81,24 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
 _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 
 
+def _may_write(rule: Rule, args: Args, kwargs: Kwargs) -> bool:
+    """Whether the library's own call may change an argument, as SciPy's keywords can ask."""
+    if not isinstance(rule, (Pullback, Composition)):
+        return False
+    if isinstance(rule, Composition) and rule.writes:
+        return True
+    given = dict(zip(_signature(rule.function).parameters, args, strict=False)) | kwargs
+    return any(
+        name.startswith(("overwrite_", "output")) and value is not None and value is not False
+        for name, value in given.items()
+    )
+
+
+def _are_operands(rule: Elementwise, args: Args, kwargs: Kwargs) -> bool:
+    counted = not kwargs and len(args) == len(rule.partials)
+    return counted and all(isinstance(arg, NUMERIC) for arg in args)
+
+
 def _is_array_method(function: Any) -> bool:
     return getattr(function, "__objclass__", None) is np.ndarray
 
@@ -90,12 +109,25 @@ def _scalar_method(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kw
     return arrays.read(tape, y, ()) if isinstance(y, np.ndarray) and not y.ndim else y
 
 
-def _converted(tape: Tape, value: Any) -> Any:
-    """An object as NumPy reads it, if that runs Python code which may meet active values."""
+def _is_active_array_like(tape: Tape, value: Any) -> bool:
     method = getattr(type(value), "__array__", None)
-    if type(method) is FunctionType and opaque.reaches_active(tape, [value]):
-        return tape.call(method, value)
-    return value
+    return type(method) is FunctionType and opaque.reaches_active(tape, [value])
+
+
+def _through_array_like(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A call on objects that NumPy reads by `__array__`, unless they take the call over."""
+    name = getattr(function, "__name__", "")
+    hooks = () if function in _CONVERSIONS else (*_HOOKS, name)
+
+    def converted(value: Any) -> Any:
+        if not _is_active_array_like(tape, value):
+            return value
+        if any(hasattr(value, hook) for hook in hooks):
+            raise unsupported_call(function, f"a {type(value).__name__} computes it in its own way")
+        return tape.call(value.__array__)
+
+    keywords = {keyword: converted(value) for keyword, value in kwargs.items()}
+    return tape.call(function, *map(converted, args), **keywords)
 
 
 def _elementwise_in_full(

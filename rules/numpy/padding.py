@@ -1,0 +1,87 @@
+"""`np.pad`, one axis after another, so that a corner is padded from earlier padding."""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import UnsupportedError
+from adcompiler.runtime.registry import composition_rule
+
+_STATISTICS: dict[str, Any] = {
+    "maximum": np.max,
+    "minimum": np.min,
+    "mean": np.mean,
+    "median": np.median,
+}
+
+
+def _pairs(values: Any, ndim: int) -> Any:
+    """A value for before and one for after, for each axis."""
+    return np.broadcast_to(values, (ndim, 2))
+
+
+def _widths(pad_width: Any, ndim: int) -> Any:
+    if not isinstance(pad_width, dict):
+        return _pairs(pad_width, ndim)
+    widths = np.zeros((ndim, 2), np.intp)
+    for axis, width in pad_width.items():
+        widths[axis] = width
+    return widths
+
+
+def _copied(rows: Any, before: int, after: int, mode: Any, reflect_type: str) -> Any:
+    """Padding of the last axis with its own elements."""
+    length = rows.shape[-1]
+    copies = rows[..., np.pad(np.arange(length), (before, after), mode)]
+    if reflect_type != "odd" or length == 1:
+        return copies
+    # Each reflection is through an end, so two of them make a shift.
+    period = 2 * length if mode == "symmetric" else 2 * length - 2
+    turns, place = np.divmod(np.arange(-before, length + after), period)
+    first, last = rows[..., :1], rows[..., -1:]
+    return np.where(place < length, copies, 2 * last - copies) + 2 * turns * (last - first)
+
+
+def _margin(rows: Any, width: int, mode: str, value: Any) -> Any:
+    """What follows the last axis of `rows`."""
+    if mode == "linear_ramp":
+        return rows[..., -1:] + (value - rows[..., -1:]) * np.linspace(0, 1, width + 1)[1:]
+    if mode in _STATISTICS:
+        value = _STATISTICS[mode](rows[..., -int(np.rint(value)) :], -1, keepdims=True)
+    return np.broadcast_to(value, (*rows.shape[:-1], width))
+
+
+@composition_rule(np.pad)
+def _(
+    array: Any,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+    stat_length: Any = None,
+    reflect_type: str = "even",
+) -> Any:
+    if callable(mode):
+        raise UnsupportedError(
+            "numpy.pad is not differentiated through a padding function",
+            "Pad with zeros, and then assign to the margins.",
+        )
+    y = np.asarray(array)
+    widths = _widths(pad_width, y.ndim)
+    values = end_values if mode == "linear_ramp" else constant_values
+    if mode in _STATISTICS:
+        values = y.size if stat_length is None else stat_length
+    values = _pairs(values, y.ndim)
+    for axis in range(y.ndim):
+        before, after = int(widths[axis, 0]), int(widths[axis, 1])
+        if before == after == 0:
+            continue
+        rows = np.moveaxis(y, axis, -1)
+        if mode in ("edge", "wrap", "reflect", "symmetric"):
+            y = np.moveaxis(_copied(rows, before, after, mode, reflect_type), -1, axis)
+        else:
+            start = _margin(rows[..., ::-1], before, mode, values[axis, 0])[..., ::-1]
+            end = _margin(rows, after, mode, values[axis, 1])
+            y = np.concatenate([np.moveaxis(start, -1, axis), y, np.moveaxis(end, -1, axis)], axis)
+    return y

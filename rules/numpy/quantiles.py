@@ -1,0 +1,116 @@
+"""Medians and quantiles: each lies between two neighbours among the sorted values."""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import stop_gradient
+from adcompiler.runtime.registry import composition_rule
+
+from .reductions import as_rows, kept_shape
+
+# Hyndman and Fan's alpha and beta, for the methods that are continuous in `q`.
+_PLOTTING_POSITIONS = {
+    "linear": (1, 1),
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+
+
+def _ranks(function: Any, q: Any, counts: Any, method: str) -> Any:
+    """For each of `counts` sorted values, the fractional index of each quantile, on a last axis."""
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        fractions = q / 100 if function in (np.percentile, np.nanpercentile) else q
+        ranks = fractions * (counts + 1 - alpha - beta) + (alpha - 1)
+        return np.where(ranks < 0, 0, np.where(ranks > counts - 1, counts - 1, ranks))
+    ranks = np.zeros(counts.shape[:-1] + q.shape)
+    for count in np.unique(counts):
+        indices = np.arange(count, dtype=float)
+        ranks[counts[..., 0] == count] = function(indices, stop_gradient(q), method=method)
+    return ranks
+
+
+def _interpolated(function: Any, rows: Any, q: Any, method: str) -> Any:
+    counts = np.full((*rows.shape[:-1], 1), rows.shape[-1])
+    if function in (np.nanquantile, np.nanpercentile):
+        counts = np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True), 1)
+    ranks, ordered = _ranks(function, q, counts, method), np.sort(rows)
+    below = np.minimum(np.floor(ranks).astype(np.intp), np.maximum(counts - 2, 0))
+    low = np.take_along_axis(ordered, below, -1)
+    high = np.take_along_axis(ordered, np.minimum(below + 1, counts - 1), -1)
+    return low * (1 - (ranks - below)) + high * (ranks - below)
+
+
+def quantile(function: Any, a: Any, q: Any, axis: Any, keepdims: bool, **options: Any) -> Any:
+    return function(a, q, axis, keepdims=keepdims, **options)
+
+
+@composition_rule(quantile)
+def _followed(
+    function: Any,
+    a: Any,
+    q: Any,
+    axis: Any,
+    keepdims: bool,
+    method: str = "linear",
+    weights: Any = None,
+) -> Any:
+    rows = as_rows(a, axis)
+    shape = np.shape(q) + (kept_shape(np.shape(a), axis) if keepdims else rows.shape[:-1])
+    if rows.size == 0:
+        return np.zeros(shape)
+    if weights is None:
+        return np.reshape(
+            np.moveaxis(_interpolated(function, rows, np.ravel(q), method), -1, 0), shape
+        )
+    # With weights, a quantile is one of the elements.
+    a, q, weights = stop_gradient((a, q, weights))
+    chosen = rows == np.expand_dims(function(a, q, axis, method=method, weights=weights), -1)
+    return np.reshape(np.mean(np.broadcast_to(rows, chosen.shape), -1, where=chosen), shape)
+
+
+def median(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    return function(a, axis, keepdims=keepdims)
+
+
+@composition_rule(median)
+def _(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    return _followed(
+        np.quantile if function is np.median else np.nanquantile, a, 0.5, axis, keepdims
+    )
+
+
+# `overwrite_input` leaves the input's contents undefined, so they may as well be left as they are.
+
+
+def _quantile_rule(function: Any) -> None:
+    @composition_rule(function, writes=True)
+    def _(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        weights: Any = None,
+    ) -> Any:
+        return quantile(function, a, q, axis, keepdims, method=method, weights=weights)
+
+
+def _median_rule(function: Any) -> None:
+    @composition_rule(function, writes=True)
+    def _(
+        a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Any:
+        return median(function, a, axis, keepdims)
+
+
+for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):
+    _quantile_rule(_function)
+for _function in (np.median, np.nanmedian):
+    _median_rule(_function)

@@ -1,0 +1,120 @@
+"""Weighted means, covariances, counts, and reductions that skip NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from adcompiler import pullback_rule
+from adcompiler.runtime.registry import composition_rule
+
+from .products import adjoint
+from .reductions import extreme_among, masked_variance, reduced_axes, root_of_variance
+
+
+@composition_rule(np.average)
+def _(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    if weights is None:
+        y = np.mean(a, axis, keepdims=keepdims)
+        return (y, np.zeros_like(y)) if returned else y
+    shape = np.shape(a)
+    if np.shape(weights) != shape:
+        axes = reduced_axes(len(shape), axis)
+        padded = np.reshape(weights, np.shape(weights) + (1,) * (len(shape) - len(axes)))
+        weights = np.broadcast_to(np.moveaxis(padded, range(len(axes)), axes), shape)
+    total = np.sum(weights, axis, keepdims=keepdims)
+    y = np.sum(np.multiply(a, weights), axis, keepdims=keepdims) / total
+    return (y, total) if returned else y
+
+
+@composition_rule(np.cov)
+def _covariance(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: Any = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    rows = np.atleast_2d(m if rowvar else np.transpose(m))
+    if y is not None:
+        more = np.atleast_2d(y)
+        rows = np.concatenate([rows, more if rowvar or len(more) == 1 else more.T])
+    ddof = int(not bias) if ddof is None else ddof
+    importance = 1.0 if aweights is None else np.asarray(aweights)
+    weights = importance * (np.ones(rows.shape[1]) if fweights is None else np.asarray(fweights))
+    total = np.sum(weights)
+    deviations = rows - (rows @ weights / total)[:, None]
+    freedom = np.maximum(total - ddof * np.sum(weights * importance) / total, 0)
+    return np.squeeze((deviations * weights) @ adjoint(deviations) / freedom)
+
+
+@composition_rule(np.corrcoef)
+def _(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    covariance = _covariance(x, y, rowvar)
+    if np.ndim(covariance) == 0:
+        return 1.0
+    spreads = np.sqrt(np.real(np.diag(covariance)))
+    return covariance / spreads[:, None] / spreads
+
+
+@pullback_rule(np.bincount)
+def _(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    return np.bincount(x, weights, minlength), lambda dy: (None, dy[np.asarray(x, np.intp)])
+
+
+def _known(a: Any, where: Any) -> Any:
+    return np.logical_and(np.logical_not(np.isnan(a)), where)
+
+
+@composition_rule(np.nansum)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    return np.sum(a, axis, where=_known(a, where), **options)
+
+
+@composition_rule(np.nanprod)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    return np.prod(a, axis, where=_known(a, where), **options)
+
+
+@composition_rule(np.nanmean)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    return np.mean(a, axis, where=_known(a, where), **options)
+
+
+@composition_rule(np.nanvar)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    return masked_variance(a, axis, where=_known(a, where), **options)
+
+
+@composition_rule(np.nanstd)
+def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    return root_of_variance(masked_variance(a, axis, where=_known(a, where), **options))
+
+
+@composition_rule(np.nanmax)
+def _(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return extreme_among(np.max, a, axis, keepdims, initial, _known(a, where))
+
+
+@composition_rule(np.nanmin)
+def _(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return extreme_among(np.min, a, axis, keepdims, initial, _known(a, where))
+
+
+@composition_rule(np.nancumsum)
+def _(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return np.cumsum(np.where(np.isnan(a), 0, a), axis)
+
+
+@composition_rule(np.nancumprod)
+def _(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return np.cumprod(np.where(np.isnan(a), 1, a), axis)
