@@ -62,8 +62,9 @@ def _members() -> Iterator[tuple[str, Any]]:
         except ImportError:
             continue
         prefix = "" if name == "builtins" else f"{name}."
-        for key, member in vars(module).items():
-            if key.startswith("_"):
+        public = getattr(module, "__all__", vars(module))
+        for key, member in list(vars(module).items()):
+            if key.startswith("_") or key not in public:
                 continue
             yield prefix + key, member
             if key in holders.split() or isinstance(member, np.ufunc):

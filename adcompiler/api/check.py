@@ -24,6 +24,7 @@ from adcompiler.errors import CheckError, Location, UnsupportedError, is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.support import chain
 
 _ONE_BY_ONE = 16  # a leaf of up to this many numbers is checked in each; a larger one at random
 _DIRECTIONS = 4
@@ -61,8 +62,8 @@ def check(
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         for number, leaf in enumerate(call.arguments.leaves):
             for place, direction in _directions(leaf, call.rng):
-                claims = [float(np.vdot(g[number], direction).real) for g in gradients]
-                fault = call.fault(number, direction, claims, rtol, atol, step)
+                claimed = [gradient[number] for gradient in gradients]
+                fault = call.fault(number, direction, claimed, rtol, atol, step)
                 if fault:
                     raise call.error(f"the derivative in {call.names[number]}{place} {fault}")
 
@@ -203,9 +204,10 @@ class _Call:
             )
 
     def fault(
-        self, number: int, direction: Any, claims: list[float], rtol: Any, atol: Any, step: Any
+        self, number: int, direction: Any, gradients: list[Any], rtol: Any, atol: Any, step: Any
     ) -> str | None:
-        """What is wrong with the slopes that are claimed in one direction, if anything."""
+        """What is wrong with one leaf's gradients in one direction, if anything."""
+        claims = [float(np.sum(chain(np.conj(gradient), direction)).real) for gradient in gradients]
         eps = _epsilon([self.arguments.leaves[number], *_float_leaves(self.y)])
         rtol = (1e-6 if eps < 1e-15 else 6 * math.sqrt(eps)) if rtol is None else rtol
 
@@ -232,7 +234,10 @@ class _Call:
         unit = float(np.max(np.abs(direction))) if np.count_nonzero(direction) == 1 else 1.0
         if error > max(math.sqrt(rtol) * abs(slope), math.sqrt(eps) * size, atol or 0):
             return f"cannot be checked, since finite differences do not settle ({slope / unit:.3g})"
-        if wrong := misses(slope, 4 * error + 64 * eps * (not slope) if atol is None else atol):
+        # A slope that should be zero holds the rounding errors of its neighbours.
+        largest = float(np.max(np.abs(gradients[0]), initial=0, where=np.isfinite(gradients[0])))
+        rounding = 64 * eps * (largest * unit + (not slope))
+        if wrong := misses(slope, 4 * error + rounding if atol is None else atol):
             found = f"{slope / unit:.9g} ± {error / unit:.1g}"
             return f"is {wrong[0] / unit:.9g}, but finite differences give {found}"
         return None

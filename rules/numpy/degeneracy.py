@@ -71,10 +71,15 @@ def refuse_values(values: Any, d_values: Any, repeated: Any, kind: str, site: An
 
 
 def phase_slopes(vectors: Any, d_vectors: Any) -> Any:
-    """The slope of the loss as each unit vector turns by a phase; zero if it is only rounding."""
-    slopes = np.sum(np.conj(vectors) * d_vectors, axis=-2).imag
-    noise = GAP * epsilon(vectors) * np.linalg.norm(d_vectors, axis=-2)
-    return np.where(np.abs(slopes) <= noise, 0, slopes)
+    """The slope of the loss as each unit vector turns by a phase."""
+    return np.sum(np.conj(vectors) * d_vectors, axis=-2).imag
+
+
+def denoised(slopes: Any, d_vectors: Any, divisors: Any) -> Any:
+    """Slopes in a phase, less those that are only rounding and that a small divisor would swell."""
+    eps = epsilon(slopes)
+    noise = np.abs(slopes) <= GAP * eps * np.linalg.norm(d_vectors, axis=-2)
+    return np.where(noise & (np.abs(divisors) < eps**0.25), 0, slopes)
 
 
 def refuse_phase(slopes: Any, d_vectors: Any, arbitrary: Any, site: Any) -> None:
@@ -96,10 +101,9 @@ def with_phase_fixed(
     """
     chosen = np.arange(vectors.shape[-2])[:, None] == rows
     pivots = np.sum(vectors * chosen, axis=-2)
-    slopes = phase_slopes(vectors, d_vectors) + more
     both = d_vectors if d_more is None else np.concatenate([d_vectors, d_more], axis=-2)
     rounding = GAP * epsilon(vectors)
-    slopes = np.where(np.abs(slopes) <= rounding * np.linalg.norm(both, axis=-2), 0, slopes)
+    slopes = denoised(phase_slopes(vectors, d_vectors) + more, both, pivots)
     arbitrary = (np.abs(pivots.real) <= rounding) | (np.abs(pivots.imag) > rounding)
     refuse_phase(slopes, both, arbitrary, site)
     turns = slopes / np.where(arbitrary, np.inf, pivots.real)

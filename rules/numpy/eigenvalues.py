@@ -100,18 +100,17 @@ def general_cotangent(a: Any, w: Any, v: Any, dw: Any, dv: Any, site: Any) -> An
         dv = dv - v * np.sum(np.conj(v) * dv, axis=-2, keepdims=True).real
         inner = inner + (adjoint(v) @ dv) * np.conj(inverse_gaps(w, repeated))
     refuse_values(w, dw, repeated, "eigenvalue", site)
-    needed = np.any(inner != 0, axis=-1)
-    _refuse_defective(a, w, left, repeated, needed, site)
-    return adjoint(np.where(needed[..., None], left, 0)) @ inner @ adjoint(v)
-
-
-def _refuse_defective(a: Any, w: Any, left: Any, repeated: Any, needed: Any, site: Any) -> None:
-    """Refuse to use rows of `left` that a lack of independent eigenvectors has spoilt."""
-    lengths, eps = np.linalg.norm(left, axis=-1), epsilon(w)
-    residuals = np.linalg.norm(left @ a - w[..., None] * left, axis=-1)
-    accurate = residuals <= np.sqrt(eps) * lengths * np.linalg.norm(a, axis=(-2, -1))[..., None]
-    sound = accurate & np.isfinite(lengths) & ~(repeated.any(-1) & (lengths > eps**-0.25))
-    if np.any(needed & ~sound):
+    sound = _sound_rows(a, w, left, repeated)
+    if np.any(~sound & np.any(inner != 0, axis=-1)):
         cause = "the matrix is defective: a repeated eigenvalue has too few eigenvectors"
         remedy = "Its eigenvalues have no derivative. Use its trace, powers or determinant instead."
         raise NonFiniteError(cause, remedy, site())
+    return adjoint(np.where(sound[..., None], left, 0)) @ inner @ adjoint(v)
+
+
+def _sound_rows(a: Any, w: Any, left: Any, repeated: Any) -> Any:
+    """The rows of `left` that no lack of independent eigenvectors has spoilt."""
+    lengths, eps = np.linalg.norm(left, axis=-1), epsilon(w)
+    residuals = np.linalg.norm(left @ a - w[..., None] * left, axis=-1)
+    accurate = residuals <= np.sqrt(eps) * lengths * np.linalg.norm(a, axis=(-2, -1))[..., None]
+    return accurate & np.isfinite(lengths) & ~(repeated.any(-1) & (lengths > eps**-0.25))

@@ -8,6 +8,7 @@ from adcompiler import NonFiniteError, pullback_rule
 from adcompiler.runtime.general.opaque import call_site
 
 from .degeneracy import (
+    denoised,
     exceeds_rounding,
     gaps,
     inverse_gaps,
@@ -75,7 +76,7 @@ def svd_cotangent(u: Any, s: Any, vh: Any, du: Any, ds: Any, dvh: Any, site: Any
     inverse = 1 / np.where(zero, np.inf, s)
     on_diagonal = ds
     if u.dtype.kind == "c":
-        turn = phase_slopes(u, du)
+        turn = denoised(phase_slopes(u, du), du, s * inverse[..., :1])
         refuse_phase(turn, du, zero, site)
         # The reduction to bidiagonal form leaves the first row of a real basis as it is.
         dv, on_diagonal = with_phase_fixed(v, dv, 0, site, turn, du), ds + 1j * turn * inverse
@@ -136,7 +137,8 @@ def pinv_cotangent(a: Any, y: Any, dy: Any, cut: Any, site: Any) -> Any:
     if np.all(np.abs(ranks - n) < 0.01):
         # At full rank the inverse itself is all that is needed.
         y_h = adjoint(y)
-        return -y_h @ (dy @ y_h) + (adjoint(dy) - a @ (y @ adjoint(dy))) @ (y @ y_h)
+        d = -y_h @ (dy @ y_h)
+        return d if m == n else d + (adjoint(dy) - a @ (y @ adjoint(dy))) @ (y @ y_h)
     u, s, vh = np.linalg.svd(a, full_matrices=False)
     kept = s > np.asarray(cut)[..., None] * s[..., :1]
     return _truncated_inverse_cotangent(u, s, vh, kept, adjoint(dy), site)
@@ -151,8 +153,9 @@ def _truncated_inverse_cotangent(u: Any, s: Any, vh: Any, kept: Any, d: Any, sit
         raise NonFiniteError(cause, "Choose another cut-off.", site())
     across, down = inverse[..., None, :], inverse[..., :, None]
     # The divided differences of 1 / s, written so that equal singular values do no harm.
-    even = np.where(astride, gaps(inverse) / gaps(s), -across * down)
-    odd = np.where(astride, (across + down) / (s[..., None, :] + s[..., :, None]), across * down)
+    even = np.where(astride, gaps(inverse) / np.where(astride, gaps(s), 1), -across * down)
+    sums = np.where(astride, s[..., None, :] + s[..., :, None], 1)
+    odd = np.where(astride, (across + down) / sums, across * down)
     rows, columns = adjoint(u) @ d, d @ adjoint(vh)
     core = rows @ adjoint(vh)
     inner = 0.5 * (even * (core + adjoint(core)) + odd * (core - adjoint(core)))

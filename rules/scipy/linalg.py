@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from adcompiler import MissingRuleError, NonFiniteError, nondifferentiable, pullback_rule
+from adcompiler import (
+    MissingRuleError,
+    NonFiniteError,
+    UnsupportedError,
+    nondifferentiable,
+    pullback_rule,
+)
 from adcompiler.runtime.general.opaque import call_site
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import chain, unbroadcast
@@ -83,14 +89,13 @@ def _(A: Any) -> Any:
 
 def _root_cotangent(root: Any, d_root: Any, site: Any) -> Any:
     d = np.zeros_like(root)
-    for index in np.ndindex(root.shape[:-2]):
-        if not d_root[index].any():
-            continue
+    for index in np.ndindex(root.shape[:-2]) if root.size else ():
         values = np.linalg.eigvals(root[index]) if np.isfinite(root[index]).all() else np.zeros(1)
-        if np.any(np.abs(values[:, None] + values) <= slack(values)):
+        if np.all(np.abs(values[:, None] + values) > slack(values)):
+            d[index] = _sylvester(adjoint(root[index]), adjoint(root[index]), d_root[index])
+        elif np.any(d_root[index] != 0):
             cause = "the square root of a singular matrix has no derivative"
             raise NonFiniteError(cause, "Add a small multiple of the identity first.", site())
-        d[index] = _sylvester(adjoint(root[index]), adjoint(root[index]), d_root[index])
     return d
 
 
@@ -104,9 +109,23 @@ def _solved(solve: Any, q: Any) -> Any:
     return np.where(finite, solve(np.where(finite, q, 0)), np.nan)
 
 
+def _refuse_unsolved(x: Any, coefficients: Any, terms: Any) -> None:
+    """With real coefficients and a complex solution, SciPy can return what solves nothing.
+
+    `terms()` gives matrices that sum to zero if `x` is the solution.
+    """
+    if np.iscomplexobj(x) and not all(map(np.iscomplexobj, coefficients)):
+        parts = np.broadcast_arrays(*terms())
+        allowed = np.sqrt(np.finfo(x.dtype).eps) * np.linalg.norm(parts)
+        if np.linalg.norm(np.sum(parts, axis=0)) > allowed:
+            cause = "SciPy's result does not solve this equation, which mixes real and complex"
+            raise UnsupportedError(cause, "Make all of its matrices complex.")
+
+
 @pullback_rule(la.solve_sylvester)
 def _(a: Any, b: Any, q: Any) -> Any:
     x = la.solve_sylvester(a, b, q)
+    _refuse_unsolved(x, (a, b), lambda: (a @ x, x @ b, np.negative(q)))
 
     def back(dx: Any) -> Any:
         z = _sylvester(adjoint(a), adjoint(b), dx)
@@ -121,10 +140,11 @@ def _(a: Any, b: Any, q: Any) -> Any:
 
 @pullback_rule(la.solve_continuous_lyapunov)
 def _(a: Any, q: Any) -> Any:
-    x = la.solve_continuous_lyapunov(a, q)
+    x, square = la.solve_continuous_lyapunov(a, q), np.atleast_2d(a)
+    _refuse_unsolved(x, (a,), lambda: (square @ x, x @ adjoint(square), np.negative(q)))
 
     def back(dx: Any) -> Any:
-        a_h = adjoint(np.atleast_2d(a)).astype(dx.dtype)
+        a_h = adjoint(square).astype(dx.dtype)
         z = _solved(lambda q: la.solve_continuous_lyapunov(a_h, q), dx)
         return (
             lambda: unbroadcast(-z @ adjoint(x) - adjoint(z) @ x, np.shape(a)),
@@ -137,6 +157,7 @@ def _(a: Any, q: Any) -> Any:
 @pullback_rule(la.solve_discrete_lyapunov)
 def _(a: Any, q: Any, method: Any = None) -> Any:
     x = la.solve_discrete_lyapunov(a, q, method)
+    _refuse_unsolved(x, (a,), lambda: (a @ x @ adjoint(a), -x, q))
 
     def back(dx: Any) -> Any:
         a_h = adjoint(a).astype(dx.dtype)

@@ -39,6 +39,14 @@ def _each(setting: Any, count: int) -> list[Any]:
     return list(setting) if several else [setting] * count
 
 
+def _refuse_far_reflections(shape: Any, lengths: Any, mode: str, axes: Any) -> None:
+    """So far from the array, SciPy's filters of several axes reflect to the wrong elements."""
+    pairs = zip(sorted(_axes(axes, len(shape))), lengths, strict=True)
+    if _PAD_MODES[mode] == "symmetric" and any(4 < 4 * shape[axis] < n for axis, n in pairs):
+        cause = "the weights are over four times as long as the input that is reflected"
+        raise UnsupportedError(cause, "Extend the input with np.pad first, or use correlate1d.")
+
+
 def _cotangents(
     x: Any, weights: Any, dy: Any, mode: str, cval: Any, origin: Any, axes: Any, convolves: bool
 ) -> tuple[Any, Any, Any]:
@@ -86,13 +94,14 @@ def _filters(function: Any, along_one_axis: Any, convolves: bool) -> None:
         **where: Any,
     ) -> Any:
         _refuse_array(output)
+        y, axes = function(input, weights, output, mode, cval, origin, **where), where.get("axes")
+        _refuse_far_reflections(y.shape, np.shape(weights), mode, axes)
 
         def back(dy: Any) -> Any:
-            axes = where.get("axes")
             d_x, d_w, d_cval = _cotangents(input, weights, dy, mode, cval, origin, axes, convolves)
             return d_x, d_w, None, None, d_cval
 
-        return function(input, weights, output, mode, cval, origin, **where), back
+        return y, back
 
     @pullback_rule(along_one_axis)
     def _(

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import nondifferentiable, pullback_rule
-from adcompiler.runtime.support import chain, unbroadcast
+from adcompiler.runtime.support import unbroadcast
 
+from ..numpy.products import cancelling
 from . import filters, frames  # noqa: F401
 from .boundaries import extended, folded
 
@@ -48,7 +49,8 @@ def _convolution_cotangents(a: Any, b: Any, dy: Any, convolve: Any, axes: Any = 
 
     def cotangent(of: Any, other: Any) -> Any:
         mirrored = _mirrored(other, axes)
-        return unbroadcast(convolve(d, mirrored, axes) if axes else chain(d, mirrored), of.shape)
+        product = partial(convolve, axes=axes) if axes else np.multiply
+        return unbroadcast(cancelling(product, d, mirrored), of.shape)
 
     return lambda: cotangent(a, b), lambda: cotangent(b, a)
 
@@ -105,10 +107,11 @@ def _plane_cotangents(
     ]
 
     def d_input_and_fill() -> Any:
-        return folded(sg.convolve2d(dy, _mirrored(kernel)), widths, edge)
+        return folded(cancelling(sg.convolve2d, dy, _mirrored(kernel)), widths, edge)
 
     def d_weights() -> Any:
-        return sg.convolve2d(_mirrored(extended(x, widths, edge, fill)), dy, "valid")
+        source = _mirrored(extended(x, widths, edge, fill))
+        return cancelling(partial(sg.convolve2d, mode="valid"), source, dy)
 
     return lambda: d_input_and_fill()[0], d_weights, lambda: d_input_and_fill()[1]
 

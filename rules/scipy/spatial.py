@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.spatial.distance as distance
+from scipy.special import rel_entr
 
 from adcompiler import MissingRuleError, pullback_rule
 from adcompiler.runtime.registry import composition_rule
@@ -66,7 +67,7 @@ def _distances(a: Any, b: Any, metric: str, options: dict[str, Any], sample: Any
         return _root(np.sum(((u - v) @ np.asarray(inverse)) * (u - v), axis=-1), 2)
     if metric == "jensenshannon":
         u, v = u / np.sum(u, axis=-1, keepdims=True), v / np.sum(v, axis=-1, keepdims=True)
-        return _root(np.sum(_divergence(u, (u + v) / 2) + _divergence(v, (u + v) / 2), -1) / 2, 2)
+        return _root(np.sum(rel_entr(u, (u + v) / 2) + rel_entr(v, (u + v) / 2), -1) / 2, 2)
     gaps = np.abs(u - v)
     if metric == "braycurtis":
         return gaps @ w / (np.abs(u + v) @ w)
@@ -81,10 +82,6 @@ def _distances(a: Any, b: Any, metric: str, options: dict[str, Any], sample: Any
 
 def _root(total: Any, p: Any) -> Any:
     return np.where(total <= 0, 0, total) ** (1 / p)
-
-
-def _divergence(u: Any, middle: Any) -> Any:
-    return u * np.log(np.where(middle == 0, 1, u / middle))
 
 
 def euclidean_distances(a: Any, b: Any, squared: bool) -> Any:

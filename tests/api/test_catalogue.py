@@ -1,8 +1,11 @@
 """The names of the functions that have rules, and the list of them in the docs."""
 
-import runpy
+import re
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 from test_table import listed_names
 
 from adcompiler.api import catalogue
@@ -23,7 +26,11 @@ def test_constant_functions_are_told_apart():
     assert "numpy.linalg.eigh" in names and "numpy.linalg.matrix_rank" not in names
 
 
-def test_the_list_in_the_docs_is_current():
-    script = runpy.run_path(str(DOCS / "list_rules.py"))
+def test_the_list_in_the_docs_is_current(tmp_path):
     page = (DOCS / "rules.md").read_text()
-    assert script["updated"](page) == page, "run: python docs/list_rules.py"
+    # In a process of its own, the script sees none of the rules that other tests register.
+    subprocess.run([sys.executable, DOCS / "list_rules.py", tmp_path / "rules.md"], check=True)
+    fresh = (tmp_path / "rules.md").read_text()
+    if re.search("The names are those of .*", fresh).group() not in page:
+        pytest.skip("other versions of the libraries have other functions")
+    assert fresh == page, "run: python docs/list_rules.py"

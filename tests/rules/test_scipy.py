@@ -1,10 +1,12 @@
 """SciPy's rules at extreme points, the calls that they refuse, and when they load."""
 
+import contextlib
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import scipy.linalg as la
 import scipy.ndimage as ndi
 import scipy.signal as sg
 import scipy.sparse as sparse
@@ -95,6 +97,20 @@ def test_coincident_points(metric):
     assert not ad.grad(lambda a: np.sum(distance.pdist(a, metric)))(np.zeros((3, 2))).any()
 
 
+@pytest.mark.parametrize(
+    "filtered",
+    [
+        lambda x, k: sg.convolve(x, k, "same", "direct"),
+        lambda x, k: sg.correlate2d(x, k, "same", "symm"),
+        ndi.correlate,
+    ],
+)
+def test_results_that_missing_samples_spoil_may_be_left_out(filtered):
+    image = np.tile(X, (2, 2))
+    image[1, 1] = np.nan
+    ad.check(lambda k: np.nansum(filtered(image, k) ** 2), X)
+
+
 def test_frozen_distributions():
     ad.check(lambda p: np.sum(st.norm(p[0], scale=p[1]).logpdf(X)), np.array([0.3, 1.2]))
     ad.check(st.multivariate_normal(X[0], np.eye(3)).logpdf, X)
@@ -123,6 +139,15 @@ def test_filter_writes_over_a_constant_that_an_earlier_step_read():
     np.testing.assert_array_equal(ad.grad(loss)(np.ones(3)), 1)
 
 
+@pytest.mark.parametrize(
+    "solve", [la.solve_continuous_lyapunov, lambda a, q: la.solve_sylvester(a, a, q)]
+)
+def test_real_coefficients_with_a_complex_right_side_are_right_or_refused(solve):
+    with contextlib.suppress(ad.UnsupportedError):
+        ad.check(solve, np.array([[-1.0, 3.0], [-2.0, -1.0]]), X[:2, :2] + 1j)
+    ad.check(solve, np.array([[-1.0, 3.0], [0.0, -2.0]]), X[:2, :2] + 1j, argnums=1)
+
+
 def with_data(values):
     matrix = sparse.csr_array(X)
     matrix.data = values.ravel()
@@ -134,6 +159,7 @@ def with_data(values):
     [
         lambda x: ndi.gaussian_filter(x, 1.0, output=np.zeros((3, 3))),
         lambda x: ndi.correlate(x, X, output=np.zeros((3, 3))),
+        lambda x: ndi.correlate(x, np.ones((25, 1))),
         lambda x: ndi.median_filter(x, 2),
         lambda x: sg.filtfilt([1, 0.5], [1, 0.2], x.ravel(), method="gust"),
         lambda x: sg.stft(x.ravel(), nperseg=4, detrend=np.sin)[2],
