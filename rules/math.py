@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain
 
 from . import partials
+from .own import with_value
 from .partials import over_squared_length, ratio
 
 LOG_2, LOG_10 = math.log(2), math.log(10)
@@ -74,6 +75,9 @@ elementwise_rule(math.remainder, lambda y, a, b: 1, partials.minus_quotient)
 elementwise_rule(math.ldexp, lambda y, x, n: 2.0**n, None)
 elementwise_rule(math.nextafter, lambda y, x, towards: 1, None)
 
+if hasattr(math, "fma"):
+    elementwise_rule(math.fma, lambda y, a, b, c: b, lambda y, a, b, c: a, lambda y, a, b, c: 1)
+
 nondifferentiable(math.floor, math.ceil, math.trunc, math.ulp)
 nondifferentiable(math.isnan, math.isinf, math.isfinite, math.isclose)
 
@@ -124,6 +128,16 @@ def _(terms: list[Any]) -> Any:
 @composition_rule(math.fsum, writes=True)
 def _(seq: Any, /) -> Any:
     return exact_sum(list(seq))
+
+
+def _sum_of_products(p: Any, q: Any, /) -> Any:
+    p, q = list(p), list(q)
+    y = vars(math)["sumprod"](*stop_gradient((p, q)))
+    return with_value(y, sum([a * b for a, b in zip(p, q, strict=True)]))
+
+
+if hasattr(math, "sumprod"):
+    composition_rule(math.sumprod, writes=True)(_sum_of_products)
 
 
 @composition_rule(math.prod, writes=True)

@@ -35,6 +35,7 @@ def _(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope at each sample of the parabola through it and two more."""
+    f, spacing = f * 1.0, np.multiply(spacing, 1.0)  # differences of integers may wrap
     steps = np.diff(spacing) if np.ndim(spacing) else np.broadcast_to(spacing, f.shape[-1] - 1)
     secants = (f[..., 1:] - f[..., :-1]) / steps
     curvatures = (secants[..., 1:] - secants[..., :-1]) / (steps[1:] + steps[:-1])
@@ -69,7 +70,7 @@ def _(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @composition_rule(np.interp)
 def _(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    x, xp, fp = np.asarray(x), np.asarray(xp), np.asarray(fp)
+    x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp)
     if period is not None:
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period

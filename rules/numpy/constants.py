@@ -47,5 +47,5 @@ for _scalar in (np.float16, np.float32, np.float64, np.longdouble):
     _declare(_scalar, "is_integer")
 for _test in (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal):
     _declare(_test, "outer")
-for _test in (np.logical_and, np.logical_or, np.logical_xor):
-    _declare(_test, "outer reduce accumulate")
+for _logic in (np.logical_and, np.logical_or, np.logical_xor):
+    _declare(_logic, "outer reduce accumulate")

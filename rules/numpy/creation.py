@@ -77,7 +77,7 @@ def _(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) 
 
 
 @pullback_rule(np.copy)
-def _(a: Any, order: Any = "K", subok: bool = False) -> Any:
+def _(a: Any, order: Any = "K", subok: Any = False) -> Any:
     return np.copy(a, order, subok), lambda dy: (dy,)
 
 

@@ -54,7 +54,12 @@ def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:
     inputs, result = _labels(subscripts, tuple([operand.ndim for operand in operands]))
     own, shape = inputs[k], operands[k].shape
     others = [result, *inputs[:k], *inputs[k + 1 :]]
-    factors = [dy, *[conj(operand) for operand in operands[:k] + operands[k + 1 :]]]
+    # Two masks that were contracted with each other first would give a logical sum.
+    rest = [
+        a if a.dtype.kind in "fc" else a.astype(np.result_type(dy))
+        for a in operands[:k] + operands[k + 1 :]
+    ]
+    factors = [dy, *[conj(operand) for operand in rest]]
     lengths = dict(zip(own, shape, strict=True))
     # An axis of length one was stretched, so it is summed; one that only this operand has, spread.
     found = [label for label in lengths if lengths[label] != 1 and label in "".join(others)]

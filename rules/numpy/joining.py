@@ -99,9 +99,9 @@ def _(arr: Any, obj: Any, axis: Any = None) -> Any:
     return np.take(arr, np.delete(np.arange(np.shape(arr)[axis]), obj), axis)
 
 
-def _range_of(item: slice) -> Any:
+def _range_of(item: Any) -> Any:
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
-    if isinstance(step, (complex, np.complexfloating)):
+    if np.iscomplexobj(step):
         return np.linspace(start, item.stop, int(abs(step)))
     return np.arange(start, item.stop, step)
 

@@ -203,8 +203,8 @@ def _outer_rule(ufunc: Any) -> None:
         return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b, **options)
 
 
-for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.power, np.hypot):
-    _outer_rule(_ufunc)
+for _arithmetic in (np.add, np.subtract, np.multiply, np.divide, np.power, np.hypot):
+    _outer_rule(_arithmetic)
 for _ufunc in (np.maximum, np.minimum, np.logaddexp, np.arctan2):
     _outer_rule(_ufunc)
 

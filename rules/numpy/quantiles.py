@@ -112,5 +112,5 @@ def _median_rule(function: Any) -> None:
 
 for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):
     _quantile_rule(_function)
-for _function in (np.median, np.nanmedian):
-    _median_rule(_function)
+_median_rule(np.median)
+_median_rule(np.nanmedian)

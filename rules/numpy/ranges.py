@@ -58,7 +58,7 @@ def _(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    span = np.subtract(stop, start)
+    span = np.subtract(stop, np.multiply(start, 1.0))  # both may be unsigned
     exponents = np.add(start, _fractions(num, endpoint, span, base) * span)
     return np.moveaxis(np.power(base, exponents), 0, axis)
 

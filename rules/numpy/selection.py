@@ -6,13 +6,15 @@ import numpy as np
 
 from adcompiler.runtime.registry import composition_rule
 
+_CLIP, _WRAP = 0, 1  # the numbers that NumPy also takes for these modes
+
 
 def in_range(indices: Any, length: int, mode: Any) -> Any:
     """Indices as `np.take` and `np.put` read them under `mode`."""
     indices = np.asarray(indices, np.intp)
-    if mode == "wrap":
+    if mode in ("wrap", _WRAP):
         return indices % length
-    return np.clip(indices, 0, length - 1) if mode == "clip" else indices
+    return np.clip(indices, 0, length - 1) if mode in ("clip", _CLIP) else indices
 
 
 def along_axis(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:

@@ -80,7 +80,7 @@ def _(a: Any, new_shape: Any) -> Any:
 
 
 @composition_rule(np.trim_zeros)
-def _(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+def _(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
     array = np.asarray(filt)
     kept = np.arange(array.size).reshape(array.shape) + 1
     options = {} if axis is None else {"axis": axis}

@@ -42,8 +42,7 @@ def _(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None
 
 @composition_rule(np.put, writes=True)
 def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
+    np.put(np.empty(1), 0, 0, mode)  # checks the mode
     places = np.ravel(in_range(ind, max(a.size, 1), mode))
     outside = places[(places < -a.size) | (places >= a.size)]
     if outside.size:
@@ -182,5 +181,5 @@ def _at_rule(ufunc: Any) -> None:
 
 for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.negative, np.logaddexp):
     _at_rule(_ufunc)
-for _ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
-    _at_rule(_ufunc)
+for _extreme in (np.maximum, np.minimum, np.fmax, np.fmin):
+    _at_rule(_extreme)

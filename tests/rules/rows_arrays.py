@@ -82,6 +82,7 @@ RANGES = [
         any_shape=True,
     ),
     Row(lambda a: np.geomspace(a, -9, 3, endpoint=False, axis=1), uniform(-3, -1, 2)),
+    Row(lambda b: np.logspace(np.uint8(2), np.uint8(1), 3, base=b), number(2, 3)),
     Row(lambda a: np.geomspace(a, -9, 3, dtype=complex), number(1, 3)),
     moving(np.meshgrid, (2,), (3,), (2,)),
     moving(lambda a, b: np.meshgrid(a, b, [1, 2], indexing="ij", copy=False), (2,), number()),
@@ -180,6 +181,7 @@ SELECTIONS = [
     moving(
         lambda a: np.take(a, [7, -5], 1, mode="wrap") * a.take([7, -5], -1, None, "clip"), MATRIX
     ),
+    Row(lambda a: np.take(a, [7, -9], mode=0) * np.take(a, [7, -9], mode=1), MATRIX),
     moving(lambda a: np.take(a, [], axis=0), MATRIX),
     moving(lambda a: np.take_along_axis(a, PLACES, 1), MATRIX),
     moving(lambda a: np.take_along_axis(a, PLACES[:1], axis=-1), MATRIX),
@@ -187,7 +189,9 @@ SELECTIONS = [
     moving(lambda a: np.compress([1, 0, 1], a, axis=1) * a.compress([0, 1, 1]), MATRIX),
     moving(lambda a: np.extract(MASK, a), MATRIX),
     moving(lambda a, b: np.choose(PLACES % 3, [a, b, 1.0]), MATRIX, (3,)),
-    moving(lambda a: np.choose(PLACES, a, mode="clip") * PLACES.choose(a, mode="wrap"), MATRIX),
+    moving(
+        lambda a: np.choose(PLACES, a, mode="clip") * PLACES.copy().choose(a, mode="wrap"), MATRIX
+    ),
     moving(lambda a, b: np.select([MASK, PLACES > 0], [a, 2 * a], default=b), MATRIX, number()),
     moving(np.sort, (2, 5)),
     Row(np.sort, EMPTY),

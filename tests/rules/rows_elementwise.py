@@ -1,7 +1,7 @@
 """NumPy's functions of each element."""
 
 import numpy as np
-from table import Row, given, number, real, uniform
+from table import STEP, Row, given, number, real, uniform
 
 POSITIVE, UNIT, WIDE = uniform(0.5, 2, 3), uniform(-0.9, 0.9, 3), uniform(0.5, 2, 2, 3)
 ANYWHERE = (
@@ -38,6 +38,11 @@ def replaced_in_place(a):
     b = a + MISSING
     np.nan_to_num(b, copy=False)
     return b
+
+
+def rounding(narrow):
+    """A conversion that is exact at the points that finite differences take around zero."""
+    return lambda a: narrow(a / STEP)
 
 
 ROWS = [
@@ -82,9 +87,12 @@ ROWS = [
     Row(lambda a, b: np.add([a, 1.0], (b, a)), number(), number(), complex=True),
     Row(lambda a: np.exp(a, dtype=np.complex128, order="F", where=True), (2, 3)),
     Row(lambda a: np.exp(a, out=None, casting="same_kind"), (2, 3)),
+    Row(lambda a: np.sqrt(a, dtype=complex) * np.power(a, 1.5, dtype=complex), uniform(-2, -1, 2)),
+    Row(lambda z: np.exp(z, dtype=float, casting="unsafe"), (2,), complex=True),
     Row(into_an_array, (2, 3), (3,)),
     Row(into_two_arrays, uniform(1, 5, 3)),
     *[Row(f, (3,), any_shape=True) for f in (np.float64, np.longdouble)],
     *[Row(f, (3,), complex=True, any_shape=True) for f in (np.complex128, np.clongdouble)],
     Row(np.complex128, number(), number()),
+    *[Row(rounding(f), given([0, 0]), covers=[f]) for f in (np.float16, np.float32, np.complex64)],
 ]

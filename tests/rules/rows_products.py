@@ -26,6 +26,8 @@ OUTER = (
 MATRIX, CUBE = (3, 4), (2, 3, 2)
 KNOTS = normal(4, then=lambda x: np.arange(4) + 0.2 * x.real)
 POINTS = given([-1.5, 0.4, 1.6, 2.3, 4.5])
+FALLING = np.array([200, 7, 4, 0], np.uint8)  # its differences wrap
+FLAGS = np.ones(9000, bool)
 GAP = np.array([[0, 0, 0], [0, np.nan, np.inf]])
 
 
@@ -78,6 +80,7 @@ PRODUCTS = [
     linear(lambda a, b: np.einsum(a, [0, 30], b, [..., 30], [..., 0]), (2, 3), (2, 3)),
     linear(lambda a, b: np.einsum(a, [27, 1], b, [1, 0], dtype=complex), (2, 3), (3, 2)),
     Row(lambda a: np.einsum("ij,jk->k", np.resize(a, (30, 30)), np.resize(a, (30, 31))), (7,)),
+    Row(lambda a: np.einsum("i,j,j", a, FLAGS, FLAGS), (3,), single=False),
     linear(lambda a, b: chain_einsum("ij,j->i", a, b), (2, 3), (3,)),
 ]
 
@@ -94,6 +97,8 @@ SAMPLES = [
     linear(lambda a, b: np.diff(a, prepend=b, append=a[:, :2]), MATRIX, number()),
     linear(np.ediff1d, MATRIX, any_shape=True),
     Row(lambda a, b: np.ediff1d(a, to_end=[b, 1], to_begin=b), MATRIX, number()),
+    Row(lambda a, x: np.gradient(a, FALLING) + np.gradient(FALLING, x), (4,), KNOTS),
+    Row(lambda x: np.interp(x, np.array([-100, 100], np.int8), FALLING[:2]), POINTS),
     linear(np.gradient, MATRIX),
     linear(np.gradient, (2,)),
     linear(lambda a, h: np.gradient(a, h, edge_order=2), MATRIX, number(1, 2, real=True)),

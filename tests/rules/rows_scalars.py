@@ -58,6 +58,8 @@ ROWS = [
     Row(lambda a, b: math.dist((a, 1.0), [2, b]), ANY, ANY),
     Row(math.fsum, (4,), covers=[exact_sum]),
     Row(lambda a: math.fsum(v * v for v in a), (4,)),
+    *([Row(math.sumprod, (3,), (3,))] if hasattr(math, "sumprod") else []),
+    *([Row(math.fma, ANY, ANY, ANY)] if hasattr(math, "fma") else []),
     Row(math.prod, (4,), complex=True),
     Row(lambda a, b: math.prod((v + 1 for v in a), start=b), (3,), ANY),
     *[

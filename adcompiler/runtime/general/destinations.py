@@ -13,7 +13,8 @@ from adcompiler.runtime.general import arrays, opaque
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 # Compiled functions, whose signatures only some versions of NumPy give.
 _PARAMETERS: dict[Any, str] = {
@@ -74,16 +75,18 @@ def apply_into(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     written = [out for out in outs if isinstance(out, np.ndarray)]
     index: Any = ...
     if isinstance(function, np.ufunc) and written:
-        kwargs.pop("casting", None)
+        if kwargs.get("dtype") is None:
+            kwargs.pop("casting", None)  # it concerned only `out`
         if (where := kwargs.pop("where", True)) is not True:
             index = np.broadcast_to(np.asarray(where, bool), written[0].shape)
             args = tuple(_selected(tape, arg, index) for arg in args)
     with np.errstate(all="ignore"):
         result = tape.call(function, *args, **kwargs)
     filled = []
-    for out, part in zip(outs, result if len(outs) > 1 else (result,), strict=True):
+    for out, own, part in zip(outs, scratch, result if len(outs) > 1 else (result,), strict=True):
         if isinstance(out, np.ndarray):
             arrays.write(tape, out, index, part)
+            out[index] = own[index]  # the library may work in the precision of `out`
         filled.append(tape.call(np.asarray, part) if out is ... else part if out is None else out)
     return tuple(filled) if len(outs) > 1 else filled[0]
 

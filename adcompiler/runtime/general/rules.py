@@ -140,6 +140,14 @@ def _elementwise_in_full(
         plain = function(*args, **kwargs)
         if kwargs.pop("where", True) is not True or kwargs.keys() - _LOOP_KEYWORDS:
             raise unsupported_call(function, "`where` leaves elements unset, unless `out` is given")
+        if trees.is_float_leaf(plain) and function is not np.absolute:
+            # `dtype` converts the operands first, which matters between real and complex.
+            dtype = np.result_type(plain)
+            crosses = [np.iscomplexobj(arg) != (dtype.kind == "c") for arg in args]
+            args = tuple(
+                tape.call(np.asarray, arg, dtype) if converts else arg
+                for arg, converts in zip(args, crosses, strict=True)
+            )
         return adopt_value(tape, plain, tape.call(function, *args), function)
     if kwargs:
         try:
