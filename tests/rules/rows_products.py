@@ -126,6 +126,7 @@ POLYNOMIALS = [
     Row(lambda a, b: np.polysub(a, b) + np.polymul(np.append(0, a), b), (3,), number()),
     linear(lambda a: (np.polyder(a), np.polyder(a, m=2), np.polyder(a, 5)), (4,)),
     linear(lambda a, k: (np.polyint(a), np.polyint(a, 2, k), np.polyint(a, 3, k[0])), (3,), (2,)),
+    Row(lambda a: np.polyder(np.poly1d(a))[0] * np.polyval(np.poly1d(a), 0.3), (3,)),
     linear(np.poly, (3,)),
     linear(np.poly, (3, 3)),
     linear(np.roots, uniform(1, 2, 4)),

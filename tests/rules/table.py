@@ -173,7 +173,7 @@ def _finite_differences(call, args, weights):
             shifted[k][index] += step
         else:
             shifted[k] += step
-        return _paired(call(*shifted), weights)
+        return float(_paired(call(*shifted), weights))
 
     gradients = [np.zeros(np.shape(arg), np.result_type(arg)) for arg in args]
     for k, gradient in enumerate(gradients):

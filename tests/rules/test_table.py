@@ -4,7 +4,6 @@ import functools
 import importlib
 from pathlib import Path
 
-import numpy as np
 import pytest
 from table import check
 
@@ -62,8 +61,7 @@ def test_row(row):
 
 def test_every_listed_function_has_a_rule():
     names = [name for name in listed_names() if name not in ATTRIBUTES]
-    newer = {f"numpy.{name}" for name in ("unstack", "matvec", "vecmat") if not hasattr(np, name)}
-    assert [name for name in names if name not in newer and not ruled_forms(resolved(name))] == []
+    assert [name for name in names if not ruled_forms(resolved(name))] == []
 
 
 def test_every_rule_has_a_row():

@@ -92,7 +92,8 @@ def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if method := python_method(arg, "__array_function__"):
             types = dict.fromkeys(type(v) for v in nested if hasattr(v, "__array_function__"))
             return tape.call(method, arg, function, tuple(types), args, kwargs)
-    if args and python_method(args[0], function.__name__):
+    keeps_type = function.__name__.startswith("poly") and np.poly1d in map(type, args)
+    if keeps_type or (args and python_method(args[0], function.__name__)):
         return tape.call(function._implementation, *args, **kwargs)
     return NotImplemented
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,8 +36,6 @@ __all__ = ["NUMERIC", "REALS", "adopt_value", "apply", "elementwise"]
 
 # These choose a ufunc's precision and layout, which its derivative does not depend on.
 _LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
-_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
-_HOOKS = ("__array_ufunc__", "__array_function__", "__array_wrap__")
 
 
 def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
@@ -65,8 +62,6 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
             return opaque.run_untouched(tape, function, args, kwargs)
         return opaque.run_pure(tape, function, args, kwargs)
     for value in (*args, *kwargs.values()):
-        if not (users or isinstance(rule, Composition)) and _is_active_array_like(tape, value):
-            return _through_array_like(tape, function, args, kwargs)
         arrays.check_plain(value)
     match rule:
         case Elementwise():
@@ -109,27 +104,6 @@ def _scalar_method(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kw
     return arrays.read(tape, y, ()) if isinstance(y, np.ndarray) and not y.ndim else y
 
 
-def _is_active_array_like(tape: Tape, value: Any) -> bool:
-    method = getattr(type(value), "__array__", None)
-    return type(method) is FunctionType and opaque.reaches_active(tape, [value])
-
-
-def _through_array_like(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """A call on objects that NumPy reads by `__array__`, unless they take the call over."""
-    name = getattr(function, "__name__", "")
-    hooks = () if function in _CONVERSIONS else (*_HOOKS, name)
-
-    def converted(value: Any) -> Any:
-        if not _is_active_array_like(tape, value):
-            return value
-        if any(hasattr(value, hook) for hook in hooks):
-            raise unsupported_call(function, f"a {type(value).__name__} computes it in its own way")
-        return tape.call(value.__array__)
-
-    keywords = {keyword: converted(value) for keyword, value in kwargs.items()}
-    return tape.call(function, *map(converted, args), **keywords)
-
-
 def _elementwise_in_full(
     tape: Tape, function: Any, rule: Elementwise, args: Args, kwargs: Kwargs
 ) -> Any:
@@ -159,15 +133,8 @@ def _elementwise_in_full(
             raise unsupported_call(function, f"it does not take {', '.join(kwargs)}")
     if len(args) != len(rule.partials):
         raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
-    args = tuple(arg if isinstance(arg, NUMERIC) else _number(tape, arg) for arg in args)
+    args = tuple(arg if isinstance(arg, NUMERIC) else tape.call(np.asarray, arg) for arg in args)
     return elementwise(tape, function, rule, args)
-
-
-def _number(tape: Tape, value: Any) -> Any:
-    for name in ("__float__", "__complex__"):
-        if type(method := getattr(type(value), name, None)) is FunctionType:
-            return tape.call(method, value)
-    return tape.call(np.asarray, value)
 
 
 @functools.lru_cache(maxsize=4096)
