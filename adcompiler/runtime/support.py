@@ -45,8 +45,33 @@ def add_at(target: Any, index: Any, value: Any) -> None:
     """`target[index] += value`, once for each time that the index names an element."""
     if is_basic(index) or _is_mask(index):
         target[index] += value
+    elif (rows := _whole_rows(target, index)) is not None:
+        _add_rows(target, rows, value)
     else:
         np.add.at(target, index, value)
+
+
+_BATCH = 16384  # elements; so many flat indices stay in the cache
+
+
+def _whole_rows(target: Any, index: Any) -> Any:
+    """The row numbers, if `index` picks many whole rows of a contiguous array; or else None."""
+    rows, *rest = index if type(index) is tuple and index else (index,)
+    if not isinstance(rows, np.ndarray) or rows.dtype.kind not in "iu" or target.ndim < 2:
+        return None
+    whole = all(part is ... or (type(part) is slice and part == slice(None)) for part in rest)
+    many = rows.size * target.size > 1024 * len(target)
+    return rows if whole and many and target.flags.c_contiguous else None
+
+
+def _add_rows(target: Any, rows: Any, value: Any) -> None:
+    """`np.add.at` is several times faster on one axis than on rows."""
+    flat, width = target.reshape(-1), target.size // len(target)
+    values = np.broadcast_to(value, rows.shape + target.shape[1:]).reshape(-1, width)
+    starts, columns = rows.reshape(-1, 1).astype(np.intp) * width, np.arange(width)
+    count = max(_BATCH // width, 1)
+    for i in range(0, len(starts), count):
+        np.add.at(flat, (starts[i : i + count] + columns).ravel(), values[i : i + count].ravel())
 
 
 def is_basic(index: Any) -> bool:
@@ -96,3 +121,27 @@ def cotangent_like(d: Any, primal: Any) -> Any:
     if isinstance(primal, np.ndarray):
         return np.array(np.broadcast_to(d, primal.shape), dtype, order="K", subok=False)
     return type(primal)(d)
+
+
+def received(entry: Any, real: bool) -> Any:
+    """An entry that came from a rule's `back`, as a number or an array."""
+    d = np.asarray(force(entry))
+    if d.dtype.kind not in "biufc":
+        raise TypeError("the rule gave no cotangent for an argument that needs one")
+    return (d.real if real else d)[()]
+
+
+def same_value(value: Any, followed: Any = None) -> Any:
+    """`value`, with the derivative of the equal value `followed`, or else with its own."""
+    return value
+
+
+def scattered(d: Any, shape: tuple[int, ...], move: Any, *args: Any, **kwargs: Any) -> Any:
+    """The cotangent of an array of `shape` whose elements `move` picks and rearranges."""
+    size = int(np.prod(shape))
+    positions = move(np.arange(size).reshape(shape), *args, **kwargs)
+    pairs = zip(positions, d, strict=True) if isinstance(d, tuple) else [(positions, d)]
+    total = np.zeros(size, np.result_type(*d) if isinstance(d, tuple) else np.result_type(d))
+    for where, part in pairs:
+        np.add.at(total, where, part)
+    return total.reshape(shape)

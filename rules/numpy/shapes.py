@@ -12,10 +12,15 @@ view_rule(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollax
 view_rule(np.flip, np.fliplr, np.flipud, np.rot90)
 view_rule(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit)
 view_rule(np.lib.stride_tricks.sliding_window_view)
-view_rule(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.flatten, np.ndarray.squeeze)
+view_rule(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.squeeze)
 view_rule(np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.diagonal)
 if hasattr(np, "unstack"):
     view_rule(np.unstack)
+
+
+@composition_rule(np.ndarray.flatten)
+def _(a: Any, /, order: Any = "C") -> Any:
+    return np.ravel(a, order)
 
 
 def _one_or_all(arrays: list[Any]) -> Any:

@@ -9,6 +9,7 @@ MATRIX, CUBE, EMPTY = (2, 3), (2, 3, 2), (0, 2)
 FORTRAN = normal(3, 4, then=np.asfortranarray)
 MASK = np.array([[True, False, True], [False, False, True]])
 PLACES = np.array([[2, 0, 0], [1, -1, 1]])
+MANY_ROWS = np.random.default_rng(0).integers(-3, 3, (40, 120), np.int8)
 PAD_MODES = [
     "constant",
     "edge",
@@ -182,6 +183,8 @@ SELECTIONS = [
         lambda a: np.take(a, [7, -5], 1, mode="wrap") * a.take([7, -5], -1, None, "clip"), MATRIX
     ),
     Row(lambda a: np.take(a, [7, -9], mode=0) * np.take(a, [7, -9], mode=1), MATRIX),
+    moving(lambda a: np.mean(a[MANY_ROWS] * a[MANY_ROWS.T, :, ...][0, 0], (0, 1)), (3, 2, 2)),
+    Row(lambda a: np.mean(np.sin(a.T[MANY_ROWS] + a.T[MANY_ROWS, ::-1]), 0), MATRIX),
     moving(lambda a: np.take(a, [], axis=0), MATRIX),
     moving(lambda a: np.take_along_axis(a, PLACES, 1), MATRIX),
     moving(lambda a: np.take_along_axis(a, PLACES[:1], axis=-1), MATRIX),

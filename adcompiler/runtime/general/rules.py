@@ -176,6 +176,8 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         y = function(*args, **kwargs) if tape.private else y
         if _is_view_of(y, bound.args):
             return y
+    elif tape.private and not users and any(map(_is_strided, bound.args)):
+        y = rule.function(*bound.args, **bound.kwargs)[0]  # the layout decides the rounding
     outputs = Outputs(tape, y, copy=users or tape.private, inputs=held)
 
     def pullback() -> None:
@@ -213,6 +215,10 @@ def _run_users_rule(tape: Tape, name: str, rule: Any, args: list[Any], kwargs: K
 
 def _copied(leaf: Any) -> Any:
     return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
+
+
+def _is_strided(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.forc
 
 
 def _is_view_of(y: Any, inputs: Any) -> bool:
