@@ -28,7 +28,6 @@ _COMPARISONS = {
     gast.Gt: operator.gt, gast.GtE: operator.ge, gast.Is: operator.is_, gast.IsNot: operator.is_not,
 }  # fmt: skip
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
-_INTROSPECTION = ("eval", "exec", "dir")
 
 
 class Expressions(Variables):
@@ -166,7 +165,8 @@ class Expressions(Variables):
     def invoke(self, node: Any) -> Operand:
         name = node.func.id if isinstance(node.func, gast.Name) else None
         builtin = name is not None and not self.is_local(name) and name not in self.cells
-        if builtin and name == "super" and not node.args and "__class__" in self.cells:
+        in_method = "__class__" in self.cells and self.code.co_argcount
+        if builtin and name == "super" and not node.args and in_method:
             return self.run(super, self.load("__class__"), self.load(self.code.co_varnames[0]))
         if builtin and name == "globals":
             return self.run(getattr, self.function, "__globals__")
@@ -174,8 +174,6 @@ class Expressions(Variables):
             found = self.value(node.func)
             genuine = self.call(operator.is_, found, getattr(builtins, name))
             return self.choose(genuine, self.local_variables, lambda: self.run(found))
-        if builtin and name in _INTROSPECTION and len(node.args) <= (name in ("eval", "exec")):
-            self.do(intrinsics.refuse_introspection, self.value(node.func))
         return self.call_with(self.value(node.func), [], node.args, node.keywords)
 
     def local_variables(self) -> Operand:
@@ -204,6 +202,7 @@ class Expressions(Variables):
 
     def comprehension(self, node: Any) -> Operand:
         items = self.run(iter, self.value(node.generators[0].iter))
+        add: Any
         if isinstance(node, gast.DictComp):
             result, add, parts = self.call(intrinsics.new_dict), operator.setitem, ["key", "value"]
         elif isinstance(node, gast.SetComp):

@@ -71,5 +71,7 @@ def _lower_body(out: Statements, node: Any) -> None:
             out.declare(out.mangled(name))
     out.store(RESULT, Const(intrinsics.UNSET))
     out.store(RUNNING, Const(True))
+    if out.code.co_flags & inspect.CO_GENERATOR:
+        out.do(intrinsics.yield_all, ())  # it stays a generator, even if no `yield` can be reached
     out.block(body)
     out.region.yields = [out.load(RESULT)]

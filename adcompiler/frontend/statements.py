@@ -222,6 +222,7 @@ class Statements(Handlers):
             self.do(setattr, function, "__annotations__", self.call(intrinsics.new_dict, *pairs))
 
     def import_(self, node: Any, alias: Any) -> None:
+        names: tuple[str, ...]
         if isinstance(node, gast.ImportFrom):
             home, names, path = node.module or "", (alias.name,), [alias.name]
         else:

@@ -143,7 +143,9 @@ class Variables(Builder):
         self.values, results = dict(before), []
         for key in {**left, **right}:
             a, b = left.get(key, _UNBOUND), right.get(key, _UNBOUND)
-            if a is not b:
+            if a is b:
+                self.values[key] = a
+            else:
                 then_region.yields.append(a)
                 else_region.yields.append(b)
                 self.values[key] = result = self.merged(key, a, b)

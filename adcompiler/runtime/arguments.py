@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MutationError
-from adcompiler.runtime import trees
+from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.runtime import links, trees
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -30,10 +29,11 @@ class _Branch:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class _Fixed:
-    """A part that is no float. `owner` is the enclosing structure that it is, or is a method of."""
+    """A part that is no float. With `linked`, it is, or refers to, a structure that is rebuilt."""
 
     value: Any
-    owner: _Branch | None = None
+    around: dict[int, _Branch] | None = None  # the structures that it lies in, if it may be linked
+    linked: bool = False
 
 
 def _is_integer(value: Any) -> bool:
@@ -57,6 +57,9 @@ class Arguments:
         self.converted: list[tuple[int, np.ndarray]] = []
         self.shapes: dict[int, Any] = {}
         self.rebuilt: list[tuple[_Branch, Any, dict[Any, Any]]] = []
+        self.branches: dict[int, _Branch] = {}  # by the identity of the original, first come
+        self.loose: list[_Fixed] = []
+        self.relinked: dict[int, tuple[Any, Any]] = {}
         for position in dict.fromkeys(argnums):
             value, start = args[position], len(self.leaves)
             flat = type(value) in (list, tuple) and all(
@@ -71,32 +74,64 @@ class Arguments:
                     f"argument {position} is of type {type(value).__name__}, and holds no float to"
                     " differentiate. Choose another with argnums=."
                 )
+        if self.branches:
+            self._link()
 
     def _flatten(self, value: Any, enclosing: dict[int, _Branch], numbers: bool = False) -> Any:
         if trees.is_float_leaf(value):
             self.leaves.append(value)
             return len(self.leaves) - 1
-        owner = enclosing.get(id(value.__self__ if type(value) is types.MethodType else value))
-        parts = None if owner else trees.children(value)
+        parts = None if id(value) in enclosing else trees.children(value)
         if parts is None:
-            return _Fixed(value, owner)
+            fixed = _Fixed(value)
+            if id(value) in enclosing or type(value) in (*links.CALLABLES, set, frozenset):
+                fixed.around = dict(enclosing)
+                self.loose.append(fixed)
+            return fixed
         floats = parts if numbers else _float_fields(type(value))
         enclosing[id(value)] = branch = _Branch(value, parts, {})
+        if not isinstance(value, tuple):
+            self.branches.setdefault(id(value), branch)
         for key, item in parts.items():
             branch.parts[key] = part = self._flatten(
                 _as_float(item) if key in floats else item, enclosing
             )
-            if type(part) is int or (part.varies if type(part) is _Branch else part.owner):
+            if type(part) is int or (type(part) is _Branch and part.varies):
                 branch.varies = True
         del enclosing[id(value)]
         return branch
 
+    def _varies(self, value: Any) -> bool:
+        return id(value) in self.branches and self.branches[id(value)].varies
+
+    def _link(self) -> None:
+        """Rebuild also whatever refers to a rebuilt structure, and refuse what hashes one."""
+        while due := [
+            fixed
+            for fixed in self.loose
+            if not fixed.linked and any(map(self._varies, links.targets(fixed.value)))
+        ]:
+            for fixed in due:
+                fixed.linked = True
+                for branch in (fixed.around or {}).values():
+                    branch.varies = True
+        holders: list[Any] = [fixed.value for fixed in self.loose if isinstance(fixed.value, Set)]
+        holders += [b.original for b in self.branches.values() if isinstance(b.original, dict)]
+        for holder in holders:
+            for key in self.branches.keys() & map(id, holder):
+                if self.branches[key].varies:
+                    raise UnsupportedError(
+                        f"a differentiated {type(self.branches[key].original).__name__} is also a"
+                        f" key of a {type(holder).__name__} in the arguments",
+                        "Key it by a name or an index.",
+                    )
+
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[Any, ...]:
         """The arguments, rebuilt around other leaves."""
-        self.rebuilt = []
-        args = list(self.args)
+        self.rebuilt, self.relinked = [], {}
+        args, made = list(self.args), dict[Any, Any]()
         for position, shape in self.shapes.items():
-            args[position] = self._build(shape, leaves, {}, primal=True)
+            args[position] = self._build(shape, leaves, made, primal=True)
         return tuple(args)
 
     def gradient(self, position: int, cotangents: Sequence[Any]) -> Any:
@@ -107,15 +142,15 @@ class Arguments:
         if type(shape) is int:
             return leaves[shape]
         if type(shape) is _Fixed:
-            if not primal or shape.owner not in made:
+            if not (primal and shape.linked):
                 return shape.value if primal else None
-            owner = made[shape.owner]
-            is_method = type(shape.value) is types.MethodType
-            return types.MethodType(shape.value.__func__, owner) if is_method else owner
+            linked = links.relinked(shape.value, lambda target: self._copy_of(target, shape, made))
+            self.relinked[id(linked)] = linked, shape.value
+            return linked
         original = shape.original
         if primal and not shape.varies:
             return original
-        if not isinstance(original, tuple):
+        if not isinstance(original, tuple) and shape not in made:
             made[shape] = [] if type(original) is list else trees.blank(original)
         parts = {key: self._build(part, leaves, made, primal) for key, part in shape.parts.items()}
         result = (
@@ -124,6 +159,15 @@ class Arguments:
         if primal:
             self.rebuilt.append((shape, result, parts))
         return result
+
+    def _copy_of(self, value: Any, link: _Fixed, made: dict[Any, Any]) -> Any:
+        """The structure that stands for `value` in the call, which may not be filled yet."""
+        if not self._varies(value):
+            return value
+        branch = (link.around or {}).get(id(value)) or self.branches[id(value)]
+        if branch not in made:
+            made[branch] = trees.blank(value)
+        return made[branch]
 
     def restore_structures(self, leaves: Sequence[Any], where: Callable[[], Location]) -> None:
         """Repeat in the caller's structures what the call did to the rebuilt ones."""
@@ -144,6 +188,7 @@ class Arguments:
             return
         originals = {id(copy): shape.original for shape, copy, _ in self.rebuilt}
         originals.update(zip(map(id, leaves), self.leaves, strict=True))
+        originals.update({key: value for key, (_, value) in self.relinked.items()})
         counts = collections.Counter(id(shape.original) for shape, _, _ in self.rebuilt)
         for original, now in changed:
             if counts[id(original)] > 1:

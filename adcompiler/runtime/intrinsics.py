@@ -184,13 +184,6 @@ def unsupported(what: str) -> None:
     raise UnsupportedError(f"{what} cannot be differentiated", "Move it out of the function.")
 
 
-def refuse_introspection(function: Any) -> None:
-    """Transformed code has variables of its own, so nothing may look at them by name."""
-    if any(function is builtin for builtin in (dir, eval, exec)):
-        cause = f"{function.__name__}() would see the variables of the transformed code"
-        raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
-
-
 def throw(*error_and_cause: Any) -> None:
     raise NotImplementedError("printed as `raise`")
 

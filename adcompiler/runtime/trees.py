@@ -9,11 +9,13 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from adcompiler.errors import is_library
+
+T = TypeVar("T")
 
 _ATOMS = (
     str, bytes, int, float, complex, type(None), np.generic, np.ndarray, type, enum.Enum,
@@ -23,6 +25,11 @@ _HEAP_TYPE = 1 << 9
 _SEQUENCES = (tuple, list, collections.deque)
 
 
+def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Remember a function's result for the classes that it met last."""
+    return functools.lru_cache(maxsize=1024)(function)
+
+
 def is_float_leaf(value: Any) -> bool:
     """Whether `value` is a number or an array that can have a cotangent."""
     if isinstance(value, (np.ndarray, np.generic)):
@@ -30,13 +37,13 @@ def is_float_leaf(value: Any) -> bool:
     return isinstance(value, (float, complex)) and not isinstance(value, enum.Enum)
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def slot_names(cls: type) -> tuple[str, ...]:
     members = (item for base in cls.__mro__[:-1] for item in vars(base).items())
     return tuple(name for name, member in members if type(member) is types.MemberDescriptorType)
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def is_record(cls: type) -> bool:
     """Whether instances are just their attributes, so that one can be built without `__init__`."""
     if cls is types.SimpleNamespace:

@@ -2,9 +2,9 @@ import array
 
 import numpy as np
 import pytest
+from general.verdicts import refused, right
 
 import adcompiler as ad
-from general.verdicts import refused, right
 
 
 def score(a):
@@ -147,34 +147,33 @@ def test_loader_that_refills_its_buffer():
     assert gradient(np.ones(2), batches()).tolist() == [3.0, 5.0]
 
 
-class Model:
-    def __init__(self):
-        self.w = np.ones(2)
-
-    def loss(self):
-        return np.sum(self.w**2)
-
-
-def test_argument_used_only_by_another_route():
-    model = Model()
-    with pytest.raises(ad.UnsupportedError, match="another route"):
-        ad.pullback(lambda w: model.loss(), model.w)
-    _, back = ad.pullback(lambda w: model.loss() * w[0], model.w)
-    assert back(1.0)[0].tolist() == [2.0, 0.0]
+@right
+def test_slice_bound_changed_after_use(x):
+    start, a = np.array(1), x * 1
+    a[start:] = x[0] ** 2
+    start += 1
+    return score(a)
 
 
-def test_untouched_write_to_the_argument_by_another_route():
-    model, rng = Model(), np.random.default_rng(0)
-    with pytest.raises(ad.MutationError, match="shares"):
-        ad.pullback(lambda w: (rng.random(out=model.w), w[0])[1], model.w)
+@right
+def test_view_through_dlpack(x):
+    a = np.zeros(4)
+    alias = np.from_dlpack(a)
+    a[:] = x
+    return score(alias)
 
 
-def test_structure_changed_by_another_route():
-    params = {"a": 1.0}
+@refused("made outside")
+def test_broadcast_object_over_an_array_that_becomes_active(x):
+    a = np.zeros(4)
+    pairs = np.broadcast(a, 1)
+    a[:] = x
+    return sum(u * v for u, v in pairs)
 
-    def f(p):
-        params["a"] = 5.0
-        return p["a"] ** 2
 
-    with pytest.raises(ad.MutationError, match="another route"):
-        ad.pullback(f, params)
+@refused("resized")
+def test_constant_resized_after_use(x):
+    weights = np.ones(4)
+    total = score(weights * x)
+    weights.resize((2, 2), refcheck=False)
+    return total

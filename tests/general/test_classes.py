@@ -11,9 +11,9 @@ import weakref
 
 import numpy as np
 import pytest
+from general.verdicts import refused, right
 
 import adcompiler as ad
-from general.verdicts import refused, right
 
 
 class Positive:
@@ -373,7 +373,7 @@ def test_array_protocols(x):
     total = np.sum(np.sin(field)) + (x * field)[1] + np.dot(x, field) + np.array([field])[0, 2]
     filled = np.zeros(4)
     filled[:] = field
-    total += np.sum(x[3] * rows) + np.sum(rows) + sum(rows) * list(reversed(rows))[0] + filled[3]
+    total += np.sum(x[3] * rows) + np.sum(rows) + sum(rows) * next(reversed(rows)) + filled[3]
     return total + np.mean(x * np.exp(Quantity(x)))
 
 
@@ -407,6 +407,7 @@ class Countdown:
 @right
 def test_iterator_class(x):
     steps = iter(Countdown(x[0]))
+    steps.left = 4
     first = next(steps) * steps.value
     return first + sum(a * b for a, b in zip(steps, x, strict=False)) + next(steps, x[3])
 
@@ -424,3 +425,31 @@ def test_constant_of_a_float_subclass(x):
 def test_argument_of_a_float_subclass():
     with pytest.raises(ad.UnsupportedError, match="Meters"):
         ad.pullback(lambda m: m * 2, Meters(1.0))
+
+
+class Decorated:
+    @functools.singledispatchmethod
+    def __init__(self, value):
+        self.value = value**2
+
+    @functools.singledispatchmethod
+    def __add__(self, other):
+        return self.value + other
+
+    def scaled(self, by, other):
+        return self.value * by * other
+
+    __mul__ = functools.partialmethod(scaled, 2)
+    __call__ = functools.partialmethod(scaled, 3)
+    __getitem__ = staticmethod(math.sin)
+
+    def __eq__(self, other):
+        self.gap = self.value - other.value
+        return self.gap == 0
+
+
+@right
+def test_special_methods_that_are_not_plain_functions(x):
+    first = Decorated(x[0])
+    differs = first != Decorated(x[3])
+    return (first + x[1]) * (first * x[2]) + first(x[3]) * first[x[1]] + differs * first.gap

@@ -11,7 +11,6 @@ import statistics
 import types
 
 import numpy as np
-
 from general.verdicts import refused, right
 
 
@@ -39,7 +38,7 @@ def test_list_plus_equals_array_is_an_array(x):
     items += x[2:]
     twice = [x[1]]
     twice *= np.int64(2)
-    return score(items) + score(twice) + score([x[0], x[1]] * x[2:]) + score(x[:2] + (x[3], 1))
+    return score(items) + score(twice) + score([x[0], x[1]] * x[2:]) + score(x[:2] - (x[3], 1))
 
 
 @right
@@ -167,7 +166,7 @@ def test_iter_with_a_sentinel(x):
 @right
 def test_folds(x):
     mixed = sum([x[0], 2, x[:2], x[3]], x[1])
-    return math.fsum(x) * math.prod(iter(x), start=x[0]) + score(mixed) + sum([[x[1]]], [])[0]
+    return math.fsum(x) * math.prod(iter(x), start=x[0]) + score(mixed) + sum([(x[1],)], ())[0]
 
 
 @right
@@ -314,6 +313,17 @@ def test_memo_filled_by_a_constant(x):
 def test_memo_hit_by_a_constant(x):
     memo = {}
     return rate(memo, x[0]) + rate(memo, 0.6)
+
+
+@refused("key")
+def test_memo_keyed_by_text(x):
+    memo = {str(6 / 10): math.sin(0.6)}
+    return memo.get(str(x[0]), 0.0)
+
+
+@refused("hash")
+def test_memo_keyed_by_a_hash(x):
+    return {hash((0.6,)): math.sin(0.6)}.get(hash((x[0],)), 0.0)
 
 
 @refused("key")

@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+from general.verdicts import gives, refused, right
 
 import adcompiler as ad
-from general.verdicts import gives, refused, right
 
 
 def returns_in_finally(v):
@@ -255,3 +255,41 @@ def test_ignored_block_entered_indirectly(x):
     with contextlib.ExitStack() as stack:
         stack.enter_context(ad.ignore_derivatives())
     return x[0]
+
+
+def same_on_both_sides(v, w):
+    if v > 1:
+        w = v
+        v = 0.0
+    else:
+        w = v
+    if w > 1.5:
+        return w
+    return w
+
+
+@right
+def test_branches_that_assign_the_same_value(x):
+    return same_on_both_sides(x[0], x[2]) * same_on_both_sides(x[1], x[3])
+
+
+def nothing():
+    return
+    yield
+
+
+@right
+def test_generator_whose_yield_is_never_reached(x):
+    return sum(nothing(), x[0] ** 2)
+
+
+@refused("variables")
+def test_eval_in_the_scope_of_the_function(x):
+    return eval("x[0]", None)
+
+
+@pytest.mark.filterwarnings("error")
+@right
+def test_identity_of_a_literal(x):
+    scale = 2.5
+    return x[0] if scale is None else x[1] * scale

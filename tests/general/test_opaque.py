@@ -20,9 +20,11 @@ import pytest
 import scipy.integrate
 import scipy.optimize
 import scipy.sparse.linalg
+import scipy.special
+import scipy.stats
+from general.verdicts import POINT, check, modes, refused, right
 
 import adcompiler as ad
-from general.verdicts import POINT, check, modes, refused, right
 
 READERS = {
     "float": lambda text: float(text),
@@ -85,6 +87,7 @@ ESCAPES = {
     "queue": lambda v: ((q := queue.Queue()).put(v), q.get())[1],
     "thread": lambda v: (threading.Thread(target=math.sin, args=(v,)).start(), v)[1],
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
+    "ufunc": lambda v: scipy.special.struve(0, v),
     "nditer": lambda v: sum(np.nditer(np.array([v]))),
     "newton": lambda v: scipy.optimize.newton(lambda t: t - v, 0.6),
     "fsolve": lambda v: scipy.optimize.fsolve(lambda t: t - v, 0.6)[0],
@@ -106,6 +109,11 @@ def test_escapes(escape):
 def test_solver_on_constants(x):
     root = scipy.optimize.brentq(lambda t: t * t - 2, 0, 2)
     return root * x[0] * fractions.Fraction(1, 3) + scipy.optimize.rosen(x)
+
+
+@right
+def test_library_code_with_generated_helpers(x):
+    return scipy.stats.expon.logpdf(x, scale=x[0]).sum() + scipy.stats.skew(x)
 
 
 STATE = {}

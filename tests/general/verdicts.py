@@ -33,12 +33,19 @@ def check(function, expect=None):
 
 def right(function):
     """The gradient agrees with finite differences."""
-    return lambda: check(function)
+    return gives()(function)
 
 
 def gives(*gradient):
     """The gradient is this, where a convention sets it apart from finite differences."""
-    return lambda function: lambda: check(function, gradient)
+
+    def decorate(function):
+        def test():
+            check(function, gradient or None)
+
+        return test
+
+    return decorate
 
 
 def refused(words=""):

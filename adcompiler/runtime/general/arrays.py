@@ -53,6 +53,10 @@ def frozen(index: Any) -> Any:
     """An index that later writes to lists and arrays cannot change."""
     if type(index) is tuple:
         return tuple(map(frozen, index))
+    if type(index) is slice and np.ndarray in map(
+        type, parts := (index.start, index.stop, index.step)
+    ):
+        return slice(*map(frozen, parts))
     if isinstance(index, (list, np.ndarray, deque)):
         return np.array(index, dtype=None if np.size(index) else np.intp)
     return index

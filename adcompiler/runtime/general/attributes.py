@@ -15,7 +15,7 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.general import arrays, flat, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC
 from adcompiler.runtime.general.reach import referent
-from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.special import CACHE, lookup, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 from adcompiler.runtime.registry import Wrapper
 
@@ -24,12 +24,12 @@ _ABSENT: Any = object()
 _PLAIN_DESCRIPTORS = {
     FunctionType, staticmethod, types.MemberDescriptorType, types.GetSetDescriptorType,
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
-    types.MethodType, functools.partial, type(np.sum), type(functools.cache(abs)),
+    types.MethodType, functools.partial, type(np.sum), CACHE,
     type(vars(collections.namedtuple("Pair", "first"))["first"]),
 }  # fmt: skip
 _RAW_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _OF_NUMBERS = ("real", "imag", "flat", *_RAW_MEMORY)
-_FORWARDERS = (type, super, ModuleType, *weakref.ProxyTypes)
+_FORWARDERS: tuple[Any, ...] = (type, super, ModuleType, *weakref.ProxyTypes)
 
 
 def _runs_code(descriptor: Any) -> bool:
@@ -165,6 +165,14 @@ def _set_on_array(tape: Tape, array: np.ndarray, name: str, value: Any) -> None:
         raise UnsupportedError(cause, "Use reshape, or assign to its elements.")
     else:
         setattr(array, name, value)
+
+
+@handles(np.ndarray.resize)
+def _resize(tape: Tape, array: np.ndarray, /, *args: Any, **kwargs: Any) -> None:
+    if tape.find(array):
+        cause = "an array that the derivative depends on is resized in place"
+        raise UnsupportedError(cause, "Use np.resize or reshape, which give a new array.")
+    array.resize(*args, **kwargs)
 
 
 @handles(delattr)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, WrapperDescriptorType
 from typing import Any
 
 from adcompiler.runtime.general import opaque
-from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.general.special import lookup, special_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
 
 _NEW, _INIT = object.__new__, object.__init__
@@ -16,18 +16,19 @@ _NEW, _INIT = object.__new__, object.__init__
 
 @handles(vars(type)["__call__"])
 def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    new, init = cls.__new__, cls.__init__
+    new, init = cls.__new__, lookup(cls, "__init__")
     if new is _NEW:
         if init is _INIT:
             return type.__call__(cls, *args, **kwargs)
         instance = _NEW(cls)
-    elif type(new) is FunctionType or type(init) is FunctionType or new in HANDLERS:
+    elif type(new) is FunctionType or type(init) is not WrapperDescriptorType or new in HANDLERS:
         instance = tape.call(new, cls, *args, **kwargs)
         if cls not in type(instance).__mro__:
             return instance
-        init = lookup(type(instance), "__init__")
     else:
         return opaque.call(tape, cls, args, kwargs)
+    if type(init) is not FunctionType or type(instance) is not cls:
+        init = special_method(instance, "__init__")
     if init is not _INIT:
         tape.call(init, instance, *args, **kwargs)
     return instance

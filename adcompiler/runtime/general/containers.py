@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import intrinsics, trees
 from adcompiler.runtime.general import frames, keys, opaque, special
 from adcompiler.runtime.general.iteration import (
@@ -35,7 +36,7 @@ from adcompiler.runtime.general.iteration import (
     members,
     moves,
 )
-from adcompiler.runtime.general.special import python_method
+from adcompiler.runtime.general.special import CACHE, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 
 _BASICS = "__len__ __iter__ __reversed__ __sizeof__ __reduce__ copy __copy__ clear"
@@ -57,7 +58,8 @@ def _methods(kinds: Any, names: str) -> list[Any]:
     return [getattr(kind, name) for kind in kinds for name in names.split() if name in vars(kind)]
 
 
-moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices, vars, dir)
+moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices)
+moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))
 moves(types.MethodType, types.FunctionType.__get__, types.SimpleNamespace, types.MappingProxyType)
 moves(functools.partial, operator.attrgetter, operator.itemgetter, operator.methodcaller)
@@ -84,11 +86,20 @@ def _type(tape: Tape, *args: Any, **kwargs: Any) -> Any:
     return type(args[0]) if len(args) == 1 else frames.as_user(type, args, kwargs)
 
 
+@handles_each(locals, globals, vars, dir, eval, exec)
+def _introspect(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+    """Transformed code has variables of its own, so nothing may look at them by name."""
+    runs_text = function in (eval, exec)
+    if not args or (runs_text and (*args, kwargs.get("globals"))[1] is None):
+        cause = f"{function.__name__}() would see the variables of the transformed code"
+        raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
+    return opaque.call(tape, function, args, kwargs) if runs_text else function(*args)
+
+
 @handles_each(
     *_methods([list, tuple, deque], f"index count remove __contains__ {_ORDER}"),
     *_methods([dict, OrderedDict, defaultdict], "__eq__ __ne__ __or__ __ror__"),
     *_methods([set, frozenset, *_VIEWS], f"{_ORDER} {_ALGEBRA}"),
-    *(hash, tuple.__hash__, frozenset.__hash__),
 )
 def _compares_all(function: Any, tape: Tape, /, *args: Any) -> Any:
     return special.compare(tape, args, function, *args)
@@ -102,6 +113,14 @@ def _compares_all(function: Any, tape: Tape, /, *args: Any) -> Any:
 )
 def _compares_key(function: Any, tape: Tape, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return special.compare(tape, args[:1], function, owner, *args, **kwargs)
+
+
+@handles(hash)
+def _hash(tape: Tape, value: Any) -> int:
+    if keys.holds_active(tape, value):
+        cause = "hash() of a differentiated value would let a memo return a constant for it"
+        raise UnsupportedError(cause, "Drop the memo, or hash ad.stop_gradient(value).")
+    return int(special.compare(tape, [value], hash, value))
 
 
 _SET_METHODS = """
@@ -210,8 +229,8 @@ def _get_attributes(tape: Tape, getter: Any, owner: Any) -> Any:
 
 @handles(operator.methodcaller.__call__)
 def _call_method(tape: Tape, caller: Any, owner: Any) -> Any:
-    make, args = caller.__reduce__()
-    name, *args = (*getattr(make, "args", ()), *args)
+    make, given = caller.__reduce__()
+    name, *args = make.args + given if isinstance(make, functools.partial) else given
     return tape.call(tape.call(getattr, owner, name), *args, **getattr(make, "keywords", {}))
 
 
@@ -232,14 +251,13 @@ def _cache_through(tape: Tape, decorator: Any, function: Any) -> Any:
     return followed(tape, functools.update_wrapper(decorator(tape.through(function)), function))
 
 
-_CACHE = type(functools.cache(abs))
-moves(*members(_CACHE, "cache_info cache_clear"))
+moves(*members(CACHE, "cache_info cache_clear __get__"))
 
 
-@handles(_CACHE.__call__)
+@handles(CACHE.__call__)
 def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     keys.check_cache(tape, cache, args, kwargs)
-    if tape.followed.get(id(cache)) is _CACHE:
+    if tape.followed.get(id(cache)) is CACHE:
         return special.compare(tape, args, cache, *args, **kwargs)
     return opaque.call(tape, cache, args, kwargs)
 
@@ -247,7 +265,7 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
 # Copies
 
 _COPIED_BY_REFERENCE = (*CONTAINERS, functools.partial, BaseException)
-moves(functools.partial.__setstate__, BaseException.__setstate__)
+moves(*_methods([functools.partial, BaseException], "__setstate__"))
 
 
 @handles(*_methods([np.ndarray], "__copy__ __deepcopy__"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from adcompiler.runtime.registry import Composition, Constant, find_rule, is_use
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
 _SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
 
@@ -93,7 +95,8 @@ def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
             types = dict.fromkeys(type(v) for v in nested if hasattr(v, "__array_function__"))
             return tape.call(method, arg, function, tuple(types), args, kwargs)
     keeps_type = function.__name__.startswith("poly") and np.poly1d in map(type, args)
-    if keeps_type or (args and python_method(args[0], function.__name__)):
+    has_own = args and python_method(args[0], function.__name__)
+    if (keeps_type or has_own) and type(function._implementation) is FunctionType:
         return tape.call(function._implementation, *args, **kwargs)
     return NotImplemented
 

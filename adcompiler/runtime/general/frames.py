@@ -46,7 +46,7 @@ def _relay(filename: str, name: str, lineno: int) -> CodeType:
     for node in ast.walk(tree):
         if hasattr(node, "lineno"):
             vars(node).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)
-    code: CodeType = eval(compile(tree, filename, "eval")).__code__
+    code: CodeType = eval(compile(tree, filename, "eval", dont_inherit=True)).__code__
     return code.replace(co_name=name, co_qualname=name)
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from adcompiler.errors import MissingRuleError, SourceError, UnsupportedError, is_library
+from adcompiler.errors import SourceError, UnsupportedError, is_library
+from adcompiler.runtime import trees
 from adcompiler.runtime.binding import bind, parameter_names
 from adcompiler.runtime.general import opaque, special
 from adcompiler.runtime.general.libraries import Refusal, Treatment, treatment_of
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 Callee = Callable[..., Any]
+# A function of only these instructions packs its arguments, and so needs no source.
+_MOVES = re.compile("RESUME|RETURN_(VALUE|CONST)|LOAD_(FAST|CONST|SMALL_INT)|BUILD_(TUPLE|LIST)")
 _IRREGULAR = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
@@ -51,14 +56,15 @@ def _unless_active(tape: Tape, function: FunctionType, otherwise: Callable[[], C
 
 
 def _refuse(function: FunctionType, refusal: Refusal) -> Callee:
-    kind = MissingRuleError if refusal.cause.startswith("no derivative") else UnsupportedError
-    raise kind(refusal.cause.format(dotted_name(function)), refusal.remedy)
+    raise refusal.error(refusal.cause.format(dotted_name(function)), refusal.remedy)
 
 
 def _transformed(tape: Tape, function: FunctionType) -> Callee:
     try:
         run = tape.compiler.transformed(function)
     except (SourceError, UnsupportedError):
+        if all(_MOVES.match(step.opname) for step in dis.get_instructions(function)):
+            return function
         # The refusal is raised again, with the caller's line, if an active value gets there.
         return _unless_active(tape, function, lambda: tape.compiler.transformed(function))
     code = function.__code__
@@ -95,7 +101,7 @@ def _dataclass_init(tape: Tape, init: FunctionType) -> Callee:
     names = parameter_names(init.__code__)
     from_factory = vars(dataclasses)["_HAS_DEFAULT_FACTORY"]
 
-    @functools.cache
+    @trees.by_class
     def plan(cls: Any) -> tuple[Any, list[Any], list[int]]:
         owner = next(base for base in cls.__mro__ if vars(base).get("__init__") is init)
         store = object.__setattr__ if owner.__dataclass_params__.frozen else setattr

@@ -10,7 +10,7 @@ import numpy as np
 
 from adcompiler.runtime.general import arrays, flat, keys, opaque, special
 from adcompiler.runtime.general.iteration import CONTAINERS, iterable, iterate
-from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.special import python_method, special_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
 
 _SEQUENCES = {list, tuple, str, range, collections.deque}
@@ -32,13 +32,13 @@ def _length(tape: Tape, value: Any) -> Any:
 @handles(operator.getitem)
 def _getitem(tape: Tape, container: Any, index: Any) -> Any:
     kind = type(container)
-    if kind in _SEQUENCES or (kind is dict and type(index) is str):
+    if kind in _SEQUENCES or (kind is dict and type(index) is str and not tape.printed):
         return container[index]
     if kind is np.ndarray:
         return arrays.read(tape, container, index)
     if isinstance(container, np.generic) and tape.node(container):
         return arrays.read(tape, tape.call(np.array, container), index)
-    method = lookup(kind, "__getitem__")
+    method = special_method(container, "__getitem__")
     return container[index] if method is None else tape.call(method, container, index)
 
 
@@ -49,7 +49,7 @@ def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
         container[index] = value
     elif kind is np.ndarray:
         arrays.write(tape, container, index, value)
-    elif method := lookup(kind, "__setitem__"):
+    elif method := special_method(container, "__setitem__"):
         tape.call(method, container, index, value)
     else:
         container[index] = value
@@ -57,7 +57,7 @@ def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
 
 @handles(operator.delitem)
 def _delitem(tape: Tape, container: Any, index: Any) -> None:
-    if method := lookup(type(container), "__delitem__"):
+    if method := special_method(container, "__delitem__"):
         tape.call(method, container, index)
     else:
         del container[index]
@@ -67,7 +67,7 @@ def _delitem(tape: Tape, container: Any, index: Any) -> None:
 def _contains(tape: Tape, container: Any, item: Any) -> bool:
     if isinstance(container, np.ndarray):
         return bool(special.compare(tape, [item], operator.contains, container, item))
-    if method := lookup(type(container), "__contains__"):
+    if method := special_method(container, "__contains__"):
         return bool(tape.call(method, container, item))
     if isinstance(container, CONTAINERS):
         return bool(special.compare(tape, [item, *container], operator.contains, container, item))
@@ -88,7 +88,7 @@ def _get_from_dict(tape: Tape, mapping: Any, key: Any) -> Any:
     value = special.compare(tape, [key], dict.get, mapping, key, tape)
     if value is not tape:
         return value
-    if method := lookup(type(mapping), "__missing__"):
+    if method := special_method(mapping, "__missing__"):
         return tape.call(method, mapping, key)
     raise KeyError(key)
 

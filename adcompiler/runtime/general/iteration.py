@@ -20,9 +20,18 @@ from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_eac
 _MAPPINGS: list[Any] = [{}, collections.OrderedDict()]
 VIEWS = [view for m in _MAPPINGS for view in (m.keys(), m.values(), m.items())]
 _ORDERED: list[Any] = [[], (), collections.deque(), range(0), *_MAPPINGS, *VIEWS]
-_SAMPLES = [*_ORDERED, "", "é", b"", set(), frozenset(), range(2**64), MappingProxyType({})]
+_SAMPLES: list[Any] = [
+    *_ORDERED,
+    "",
+    "é",
+    b"",
+    set(),
+    frozenset(),
+    range(2**64),
+    MappingProxyType({}),
+]
 # Iterating over these runs no code, and gives the objects that they hold.
-CONTAINERS = (*dict.fromkeys(map(type, _SAMPLES)), collections.defaultdict)
+CONTAINERS: tuple[Any, ...] = (*dict.fromkeys(map(type, _SAMPLES)), collections.defaultdict)
 _CURSORS = {type(iter(s)) for s in _SAMPLES} | {type(reversed(s)) for s in _ORDERED} - {reversed}
 _DIRECT = {*CONTAINERS, *_CURSORS}
 _GROUP = type(next(itertools.groupby([0]))[1])
@@ -32,7 +41,7 @@ class Steps:
     """An iterator that the tape advances: one written in Python, or made by untouched code."""
 
     def __init__(self, tape: Tape, items: Any) -> None:
-        self._tape, self._items = tape, items
+        vars(self).update(_tape=tape, _items=items)
 
     def __iter__(self) -> Steps:
         return self
@@ -42,6 +51,9 @@ class Steps:
 
     def __getattr__(self, name: str) -> Any:
         return self._tape.call(getattr, self._items, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._tape.call(setattr, self._items, name, value)
 
 
 def follows(tape: Tape, items: Any) -> bool:

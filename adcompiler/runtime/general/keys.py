@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
-from adcompiler.runtime.general import special
+from adcompiler.runtime.general import special, text
 from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
@@ -39,9 +39,15 @@ def _parts(key: Any) -> list[Any]:
     return [key]
 
 
+def holds_active(tape: Tape, key: Any) -> bool:
+    return any(map(tape.node, _parts(key)))
+
+
 def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
     """Refuse a hit on an equal key, unless that is the same variable or both are constant."""
-    if type(key) is str or not (tape.keyed or any(map(tape.node, _parts(key)))):
+    if tape.printed:
+        _check_text(mapping, key)
+    if type(key) is str or not (tape.keyed or holds_active(tape, key)):
         return
     probe = _Probe(key)
     if not special.compare(tape, [key], dict.__contains__, mapping, probe):
@@ -54,14 +60,25 @@ def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
         )
 
 
+def _check_text(mapping: Any, key: Any) -> None:
+    """The same for a key that spells a number, unless the entry was stored under that very text."""
+    if type(key) is str and text.spells_fraction(key):
+        probe = _Probe(key)
+        if dict.__contains__(mapping, probe) and probe.stored is not key:
+            raise UnsupportedError(
+                "a key spells a number, and a differentiated value was turned into text earlier",
+                "Compute the entry again, or format ad.stop_gradient(value).",
+            )
+
+
 def note_store(tape: Tape, key: Any) -> None:
     if type(key) is not str and not tape.keyed:
-        tape.keyed = any(map(tape.node, _parts(key)))
+        tape.keyed = holds_active(tape, key)
 
 
 def check_cache(tape: Tape, cache: Any, args: Any, kwargs: Any) -> None:
     """Refuse a call of a compiled cache whose key holds an active value."""
-    if any(tape.node(leaf) for key in (*args, *kwargs.values()) for leaf in _parts(key)):
+    if holds_active(tape, (*args, *kwargs.values())):
         raise UnsupportedError(
             f"{dotted_name(cache)} is cached, and is called with a differentiated value",
             "Call it without the cache, as its .__wrapped__, or use ad.stop_gradient.",

@@ -8,7 +8,7 @@ import sys
 from types import FunctionType
 from typing import NamedTuple
 
-from adcompiler.errors import is_library
+from adcompiler.errors import ADError, MissingRuleError, UnsupportedError, is_library
 
 # No differentiated value is kept in these packages' globals or classes, so they are not searched.
 _STATELESS = sys.stdlib_module_names | {
@@ -36,6 +36,7 @@ class Refusal(NamedTuple):
 
     cause: str
     remedy: str
+    error: type[ADError] = UnsupportedError
 
 
 _NESTED = Refusal(
@@ -50,6 +51,11 @@ _SOLVER = Refusal(
     "no derivative is known for {}: the slope of a solver's steps is not that of its solution",
     "Give the function that calls it a rule with ad.pullback_rule, or solve with constants"
     " (ad.stop_gradient) and then take one Newton step with the differentiated values.",
+    MissingRuleError,
+)
+_TABLES = Refusal(
+    "a differentiated value cannot be put in, or combined with, a pandas object",
+    "Take the columns out first, with .to_numpy().",
 )
 
 # By module or qualified name. The longest prefix decides.
@@ -71,6 +77,7 @@ _DECLARED: dict[Treatment | Refusal, str] = {
     """,
     _NESTED: "adcompiler.api.derivatives adcompiler.compiler",
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
+    _TABLES: "pandas",
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate
         scipy.integrate._ivp.ivp scipy.integrate._odepack_py scipy.integrate._ode

@@ -9,7 +9,7 @@ had when the entry was recorded.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -203,6 +203,7 @@ class Memory:
         self.allocations: dict[int, Allocation] = {}
         self.entries: list[Callable[[], None] | Write] = []
         self.has_detached = False
+        self.borrowers: list[Any] = []  # kept alive, since allocations are known by their identity
 
     def find(self, array: np.ndarray) -> Allocation | None:
         return self.allocations.get(id(array if array.base is None else owner_of(array)))
@@ -212,6 +213,15 @@ class Memory:
         if id(owner) not in self.allocations:
             self.allocations[id(owner)] = Allocation(_covering_array(owner, array))
         return self.allocations[id(owner)]
+
+    def note_borrowed(self, array: np.ndarray, lenders: Iterable[np.ndarray]) -> None:
+        """Find by its address whose memory a view lies in, where its base hides that (DLPack)."""
+        owner = owner_of(array)
+        for lender in () if isinstance(owner, np.ndarray) else lenders:
+            if np.may_share_memory(array, lender):
+                self.allocations[id(owner)] = self.allocation(lender)
+                self.borrowers.append(owner)
+                return
 
     def node(self, value: Any) -> Node | None:
         """Where the cotangent of `value` goes, or None if it is not active."""

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = ["as_user", "call_site", "reachable", "reaches_active"]
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 _STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
 _ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
 
@@ -65,7 +66,7 @@ def run_untouched(
     tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Iterable[Any] | None = None
 ) -> Any:
     """Run a function as it is. What it writes to arrays is logged as a write of constants."""
-    found = reachable((function, *args, *kwargs.values())) if found is None else found
+    found = list(reachable((function, *args, *kwargs.values())) if found is None else found)
     snapshots = [
         (array, allocation, array.copy())
         for array in _writable(found)
@@ -73,7 +74,10 @@ def run_untouched(
         and (allocation.held or allocation.active or allocation.twins)
     ]
     try:
-        return as_user(function, args, kwargs)
+        result = as_user(function, args, kwargs)
+        if isinstance(result, np.ndarray) and result.base is not None:
+            tape.note_borrowed(result, (item for item in found if isinstance(item, np.ndarray)))
+        return result
     finally:
         for array, allocation, before in snapshots:
             if (changed := _changes(array, before)).any():

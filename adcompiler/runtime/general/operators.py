@@ -28,6 +28,8 @@ _COMPARISONS = {
     "lt": ("gt", np.less), "le": ("ge", np.less_equal),
     "gt": ("lt", np.greater), "ge": ("le", np.greater_equal),
 }  # fmt: skip
+_SIGNS = "+ - * / // % ** @ << >> & | ^ == != < <= > >="
+_SYMBOLS = dict(zip([*_BINARY, *_COMPARISONS], _SIGNS.split(), strict=True))
 # Functions that defer to a special method of their first argument.
 _UNARY = {
     operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__",
@@ -57,11 +59,16 @@ class _Operator:
     def apply(self, tape: Tape, a: Any, b: Any) -> Any:
         if type(a) in REALS and type(b) in REALS:
             return apply_rule(tape, self.function, a, b)
-        if python_method(a, self.name) or python_method(b, self.mirror):
+        if any(python_method(side, name) for side, name in self._sought(a, b)):
             return self._by_methods(tape, a, b)
         if _is_numeric(a) and _is_numeric(b):
             return apply_rule(tape, self.function, a, b)
         return self._compiled(tape, a, b)
+
+    def _sought(self, a: Any, b: Any) -> list[tuple[Any, str]]:
+        """The methods that may decide. `!=` falls back on `==`."""
+        fallback = [(a, "__eq__"), (b, "__eq__")] if self.function is operator.ne else []
+        return [(a, self.name), (b, self.mirror), *fallback]
 
     def _compiled(self, tape: Tape, a: Any, b: Any) -> Any:
         """The operator on operands that have no Python method for it, and are not both numeric."""
@@ -84,9 +91,10 @@ class _Operator:
         attempts = [(a, self.name, b), (b, self.mirror, a)]
         if type(a) is type(b):
             attempts = attempts[: 1 + self.compares]
-        elif isinstance(b, type(a)):
-            if self.compares or lookup(type(b), self.mirror) is not lookup(type(a), self.mirror):
-                attempts.reverse()
+        elif type(a) in type(b).__mro__ and (
+            self.compares or lookup(type(b), self.mirror) is not lookup(type(a), self.mirror)
+        ):
+            attempts.reverse()
         for this, name, other in attempts:
             if method := python_method(this, name):
                 result = tape.call(method, this, other)
@@ -102,6 +110,9 @@ class _Operator:
                 continue
             elif isinstance(this, _SEQUENCES) and name in ("__add__", "__mul__", "__rmul__"):
                 continue  # a sequence's own operators come last
+            elif lookup(type(this), name) is object.__ne__ and python_method(this, "__eq__"):
+                equal = tape.call(python_method(this, "__eq__"), this, other)
+                result = equal if equal is NotImplemented else _not(tape, equal)
             elif (method := lookup(type(this), name)) in (None, getattr(object, name, None)):
                 continue
             else:
@@ -116,12 +127,15 @@ class _Operator:
         if isinstance(a, _SEQUENCES) and self.name in ("__add__", "__mul__"):
             return tape.call(lookup(type(a), self.name), a, b)
         kinds = f"{type(a).__name__!r} and {type(b).__name__!r}"
-        raise TypeError(f"unsupported operand type(s) for {self.function.__name__}: {kinds}")
+        symbol = _SYMBOLS.get(self.name[2:-2], self.function.__name__)
+        if self.compares:
+            raise TypeError(f"{symbol!r} not supported between instances of {kinds}")
+        raise TypeError(f"unsupported operand type(s) for {symbol}: {kinds}")
 
     def apply_in_place(self, update: Any, tape: Tape, a: Any, b: Any) -> Any:
         if type(a) in REALS:
             return tape.call(self.function, a, b)
-        method = lookup(type(a), name := f"__i{self.name[2:]}")
+        method = special.special_method(a, name := f"__i{self.name[2:]}")
         if isinstance(a, np.ndarray) and method is lookup(np.ndarray, name):
             return self._update_array(update, tape, a, b)
         if isinstance(a, _SEQUENCES) and isinstance(b, _NUMPY) and not python_method(a, name):

@@ -70,6 +70,8 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return _seen_by(item)
     if kind is np.flatiter:
         return [item.base]
+    if kind is np.broadcast:
+        return item.iters
     if kind is np.nditer:
         return item.operands
     if kind in weakref.ProxyTypes:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import dis
+from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.frames import HEADROOM
 from adcompiler.runtime.general.memory import Node, Twin, shared_write
+from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.tape import Compiler, Tape
 from adcompiler.runtime.support import cotangent_like
 
@@ -30,7 +33,7 @@ class Recording:
         where: Callable[[], Location],
     ) -> None:
         self.tape = tape = Tape(compiler, private)
-        self.arguments, self.where = arguments, where
+        self.function, self.arguments, self.where = function, arguments, where
         self.twins: dict[int, Twin] = {}
         self.leaves = [self._enter(*numbered) for numbered in enumerate(arguments.leaves)]
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
@@ -39,7 +42,9 @@ class Recording:
                 self.result = tape.call(function, *arguments.with_leaves(self.leaves), **kwargs)
         finally:
             self._leave()
-        self.everything = [*tape.slots.values(), *tape.allocations.values()] if private else []
+        self.everything: list[Node] = []
+        if private:
+            self.everything += [*tape.slots.values(), *tape.allocations.values()]
 
     def _enter(self, position: int, leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray) and type(copy := trees.fresh(leaf)) is type(leaf):
@@ -73,14 +78,33 @@ class Recording:
         for twin in self.twins.values():
             if twin.reached and not self.tape.allocation(twin.copy).used:
                 raise self._other_route()
+        if not any(nodes) and self._names_an_original():
+            raise self._other_route()
         self.tape.close()
         return nodes
 
+    def _names_an_original(self) -> bool:
+        """Whether the function ignores its parameters for an argument that it sees as well.
+
+        A bare float counts only as an attribute, since equal literals are often one object.
+        """
+        function = self.function
+        if not isinstance(function, FunctionType) or _reads(function, self.arguments.shapes):
+            return False
+        seen: dict[int, Any] = {}
+        list(reachable([function], seen))
+        given = [self.arguments.args[position] for position in self.arguments.shapes]
+        records = (item for item in seen.values() if trees.is_record(type(item)))
+        held = {id(value) for item in records for value in trees.attributes(item).values()}
+        return any(
+            id(arg) in held if trees.is_float_leaf(arg) else id(arg) in seen for arg in given
+        )
+
     def _other_route(self) -> UnsupportedError:
         return UnsupportedError(
-            "a differentiated array is used only by another route than the argument, such as a"
+            "a differentiated value is used only by another route than the argument, such as a"
             " global or an attribute, and there it is a constant",
-            "Use the argument, or differentiate the object that holds the array.",
+            "Use the argument, or differentiate the object that holds it.",
             [self.where()],
         )
 
@@ -98,3 +122,15 @@ class Recording:
                 raise self._other_route()
         pairs = zip(taken, self.arguments.leaves, strict=True)
         return [cotangent_like(0 if d is None else d, leaf) for d, leaf in pairs]
+
+
+def _reads(function: FunctionType, positions: Iterable[int]) -> bool:
+    """Whether a function may read any of its parameters at `positions`."""
+    code = function.__code__
+    named = {
+        name
+        for step in dis.get_instructions(code)
+        if step.opcode in dis.haslocal or step.opcode in dis.hasfree
+        for name in (step.argval if isinstance(step.argval, tuple) else [step.argval])
+    }
+    return any(at >= code.co_argcount or code.co_varnames[at] in named for at in positions)

@@ -6,7 +6,7 @@ import collections
 import dis
 import functools
 from collections.abc import Iterable
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,9 @@ _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__h
 _HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented", "__class__"}
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
 _DEEPEST = 4
+_COMPILED = {type(None), WrapperDescriptorType, MethodDescriptorType}
+CACHE = type(functools.cache(abs))
+_WRAPPERS = {staticmethod, classmethod, functools.partial, CACHE}
 
 
 def lookup(cls: type, name: str) -> Any:
@@ -34,10 +37,29 @@ def lookup(cls: type, name: str) -> Any:
     return None
 
 
-def python_method(value: Any, name: str) -> FunctionType | None:
-    """A special method of `value`, if it is written in Python."""
+def python_method(value: Any, name: str) -> Any:
+    """A special method of `value`, which takes `value` first, if it is written in Python."""
     method = lookup(type(value), name)
-    return method if type(method) is FunctionType else None
+    if type(method) is FunctionType:
+        return method
+    kind = type(method)
+    if kind in _COMPILED:
+        return None
+    hooks = (lookup(kind, "__get__"), lookup(kind, "__call__"))
+    if kind in _WRAPPERS or FunctionType in map(type, hooks):
+        return functools.partial(_call_decorated, method)
+    return None
+
+
+def special_method(value: Any, name: str) -> Any:
+    """The same, however it is written; None if there is none."""
+    return python_method(value, name) or lookup(type(value), name)
+
+
+def _call_decorated(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(type(method), "__get__"):
+        method = type(method).__get__(method, owner, type(owner))
+    return method(*args, **kwargs)
 
 
 def compare(
@@ -70,13 +92,15 @@ def _may_store(values: Iterable[Any], depth: int) -> bool:
     return False
 
 
-@functools.lru_cache(maxsize=1024)
+@trees.by_class
 def _names_read(cls: type) -> frozenset[str] | None:
     """The names that a class's comparisons use, or None if one of them stores something."""
     names: set[str] = set()
     for method in (lookup(cls, name) for name in _COMPARISONS):
-        if type(method) is not FunctionType:
+        if type(method) in _COMPILED:
             continue
+        if type(method) is not FunctionType:
+            return None
         home = method.__globals__.get("__name__", "")
         if home != "functools" and is_stateless(home):
             continue

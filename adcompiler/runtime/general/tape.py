@@ -20,8 +20,10 @@ import numpy as np
 
 from adcompiler.runtime.general import conversions, functions, opaque, scalars
 from adcompiler.runtime.general.memory import Memory
-from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.general.special import lookup, special_method
 from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
+
+__all__ = ["HANDLERS", "Compiler", "Tape", "handles", "handles_each", "lookup"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callee = Callable[..., Any]
@@ -140,8 +142,8 @@ class Tape(Memory):
             return functools.partial(conversions.dispatch, self, function)
         if isinstance(function, Wrapper):
             return self.through(function.__wrapped__)
-        method = lookup(kind, "__call__")
-        if type(method) is FunctionType or method in HANDLERS:
+        method = None if kind is np.ufunc else special_method(function, "__call__")
+        if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
             return MethodType(self.resolved.get(id(method)) or self._resolve(method), function)
         return lambda *args, **kwargs: opaque.call(self, function, args, kwargs)
 
@@ -156,7 +158,7 @@ def _unbound(method: Any) -> Any:
         if find_rule(shared):
             return shared
     for base in type(owner).__mro__:
-        found = base.__dict__.get(name)
+        found: Any = base.__dict__.get(name)
         if getattr(found, "__objclass__", None) is base and found.__get__(owner) == method:
             return found
     return None

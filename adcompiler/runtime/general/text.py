@@ -40,6 +40,12 @@ def check_source(reader: str, source: Any) -> None:
         )
 
 
+def spells_fraction(text: str) -> bool:
+    """Whether `text` holds a number with a decimal point, and is not a literal of the caller's."""
+    literals = caller(sys._getframe(1)).f_code.co_consts
+    return bool(re.search(r"\d\.\d", text)) and not _is_literal(text, literals)
+
+
 def _holds_numbers(result: Any) -> bool:
     if isinstance(result, numbers.Number) and not isinstance(result, numbers.Integral):
         return True
