@@ -73,6 +73,10 @@ elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
 
 elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
 elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
+elementwise_rule(
+    sp.exprel,
+    lambda y, x: np.where(abs(x) < 1e-3, 1 / 2 + x / 3 + x**2 / 8 + x**3 / 30, (np.exp(x) - y) / x),
+)
 elementwise_rule(sp.logit, lambda y, x: 1 / (x * (1 - x)))
 elementwise_rule(sp.expm1, lambda y, x: np.exp(x))
 elementwise_rule(sp.log1p, lambda y, x: 1 / (1 + x))

@@ -62,6 +62,7 @@ ROWS = [
     *(each(f, ANY, complex=True) for f in (sp.erf, sp.erfc, sp.erfcx, sp.ndtr, sp.expm1)),
     each(sp.log_ndtr, ANY, complex=True),
     *(each(f, POSITIVE, complex=True) for f in (sp.gamma, sp.loggamma, sp.digamma, sp.log1p)),
+    each(sp.exprel, ANY),
     *(each(f, ANY) for f in (sp.expit, sp.log_expit, sp.i0, sp.i0e, sp.i1, sp.i1e, sp.j0, sp.j1)),
     *(each(f, POSITIVE) for f in (sp.gammaln, sp.entr, sp.k0, sp.k1)),
     *(each(f, UNIT) for f in (sp.erfinv, sp.erfcinv, sp.ndtri, sp.logit)),
