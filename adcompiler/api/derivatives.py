@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler.entry import run_general, value_and_cotangents
+from adcompiler.compiler.entry import record_call, value_and_cotangents
 from adcompiler.compiler.options import Options, resolve_options
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
@@ -168,7 +168,7 @@ def pullback(
             raise TypeError("no argument holds a float. Pass floats, or name one with argnums=.")
     positions = positions_in(args, checked_argnums(argnums))
     arguments = Arguments(args, positions)
-    recording = run_general(f, arguments, kwargs or {}, options, private=True)
+    recording = record_call(f, arguments, kwargs or {}, options)
     y, *aux = split_aux(recording.result) if has_aux else (recording.result,)
     # The structure is copied, since the caller may change the result.
     like = trees.rebuild(y, lambda leaf: leaf)

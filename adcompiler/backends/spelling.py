@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.analysis.effects import KernelCall
 from adcompiler.runtime import intrinsics, support
 from adcompiler.runtime.naming import import_path
 
@@ -100,6 +101,8 @@ class Speller:
             return self.applied(kind, self.constant(value.item()))
         if isinstance(value, enum.Enum) and kind is intrinsics.Missing:
             return self.reference(intrinsics.__name__, value.name)
+        if isinstance(value, KernelCall):
+            return self._global(value.name, "builtins", value.name)
         if path := import_path(value):
             return self.reference(*path)
         raise Unspellable(value)
@@ -162,6 +165,10 @@ class Speller:
                 return ast.Attribute(base, name)
             case ((intrinsics.new_tuple | intrinsics.new_list), _):
                 return self.pack(tuple if function is intrinsics.new_tuple else list, args)
+            case support.same_value, [value]:
+                return value
+            case np.transpose, [array]:
+                return ast.Attribute(array, "T")
             case intrinsics.new_dict, _:
                 return ast.Dict(list(args[::2]), args[1::2])
             case intrinsics.throw, _:

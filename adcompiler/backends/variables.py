@@ -76,7 +76,9 @@ class Allocation:
         for a, b in self.same:
             self.merge(a, b)
         for a, b in self.copies:
-            if self.find(b) not in self.conflicts[self.find(a)]:
+            # A parameter's name would mislead on a variable that the user calls something else.
+            renames = b in function.body.params and a.name not in (None, b.name)
+            if not renames and self.find(b) not in self.conflicts[self.find(a)]:
                 self.merge(a, b)
 
     def leaves(self, items: Iterable[Operand]) -> Iterator[Value]:

@@ -1,4 +1,7 @@
-"""The entry points of the compiler: a function and its arguments in, derivatives out."""
+"""The entry points of the compiler: a function and its arguments in, derivatives out.
+
+Each tries the typed path for the whole function, and else takes the general one.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +10,39 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from adcompiler.compiler.general import TapeCompiler
+import numpy as np
+
+from adcompiler import cache
+from adcompiler.compiler import running
+from adcompiler.compiler.general import GENERAL, TapeCompiler
 from adcompiler.compiler.options import Options
+from adcompiler.compiler.programs import Program, Variants
 from adcompiler.errors import Location
+from adcompiler.ir.nodes import Origin, Untyped
+from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.recording import Recording
+from adcompiler.runtime.general.tape import Tape, handles
 from adcompiler.runtime.registry import Wrapper
+from adcompiler.runtime.support import cotangent_like
+from adcompiler.transform.lowered import ByCode, identifier
+from adcompiler.transform.specialise import Typed, specialise_call
+from adcompiler.transform.specialise.outside import World
+
+Roots = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a function, its arguments and its keywords
+Selected = tuple[Program, list[Any], list[Any]]
+_FOR_GRADIENTS: ByCode[Variants] = ByCode()
+_FOR_TAPES: ByCode[Variants] = ByCode()
 
 
-def location_of(function: Any) -> Location:
-    """Where a callable is defined, for an error that concerns the call as a whole."""
+def clear_caches() -> None:
+    for table in (_FOR_GRADIENTS, _FOR_TAPES, GENERAL):
+        table.clear()
+    cache.clear_disk()
+
+
+def python_function(function: Any) -> FunctionType | None:
+    """The function whose body a callable runs, if that is written in Python."""
     while not isinstance(function, FunctionType):
         if isinstance(function, (Wrapper, MethodType, functools.partial)):
             names = ("__func__", "func", "__wrapped__")
@@ -24,16 +50,59 @@ def location_of(function: Any) -> Location:
         elif isinstance(type(function).__call__, FunctionType):
             function = type(function).__call__
         else:
-            return Location("<compiled>", getattr(function, "__name__", "?"), 0)
-    return Location.of_code(function.__code__)
+            return None
+    return function
 
 
-def run_general(
-    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options, private: bool
+def location_of(function: Any) -> Location:
+    """Where a callable is defined, for an error that concerns the call as a whole."""
+    if found := python_function(function):
+        return Location.of_code(found.__code__)
+    return Location("<compiled>", getattr(function, "__name__", "?"), 0)
+
+
+def specialise(roots: Roots, world: World, failures: list[Untyped] | None = None) -> Typed:
+    place = location_of(roots[0])
+    at = Origin(place, place.lineno, "")
+    return specialise_call(world, identifier(place.function), at, roots, failures)
+
+
+def _select(
+    table: ByCode[Variants], roots: Roots, is_active: Callable[[Any], Any], options: Options
+) -> Selected | None:
+    function = python_function(roots[0])
+    if function is None:
+        return None
+    code = function.__code__
+    variants = table.get(code) or table.put(code, Variants(returns_written=table is _FOR_TAPES))
+    return variants.select(roots, is_active, options, lambda world: specialise(roots, world))
+
+
+def distinct_leaves(arguments: Arguments) -> list[Any]:
+    """The leaves as new objects. Typed code copies the ones that it writes to by itself."""
+    return [x.view() if isinstance(x, np.ndarray) else trees.fresh(x) for x in arguments.leaves]
+
+
+def record_call(
+    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
 ) -> Recording:
-    """Run the forward pass on a tape."""
+    """Run the forward pass for a `back` that the user may keep, and call many times."""
+    offered = functools.partial(_offered, function, options)
     where = functools.partial(location_of, function)
-    return Recording(TapeCompiler(options), function, arguments, kwargs, private, where)
+    return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where)
+
+
+def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@handles(_offered)
+def _typed_if_possible(
+    tape: Tape, function: Any, options: Options, /, *args: Any, **kwargs: Any
+) -> Any:
+    selected = _select(_FOR_TAPES, (function, args, kwargs), tape.node, options)
+    done = selected and running.record(tape, *selected, options.backend)
+    return done[0] if done else tape.call(function, *args, **kwargs)
 
 
 def value_and_cotangents(
@@ -44,6 +113,59 @@ def value_and_cotangents(
     scalar_of: Callable[[Any], Any],
 ) -> tuple[Any, list[Any]]:
     """The result, and for each leaf the gradient of the scalar that `scalar_of` finds in it."""
-    recording = run_general(function, arguments, kwargs, options, private=False)
+    where = functools.partial(location_of, function)
+    leaves = distinct_leaves(arguments)
+    roots = function, arguments.with_leaves(leaves), kwargs
+    positions = {id(leaf): position for position, leaf in enumerate(leaves)}
+    selected = _select(_FOR_GRADIENTS, roots, lambda value: id(value) in positions, options)
+    if selected and _is_separate(*selected[:2], leaves, arguments):
+        program, inputs, exports = selected
+        try:
+            result, found = running.gradient(program, inputs, exports, options.backend)
+        except Exception as error:
+            failure: type[Exception] = type(error)
+        else:
+            if program.typed.results.changes:
+                arguments.restore_structures(leaves, where)
+            scalar_of(result)
+            cotangents = [0] * len(leaves)
+            for position, d in zip(program.active, found, strict=True):
+                cotangents[positions[id(inputs[position])]] = d
+            return result, list(map(cotangent_like, cotangents, arguments.leaves))
+        if failure is not Untyped:
+            _raise_as_written(program, inputs, roots)
+    recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
     return recording.result, recording.pull(nodes, [1.0])
+
+
+def _is_separate(
+    program: Program, inputs: list[Any], leaves: list[Any], arguments: Arguments
+) -> bool:
+    """Whether no leaf shares memory in a way that the general path may have to refuse."""
+    if not program.written and len(program.used) == len(leaves):
+        return True
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    converted = [leaves[position] for position, _ in arguments.converted]
+    if any(inputs[i] is leaf for i in program.written for leaf in converted):
+        return False
+    used = {id(inputs[i]) for i in program.used}
+    constants = [inputs[i] for i in program.arrays if i not in program.active]
+    unused = [leaf for leaf in arrays if id(leaf) not in used]
+    if any(layout.overlap(leaf, other) for leaf in unused for other in constants):
+        return False
+    return running.can_write(program, inputs, arrays)
+
+
+def _raise_as_written(program: Program, inputs: list[Any], roots: Roots) -> None:
+    """After typed code failed, make the plain call, which raises at the user's own line.
+
+    If it does not raise, the failure was one of typed code alone, and the call is undone.
+    """
+    if program.typed.results.changes:
+        return
+    before = [inputs[position].copy() for position in program.written]
+    function, args, kwargs = roots
+    function(*args, **kwargs)
+    for position, contents in zip(program.written, before, strict=True):
+        inputs[position][...] = contents

@@ -10,8 +10,8 @@ from typing import Any
 from adcompiler.backends.python import Module, write_module
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
+from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
-from adcompiler.ir.nodes import Function
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.transform.lowered import ByCode, lowered
 from adcompiler.transform.record import record
@@ -23,7 +23,7 @@ class General:
 
     module: Module
     run: Callable[..., Any]
-    loops: list[Function]
+    loops: list[OfferedLoop]
 
 
 GENERAL: ByCode[General] = ByCode()
@@ -42,7 +42,7 @@ def general_form(function: FunctionType) -> General:
     module = modules.cached_module(key, lambda: write_module(title, [forward]))
     home = function.__globals__.get("__name__", "")
     run = modules.execute_in_place(module, untyped.at.location, home)
-    return GENERAL.put(function.__code__, General(module, run, loops))
+    return GENERAL.put(function.__code__, General(module, run, list(map(OfferedLoop, loops))))
 
 
 class TapeCompiler:
@@ -56,4 +56,4 @@ class TapeCompiler:
         return (known or general_form(function)).run
 
     def typed_loop(self, tape: Tape, function: FunctionType, number: int, args: Any) -> Any:
-        return None
+        return general_form(function).loops[number].run(tape, args, self.options)

@@ -7,6 +7,7 @@ import functools
 import json
 import linecache
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,12 +49,12 @@ def cached_module(key: str, generate: Callable[[], Module]) -> Module:
     return Module(text, functions, [at and Location(*at) for at in locations])
 
 
-def execute(module: Module, key: str) -> dict[str, Any]:
+def execute(module: Module, key: str, given: dict[str, Any]) -> dict[str, Any]:
     """Run a module under a name of its own, so that debuggers and profilers can show it."""
     filename = f"<adcompiler {key[:12]}>"
     lines = module.text.splitlines(keepends=True)
     linecache.cache[filename] = (len(module.text), None, lines, filename)
-    namespace: dict[str, Any] = {"__name__": filename}
+    namespace: dict[str, Any] = {"__name__": filename, **given}
     exec(compile(module.text, filename, "exec", dont_inherit=True), namespace)
     return namespace
 
@@ -71,7 +72,9 @@ def execute_in_place(module: Module, home: Location, module_name: str) -> Any:
             node.lineno, node.end_lineno = place.lineno, place.end_lineno or place.lineno  # type: ignore[attr-defined]
             node.col_offset, node.end_col_offset = place.column, place.end_column  # type: ignore[attr-defined]
     namespace: dict[str, Any] = {"__name__": module_name}
-    exec(compile(tree, home.filename, "exec", dont_inherit=True), namespace)
+    # A variable that holds a literal is printed as that, which gives such code as `2.5 is None`.
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        exec(compile(tree, home.filename, "exec", dont_inherit=True), namespace)
     function = namespace[tree.body[-1].name]  # type: ignore[attr-defined]
     function.__code__ = function.__code__.replace(co_name=home.function, co_qualname=home.function)
     return function

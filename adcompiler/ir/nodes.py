@@ -32,7 +32,7 @@ class Const:
 
 @dataclass(eq=False, slots=True)
 class Pack:
-    """A tuple, list or slice of operands, built where it is used."""
+    """A tuple, list, slice or range of operands, built where it is used."""
 
     kind: type
     items: tuple[Operand, ...]
@@ -46,11 +46,23 @@ Operand = Value | Const | Pack
 
 
 class Origin(NamedTuple):
-    """The user's expression that an operation came from, and the statement around it."""
+    """The user's expression that an operation came from, and the statement around it.
+
+    The reverse transform numbers the operations in `step`, which their pullbacks then share.
+    """
 
     location: Location
     statement: int
     text: str
+    step: int = 0
+
+
+class Untyped(Exception):
+    """Says why some code cannot take the typed path. It then takes the general one."""
+
+    def __init__(self, reason: str, at: Origin | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.at = reason, at
 
 
 class Effect(enum.IntEnum):

@@ -91,6 +91,8 @@ def join(a: Type | None, b: Type | None) -> Type | None:
     """One type that describes values of both types, or None if there is no useful one."""
     if a == b:
         return a
+    if isinstance(a, Array) and isinstance(b, Array) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
+        return Array(a.dtype, a.ndim)
     if not isinstance(a, Scalar) or not isinstance(b, Scalar):
         return None
     low, high = sorted((a, b), key=lambda s: (_rank(s), s.flavour is not Flavour.PYTHON))

@@ -64,3 +64,46 @@ def private_copy(array: Any) -> Any:
         copy[...] = array
     copy.flags.writeable = array.flags.writeable
     return copy
+
+
+class _Region:
+    """Presents memory that `base` keeps alive as an array."""
+
+    def __init__(self, base: Any, interface: dict[str, Any]) -> None:
+        self.base, self.__array_interface__ = base, interface
+
+
+def array_at(base: Any, start: int, dtype: Any, shape: Any, strides: Any) -> np.ndarray:
+    """The array at the address `start`, in memory that `base` owns or is a view of."""
+    frozen = isinstance(base, np.ndarray) and not base.flags.writeable
+    interface = {"version": 3, "data": (start, frozen), "typestr": np.dtype(dtype).str}
+    return np.asarray(_Region(base, interface | {"shape": shape, "strides": strides}))
+
+
+def moved(view: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The view of `target` that matches a view of `source`, which has the same layout."""
+    if view is source:
+        return target
+    start = address(view) - address(source) + address(target)
+    return array_at(target, start, view.dtype, view.shape, view.strides).view(type(view))
+
+
+def copies_alike(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Copies of arrays that overlap one another as the originals do."""
+    groups: list[tuple[int, int, list[int]]] = []
+    for (low, high), position in sorted((byte_bounds(a), i) for i, a in enumerate(arrays)):
+        if groups and low < groups[-1][1]:
+            groups[-1] = groups[-1][0], max(high, groups[-1][1]), [*groups[-1][2], position]
+        else:
+            groups.append((low, high, [position]))
+    copies = list(arrays)
+    for low, high, members in groups:
+        if len(members) == 1:
+            copies[members[0]] = private_copy(arrays[members[0]])
+            continue
+        block = np.zeros(high - low, np.uint8)
+        for position in members:
+            array = arrays[position]
+            copies[position] = view_at(block, address(array) - low, array).view(type(array))
+            copies[position][...] = array
+    return copies

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import unicodedata
 import weakref
 from types import CodeType, FunctionType
 from typing import Any, Generic, TypeVar
@@ -45,11 +45,17 @@ class ByCode(Generic[T]):
 _LOWERED: ByCode[Function] = ByCode()
 
 
+def identifier(name: str) -> str:
+    """A function's name, which may be any text, as the stem of an identifier."""
+    stem = "".join(c for c in name if f"_{c}".isidentifier()).strip("_")
+    return unicodedata.normalize("NFKC", stem) if stem.isidentifier() else "function"
+
+
 def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
     """The IR of a function, or of `code`, which is nested in it."""
     code = code or function.__code__
     if known := _LOWERED.get(code):
         return known
     result = simplify(lower(code, function.__globals__))
-    result.name = re.sub(r"\W", "", result.name).rstrip("_") or "function"
+    result.name = identifier(result.name)
     return _LOWERED.put(code, result)

@@ -25,6 +25,8 @@ from adcompiler.ir.nodes import (
     regions,
     values_in,
 )
+from adcompiler.ir.types import BOOL
+from adcompiler.runtime.support import same_value
 
 
 def simplify(function: Function) -> Function:
@@ -50,12 +52,18 @@ def forward_copies(function: Function) -> Function:
                 ops += taken.ops
                 mapping.update(zip(op.results, taken.yields, strict=True))
                 continue
+            if isinstance(op, Call) and op.function is same_value and len(op.args) == 1:
+                mapping[op.result] = source = op.args[0]
+                if isinstance(source, Value):
+                    source.name = source.name or op.result.name
+                continue
             ops.append(op := map_regions(op, visit))
             if isinstance(op, If):
+                is_bool = op.condition.type == BOOL or all(r.type is None for r in op.results)
                 for result, a, b in zip(op.results, op.then.yields, op.orelse.yields, strict=True):
                     if same(a, b):
                         mapping[result] = a
-                    elif same(a, Const(True)) and same(b, Const(False)):
+                    elif same(a, Const(True)) and same(b, Const(False)) and is_bool:
                         mapping[result] = op.condition
             elif isinstance(op, Loop):
                 flows = zip(op.results, op.carried, op.inits, op.body.yields, strict=True)
@@ -118,7 +126,7 @@ def remove_dead_code(function: Function) -> Function:
 
 
 def _narrowed(op: Op, live: set[object]) -> Op:
-    """A branch or loop without the values that it passes on for nothing."""
+    """An operation without the results that it passes on for nothing."""
 
     def narrow(region: Region, params: list[Value]) -> Region:
         return Region(params, region.ops, [region.yields[i] for i in kept])
@@ -133,4 +141,6 @@ def _narrowed(op: Op, live: set[object]) -> Op:
         results, inits = [op.results[i] for i in kept], [op.inits[i] for i in kept]
         guard = None if op.guard is None else kept.index(op.guard)
         return Loop(results, op.source, inits, narrow(op.body, params), guard, op.at)
+    if isinstance(op, Call) and op.results and not op.unpack and op.result.type is None:
+        return op if op.result in live else replace(op, results=[])
     return op

@@ -1,0 +1,178 @@
+"""What each operation of typed IR does: declared here once, for every analysis and pass."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.ir.nodes import Call, Const, Operand, Pack, Value
+from adcompiler.ir.types import Array, Buffered, Scalar, is_complex
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.registry import (
+    Composition,
+    Constant,
+    Elementwise,
+    Pullback,
+    Rule,
+    find_rule,
+    is_users_rule,
+)
+from adcompiler.runtime.support import same_value
+
+_ARRAY = np.ndarray
+
+
+def _numpy(names: str) -> set[Any]:
+    """NumPy's functions of these names, and the array methods of the same."""
+    found = (getattr(home, name, None) for name in names.split() for home in (np, _ARRAY))
+    return {function for function in found if callable(function)}
+
+
+# Views that differ from their operand only in strides, whatever its layout.
+RESTRIDES = _numpy("transpose swapaxes moveaxis matrix_transpose flip flipud fliplr expand_dims")
+# Views or copies, by the layout, with the elements in the same order.
+RESHAPES = _numpy("reshape ravel")
+# Functions that always make a new array, whose type follows from their operands' types.
+PREDICTABLE = _numpy(
+    "zeros ones empty full zeros_like ones_like empty_like full_like eye identity arange linspace"
+    " array copy flatten sum mean prod max min amax amin var std any all argmax argmin cumsum"
+    " cumprod dot outer trace clip where concatenate stack roll round"
+) | {DeclaredBuffer, operator.matmul, np.linalg.inv, np.linalg.det, np.linalg.solve, np.linalg.norm}
+# The rest of NumPy's namespace neither writes nor has other effects.
+_IMPURE = _numpy(
+    "put place putmask copyto fill_diagonal put_along_axis save savez savez_compressed savetxt load"
+    " loadtxt genfromtxt fromfile fromregex fromstring frombuffer from_dlpack seterr seterrcall"
+    " setbufsize set_printoptions printoptions errstate info show_config show_runtime geterr"
+    " get_printoptions shares_memory may_share_memory test"
+)
+WRITES = (operator.setitem, operator.iadd, operator.isub, Buffer.write, Buffer.add)
+
+
+def allocate(dtype: Any, size: int) -> Buffer:
+    """In scalar IR, a flat Buffer with undefined contents."""
+    return Buffer.adopt(np.empty(size, dtype))
+
+
+def initialise(buffer: Buffer, position: int, value: Any) -> None:
+    """In scalar IR, the first write to an element, which there is no need to undo."""
+    buffer.data[position] = value
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """The callee that stands for an outlined loop. `writes` are positions of its arguments."""
+
+    name: str
+    writes: tuple[int, ...]
+
+
+def is_pure(function: Any) -> bool:
+    """Whether a library function only computes, so that typed code may run it, or run it again."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return function.__name__ != "at"
+    if not isinstance(function, type) and not isinstance(owner, ModuleType | None):
+        return False
+    if "random" in (getattr(function, "__module__", None) or ""):
+        return False
+    rule = find_rule(function)
+    if rule is not None:
+        return not is_users_rule(function) and not (isinstance(rule, Composition) and rule.writes)
+    name = getattr(function, "__name__", "")
+    ours = vars(np).get(name) is function and function not in _IMPURE
+    return ours or isinstance(function, np.ufunc)
+
+
+def is_predictable(function: Any) -> bool:
+    """Whether the type of a result, and whether it is a view, follow from the operands' types."""
+    if function in PREDICTABLE or function in RESTRIDES or isinstance(function, np.ufunc):
+        return True
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return False  # np.float64(a) may return `a` itself
+    home = getattr(function, "__module__", None)
+    return home in ("_operator", "math", "cmath", "builtins")
+
+
+def takes(rule: Rule | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a rule covers a call with these arguments."""
+    if isinstance(rule, Elementwise):
+        return not kwargs and len(args) == len(rule.partials)
+    if isinstance(rule, Pullback):
+        try:
+            signature(rule.function).bind(*args, **kwargs)
+        except TypeError:
+            return False
+    return True
+
+
+signature = functools.cache(inspect.signature)
+
+
+def is_basic_index(index: Operand) -> bool:
+    """Whether an index gives a view or an element."""
+    parts = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+    return all(map(_is_basic_part, parts))
+
+
+def _is_basic_part(part: Operand) -> bool:
+    if isinstance(part, Pack):
+        return part.kind is slice
+    if isinstance(part, Const) and (part.value is None or part.value is Ellipsis):
+        return True
+    return isinstance(part.type, Scalar) and part.type.dtype.kind in "iu"
+
+
+def viewed(op: Call) -> Value | None:
+    """The array or Buffer in whose memory an operation's result lies, if it is a view."""
+    if not op.results or not op.args or not isinstance(op.result.type, (Array, Buffered)):
+        return None
+    function, base = op.function, op.args[0]
+    if not isinstance(base, Value) or not isinstance(base.type, (Array, Buffered)):
+        return None
+    if function is operator.getitem:
+        return base if is_basic_index(op.args[1]) else None
+    wraps = function in (getattr, Buffer.view, Buffer.adopt, Buffer.constant)
+    return base if wraps or function in RESTRIDES or function in RESHAPES else None
+
+
+def written(op: Call) -> list[Value]:
+    """The arrays or Buffers that an operation writes to."""
+    function = op.function
+    if isinstance(function, KernelCall):
+        positions = function.writes
+    else:
+        positions = (0,) if function in WRITES or function is initialise else ()
+    return [target for i in positions if isinstance(target := op.args[i], Value)]
+
+
+def is_shape_query(op: Call) -> bool:
+    """Whether an operation reads only the shape of its first operand."""
+    if op.function is getattr and isinstance(op.args[1], Const):
+        return op.args[1].value in ("shape", "size")
+    return op.function in (len, np.shape, np.size)
+
+
+def differentiable_operands(op: Call) -> list[Operand]:
+    """The operands from which a derivative flows to the results, or to the memory written."""
+    function = op.function
+    if function in WRITES or function is initialise:
+        return [op.args[-1]]
+    if function is operator.getitem or function is getattr:
+        return [op.args[0]]
+    if function is same_value:
+        return [op.args[-1]]
+    rule = find_rule(function)
+    if isinstance(rule, Constant) or is_shape_query(op):
+        return []
+    if function is np.sign and not is_complex(op.result.type):
+        return []
+    if isinstance(rule, Elementwise) and len(rule.partials) == len(op.args):
+        return [arg for arg, partial in zip(op.args, rule.partials, strict=True) if partial]
+    return [*op.args, *op.kwargs.values()]

@@ -1,0 +1,115 @@
+"""Takes typed IR, and returns which arrays may share memory, and which values are active."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from adcompiler.analysis import effects
+from adcompiler.ir.nodes import (
+    Call,
+    Function,
+    If,
+    Loop,
+    Operand,
+    Value,
+    calls,
+    definitions,
+    values_in,
+    walk,
+)
+from adcompiler.ir.types import Array, Buffered, is_inexact
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory that a set of arrays may share."""
+
+    writes: list[Call] = field(default_factory=list)
+
+
+@dataclass
+class Facts:
+    """A value is active if it may depend on a differentiated input."""
+
+    storage: dict[Value, Storage]
+    active: set[Value]
+
+    def is_written(self, operand: Operand) -> bool:
+        return isinstance(operand, Value) and bool(self.storage.get(operand, _UNWRITTEN).writes)
+
+    def is_active(self, *items: Operand) -> bool:
+        return not self.active.isdisjoint(values_in(items))
+
+    def inherit(self, value: Value, source: Value) -> Value:
+        """Record that a new value is another name for `source`, or a view of it."""
+        if source in self.storage:
+            self.storage[value] = self.storage[source]
+        if source in self.active:
+            self.active.add(value)
+        return value
+
+
+_UNWRITTEN = Storage()
+
+
+def analyse(
+    function: Function, active: Iterable[Value], shared: Iterable[tuple[Value, Value]] = ()
+) -> Facts:
+    """`active` are the differentiated parameters, and `shared` pairs those that may overlap."""
+    storage = _storage(function, shared)
+    return Facts(storage, _activity(function, storage, active))
+
+
+def _passed_on(function: Function) -> Iterator[tuple[Operand, Value]]:
+    """Each operand that a branch or a loop hands on, with the value that it becomes."""
+    for op in walk(function.body.ops):
+        if isinstance(op, If):
+            for side in (op.then, op.orelse):
+                yield from zip(side.yields, op.results, strict=True)
+        elif isinstance(op, Loop):
+            for sources in (op.inits, op.body.yields):
+                yield from zip(sources, op.carried, strict=True)
+            yield from zip(op.carried, op.results, strict=True)
+
+
+def _storage(function: Function, shared: Iterable[tuple[Value, Value]]) -> dict[Value, Storage]:
+    values = (*function.body.params, *definitions(function.body.ops))
+    groups = {v: [v] for v in values if isinstance(v.type, (Array, Buffered))}
+    views = ((effects.viewed(op), op.result) for op in calls(function.body.ops) if op.results)
+    for a, b in (*views, *_passed_on(function), *shared):
+        if isinstance(a, Value) and a in groups and b in groups and groups[a] is not groups[b]:
+            small, large = sorted((groups[a], groups[b]), key=len)
+            large += small
+            groups.update(dict.fromkeys(small, large))
+    storages = {id(group): Storage() for group in groups.values()}
+    storage = {value: storages[id(group)] for value, group in groups.items()}
+    for op in calls(function.body.ops):
+        for target in effects.written(op):
+            storage[target].writes.append(op)
+    return storage
+
+
+def _activity(
+    function: Function, storage: dict[Value, Storage], seeds: Iterable[Value]
+) -> set[Value]:
+    flows: dict[Value | Storage, list[Value | Storage]] = collections.defaultdict(list)
+    for value, memory in storage.items():
+        if memory.writes or isinstance(value.type, Buffered):
+            flows[value].append(memory)
+            flows[memory].append(value)
+    for source, target in _passed_on(function):
+        if isinstance(source, Value):
+            flows[source].append(target)
+    for op in calls(function.body.ops):
+        for source in values_in(effects.differentiable_operands(op)):
+            flows[source] += [*op.results, *effects.written(op)]
+    reached: set[Value | Storage] = set()
+    pending: list[Value | Storage] = list(seeds)
+    while pending:
+        item = pending.pop()
+        if item not in reached and (isinstance(item, Storage) or is_inexact(item.type)):
+            reached.add(item)
+            pending += flows[item]
+    return {item for item in reached if isinstance(item, Value)}

@@ -1,0 +1,162 @@
+"""The type of a library call's result, found by making the call on small samples.
+
+So NumPy itself answers every question of promotion and rank. Where a result's type may also depend
+on values or lengths, typed code checks it when it runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value, operand_key
+from adcompiler.ir.types import Array, Flavour, Scalar, Type, join, type_of
+from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.naming import dotted_name
+
+_LARGEST_CONSTANT = 16
+# The length of each axis, the value of integers, and the value of floats.
+_TRIALS = ((2, 1, 0.5), (1, 1, 1.5), (3, 2, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16, 2, 0.25))
+
+
+class Results(NamedTuple):
+    """The type of a result that is a tuple or a list."""
+
+    kind: type
+    types: tuple[Type, ...]
+
+
+def result_type(
+    function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand]
+) -> Type | Results:
+    """Raises Untyped if no sample gives numbers or arrays, or if the call writes to one."""
+    return _inferred(function, tuple(map(_Described, args)), _described_keywords(kwargs))
+
+
+def sample_of(operand: Operand, python: bool = False) -> Any:
+    """An object of the operand's type. `python` chooses, for a scalar that may be either's."""
+    return _sample(operand, (*_TRIALS[0], python), [])
+
+
+def _described_keywords(kwargs: dict[str, Operand]) -> tuple[tuple[str, _Described], ...]:
+    return tuple((name, _Described(arg)) for name, arg in kwargs.items())
+
+
+class _Described:
+    """An operand, equal to any other of the same types and constants."""
+
+    def __init__(self, operand: Operand) -> None:
+        self.operand, self.key = operand, _key(operand)
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+def _key(operand: Operand) -> Any:
+    if isinstance(operand, Pack):
+        return operand.kind, tuple(map(_key, operand.items))
+    return operand.type if isinstance(operand, Value) else operand_key(operand)
+
+
+@functools.lru_cache(maxsize=8192)
+def _inferred(
+    function: Any, args: tuple[_Described, ...], kwargs: tuple[tuple[str, _Described], ...]
+) -> Type | Results:
+    either = "EITHER" in repr([arg.key for arg in args])
+    failure: Exception | None = None
+    for trial in _TRIALS:
+        try:
+            outcomes = [
+                _outcome(function, args, kwargs, (*trial, python))
+                for python in ((False, True) if either else (False,))
+            ]
+        except Untyped:
+            raise
+        except Exception as error:
+            failure = failure or error
+            continue
+        first, last = outcomes[0], outcomes[-1]
+        if first == last:
+            return first
+        if not isinstance(first, Results) and not isinstance(last, Results):
+            if joined := join(first, last):
+                return joined
+        raise Untyped(f"the precision of {dotted_name(function)} is known only at run time")
+    raise Untyped(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
+
+
+def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> Type | Results:
+    arrays: list[np.ndarray] = []
+    given = [_sample(arg.operand, trial, arrays) for arg in args]
+    named = {name: _sample(arg.operand, trial, arrays) for name, arg in kwargs}
+    before = [array.copy() for array in arrays]
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        result = function(*given, **named)
+    parts = list(result) if isinstance(result, (tuple, list)) else [result]
+    changed = not all(itertools.starmap(np.array_equal, zip(arrays, before, strict=True)))
+    if changed or any(part is array for part in parts for array in arrays):
+        raise Untyped(f"{dotted_name(function)} writes to an argument, or returns it")
+    types = tuple(filter(None, map(type_of, parts)))
+    if len(types) != len(parts):
+        raise Untyped(f"{dotted_name(function)} gives something other than numbers and arrays")
+    return Results(type(result), types) if isinstance(result, (tuple, list)) else types[0]
+
+
+def _sample(operand: Operand, trial: tuple[Any, ...], arrays: list[np.ndarray]) -> Any:
+    length, integer, real, python = trial
+    if isinstance(operand, Const):
+        value = operand.value
+        large = type(value) is int and abs(value) > _LARGEST_CONSTANT
+        return (_LARGEST_CONSTANT if value > 0 else -_LARGEST_CONSTANT) if large else value
+    if isinstance(operand, Pack):
+        items = [_sample(item, trial, arrays) for item in operand.items]
+        return operand.kind(*items) if operand.kind in (slice, range) else operand.kind(items)
+    kind = operand.type
+    if kind is None:
+        raise Untyped("an operand's type is known only at run time")
+    value = kind.dtype.type(real if kind.dtype.kind in "fc" else integer)
+    if isinstance(kind, Scalar):
+        plain = kind.flavour is Flavour.PYTHON or (kind.flavour is Flavour.EITHER and python)
+        return value.item() if plain else value
+    if kind.ndim > 4:
+        length = min(length, 2)
+    array = np.full((length,) * kind.ndim, value)
+    if kind.ndim > 1 and kind.dtype.kind in "fc":
+        array += np.eye(length, dtype=kind.dtype)  # positive definite, for linear algebra
+    arrays.append(
+        array.view(DeclaredBuffer) if isinstance(kind, Array) and kind.declared else array
+    )
+    return arrays[-1]
+
+
+def indexed_type(array: Array, index: Operand) -> Scalar | Array:
+    """The type of `array[index]`, which follows from the index's types alone."""
+
+    def sample(part: Operand) -> Any:
+        if isinstance(part, Pack):
+            items = [sample(item) for item in part.items]
+            if part.kind is slice:
+                return slice(None) if all(item in (None, 0) for item in items) else NotImplemented
+            return (
+                [0] if part.kind is range else part.kind(items[:1] if part.kind is list else items)
+            )
+        if part.type is None:
+            return part.value if isinstance(part, Const) else NotImplemented
+        if isinstance(part.type, Scalar):
+            return 0 if part.type.dtype.kind in "iu" else NotImplemented
+        return np.zeros((1,) * part.type.ndim, part.type.dtype)
+
+    try:
+        result = np.zeros((1,) * array.ndim, array.dtype)[sample(index)]
+    except (IndexError, TypeError, ValueError):
+        raise Untyped("this index does not fit the array's type") from None
+    if isinstance(result, np.ndarray):
+        return Array(array.dtype, result.ndim, array.declared)
+    return Scalar(array.dtype)

@@ -1,0 +1,8 @@
+"""placeholder"""
+
+
+class Kernel: ...
+
+
+def outline_kernels(function, facts, careful):
+    return function, []

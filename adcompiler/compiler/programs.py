@@ -1,0 +1,168 @@
+"""A function specialised for one signature, and the derivative code made from it on demand."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from adcompiler.analysis.facts import Facts, analyse
+from adcompiler.backends.python import Module, write_module
+from adcompiler.backends.spelling import Unspellable
+from adcompiler.cache import COUNTS
+from adcompiler.compiler import modules
+from adcompiler.compiler.kernels import Kernel, outline_kernels
+from adcompiler.compiler.options import Options
+from adcompiler.compiler.tiers import Meter, metered
+from adcompiler.ir.nodes import Call, Function, Loop, Untyped, uses, values_in, walk
+from adcompiler.ir.types import Array
+from adcompiler.ir.verifier import verify
+from adcompiler.runtime.registry import REGISTRY
+from adcompiler.transform.buffers import introduce_buffers
+from adcompiler.transform.reverse import as_python, reverse
+from adcompiler.transform.specialise import Typed
+from adcompiler.transform.specialise.outside import Guard, World
+
+LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
+_RECOMPUTED_IN_PYTHON = 3
+_MOST_VARIANTS, _PATIENCE = 32, 8
+
+
+@dataclass
+class Code:
+    module: Module
+    forward: Callable[..., Any]
+    pullback: Callable[..., Any]
+    kernels: list[Kernel]
+
+
+class Program:
+    """`active` and `written` are positions among the inputs, and `varying` among the outputs.
+
+    After its own outputs, the function may return its written inputs, for a caller that has their
+    cotangents.
+    """
+
+    def __init__(self, typed: Typed, returns_written: bool) -> None:
+        self.typed, function = typed, verify(typed.function)
+        params, self.count = function.body.params, len(function.body.yields)
+        self.facts = analyse(function, typed.active)
+        self.active = [i for i, param in enumerate(params) if param in typed.active]
+        self.written = [i for i, param in enumerate(params) if self.facts.is_written(param)]
+        self.arrays = [i for i, param in enumerate(params) if isinstance(param.type, Array)]
+        used = {*uses(function.body.ops), *values_in(function.body.yields)}
+        self.used = [i for i in self.active if params[i] in used]
+        yields = [*function.body.yields, *(params[i] for i in self.written if returns_written)]
+        self.function = replace(function, body=replace(function.body, yields=yields))
+        self.varying = tuple(i for i, item in enumerate(yields) if self.facts.is_active(item))
+        self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
+        self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
+        self.careful = False  # whether plain products have been seen to give NaN
+        self.meter = Meter()
+
+    def rejected_write(self) -> Call | None:
+        """The first write that `mutation="reject"` would refuse if it ran."""
+        writes = {op for storage in self.facts.storage.values() for op in storage.writes}
+        for op in walk(self.function.body.ops):
+            if isinstance(op, Call) and op in writes and self.facts.is_active(op.args[0]):
+                if not getattr(op.args[0].type, "declared", False):
+                    return op
+        return None
+
+    def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+        """`tier` is "numpy", "native", or "metered": NumPy code that reports to the meter."""
+        found = self.codes.get((seeded, careful, tier))
+        if found is None:
+            with LOCK:
+                try:
+                    found = self._compile(seeded, careful, tier)
+                except Untyped as failure:
+                    found = failure
+                except Unspellable as failure:
+                    found = Untyped(f"the constant {failure} cannot be written in source")
+            self.codes[seeded, careful, tier] = found
+        if isinstance(found, Untyped):
+            raise Untyped(found.reason, found.at)
+        return found
+
+    def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+        function, facts = self.function, Facts(dict(self.facts.storage), set(self.facts.active))
+        kernels: list[Kernel] = []
+        if tier == "native":
+            function, kernels = outline_kernels(function, facts, careful)
+            if not kernels:
+                return self.code(seeded, careful, "numpy")
+        key = modules.key_of(function, self.active, seeded, careful, tier)
+        module = modules.cached_module(
+            key, lambda: self._generate(function, facts, seeded, careful, tier)
+        )
+        given = {kernel.name: kernel for kernel in kernels}
+        namespace = modules.execute(module, key, given)
+        names = (f"{function.name}_{part}" for part in ("forward", "pullback"))
+        return Code(module, *(namespace[name] for name in names), kernels)  # type: ignore[call-arg]
+
+    def _generate(
+        self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
+    ) -> Module:
+        wanted = [function.body.params[i] for i in self.active]
+        buffered = verify(introduce_buffers(function, facts))
+        paired = reverse(
+            buffered, facts, list(seeded), wanted, careful=careful, budget=_RECOMPUTED_IN_PYTHON
+        )
+        forward, pullback = map(verify, as_python(paired))
+        signature = ", ".join(
+            f"{param.name or 'input'}: {param.type}" for param in function.body.params
+        )
+        title = f"The derivative of {function.name}({signature})"
+        return write_module(title, [metered(forward) if tier == "metered" else forward, pullback])
+
+
+class Variants:
+    """The programs made from one function or loop, each behind its guard.
+
+    None stands for a signature that takes the general path.
+    """
+
+    def __init__(self, returns_written: bool) -> None:
+        self.returns_written = returns_written
+        self.entries: list[tuple[Guard, Program | None, bool]] = []
+        self.epoch, self.misses = REGISTRY.epoch, 0
+
+    def select(
+        self,
+        roots: tuple[Any, ...],
+        is_active: Callable[[Any], Any],
+        options: Options,
+        specialise: Callable[[World], Typed],
+    ) -> tuple[Program, list[Any], list[Any]] | None:
+        """A program for these arguments, with its inputs and the objects that it refers to."""
+        if self.epoch != REGISTRY.epoch:
+            self.entries, self.epoch = [], REGISTRY.epoch
+        for guard, program, writes_plain in self.entries:
+            if (found := guard(roots, is_active)) is not None:
+                self.misses = 0
+                COUNTS.memory_hits += program is not None
+                break
+        else:
+            # Arguments that keep changing their structure are not worth compiling for each time.
+            self.misses += 1
+            if self.misses > _PATIENCE and self.misses & (self.misses - 1):
+                return None
+            guard, program, writes_plain = entry = self._specialise(is_active, specialise)
+            self.entries = [entry, *self.entries[: _MOST_VARIANTS - 1]]
+            found = guard(roots, is_active)
+        if program is None or found is None or (writes_plain and options.mutation == "reject"):
+            return None
+        return program, *found
+
+    def _specialise(
+        self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
+    ) -> tuple[Guard, Program | None, bool]:
+        world = World(is_active)
+        with LOCK:
+            try:
+                program = Program(specialise(world), self.returns_written)
+            except Untyped:
+                return world.guard(), None, False
+        return world.guard(), program, program.rejected_write() is not None

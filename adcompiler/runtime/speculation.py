@@ -1,0 +1,33 @@
+"""Checks of what typed code assumed.
+
+Typed code has no effect until it has finished. So when an assumption fails, it is abandoned, and
+the call starts again on a path that does not assume it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class Abandoned(Exception):
+    """Typed or native code met a case that it does not handle."""
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Abandoned
+
+
+def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
+    """`ndim` is None for a scalar."""
+    if isinstance(value, np.ndarray):
+        require(value.dtype == dtype and value.ndim == ndim)
+    else:
+        require(ndim is None and np.result_type(value) == dtype)
+
+
+def require_apart(result: np.ndarray, *operands: np.ndarray) -> None:
+    """A function taken to make a new array did not return a view of an operand."""
+    require(result.flags.writeable and not any(np.may_share_memory(result, a) for a in operands))

@@ -1,0 +1,181 @@
+"""The cotangent of each value while a pullback is being written, and how to add to it.
+
+A scalar's cotangent is a variable, and so is an array's until it must be added to in place. A view
+has none of its own: what reaches it goes straight to the same view of its base's cotangent, which
+for a Buffer is the shadow. So reading one element costs one element.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from adcompiler.analysis import effects
+from adcompiler.analysis.facts import Facts
+from adcompiler.ir.nodes import Call, Const, Op, Operand, Origin, Pack, Value
+from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_complex
+from adcompiler.runtime.support import add_at, add_into, unbroadcast
+from adcompiler.transform.specialise.calls import Specialiser
+from adcompiler.transform.specialise.outside import World
+from adcompiler.transform.specialise.state import Mode
+
+WHOLE = Const(...)
+
+
+def cotangent_type(kind: Type | None) -> Type:
+    assert kind is not None
+    if isinstance(kind, Scalar):
+        return Scalar(kind.dtype, Flavour.NUMPY if kind.dtype.char in "fF" else Flavour.EITHER)
+    return Array(kind.dtype, kind.ndim)
+
+
+def promoted(*operands: Operand) -> Type:
+    kinds = [operand.type for operand in operands if operand.type is not None]
+    strong = [k.dtype for k in kinds if getattr(k, "flavour", None) is not Flavour.PYTHON]
+    weak = [k.dtype.type(0).item() for k in kinds if getattr(k, "flavour", None) is Flavour.PYTHON]
+    dtype, ndim = np.result_type(*strong, *weak), max(kind.ndim for kind in kinds)
+    return Array(dtype, ndim) if ndim else cotangent_type(Scalar(dtype))
+
+
+def cotangent_name(value: Value) -> str | None:
+    return value.name and f"d_{value.name}"
+
+
+class Cotangents(Specialiser):
+    """A builder that can also inline rules. `unshadowed` Buffers get a cotangent like a value's."""
+
+    def __init__(self, at: Origin, facts: Facts, careful: bool, unshadowed: set[Value]) -> None:
+        super().__init__(at, World(lambda _: False), Mode.RULE)
+        self.facts, self.careful, self.unshadowed = facts, careful, unshadowed
+        self.definitions: dict[Value, Call] = {}
+        self.shapes: dict[Value, Operand | None] = {}  # for each array, one of the same shape
+        self.d: dict[Value, Operand] = {}
+        self.owned: set[Value] = set()  # whose cotangent is an array that nothing else holds
+
+    def add(self, op: Op) -> None:
+        super().add(op)
+        if isinstance(op, Call):
+            self.definitions.update(dict.fromkeys(op.results, op))
+
+    def made_by(self, operand: Operand, function: Any) -> tuple[Operand, ...] | None:
+        """The arguments of the call of `function` that defines `operand`, if one does."""
+        op = self.definitions.get(operand) if isinstance(operand, Value) else None
+        return op.args if op is not None and op.function is function else None
+
+    def shape(self, value: Operand) -> Operand:
+        return self.call(getattr, value, "shape")
+
+    def zero(self, value: Value) -> Operand:
+        kind = cotangent_type(value.type)
+        if isinstance(kind, Scalar):
+            return Const(0j if is_complex(kind) else 0.0)
+        allocation = self.made_by(value, effects.allocate)
+        shape = allocation[1] if allocation else self.shape(value)
+        dtype = () if kind.dtype == np.float64 else (kind.dtype.type,)
+        return self.call(np.zeros, shape, *dtype, kind=kind, name=cotangent_name(value))
+
+    def pop(self, value: Value) -> Operand | None:
+        """The finished cotangent of a value, or None if it is zero."""
+        self.owned.discard(value)
+        return self.d.pop(value, None)
+
+    def pop_or_zero(self, value: Value) -> Operand:
+        return self.pop(value) or self.zero(value)
+
+    # Places
+
+    def place(self, value: Value) -> tuple[Value, list[Operand]]:
+        """The array or Buffer that holds `value`'s cotangent, and the indices that lead there."""
+        op = self.definitions.get(value)
+        base = op and effects.viewed(op)
+        if op is None or base is None or isinstance(value.type, Buffered):
+            return value, []
+        if op.function is getattr:
+            return base, []
+        if op.function is not operator.getitem:
+            return value, []
+        root, path = self.place(base)
+        return root, [*path, op.args[1]]
+
+    def accumulator(self, root: Value) -> Operand:
+        """The cotangent of an array or a Buffer, as an array that may be added to in place."""
+        if isinstance(root.type, Buffered) and root not in self.unshadowed:
+            return self.call(getattr, root, "shadow", kind=cotangent_type(root.type))
+        if root not in self.owned:
+            earlier, self.d[root] = self.d.get(root), self.zero(root)
+            self.owned.add(root)
+            if earlier is not None:
+                self.do(add_into, self.d[root], WHOLE, self.unspread(earlier))
+        return self.d[root]
+
+    def view_of_cotangent(self, root: Value, path: list[Operand]) -> Operand:
+        target = self.accumulator(root)
+        for index in path:
+            target = self.call(operator.getitem, target, index)
+        return target
+
+    def unspread(self, d: Operand) -> Operand:
+        """`d` before it was broadcast, for an operation that broadcasts it again."""
+        return (self.made_by(d, np.broadcast_to) or (d,))[0]
+
+    # Accumulation
+
+    def send(self, target: Operand, d: Operand, fresh: bool = False) -> None:
+        """Add `d`, of `target`'s shape, to its cotangent. A `fresh` array is held by nothing else."""
+        if isinstance(target, Pack):
+            for position, item in enumerate(target.items):
+                if self.facts.is_active(item):
+                    self.send(item, self._row(d, position))
+            return
+        if not isinstance(target, Value) or target not in self.facts.active:
+            return
+        assert target.type is not None
+        if is_complex(d.type) and not is_complex(target.type):
+            d, fresh = self.call(np.real, d, kind=cotangent_type(target.type)), False
+        root, path = self.place(target)
+        if root is not target or target in self.owned:
+            index = path.pop() if path else WHOLE
+            self.do(add_into, self.view_of_cotangent(root, path), index, self.unspread(d))
+            return
+        if target in self.d:
+            fresh = all(self.unspread(part) is part for part in (d, self.d[target]))
+            d = self._sum(self.d[target], d, cotangent_type(target.type) if not fresh else None)
+        if isinstance(d, Value) and not d.name and d in self.definitions:
+            d.name = cotangent_name(target)
+        self.d[target] = d
+        exact = d.type is not None and d.type.dtype == target.type.dtype
+        if fresh and exact and target.type.ndim and not is_complex(target.type):
+            self.owned.add(target)
+
+    def _sum(self, a: Operand, b: Operand, kind: Type | None) -> Value:
+        kind = kind or promoted(a, b)
+        if opposite := self.made_by(b, operator.neg):
+            return self.call(operator.sub, a, opposite[0], kind=kind)
+        return self.call(operator.add, a, b, kind=kind)
+
+    def _row(self, d: Operand, position: int) -> Operand:
+        if isinstance(d, Pack):
+            return d.items[position]
+        assert d.type is not None
+        ndim = d.type.ndim - 1
+        kind = Array(d.type.dtype, ndim) if ndim else Scalar(d.type.dtype)
+        return self.call(operator.getitem, d, position, kind=kind)
+
+    def send_at(self, array: Value, index: Operand, d: Operand) -> None:
+        """Add `d` to the cotangent of `array[index]`."""
+        add = add_into if effects.is_basic_index(index) else add_at
+        self.do(add, self.view_of_cotangent(*self.place(array)), index, d)
+
+    def send_broadcast(self, target: Operand, d: Operand, fits: bool, fresh: bool = False) -> None:
+        """Send the cotangent of a result that `target` was broadcast to, unless it `fits`."""
+        if not self.facts.is_active(target):
+            return
+        assert target.type is not None and d.type is not None
+        if not target.type.ndim and d.type.ndim:
+            d = self.call(np.ndarray.sum, d, kind=Scalar(d.type.dtype))
+        elif target.type.ndim and not fits:
+            kind = Array(d.type.dtype, target.type.ndim)
+            d = self.call(unbroadcast, d, self.shape(target), kind=kind)
+        self.send(target, d, fresh)

@@ -1,0 +1,70 @@
+"""Keeps the undo log to the writes whose old contents a pullback reads."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+
+from adcompiler.analysis import effects
+from adcompiler.analysis.effects import KernelCall
+from adcompiler.analysis.facts import Facts, Storage
+from adcompiler.ir.nodes import Call, Const, Effect, Op, Operand, Region, Value, map_regions
+from adcompiler.ir.types import Array
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.support import add_into
+
+_LOGGING = (Buffer.write, Buffer.add, Buffer.undo, effects.initialise)
+
+
+def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storage, int]]) -> Region:
+    """Turn each write that need not be undone into a plain one, and drop its undoing."""
+
+    def is_logged(buffer: Operand, op: Call) -> bool:
+        return isinstance(buffer, Value) and (facts.storage[buffer], op.at.step) in logged
+
+    def rewrite(inner: Region) -> Region:
+        ops: list[Op] = []
+        for op in inner.ops:
+            function = op.function if isinstance(op, Call) else None
+            if not isinstance(op, Call):
+                ops.append(map_regions(op, rewrite))
+            elif isinstance(function, KernelCall):
+                flags = tuple(i for i in function.writes if is_logged(op.args[i], op))
+                ops.append(replace(op, kwargs={"logged": Const(flags)}))
+            elif function not in _LOGGING or (
+                function is not effects.initialise and is_logged(op.args[0], op)
+            ):
+                ops.append(op)
+            elif function is not Buffer.undo:
+                buffer, *rest = op.args
+                assert buffer.type is not None
+                data = Value(Array(buffer.type.dtype, buffer.type.ndim))
+                ops.append(
+                    Call([data], Const(getattr), (buffer, Const("data")), {}, op.at, Effect.NONE)
+                )
+                if function is Buffer.add:
+                    ops.append(replace(op, callee=Const(add_into), args=(data, Const(...), *rest)))
+                else:
+                    ops.append(replace(op, callee=Const(operator.setitem), args=(data, *rest)))
+        return Region(inner.params, ops, inner.yields)
+
+    return rewrite(region)
+
+
+def fuse_unwrites(region: Region) -> Region:
+    """Write an undo and the taking of the same write's cotangent as one `unwrite`."""
+    ops: list[Op] = []
+    for op in region.ops:
+        if (
+            isinstance(op, Call)
+            and op.function is Buffer.take
+            and effects.is_basic_index(op.args[1])
+        ):
+            # Only the index's arithmetic can lie between the two.
+            undos = [o for o in ops if o.at.step == op.at.step and o.function is Buffer.undo]  # type: ignore[union-attr]
+            between = ops[ops.index(undos[-1]) + 1 :] if undos else []
+            if undos and not any(getattr(o, "function", None) is operator.getitem for o in between):
+                ops.remove(undos[-1])
+                op = replace(op, callee=Const(Buffer.unwrite))
+        ops.append(map_regions(op, fuse_unwrites))
+    return Region(region.params, ops, region.yields)

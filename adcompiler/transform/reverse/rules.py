@@ -1,0 +1,210 @@
+"""Inlines rules: an elementwise rule's partials, and any other rule's forward part and `back`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adcompiler.analysis import effects
+from adcompiler.ir.nodes import (
+    Call,
+    Const,
+    Effect,
+    Op,
+    Operand,
+    Pack,
+    Region,
+    Untyped,
+    Value,
+    substitute,
+)
+from adcompiler.ir.types import Flavour, is_complex, is_inexact
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
+from adcompiler.runtime.support import chain, force, received, same_value
+from adcompiler.transform.reverse.cotangents import Cotangents, cotangent_type, promoted
+from adcompiler.transform.specialise.values import Abstract, Closure, Group, is_none
+
+
+@dataclass
+class Back:
+    """A rule's `back`, from the results' cotangents to a cotangent for each of `targets`."""
+
+    region: Region
+    targets: list[Operand]
+
+
+class Rules(Cotangents):
+    # Elementwise rules
+
+    def shape_source(self, operand: Operand) -> Operand | None:
+        """An array that is certain to have the shape of `operand`; None for a scalar."""
+        if operand.type is None or not operand.type.ndim:
+            return None if operand.type else operand
+        op = self.definitions.get(operand) if isinstance(operand, Value) else None
+        if op is not None and op.function is getattr:
+            return op.args[0]
+        if op is None or op.kwargs or not _is_elementwise(op.function):
+            return operand
+        if operand not in self.shapes:
+            sources = {self.shape_source(arg) for arg in op.args} - {None}
+            self.shapes[op.result] = sources.pop() if len(sources) == 1 else operand
+        return self.shapes[op.result]
+
+    def pull_elementwise(self, op: Call, rule: Elementwise, d: Operand) -> None:
+        y, whole = op.result, self.shape_source(op.result)
+        narrow, precise = self.unspread(d), [self._as_precise(arg, op.result) for arg in op.args]
+        if narrow.type is None or narrow.type.ndim:
+            narrow = d
+        for arg, partial in zip(op.args, rule.partials, strict=True):
+            if partial is None or not self.facts.is_active(arg):
+                continue
+            slope = self.operand(self.invoke(Const(partial), [y, *precise], {}))
+            if isinstance(slope, Value) and slope.type is None:
+                slope.type = promoted(y, *op.args)
+            if is_complex(slope.type):
+                slope = self.run(np.conj, slope)
+            share = self._times(narrow, slope)
+            fresh = share is not narrow
+            if narrow is not d and self.shape_source(slope) is not whole:
+                kind = promoted(share, d)
+                share, fresh = self.call(np.broadcast_to, share, self.shape(y), kind=kind), False
+            self.send_broadcast(arg, share, self.shape_source(arg) is whole, fresh)
+
+    def _as_precise(self, arg: Operand, y: Value) -> Operand:
+        """A single-precision operand of a double-precision operation, widened for its partials."""
+        kind, wanted = arg.type, y.type
+        if not is_inexact(kind) or getattr(kind, "flavour", None) is Flavour.PYTHON:
+            return arg
+        assert kind is not None and wanted is not None
+        if np.finfo(kind.dtype).bits >= np.finfo(wanted.dtype).bits:
+            return arg
+        return self.run(np.multiply, arg, Const(np.finfo(wanted.dtype).dtype.type(1.0)))
+
+    def _times(self, d: Operand, slope: Operand) -> Operand:
+        """The chain rule's product, written as a person would."""
+        if isinstance(slope, Const) and slope.value in (1, -1):
+            return d if slope.value == 1 else self._negated(d)
+        if inner := self.made_by(slope, operator.neg):
+            return self._negated(self._times(d, inner[0]))
+        kind = promoted(d, slope)
+        if isinstance(slope, Const) and np.isfinite(slope.value) and slope.value != 0:
+            return self.call(operator.mul, slope, d, kind=kind)
+        if self.careful:
+            return self.call(chain, d, slope, kind=kind)
+        if (parts := self.made_by(slope, operator.truediv)) and isinstance(parts[0], Const):
+            return self.call(operator.truediv, self._times(d, parts[0]), parts[1], kind=kind)
+        if (parts := self.made_by(slope, operator.mul)) and isinstance(parts[0], Const):
+            return self._times(self._times(d, parts[0]), parts[1])
+        return self.call(operator.mul, d, slope, kind=kind)
+
+    def _negated(self, d: Operand) -> Operand:
+        return self.call(operator.neg, d, kind=d.type)
+
+    # Other rules
+
+    def push_rule(self, op: Call, rule: Pullback) -> Back:
+        """Emit the forward part of a call that has a rule."""
+        bound = effects.signature(rule.function).bind(*op.args, **op.kwargs)
+        bound.apply_defaults()
+        if self.facts.is_active(*bound.kwargs.values()):
+            raise Untyped(f"the rule for {dotted_name(op.function)} does not cover this keyword")
+        targets = [arg if isinstance(arg, (Value, Pack)) else Const(None) for arg in bound.args]
+        try:
+            with self.tentatively():
+                return self._inlined(op, rule, targets)
+        except Untyped:
+            pass
+        y, back = Value(), Value(name="back")
+        found = self.call(rule_of, op.callee)
+        self.add(Call([y, back], found, op.args, op.kwargs, self.at, Effect.RAISES, unpack=True))
+        self.add(
+            replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={})
+        )
+        return self._back(op, back, tuple, targets)
+
+    def _inlined(self, op: Call, rule: Pullback, targets: list[Operand]) -> Back:
+        with self.inside() as forward:
+            args = [self.abstract(arg) for arg in op.args]
+            kwargs = {name: self.abstract(arg) for name, arg in op.kwargs.items()}
+            y, back = self.inline(Const(rule.function), args, kwargs).items
+        ys = self.elements(y) or (y,)
+        definer = next((inner for inner in forward.ops if inner.results == list(ys)), None)
+        if definer is None or len(ys) != len(op.results):
+            raise Untyped("the rule's result is not made by one operation")
+        for value, result in zip(ys, op.results, strict=True):
+            value.type = result.type
+        made = self._back(op, back, getattr(y, "kind", tuple), targets)
+        renamed = dict(zip(ys, op.results, strict=True))
+        for before, after in zip(forward.ops, substitute(forward, renamed).ops, strict=True):
+            self.add(_as_primal(after, op) if before is definer else after)
+        return Back(substitute(made.region, renamed), made.targets)
+
+    def _back(self, op: Call, back: Abstract, kind: Any, targets: list[Operand]) -> Back:
+        params = [Value(cotangent_type(result.type)) for result in op.results]
+        with self.inside(Region(params)) as region:
+            dy = Group(tuple if kind is list else kind, (*params,)) if op.unpack else params[0]
+            entries = self.invoke(back, [dy], {})
+            pairs = [
+                pair
+                for position, target in enumerate(targets)
+                if self.facts.is_active(target)
+                for pair in self._entry(target, self._part(entries, position))
+            ]
+            region.yields = [d for _, d in pairs]
+        return Back(region, [target for target, _ in pairs])
+
+    def _part(self, entries: Abstract, position: int) -> Abstract:
+        return self.run(operator.getitem, entries, position)
+
+    def _entry(self, target: Operand, entry: Abstract) -> list[tuple[Operand, Operand]]:
+        """The cotangent of each active leaf of an argument, from the rule's entry for it."""
+        if isinstance(entry, Closure):
+            entry = self.invoke(entry, [], {})
+        if is_none(entry):
+            raise Untyped("the rule gives no cotangent for an argument")
+        if isinstance(target, Pack):
+            if isinstance(entry, Value) and entry.type is None:
+                entry = self.call(force, entry)
+            parts = [(i, item) for i, item in enumerate(target.items) if self.facts.is_active(item)]
+            return [pair for i, item in parts for pair in self._entry(item, self._part(entry, i))]
+        d = self.operand(entry)
+        assert target.type is not None
+        if d.type is None or d.type.ndim != target.type.ndim:
+            real = not is_complex(target.type)
+            d = self.call(received, d, real, kind=cotangent_type(target.type))
+        return [(target, d)]
+
+    def abstract(self, operand: Operand) -> Abstract:
+        if not isinstance(operand, Pack):
+            whole = self.made_by(operand, getattr)
+            if whole and operand.type is None:
+                return self.run(np.shape, whole[0])
+            return operand
+        items = tuple(map(self.abstract, operand.items))
+        return self.new_list(items) if operand.kind is list else Group(operand.kind, items)
+
+    def pull_rule(self, back: Back, cotangents: list[Operand]) -> None:
+        given = dict(zip(back.region.params, cotangents, strict=True))
+        region = substitute(back.region, given)
+        for op in region.ops:
+            self.add(op)
+        for target, d in zip(back.targets, region.yields, strict=True):
+            self.send(target, d)
+
+
+def _as_primal(definer: Op, op: Call) -> Op:
+    """The operation that gives a rule's result: the user's own call, where it is the same."""
+    if not isinstance(definer, Call):
+        return replace(definer, results=op.results)  # type: ignore[call-arg]
+    if find_rule(definer.function) is find_rule(op.function):
+        return op
+    return replace(definer, results=op.results, effect=op.effect)
+
+
+def _is_elementwise(function: Any) -> bool:
+    plain = isinstance(function, np.ufunc) and function.signature is None
+    return plain or function is chain or isinstance(find_rule(function), Elementwise)

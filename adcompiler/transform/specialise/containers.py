@@ -1,0 +1,341 @@
+"""Tuples, lists, dicts and iterators in typed code: taken apart while compiling."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adcompiler.ir.nodes import Const, Operand, Untyped, Value
+from adcompiler.ir.types import INT, Array, Scalar
+from adcompiler.runtime import intrinsics
+from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles, trusted
+from adcompiler.transform.specialise.state import Mode
+from adcompiler.transform.specialise.values import (
+    Abstract,
+    Generator,
+    Group,
+    Items,
+    Local,
+    NeedsConstant,
+    described,
+)
+
+NONE = Const(None)
+_LONGEST_TABLE = 16
+
+HANDLERS[intrinsics.new_tuple] = lambda s, *items: Group(tuple, items)
+HANDLERS[intrinsics.new_list] = lambda s, *items: s.new_list(items)
+HANDLERS[intrinsics.chained] = lambda s, *parts: Group(tuple, sum((p.items for p in parts), ()))
+
+
+@handles(intrinsics.new_dict)
+def _new_dict(s: Specialiser, *parts: Abstract) -> Abstract:
+    return s.new(dict, Group.of(dict(zip(map(s.static, parts[::2]), parts[1::2], strict=True))))
+
+
+@handles(intrinsics.merged_keywords)
+def _merged_keywords(s: Specialiser, *groups: Abstract) -> Abstract:
+    pairs = [pair for group in groups for pair in s.entries(group).items()]
+    return s.new(dict, Group.of(dict(pairs))) if len(dict(pairs)) == len(pairs) else NotImplemented
+
+
+@handles(slice)
+def _slice(s: Specialiser, first: Abstract, *rest: Abstract) -> Abstract:
+    return Group(slice, (first, *rest, NONE)[:3] if rest else (NONE, first, NONE))
+
+
+@handles(range)
+def _range(s: Specialiser, first: Abstract, *rest: Abstract) -> Abstract:
+    bounds = (first, *rest, Const(1))[:3] if rest else (Const(0), first, Const(1))
+    for bound in bounds:
+        kind = getattr(bound, "type", None)
+        if len(rest) > 2 or not (isinstance(kind, Scalar) and kind.dtype.kind in "iu"):
+            raise Untyped(f"range is given a {described(bound)}")
+    return Group(range, bounds)
+
+
+# Reading and changing
+
+
+def length(s: Specialiser, value: Abstract) -> Abstract:
+    if isinstance(value, Group) and value.kind is range:
+        if all(isinstance(bound, Const) for bound in value.items):
+            return Const(len(s.static(value)))
+        return s.call(len, s.operand(value), kind=INT)
+    items = s.elements(value)
+    items = s.keys(value) if items is None else items
+    return NotImplemented if items is None else Const(len(items))
+
+
+def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
+    if getattr(container, "kind", None) is dict:
+        return s.entry(container, s.static(index))
+    if isinstance(container, Const) and isinstance(container.value, (dict, list, str)):
+        return trusted(_picked(container.value, s.static(index)))
+    items = s.elements(container)
+    if items is None:
+        return NotImplemented
+    try:
+        position = s.static(index)
+    except NeedsConstant:
+        kinds = {getattr(part, "type", None) for part in items}
+        kind = kinds.pop() if len(kinds) == 1 else None
+        if not isinstance(kind, Scalar) or len(items) > _LONGEST_TABLE or not _is_integer(index):
+            raise
+        # A short table of numbers is looked up as an array, so that the loop stays a loop.
+        found = s.run(operator.getitem, s.run(np.array, container), index)
+        return found if found.type == kind else s.run(type(kind.dtype.type(0).item()), found)
+    picked = _picked(items, position)
+    if not isinstance(position, slice):
+        return picked
+    return Group(tuple, picked) if isinstance(container, Group) else s.new_list(picked)
+
+
+def _is_integer(value: Abstract) -> bool:
+    kind = getattr(value, "type", None)
+    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
+
+
+def _picked(container: Any, key: Any) -> Any:
+    try:
+        return container[key]
+    except (LookupError, TypeError) as error:
+        raise Untyped(f"this raises {error!r}") from None
+
+
+def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstract) -> Abstract:
+    if getattr(container, "kind", None) is dict:
+        s.change(container, Group.of({**s.entries(container), s.static(index): value}))
+    elif getattr(container, "kind", None) is list and _is_integer(index):
+        items, position = list(s.elements(container) or ()), s.static(index)
+        _picked(items, position)
+        items[position] = value
+        s.change(container, Group(list, tuple(items)))
+    else:
+        return NotImplemented
+    return NONE
+
+
+def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstract:
+    """`+` and `*` on tuples and lists."""
+    if function is operator.mul and _is_integer(a):
+        a, b = b, a
+    left, right = s.elements(a), s.elements(b)
+    if function is operator.mul and left is not None and _is_integer(b):
+        items = left * s.static(b, _LONGEST_TABLE * 4)
+    elif function is operator.add and left is not None and right is not None:
+        if isinstance(a, Group) != isinstance(b, Group):
+            raise Untyped("a tuple is added to a list")
+        items = left + right
+    else:
+        return NotImplemented
+    return Group(tuple, items) if isinstance(a, Group) else s.new_list(items)
+
+
+@handles(list.append)
+def _append(s: Specialiser, target: Abstract, value: Abstract) -> Abstract:
+    return extend(s, target, Group(tuple, (value,)))
+
+
+@handles(list.extend)
+def extend(s: Specialiser, target: Abstract, more: Abstract) -> Abstract:
+    added = listed(s, more)
+    s.change(target, Group(list, (*(s.store[target].items if target in s.store else ()), *added)))
+    return NONE
+
+
+@handles(operator.contains)
+def _contains(s: Specialiser, container: Abstract, value: Abstract) -> Abstract:
+    keys = s.keys(container)
+    if keys is None:
+        keys = tuple(map(s.static, listed(s, container)))
+    return Const(s.static(value) in keys)
+
+
+@handles(dict)
+def _dict(s: Specialiser, source: Abstract = None, /, **more: Abstract) -> Abstract:
+    if source is None or s.keys(source) is not None:
+        parts = {} if source is None else s.entries(source)
+    else:
+        parts = {s.static(k): v for k, v in (listed(s, pair) for pair in listed(s, source))}
+    return s.new(dict, Group.of(parts | more))
+
+
+@handles(dict.update)
+def _update(s: Specialiser, target: Abstract, source: Abstract) -> Abstract:
+    s.change(target, Group.of(s.entries(target) | s.entries(source)))
+    return NONE
+
+
+@handles(dict.get)
+def _get(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = NONE) -> Abstract:
+    return s.entry(mapping, s.static(key)) if _contains(s, mapping, key).value else default
+
+
+def _over(s: Specialiser, container: Abstract, items: Any) -> Items:
+    """An iterator over a container's items, which must stay as they are while it is in use."""
+    items, contents = tuple(items), s.store.get(container)
+
+    def check() -> None:
+        if s.store.get(container) is not contents:
+            raise Untyped(f"a {described(container)} changes while it is iterated")
+
+    return Items(Const(len(items)), lambda i: items[s.static(i)], s.region, checks=(check,))
+
+
+HANDLERS[dict.keys] = lambda s, mapping: _over(s, mapping, map(trusted, s.entries(mapping)))
+HANDLERS[dict.values] = lambda s, mapping: _over(s, mapping, s.entries(mapping).values())
+HANDLERS[dict.items] = lambda s, mapping: _over(
+    s, mapping, (Group(tuple, (trusted(key), value)) for key, value in s.entries(mapping).items())
+)
+
+
+# Iteration
+
+
+@handles(iter)
+def iterate(s: Specialiser, value: Abstract) -> Abstract:
+    if isinstance(value, Items):
+        return value
+    if isinstance(value, Group) and value.kind is range:
+        start, _, step = value.items
+
+        def number(i: Operand) -> Abstract:
+            return s.run(operator.add, s.run(int, start), s.run(operator.mul, i, s.run(int, step)))
+
+        return Items(length(s, value), number, s.region, value.items)
+    if isinstance(value, Value) and isinstance(value.type, Array) and value.type.ndim:
+        return Items(s.run(len, value), functools.partial(s.run, operator.getitem, value), s.region)
+    if (keys := s.keys(value)) is not None:
+        return _over(s, value, map(trusted, keys))
+    items = s.elements(value)
+    if items is None:
+        raise Untyped(f"a {described(value)} is iterated only at run time")
+    return _over(s, value, items)
+
+
+def _taken(s: Specialiser, value: Abstract) -> Items:
+    return s.take(iterate(s, value))
+
+
+@handles(enumerate)
+def _enumerate(s: Specialiser, iterable: Abstract, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    inner = _taken(s, iterable)
+
+    def pair(i: Operand) -> Abstract:
+        is_zero = isinstance(start, Const) and start.value == 0
+        return Group(tuple, (i if is_zero else s.run(operator.add, i, start), inner.item(i)))
+
+    return Items(inner.length, pair, s.region, checks=inner.checks)
+
+
+@handles(zip)
+def _zip(s: Specialiser, first: Abstract, /, *rest: Abstract, strict: Abstract = NONE) -> Abstract:
+    parts = [_taken(s, iterable) for iterable in (first, *rest)]
+    fixed = [part.length for part in parts if part.checks]
+    shortest = functools.reduce(functools.partial(s.run, min), fixed or [p.length for p in parts])
+    for part in parts:
+        if s.static(strict) or (fixed and not part.checks):
+            fits = operator.eq if s.static(strict) else operator.ge
+            s.require(s.run(fits, part.length, shortest))
+
+    def row(i: Operand) -> Abstract:
+        return Group(tuple, tuple(part.item(i) for part in parts))
+
+    return Items(shortest, row, s.region, checks=sum((part.checks for part in parts), ()))
+
+
+@handles(reversed)
+def _reversed(s: Specialiser, sequence: Abstract) -> Abstract:
+    if isinstance(sequence, Items):
+        return NotImplemented
+    inner = _taken(s, sequence)
+    last = s.run(operator.sub, inner.length, 1)
+
+    def mirrored(i: Operand) -> Abstract:
+        return inner.item(s.run(operator.sub, last, i))
+
+    return Items(inner.length, mirrored, s.region, checks=inner.checks)
+
+
+@handles(intrinsics.unpacked)
+def _unpacked(s: Specialiser, iterator: Abstract, count: Const, star: Const) -> Abstract:
+    if star.value is None:
+        items = s.take(iterator)
+        s.require(s.run(operator.eq, items.length, count))
+        if isinstance(items.length, Const) and items.length.value != count.value:
+            raise Untyped("the number of values does not match")
+        return Group(tuple, tuple(items.item(Const(i)) for i in range(count.value)))
+    try:
+        parts = intrinsics.unpacked(iter(listed(s, iterator)), count.value, star.value)
+    except ValueError as error:
+        raise Untyped(str(error)) from None
+    return Group(tuple, tuple(s.new_list(p) if isinstance(p, list) else p for p in parts))
+
+
+def fold(s: Specialiser, value: Abstract, start: Abstract, step: Callable[..., Any]) -> Abstract:
+    """`start = step(start, item)` for each item of an iterable or a generator."""
+    if not isinstance(value, Generator):
+        key = (tuple(s.calls), step.__code__)
+        items = _taken(s, value)
+        return s.loop(items, [start], None, lambda x, done: [step(done[0], x)], [None], key)[0]
+    if value.region is not s.region:
+        raise Untyped("a generator is used in a way that is followed only at run time")
+    value.region, cell = None, s.new(Local, Group.of({"total": start}))
+    value.run(lambda x: s.set_field(cell, "total", step(s.field(cell, "total"), x)))
+    return s.field(cell, "total")
+
+
+def listed(s: Specialiser, value: Abstract) -> tuple[Abstract, ...]:
+    if (items := s.elements(value)) is not None:
+        return items
+    whole = fold(s, value, Group(tuple, ()), lambda done, x: Group(tuple, (*done.items, x)))
+    return tuple(whole.items)
+
+
+@handles(tuple)
+def _tuple(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
+    return Group(tuple, () if iterable is None else listed(s, iterable))
+
+
+@handles(list)
+def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
+    return s.new_list(_tuple(s, iterable).items)
+
+
+@handles(sum)
+def _sum(s: Specialiser, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    return fold(s, iterable, start, lambda total, x: s.run(operator.add, total, x))
+
+
+def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) -> Abstract:
+    """The first of the largest or smallest items, as Python chooses it."""
+
+    def better(best: Abstract, x: Abstract) -> Abstract:
+        wins = s.run(operator.truth, s.run(beats, x, best))
+        return s.branch(wins, lambda: [x], lambda: [best])[0]
+
+    if isinstance(first, Value) and not rest:
+        return fold(s, first, s.run(operator.getitem, first, 0), better)
+    items = (first, *rest) if rest else listed(s, first)
+    return functools.reduce(better, items) if items else NotImplemented
+
+
+HANDLERS[min] = functools.partial(_extreme, operator.lt)
+HANDLERS[max] = functools.partial(_extreme, operator.gt)
+
+
+def _quantify(stops_at: bool, s: Specialiser, iterable: Abstract, /) -> Abstract:
+    """`any` and `all`, in a rule, where they ask about types."""
+    if s.mode is Mode.USER:
+        return NotImplemented
+    truths = [s.static(s.run(operator.truth, x)) for x in listed(s, iterable)]
+    return Const(stops_at if stops_at in truths else not stops_at)
+
+
+HANDLERS[any] = functools.partial(_quantify, True)
+HANDLERS[all] = functools.partial(_quantify, False)

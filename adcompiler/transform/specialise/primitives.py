@@ -1,0 +1,220 @@
+"""Calls of library functions, which become the operations of typed IR."""
+
+from __future__ import annotations
+
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+
+from adcompiler.analysis import effects
+from adcompiler.analysis.inference import Results, result_type, sample_of
+from adcompiler.ir.nodes import Call, Const, Effect, Operand, Pack, Untyped, Value, values_in
+from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_inexact, type_of
+from adcompiler.runtime import trees
+from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import Composition, Elementwise, find_rule
+from adcompiler.runtime.speculation import require_apart, require_type
+from adcompiler.runtime.support import same_value
+from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles
+from adcompiler.transform.specialise.state import Mode
+from adcompiler.transform.specialise.values import Abstract, Group, Local, is_none, known
+
+# Functions whose result follows from the types of their operands.
+_TYPE_QUERIES = (np.ndim, np.iscomplexobj, np.isrealobj, np.isscalar, np.result_type)
+_ON_CONSTANTS = (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast)
+_FOLDED = (str, type, np.dtype, np.finfo, np.iinfo, type(None))
+# Python's own raise where the chain rule needs an infinity.
+_IEEE = {operator.truediv: np.divide, operator.pow: np.power}
+_LARGEST_FOLDED = 64
+_SHAPING = {np.broadcast_to, np.real, np.imag}
+
+
+def _primitive(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+    if not (effects.is_pure(function) or function in _ON_CONSTANTS):
+        return NotImplemented
+    out = kwargs.get("out")
+    kwargs = {name: arg for name, arg in kwargs.items() if name != "out"}
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and out is None:
+        *args, out = args
+    if out is not None and not is_none(out):
+        return _into(s, function, args, kwargs, out)
+    try:
+        with s.tentatively():
+            return _typed(s, function, args, kwargs)
+    except Untyped:
+        if s.mode is not Mode.RULE:
+            raise
+    return NotImplemented
+
+
+FALLBACKS.append(_primitive)
+
+
+def _into(s: Specialiser, function: Any, args: list[Any], kwargs: Kwargs, out: Any) -> Abstract:
+    if isinstance(function, np.ufunc) and not kwargs and isinstance(out, Value) and out.type:
+        result = s.invoke(Const(function), args, {})
+        if result.type and np.can_cast(result.type.dtype, out.type.dtype, "same_kind"):
+            s.run(operator.setitem, out, Const(...), result)
+            return out
+    raise Untyped(f"out= of {dotted_name(function)} is followed only at run time")
+
+
+def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+    if any(name.startswith("overwrite") for name in kwargs):
+        raise Untyped(f"{dotted_name(function)} may overwrite its argument")
+    rule = find_rule(function)
+    if isinstance(rule, Elementwise) and s.mode is not Mode.RULE:
+        args = [arg if s.elements(arg) is None else s.run(np.array, arg) for arg in args]
+    given = tuple(map(s.operand, args))
+    named = {name: s.operand(arg) for name, arg in kwargs.items()}
+    if (folded := _folded(function, given, named)) is not None:
+        return folded
+    if s.mode is Mode.RULE and s.careful and function in _IEEE and _may_raise(function, given):
+        function = _IEEE[function]
+    kind = result_type(function, given, named)
+    compact = tuple(map(s.compact, args))
+    if isinstance(kind, Results):
+        results = [Value(_plain(part, function)) for part in kind.types]
+        s.add(Call(results, Const(function), compact, named, s.at, s.effect, unpack=True))
+        plain: Abstract = (
+            s.new_list(results) if kind.kind is list else Group(kind.kind, (*results,))
+        )
+    else:
+        plain = s.call(
+            function, *compact, kwargs=named, kind=_plain(kind, function), effect=s.effect
+        )
+        results = [plain]
+    usual = effects.takes(rule, given, named)
+    sure = effects.is_predictable(function) and "copy" not in named
+    if s.mode is Mode.RULE:
+        for result in results if not sure and function not in _SHAPING else ():
+            result.type = None
+        return plain
+    if not sure or (function is operator.pow and _may_change_type(*given)):
+        for result in results:
+            assert result.type is not None
+            ndim = result.type.ndim if isinstance(result.type, Array) else None
+            s.do(require_type, result, result.type.dtype, ndim, effect=Effect.RAISES)
+    operands = list(values_in((*given, *named.values())))
+    composition = rule if usual else getattr(rule, "otherwise", None)
+    if isinstance(composition, Composition) and any(is_inexact(v.type) for v in operands):
+        plain = _composed(s, plain, composition, args, kwargs)
+    if not sure:
+        arrays = [value for value in operands if isinstance(value.type, Array)]
+        for result in s.elements(plain) or (plain,):
+            if isinstance(result.type, Array) and arrays:
+                s.do(require_apart, result, *arrays, effect=Effect.RAISES)
+    return plain
+
+
+def _plain(kind: Type, function: Any) -> Type:
+    """Only an `ad.Buffer` and its views are declared."""
+    declares = function is DeclaredBuffer or function in effects.RESTRIDES
+    return Array(kind.dtype, kind.ndim) if isinstance(kind, Array) and not declares else kind
+
+
+def _is_python(operand: Operand) -> bool:
+    return isinstance(operand.type, Scalar) and operand.type.flavour is not Flavour.NUMPY
+
+
+def _may_raise(function: Any, operands: tuple[Operand, ...]) -> bool:
+    last = operands[-1]
+    safe = function is operator.truediv and isinstance(last, Const) and last.value != 0
+    return all(map(_is_python, operands)) and not safe
+
+
+def _may_change_type(base: Operand, exponent: Operand) -> bool:
+    """In Python, `(-1.0) ** 0.5` is complex, and `2 ** -1` is a float."""
+    if not (_is_python(base) and _is_python(exponent)):
+        return False
+    if isinstance(exponent, Const):
+        return isinstance(exponent.value, float) and not exponent.value.is_integer()
+    if not is_inexact(exponent.type):
+        return not is_inexact(base.type)
+    return not (isinstance(base, Const) and base.value.real >= 0)
+
+
+def _folded(function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> Abstract:
+    """The result of a call, if it is a constant and holds no array; else None."""
+    operands = (*args, *kwargs.values())
+    variables = list(values_in(operands))
+    if function in _TYPE_QUERIES and all(value.type for value in variables):
+        build: Any = sample_of
+    elif variables or (_holds_large_integer(operands) and not _is_arithmetic(function, args)):
+        return None
+    else:
+        build = _constant
+    try:
+        with np.errstate(all="raise"), warnings.catch_warnings(action="error"):
+            result = function(*map(build, args), **{k: build(v) for k, v in kwargs.items()})
+    except Exception:
+        return None
+    parts = result if type(result) is tuple else (result,)
+    if all(isinstance(type_of(part), Scalar) or isinstance(part, _FOLDED) for part in parts):
+        return known(result)
+    return None
+
+
+def _is_arithmetic(function: Any, args: tuple[Operand, ...]) -> bool:
+    """Whether a call on large integers stays cheap."""
+    if function in (operator.pow, operator.lshift):
+        return not _holds_large_integer(args[1:])
+    return function not in effects.PREDICTABLE and effects.is_predictable(function)
+
+
+def _holds_large_integer(operands: tuple[Operand, ...]) -> bool:
+    return any(
+        _holds_large_integer(part.items)
+        if isinstance(part, Pack)
+        else type(value := getattr(part, "value", None)) is int and abs(value) > _LARGEST_FOLDED
+        for part in operands
+    )
+
+
+def _constant(operand: Any) -> Any:
+    if not isinstance(operand, Pack):
+        return operand.value
+    items = list(map(_constant, operand.items))
+    return operand.kind(*items) if operand.kind in (slice, range) else operand.kind(items)
+
+
+def _composed(
+    s: Specialiser, plain: Abstract, rule: Composition, args: list[Abstract], kwargs: Kwargs
+) -> Abstract:
+    """The library's own result, with the derivative of the composition where that is typed."""
+    try:
+        with s.tentatively():
+            s.mode = Mode.COMPOSITION
+            return _following(s, plain, s.inline(Const(rule.function), args, kwargs))
+    except Untyped:
+        return plain
+
+
+def _following(s: Specialiser, plain: Abstract, followed: Abstract) -> Abstract:
+    if not isinstance(plain, Value):
+        ours, theirs = s.elements(plain) or (), s.elements(followed) or ()
+        if len(ours) != len(theirs):
+            raise Untyped("a composition gives another number of results")
+        parts = [_following(s, *pair) for pair in zip(ours, theirs, strict=True)]
+        return s.new_list(parts) if isinstance(plain, Local) else Group(plain.kind, (*parts,))
+    assert plain.type is not None
+    kind = getattr(followed, "type", None)
+    if kind is None or kind.ndim != plain.type.ndim:
+        raise Untyped("a composition gives another type")
+    return s.call(same_value, plain, followed, kind=plain.type)
+
+
+@handles(trees.stop_gradient)
+def _stop_gradient(s: Specialiser, x: Abstract) -> Abstract:
+    if isinstance(x, Value):
+        kind = x.type and _plain(x.type, None)
+        return s.call(trees.stop_gradient, x, kind=kind, effect=s.effect)
+    if isinstance(x, Const):
+        return x
+    if (items := s.elements(x)) is not None:
+        parts = [_stop_gradient(s, item) for item in items]
+        return Group(x.kind, (*parts,)) if isinstance(x, Group) else s.new_list(parts)
+    return s.new(dict, Group.of({key: _stop_gradient(s, v) for key, v in s.entries(x).items()}))
