@@ -1,7 +1,10 @@
 """Source-to-source automatic differentiation of ordinary NumPy code."""
 
 from adcompiler.api.check import check
+from adcompiler.api.decorator import differentiable
 from adcompiler.api.derivatives import grad, pullback, value_and_grad
+from adcompiler.api.inspection import cache_info, clear_cache, source
+from adcompiler.compiler.description import Source
 from adcompiler.errors import (
     ADError,
     CheckError,
@@ -25,17 +28,22 @@ __all__ = [
     "MissingRuleError",
     "MutationError",
     "NonFiniteError",
+    "Source",
     "SourceError",
     "UnsupportedError",
     "__version__",
     "bufferfrom",
+    "cache_info",
     "check",
+    "clear_cache",
+    "differentiable",
     "elementwise_rule",
     "grad",
     "ignore_derivatives",
     "nondifferentiable",
     "pullback",
     "pullback_rule",
+    "source",
     "stop_gradient",
     "tree_map",
     "value_and_grad",

@@ -28,6 +28,10 @@ def options_for(f: Any, backend: str | None, mutation: str | None) -> Options:
     return resolve_options(backend, mutation)
 
 
+def undecorated(f: Any) -> Any:
+    return f.__wrapped__ if isinstance(f, Wrapper) else f
+
+
 def checked_argnums(argnums: Argnums) -> int | tuple[int, ...]:
     try:
         if isinstance(argnums, (tuple, list, range)):
@@ -99,7 +103,7 @@ class Gradient:
         positions = positions_in(args, self.argnums)
         arguments = Arguments(args, positions)
         result, cotangents = value_and_cotangents(
-            self.function, arguments, kwargs, self.options, self._scalar_of
+            undecorated(self.function), arguments, kwargs, self.options, self._scalar_of
         )
         if isinstance(self.argnums, int):
             gradient = arguments.gradient(positions[0], cotangents)
@@ -168,7 +172,7 @@ def pullback(
             raise TypeError("no argument holds a float. Pass floats, or name one with argnums=.")
     positions = positions_in(args, checked_argnums(argnums))
     arguments = Arguments(args, positions)
-    recording = record_call(f, arguments, kwargs or {}, options)
+    recording = record_call(undecorated(f), arguments, kwargs or {}, options)
     y, *aux = split_aux(recording.result) if has_aux else (recording.result,)
     # The structure is copied, since the caller may change the result.
     like = trees.rebuild(y, lambda leaf: leaf)
@@ -204,7 +208,8 @@ def _paired(y: Any, dy: Any, path: str, enclosing: tuple[int, ...] = ()) -> Iter
     if id(y) in enclosing or not parts or not any(map(trees.is_float_leaf, trees.leaves(y))):
         return
     if dy is not None and not trees.same_keys(dy, parts):
-        if not (isinstance(dy, np.ndarray) and list(parts) == list(range(len(np.atleast_1d(dy))))):
+        is_rows = isinstance(dy, np.ndarray) and dy.ndim and list(parts) == list(range(len(dy)))
+        if not is_rows:
             raise ValueError(
                 f"the cotangent of {path} must have its structure: a {type(y).__name__} with the"
                 f" parts {list(parts)}. Use None for a part whose cotangent is zero."

@@ -22,6 +22,7 @@ from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.recording import Recording
+from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.general.tape import Tape, handles
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.runtime.support import cotangent_like
@@ -87,6 +88,7 @@ def record_call(
     function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
 ) -> Recording:
     """Run the forward pass for a `back` that the user may keep, and call many times."""
+    check_parameters(function, arguments)
     offered = functools.partial(_offered, function, options)
     where = functools.partial(location_of, function)
     return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where)
@@ -113,12 +115,13 @@ def value_and_cotangents(
     scalar_of: Callable[[Any], Any],
 ) -> tuple[Any, list[Any]]:
     """The result, and for each leaf the gradient of the scalar that `scalar_of` finds in it."""
+    check_parameters(function, arguments)
     where = functools.partial(location_of, function)
     leaves = distinct_leaves(arguments)
     roots = function, arguments.with_leaves(leaves), kwargs
     positions = {id(leaf): position for position, leaf in enumerate(leaves)}
     selected = _select(_FOR_GRADIENTS, roots, lambda value: id(value) in positions, options)
-    if selected and _is_separate(*selected[:2], leaves, arguments):
+    if selected and is_separate(*selected[:2], leaves, arguments):
         program, inputs, exports = selected
         try:
             result, found = running.gradient(program, inputs, exports, options.backend)
@@ -139,7 +142,7 @@ def value_and_cotangents(
     return recording.result, recording.pull(nodes, [1.0])
 
 
-def _is_separate(
+def is_separate(
     program: Program, inputs: list[Any], leaves: list[Any], arguments: Arguments
 ) -> bool:
     """Whether no leaf shares memory in a way that the general path may have to refuse."""

@@ -16,6 +16,7 @@ from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Flavour, Scalar
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.registry import Wrapper
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
 from adcompiler.transform.specialise.values import (
     Abstract,
@@ -76,7 +77,7 @@ def _holds(s: Specialiser, owner: Abstract, name: str) -> bool:
 def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -> Abstract:
     """What a class attribute gives when it is read from `owner`, or from the class itself."""
     kind = type(found.value) if isinstance(found, Const) else getattr(found, "kind", None)
-    if kind is FunctionType:
+    if kind is FunctionType or isinstance(getattr(found, "actual", None), Wrapper):
         return found if owner is None else Group(MethodType, (found, owner))
     if kind in (staticmethod, classmethod):
         function = s.world.part(found, "{0}.__func__")

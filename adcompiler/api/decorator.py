@@ -1,0 +1,116 @@
+"""`differentiable`: gives a function methods for its derivatives, and options for them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, overload
+
+from adcompiler.api import derivatives, inspection
+from adcompiler.api.derivatives import Argnums, checked_argnums, undecorated
+from adcompiler.compiler.description import Source
+from adcompiler.compiler.options import resolve_options
+from adcompiler.runtime.registry import Wrapper
+
+
+class Differentiable(Wrapper):
+    """A function with the methods `grad`, `value_and_grad`, `pullback` and `source`."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, f: Any, argnums: Argnums, backend: str | None, mutation: str | None) -> None:
+        if isinstance(f, Wrapper):
+            backend, mutation = backend or f.backend, mutation or f.mutation
+        functools.update_wrapper(self, undecorated(f))
+        self.argnums, self.backend, self.mutation = checked_argnums(argnums), backend, mutation
+        self._after_self = self.argnums
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def grad(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The gradient at these arguments."""
+        return derivatives.grad(self, self.argnums)(*args, **kwargs)
+
+    def value_and_grad(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The value and the gradient at these arguments."""
+        return derivatives.value_and_grad(self, self.argnums)(*args, **kwargs)
+
+    def pullback(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`(y, back)` at these arguments."""
+        return derivatives.pullback(self, *args, argnums=self.argnums, kwargs=kwargs)
+
+    def source(self, /, *args: Any, **kwargs: Any) -> Source:
+        """The code that is generated for such arguments."""
+        return inspection.source(self, *args, argnums=self.argnums, kwargs=kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # So `Model.loss.grad(model, x)` is `model.loss.grad(x)`. A function that is defined
+        # elsewhere, and only assigned in the class, is still called under its own name too.
+        if getattr(self, "__qualname__", "").rpartition(".")[0] == owner.__qualname__:
+            given = self._after_self
+            shifted = [n + (n >= 0) for n in (given if isinstance(given, tuple) else [given])]
+            self.argnums = tuple(shifted) if isinstance(given, tuple) else shifted[0]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Differentiable:
+        if instance is None:
+            return self
+        method = MethodType(self.__wrapped__, instance)
+        return Differentiable(method, self._after_self, self.backend, self.mutation)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # A decorated function has taken the name by which pickle would look for the plain one.
+        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return Differentiable, (self.__wrapped__, self.argnums, self.backend, self.mutation)
+
+    def __repr__(self) -> str:
+        return f"<differentiable {self.__wrapped__!r}>"
+
+
+@overload
+def differentiable(
+    f: Callable[..., Any],
+    /,
+    *,
+    argnums: Argnums = 0,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Differentiable: ...
+@overload
+def differentiable(
+    *, argnums: Argnums = 0, backend: str | None = None, mutation: str | None = None
+) -> Callable[[Callable[..., Any]], Differentiable]: ...
+def differentiable(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    argnums: Argnums = 0,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Any:
+    """Give `f` the methods `grad`, `value_and_grad`, `pullback` and `source`.
+
+    All four use `argnums`, which on a method counts from after `self`. Nothing is compiled until
+    one of them is called, and the functions that `f` calls need no decorator.
+    """
+    resolve_options(backend or "auto", mutation)
+    argnums = checked_argnums(argnums)
+    if f is None:
+        return functools.partial(
+            differentiable, argnums=argnums, backend=backend, mutation=mutation
+        )
+    if isinstance(f, (staticmethod, classmethod, property)):
+        raise TypeError(f"put @differentiable below @{type(f).__name__}, next to the function")
+    if not callable(f):
+        raise TypeError(
+            f"expected a function to decorate, not {type(f).__name__}. Give options by keyword,"
+            " as in @differentiable(argnums=1)."
+        )
+    return Differentiable(f, argnums, backend, mutation)

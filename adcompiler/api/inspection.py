@@ -1,0 +1,60 @@
+"""What the compiler made: `source`, `cache_info` and `clear_cache`."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from adcompiler.api.derivatives import (
+    Argnums,
+    checked_argnums,
+    options_for,
+    positions_in,
+    undecorated,
+)
+from adcompiler.cache import COUNTS, CacheInfo
+from adcompiler.compiler import entry
+from adcompiler.compiler.description import Source, describe
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.naming import dotted_name
+
+
+def source(
+    f: Callable[..., Any],
+    *args: Any,
+    argnums: Argnums = 0,
+    kwargs: dict[str, Any] | None = None,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Source:
+    """The code that is generated for `f`, given arguments of these types. `f` is not run."""
+    options = options_for(f, backend, mutation)
+    if mismatch := call_mismatch(f, args, kwargs or {}):
+        raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
+    arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
+    return describe(undecorated(f), arguments, kwargs or {}, options)
+
+
+def call_mismatch(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """Why `f` cannot be called with these arguments, if its signature tells."""
+    try:
+        signature = inspect.signature(undecorated(f), follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return f"the arguments do not fit {dotted_name(f)}: {error}"
+    return None
+
+
+def cache_info() -> CacheInfo:
+    """How often this process has generated code, reused it in memory, and read it from disk."""
+    return dataclasses.replace(COUNTS)
+
+
+def clear_cache() -> None:
+    """Empty the caches in memory and on disk. The totals of `cache_info` keep counting."""
+    entry.clear_caches()

@@ -1,0 +1,122 @@
+"""Takes a call, and returns the source that is generated for it. Nothing of the call is run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from adcompiler.backends.printing import comment
+from adcompiler.compiler import entry, tiers
+from adcompiler.compiler.general import general_form
+from adcompiler.compiler.options import Options
+from adcompiler.compiler.programs import LOCK, Program
+from adcompiler.errors import SourceError
+from adcompiler.ir.nodes import Untyped
+from adcompiler.ir.printer import format_function
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.declared import rejected_write
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import find_rule
+from adcompiler.transform.lowered import lowered
+from adcompiler.transform.specialise.outside import World
+
+_GENERAL_PULLBACK = """\
+def {name}_pullback(tape):
+    # Each call above left its pullback on the tape. They run last to first, and undo each write.
+    tape.run_backward()
+"""
+
+
+class DynamicLine(NamedTuple):
+    """A line that keeps its function on the general path."""
+
+    filename: str
+    lineno: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """The code generated for one signature of a function. `str` gives it as a module that runs.
+
+    `native` is the text that Numba compiles, or None if no loop is native. Where `dynamic_lines`
+    is not empty the code is the general form, which serves all types.
+    """
+
+    forward: str = field(repr=False)
+    pullback: str = field(repr=False)
+    ir: str = field(repr=False)
+    native: str | None = field(repr=False)
+    dynamic_lines: list[DynamicLine]
+    _module: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._module
+
+
+def describe(
+    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
+) -> Source:
+    if entry.python_function(function) is None or find_rule(function) is not None:
+        has = "a rule" if find_rule(function) else "no Python source"
+        raise SourceError(
+            f"{dotted_name(function)} has {has}, so no code is generated for it",
+            "Ask for the source of a Python function that calls it.",
+        )
+    failures: list[Untyped] = []
+    try:
+        return _typed(typed_program(function, arguments, kwargs, failures), options)
+    except Untyped as failure:
+        return _general(function, failures if failure in failures else [*failures, failure])
+
+
+def typed_program(
+    function: Any,
+    arguments: Arguments,
+    kwargs: dict[str, Any],
+    failures: list[Untyped] | None = None,
+) -> Program:
+    """The program that a gradient of this call would run. Raises Untyped if there is none."""
+    leaves = entry.distinct_leaves(arguments)
+    roots = function, arguments.with_leaves(leaves), kwargs
+    identities = set(map(id, leaves))
+    world = World(lambda value: id(value) in identities)
+    with LOCK:
+        program = Program(entry.specialise(roots, world, failures), returns_written=False)
+    found = world.guard()(roots, world.is_active)
+    if found is None or not entry.is_separate(program, found[0], leaves, arguments):
+        raise Untyped("its arguments share memory, or one that is written cannot be written back")
+    return program
+
+
+def _typed(program: Program, options: Options) -> Source:
+    if options.mutation == "reject" and (write := program.rejected_write()):
+        raise rejected_write([write.at.location])
+    module = program.code(program.varying, False, "numpy").module
+    native = None
+    if options.backend != "numpy" and program.has_loops and tiers.has_numba():
+        kernels = program.code(program.varying, False, "native").kernels
+        native = "\n\n".join(kernel.source() for kernel in kernels) or None
+    forward, pullback = module.functions
+    return Source(forward, pullback, format_function(program.function), native, [], module.text)
+
+
+def _general(function: Any, failures: list[Untyped]) -> Source:
+    body = entry.python_function(function)
+    assert body is not None
+    module, untyped = general_form(body).module, lowered(body)
+    lines: dict[tuple[str, int], DynamicLine] = {}
+    for failure in failures:
+        at = (failure.at or untyped.at).location
+        line = DynamicLine(at.filename, at.lineno, failure.reason)
+        lines.setdefault((at.filename, at.lineno), line)
+    notes = "".join(
+        comment(f"{os.path.basename(filename)}:{lineno} is dynamic: {reason}") + "\n"
+        for filename, lineno, reason in lines.values()
+    )
+    title, _, rest = module.text.partition("\n")
+    pullback = _GENERAL_PULLBACK.format(name=untyped.name)
+    text = f"{title}\n{notes}{rest}\n\n{pullback}"
+    ir = format_function(untyped)
+    return Source(module.functions[0], pullback, ir, None, list(lines.values()), text)
