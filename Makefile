@@ -1,0 +1,37 @@
+# Each target installs what it needs into .venv. To choose the interpreter: make PYTHON=python3.12
+CANDIDATES := python3 python3.14 python3.13 python3.12 python3.11 python
+IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in $(CANDIDATES); do \
+	$$p -c '$(IS_RECENT)' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+
+.PHONY: demo test lint fuzz bench
+
+demo: .venv/installed-scipy
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ARGS goes to the script, as in: make bench ARGS="cholesky --backend native"
+fuzz: .venv/installed-test
+	$(BIN)/python tests/fuzz/run.py $(ARGS)
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# pip stands for the environment, since one whose creation failed halfway has none.
+$(BIN)/pip:
+	@"$(PYTHON)" -c '$(IS_RECENT)' 2>/dev/null || \
+		{ echo "Python 3.11 or later is needed: make PYTHON=/path/to/python"; exit 1; }
+	"$(PYTHON)" -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet --editable ".[$*]"
+	@touch $@

@@ -1,0 +1,22 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import adcompiler as ad
+
+PATH = Path(__file__).parents[2] / "examples/demo.py"
+demo = SimpleNamespace(**runpy.run_path(str(PATH)))
+
+
+def test_gradient():
+    ad.check(demo.misfit, demo.GUESS + 0.1, *demo.measure(), argnums=0)
+
+
+def test_the_demo_shows_the_pullback_and_recovers_the_parameters(capsys):
+    demo.main()
+    output = capsys.readouterr().out
+    assert "def misfit_pullback(saved, d_result):" in output
+    recovered = next(line for line in output.splitlines() if line.startswith("recovered"))
+    np.testing.assert_allclose([*map(float, recovered.split()[1:])], demo.TRUTH, rtol=0.03)
