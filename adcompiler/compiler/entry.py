@@ -25,6 +25,7 @@ from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.general.tape import Tape, handles
 from adcompiler.runtime.registry import Wrapper
+from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import cotangent_like
 from adcompiler.transform.lowered import ByCode, identifier
 from adcompiler.transform.specialise import Typed, specialise_call
@@ -135,7 +136,7 @@ def value_and_cotangents(
             for position, d in zip(program.active, found, strict=True):
                 cotangents[positions[id(inputs[position])]] = d
             return result, list(map(cotangent_like, cotangents, arguments.leaves))
-        if failure is not Untyped:
+        if not issubclass(failure, (Untyped, Abandoned)):
             _raise_as_written(program, inputs, roots)
     recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
@@ -167,8 +168,10 @@ def _raise_as_written(program: Program, inputs: list[Any], roots: Roots) -> None
     """
     if program.typed.results.changes:
         return
-    before = [inputs[position].copy() for position in program.written]
+    # The failure may be that an array is a view after all, so any input may be written.
+    arrays = [inputs[position] for position in program.arrays]
+    before = [(array, array.copy()) for array in arrays if array.flags.writeable]
     function, args, kwargs = roots
     function(*args, **kwargs)
-    for position, contents in zip(program.written, before, strict=True):
-        inputs[position][...] = contents
+    for array, contents in before:
+        array[...] = contents

@@ -7,6 +7,7 @@ statements after them and the loops around them test.
 from __future__ import annotations
 import __future__
 
+import builtins
 import functools
 import operator
 from collections.abc import Callable
@@ -89,7 +90,9 @@ class Statements(Handlers):
             case gast.For() | gast.While():
                 self.repeat(node)
             case gast.Raise():
-                self.do(intrinsics.throw, *map(self.value, filter(None, (node.exc, node.cause))))
+                self.do(
+                    intrinsics.throw, *map(self.exception, filter(None, (node.exc, node.cause)))
+                )
             case gast.Assert():
                 if __debug__:
                     self.branch(self.test(node.test), tuple, lambda: self.fail_assertion(node))
@@ -142,6 +145,16 @@ class Statements(Handlers):
             case _:
                 for part in target.elts:
                     self.delete(part)
+
+    def exception(self, node: Any) -> Operand:
+        """What `raise` is given. A class of the user's is called here, so that it is followed."""
+        given = self.value(node)
+        if isinstance(node, (gast.Call, gast.Constant)) or hasattr(
+            builtins, getattr(node, "id", "")
+        ):
+            return given
+        is_class = self.run(isinstance, given, type)
+        return self.choose(is_class, lambda: self.run(given), lambda: given)
 
     def fail_assertion(self, node: Any) -> None:
         message = [self.value(node.msg)] if node.msg else []

@@ -177,3 +177,18 @@ def test_constant_resized_after_use(x):
     total = score(weights * x)
     weights.resize((2, 2), refcheck=False)
     return total
+
+
+class Cursor:
+    position = 0
+
+    def __index__(self):
+        return self.position
+
+
+@right
+def test_foreign_indices_and_operands_changed_after_use(x):
+    cursor, places, weights = Cursor(), array.array("l", [0, 1]), array.array("d", [1, 2, 3, 4])
+    total = x[cursor] ** 2 + score(x[places]) + np.dot(x * x, weights) + score(x * weights)
+    cursor.position = places[0] = weights[0] = 2
+    return total

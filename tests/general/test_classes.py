@@ -8,6 +8,7 @@ import heapq
 import math
 import typing
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -453,3 +454,44 @@ def test_special_methods_that_are_not_plain_functions(x):
     first = Decorated(x[0])
     differs = first != Decorated(x[3])
     return (first + x[1]) * (first * x[2]) + first(x[3]) * first[x[1]] + differs * first.gap
+
+
+class Twice(list):
+    def __iter__(self):
+        return (2 * item for item in super().__iter__())
+
+
+class Squared(tuple):
+    def __array__(self, dtype=None, copy=None):
+        return np.array(list(self)).__array__() ** 2
+
+
+@right
+def test_sequence_subclasses_that_numpy_converts(x):
+    filled = np.zeros(4)
+    filled[:] = Twice(x)
+    return np.sum(Twice(x)) * np.dot(Squared(x), filled) + math.dist(Countdown(x[0]), x[1:])
+
+
+class Plain:
+    gain = 1.0
+
+
+@right
+def test_class_patched_by_untouched_code(x):
+    plain = Plain()
+    plain.level, before = x[0], plain.gain
+    with mock.patch.object(Plain, "gain", property(lambda self: 3 * self.level)):
+        return before * plain.gain
+
+
+@right
+def test_exception_class_raised_without_a_call(x):
+    class Overflow(Exception):
+        def __init__(self):
+            self.size = 2 * x[0]
+
+    try:
+        raise Overflow
+    except Overflow as error:
+        return error.size

@@ -204,6 +204,13 @@ def test_ignored_copies_are_constant(x):
     return target["a"] * a + target["rest"][0] * b + (log[0] + pair[0]) * c / 2 + pair[1][0][3] * d
 
 
+@gives(0.6, 1.7, 0.9, 1.3)
+def test_rows_taken_in_an_ignored_block_are_constant(x):
+    with ad.ignore_derivatives():
+        rows = [row for row in x.reshape(2, 2)]
+    return np.concatenate(rows) @ x
+
+
 def constant_norm(v):
     with ad.ignore_derivatives():
         return np.frombuffer(v.tobytes()).max()

@@ -38,6 +38,7 @@ READERS = {
     "fraction": lambda text: float(fractions.Fraction(text)),
     "eval": lambda text: eval(text, {}),
     "map": lambda text: next(map(float, [text])),
+    "fill": lambda text: ((a := np.zeros(1)).fill(text), a[0])[1],
     "element": lambda text: ((a := np.zeros(1)).__setitem__(0, text), a[0])[1],
 }
 WRITERS = {
@@ -174,6 +175,18 @@ def test_function_without_source():
     exec("def double(v): return 2 * v", scope := {})
     check(lambda x: scope["double"](3.0) * x[0])
     refused("cannot be found")(lambda x: scope["double"](x[0]))()
+
+
+@refused("computed inside")
+def test_logging_handler_that_computes(x):
+    class Doubler(logging.Handler):
+        def emit(self, record):
+            self.last = 2 * record.args[0]
+
+    logger = logging.Logger("model")
+    logger.addHandler(handler := Doubler())
+    logger.error("%s", x[0])
+    return handler.last
 
 
 def noisy(x):

@@ -5,22 +5,38 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
+from adcompiler.compiler.general import TapeCompiler
+from adcompiler.compiler.options import Options
+from adcompiler.errors import Location
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.recording import Recording
 
 POINT = (0.6, 1.7, 0.9, 1.3)
 
 
-def by_pullback(function):
+class Untyped(TapeCompiler):
+    """Keeps loops on the general path too."""
+
+    def typed_loop(self, tape, function, number, args):
+        return None
+
+
+def on_tape(function, private):
     def value_and_grad(x):
-        value, back = ad.pullback(function, x, backend="numpy")
-        back(2.0)
-        return value, back(1.0)[0]
+        compiler, where = Untyped(Options("numpy", "rewrite")), Location.of_code(function.__code__)
+        run = Recording(compiler, function, Arguments((x,), [0]), {}, private, lambda: where)
+        nodes = run.nodes([run.result])
+        if private:
+            run.pull(nodes, [2.0])
+        return run.result, run.pull(nodes, [1.0])[0]
 
     return value_and_grad
 
 
 def modes(function):
-    """`grad` rewinds the program's own arrays, and `pullback` keeps copies."""
-    return ad.value_and_grad(function, backend="numpy"), by_pullback(function)
+    """The tape as it rewinds the program's arrays, as it keeps copies, and the public call."""
+    public = ad.value_and_grad(function, backend="numpy")
+    return on_tape(function, private=False), on_tape(function, private=True), public
 
 
 def check(function, expect=None):

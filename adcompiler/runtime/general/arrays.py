@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+import operator
 from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
 _NUMBERS = (float, int, complex, np.generic)
 _INTEGERS = {int, np.int64}
+_FIXED_INDICES = _INTEGERS | {bool, type(None), type(...)}
 
 
 def send(node: Node, d: Any) -> None:
@@ -49,24 +50,27 @@ def check_plain(value: Any) -> None:
         raise UnsupportedError(cause, "Use a numeric array, or a list.")
 
 
-def frozen(index: Any) -> Any:
-    """An index that later writes to lists and arrays cannot change."""
-    if type(index) is tuple:
-        return tuple(map(frozen, index))
-    if type(index) is slice and np.ndarray in map(
-        type, parts := (index.start, index.stop, index.step)
-    ):
-        return slice(*map(frozen, parts))
-    if isinstance(index, (list, np.ndarray, deque)):
+def frozen(tape: Tape, index: Any) -> Any:
+    """An index that later writes to lists, arrays and objects cannot change."""
+    kind = type(index)
+    if kind in _FIXED_INDICES:
+        return index
+    if isinstance(index, tuple):
+        return tuple(frozen(tape, part) for part in index)
+    if kind is slice:
+        return slice(*(frozen(tape, part) for part in (index.start, index.stop, index.step)))
+    if hasattr(kind, "__array__") or hasattr(kind, "__len__"):
+        if isinstance(index, (str, np.generic)) or (kind is list and str in map(type, index)):
+            return index  # a number, or the names of fields
         return np.array(index, dtype=None if np.size(index) else np.intp)
-    return index
+    return tape.call(operator.index, index) if hasattr(kind, "__index__") else index
 
 
 def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
-    result = np.ndarray.__getitem__(array, index)
     node = tape.node(array)
     if not node:
-        return result
+        return np.ndarray.__getitem__(array, index)
+    result = np.ndarray.__getitem__(array, index := frozen(tape, index))
     if type(array) is not np.ndarray:
         check_plain(array)
     allocation = node.allocation if isinstance(node, Window) else node
@@ -76,7 +80,7 @@ def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
         return result
     if isinstance(result, np.ndarray) and (not result.size or tape.find(result) is allocation):
         return result
-    out, source, index = tape.activate(result), Window(tape.allocation(array), array), frozen(index)
+    out, source = tape.activate(result), Window(tape.allocation(array), array)
 
     def pullback() -> None:
         if (d := out.take()) is not None:
@@ -114,7 +118,7 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     active = source or (known and known.active)
     if active:
         _check_target(tape, array, bool(source))
-    index = frozen(index)
+    index = frozen(tape, index)
     write_with(tape, array, index, lambda: np.ndarray.__setitem__(array, index, value))
     if not active:
         return

@@ -41,7 +41,7 @@ def _runs_code(descriptor: Any) -> bool:
     return any(lookup(kind, name) for name in ("__get__", "__set__", "__delete__"))
 
 
-def _is_plain(tape: Tape, kind: type, name: str) -> bool:
+def is_plain(tape: Tape, kind: type, name: str) -> bool:
     """Whether an attribute of instances of `kind` is got and set with no code run."""
     hooks = (lookup(kind, hook) for hook in ("__getattribute__", "__getattr__", "__setattr__"))
     if issubclass(kind, _FORWARDERS) or any(type(hook) is FunctionType for hook in hooks):
@@ -60,7 +60,7 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
             return getattr(owner, name)
         if kind is ModuleType and name in owner.__dict__:
             return owner.__dict__[name]
-        return getattr(owner, name) if _is_plain(tape, kind, name) else _get(tape, owner, name)
+        return getattr(owner, name) if is_plain(tape, kind, name) else _get(tape, owner, name)
     except AttributeError:
         if default is _ABSENT:
             raise
@@ -145,7 +145,7 @@ def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
     if issubclass(kind, np.ndarray) and hasattr(np.ndarray, name):
         _set_on_array(tape, owner, name, value)
-    elif name in tape.plain_attributes.get(kind, ()) or _is_plain(tape, kind, name):
+    elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)
     elif kind in weakref.ProxyTypes:
         _setattr(tape, referent(owner), name, value)

@@ -102,7 +102,8 @@ def _introspect(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
     *_methods([set, frozenset, *_VIEWS], f"{_ORDER} {_ALGEBRA}"),
 )
 def _compares_all(function: Any, tape: Tape, /, *args: Any) -> Any:
-    return special.compare(tape, args, function, *args)
+    subjects = special.operands_compared(function, *args) if len(args) == 2 else args
+    return special.compare(tape, subjects, function, *args)
 
 
 @handles_each(
@@ -273,6 +274,11 @@ def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
     if not tape.node(array):
         return opaque.call(tape, copy.deepcopy if memo else copy.copy, (array, *memo), {})
     return tape.call(np.ndarray.copy, array, order="K")
+
+
+@handles(np.ndarray.__array__)
+def _as_array(tape: Tape, array: np.ndarray, /, dtype: Any = None, *, copy: Any = None) -> Any:
+    return tape.call(np.array, array, dtype, copy=copy)
 
 
 @handles(*_methods([np.generic], "__copy__ __deepcopy__"))

@@ -12,6 +12,7 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.general import arrays, flat, opaque, rules, text
 from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general.reach import BUFFERS
 from adcompiler.runtime.general.special import ATOMS, lookup, python_method
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
+_RAW_ARRAYS = (*BUFFERS, memoryview)
 _SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
 
 
@@ -46,7 +48,8 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             args, kwargs = tuple(map(convert, args)), {k: convert(v) for k, v in kwargs.items()}
     result = rules.apply(tape, function, rule, args, kwargs)
     if tape.printed and not is_users_rule(function):
-        return text.unless_parsed(tape, function, args, kwargs, result)
+        writes = isinstance(rule, Composition) and rule.writes and result is None
+        text.unless_parsed(tape, function, args, kwargs, args[:1] if writes else result)
     return result
 
 
@@ -72,10 +75,14 @@ def _is_foreign(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.hasobject
     if isinstance(value, (list, tuple)):
+        if kind not in (list, tuple) and (
+            hasattr(kind, "__array__") or python_method(value, "__iter__")
+        ):
+            return True
         return not _PLAIN.issuperset(map(type, value)) and any(map(_is_foreign, value))
     if isinstance(value, np.generic):
         return value.dtype.kind in "mMV"
-    if hasattr(kind, "__array__"):
+    if hasattr(kind, "__array__") or isinstance(value, _RAW_ARRAYS):
         return True
     return not (callable(value) or isinstance(value, (int, float)) or is_stateless(kind.__module__))
 
@@ -113,14 +120,18 @@ def _converted(tape: Tape, function: Any, value: Any) -> Any:
         return value
     if isinstance(value, np.flatiter):
         return flat.read(tape, value, slice(None))
-    if isinstance(value, (list, tuple)):
-        items = [_converted(tape, function, item) for item in value]
+    if isinstance(value, _RAW_ARRAYS):
+        return opaque.call(tape, np.array, (value,), {})
+    if isinstance(value, (list, tuple)) and not hasattr(type(value), "__array__"):
+        items = [_converted(tape, function, item) for item in tape.call(list, value)]
         return items if isinstance(value, list) else tuple(items)
     if isinstance(value, np.ndarray):
         arrays.check_plain(value)
     if getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
         if method := python_method(value, "__float__"):
             return tape.call(method, value)
+        if python_method(value, "__iter__"):
+            return _converted(tape, function, tape.call(list, value))
     elif lookup(type(value), "__array_wrap__") is None:
         if method := lookup(type(value), "__array__"):
             return tape.call(method, value)

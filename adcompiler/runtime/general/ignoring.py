@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections import deque
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import blocks, intrinsics, trees
 from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general.attributes import is_plain
 from adcompiler.runtime.general.iteration import CONTAINERS, Steps
 from adcompiler.runtime.general.special import ATOMS
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
@@ -75,9 +78,11 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
         if any(function is update for update in _UPDATES):
             arrays.write(tape, array, ..., function(array.copy(), args[1]))
             return array
-    if function is iter and len(args) == 1 and not isinstance(args[0], np.ndarray):
-        return iter(args[0]) if type(args[0]) in CONTAINERS else Steps(tape, iter(args[0]))
-    if _only_reads(tape, function, args):
+    if function is iter and len(args) == 1:
+        direct = type(args[0]) in CONTAINERS or type(args[0]) is np.ndarray
+        items = iter(_constant(tape, args[0], arrays_too=True))
+        return items if direct else Steps(tape, items)
+    if args and _writes_no_array(tape, function, args):
         result = opaque.as_user(function, args, kwargs)
         return _constant(tape, result, arrays_too=isinstance(args[0], np.ndarray))
     existing: dict[int, Any] = {}
@@ -88,12 +93,17 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
     return _severed(tape, result, existing)
 
 
-def _only_reads(tape: Tape, function: Any, args: tuple[Any, ...]) -> bool:
+def _writes_no_array(tape: Tape, function: Any, args: tuple[Any, ...]) -> bool:
     """Whether a call is so simple that it need not be watched for writes."""
-    if function is getattr:
-        return args[1] in tape.plain_attributes.get(type(args[0]), ())
-    if function is operator.getitem and type(args[0]) in (list, tuple, dict):
-        return type(args[1]) in ATOMS
+    if function is getattr or function is setattr:
+        return not isinstance(args[0], np.ndarray) and is_plain(tape, type(args[0]), args[1])
+    if function is operator.getitem or function is operator.setitem:
+        if type(args[0]) in (list, tuple, dict):
+            return type(args[1]) in ATOMS
+    elif type(function) is BuiltinFunctionType and type(function.__self__) in (list, deque):
+        return function.__name__ == "append"
+    elif function is len and type(args[0]) in CONTAINERS:
+        return True
     plain = all(type(arg) in ATOMS or type(arg) is np.ndarray for arg in args)
     return plain and any(function is reader for reader in _READERS)
 

@@ -32,7 +32,10 @@ def _length(tape: Tape, value: Any) -> Any:
 @handles(operator.getitem)
 def _getitem(tape: Tape, container: Any, index: Any) -> Any:
     kind = type(container)
-    if kind in _SEQUENCES or (kind is dict and type(index) is str and not tape.printed):
+    if kind in _SEQUENCES:
+        computed = type(index) is not int and python_method(index, "__index__")
+        return container[tape.call(operator.index, index) if computed else index]
+    if kind is dict and keys.is_simple(tape, index):
         return container[index]
     if kind is np.ndarray:
         return arrays.read(tape, container, index)
@@ -45,7 +48,7 @@ def _getitem(tape: Tape, container: Any, index: Any) -> Any:
 @handles(operator.setitem)
 def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
     kind = type(container)
-    if (kind is list and type(index) is int) or (kind is dict and type(index) is str):
+    if (kind is list and type(index) is int) or (kind is dict and keys.is_simple(tape, index)):
         container[index] = value
     elif kind is np.ndarray:
         arrays.write(tape, container, index, value)
@@ -84,8 +87,7 @@ def _set_in_list(tape: Tape, items: list[Any], index: Any, value: Any) -> None:
 
 @handles(dict.__getitem__)
 def _get_from_dict(tape: Tape, mapping: Any, key: Any) -> Any:
-    keys.check_lookup(tape, mapping, key)
-    value = special.compare(tape, [key], dict.get, mapping, key, tape)
+    value = _look_up(dict.get, tape, mapping, key, tape)
     if value is not tape:
         return value
     if method := special_method(mapping, "__missing__"):
@@ -107,6 +109,8 @@ _ORDERED = collections.OrderedDict
 
 @handles_each(dict.get, dict.pop, dict.__contains__, _ORDERED.pop)
 def _look_up(function: Any, tape: Tape, mapping: Any, key: Any, *rest: Any, **named: Any) -> Any:
+    if keys.is_simple(tape, key):
+        return function(mapping, key, *rest, **named)
     keys.check_lookup(tape, mapping, key)
     return special.compare(tape, [key], function, mapping, key, *rest, **named)
 

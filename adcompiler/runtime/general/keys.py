@@ -12,6 +12,8 @@ from adcompiler.runtime.naming import dotted_name
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
+_EXACT = {int, str, bool, type(None)}
+
 
 class _Probe:
     """Finds the stored key that equals a given one, in the time of a lookup."""
@@ -37,6 +39,14 @@ def _parts(key: Any) -> list[Any]:
     if special.python_method(key, "__eq__"):
         return list(trees.leaves(key))
     return [key]
+
+
+def is_simple(tape: Tape, key: Any) -> bool:
+    """Whether a lookup by `key` needs no check, and runs no Python code."""
+    kind = type(key)
+    if kind is str:
+        return not tape.printed
+    return not tape.keyed and (kind in _EXACT or (kind is tuple and set(map(type, key)) <= _EXACT))
 
 
 def holds_active(tape: Tape, key: Any) -> bool:

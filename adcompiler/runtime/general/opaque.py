@@ -79,6 +79,7 @@ def run_untouched(
             tape.note_borrowed(result, (item for item in found if isinstance(item, np.ndarray)))
         return result
     finally:
+        tape.plain_attributes.clear()  # it may have patched a class
         for array, allocation, before in snapshots:
             if (changed := _changes(array, before)).any():
                 _log_constants(tape, function, allocation, array, changed, before[changed])

@@ -82,7 +82,7 @@ class _Operator:
             if isinstance(this, _NUMPY) and _is_numeric(this) and _meets_as_array(other):
                 return tape.call(self.ufunc, a, b)
         if self.compares or (isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS)):
-            return special.compare(tape, () if function is operator.add else (a, b), function, a, b)
+            return special.compare(tape, special.operands_compared(function, a, b), function, a, b)
         if _may_compute(a, self.name) or _may_compute(b, self.mirror):
             return opaque.call(tape, function, (a, b), {})
         return function(a, b)  # raises

@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import Memory
+from adcompiler.runtime.trees import by_class
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
 _SCALARS = {float, complex, np.float64, np.float32}
@@ -72,21 +73,32 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return [item.base]
     if kind is np.broadcast:
         return item.iters
-    if kind is np.nditer:
-        return item.operands
-    if kind in weakref.ProxyTypes:
+    if kind is np.nditer or kind in weakref.ProxyTypes:
         try:
-            return [referent(item)]
-        except ReferenceError:
+            return item.operands if kind is np.nditer else [referent(item)]
+        except (ValueError, ReferenceError):  # closed, or gone
             return ()
     if issubclass(kind, weakref.ref):
         return [weakref.ref.__call__(item)]
     if issubclass(kind, type):
-        own = (base for base in (*item.__mro__, *kind.__mro__) if _holds_state(base.__module__))
-        return [value for base in own for value in vars(base).values()]
+        return [value for base in _bases_with_state(item) for value in vars(base).values()]
     if issubclass(kind, ModuleType):
-        return _variables(vars(item)) if _holds_state(item.__name__) else ()
-    return () if issubclass(kind, logging.Logger) else gc.get_referents(item)
+        return _variables(vars(item)) if _holds_state(vars(item).get("__name__")) else ()
+    return _own_handlers(item) if issubclass(kind, logging.Logger) else gc.get_referents(item)
+
+
+@by_class
+def _bases_with_state(cls: type) -> list[type]:
+    return [base for base in (*cls.__mro__, *type(cls).__mro__) if _holds_state(base.__module__)]
+
+
+def _own_handlers(logger: Any) -> Iterator[Any]:
+    """The user's code that a logger calls. Through its other parts, all loggers are reachable."""
+    while logger is not None:
+        own = vars(logger)  # it may be half made
+        yield from (item for item in own.get("handlers", ()) if _bases_with_state(type(item)))
+        yield from own.get("filters", ())
+        logger = own.get("parent")
 
 
 def _holds_state(module: Any) -> bool:

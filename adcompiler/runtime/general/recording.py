@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dis
-from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.frames import HEADROOM
 from adcompiler.runtime.general.memory import Node, Twin, shared_write
-from adcompiler.runtime.general.reach import reachable
+from adcompiler.runtime.general.routes import other_route
 from adcompiler.runtime.general.tape import Compiler, Tape
 from adcompiler.runtime.support import cotangent_like
 
@@ -33,7 +31,7 @@ class Recording:
         where: Callable[[], Location],
     ) -> None:
         self.tape = tape = Tape(compiler, private)
-        self.function, self.arguments, self.where = function, arguments, where
+        self.arguments, self.where = arguments, where
         self.twins: dict[int, Twin] = {}
         self.leaves = [self._enter(*numbered) for numbered in enumerate(arguments.leaves)]
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
@@ -77,36 +75,9 @@ class Recording:
         nodes = [self.tape.node(output) for output in outputs]
         for twin in self.twins.values():
             if twin.reached and not self.tape.allocation(twin.copy).used:
-                raise self._other_route()
-        if not any(nodes) and self._names_an_original():
-            raise self._other_route()
+                raise other_route(self.where())
         self.tape.close()
         return nodes
-
-    def _names_an_original(self) -> bool:
-        """Whether the function ignores its parameters for an argument that it sees as well.
-
-        A bare float counts only as an attribute, since equal literals are often one object.
-        """
-        function = self.function
-        if not isinstance(function, FunctionType) or _reads(function, self.arguments.shapes):
-            return False
-        seen: dict[int, Any] = {}
-        list(reachable([function], seen))
-        given = [self.arguments.args[position] for position in self.arguments.shapes]
-        records = (item for item in seen.values() if trees.is_record(type(item)))
-        held = {id(value) for item in records for value in trees.attributes(item).values()}
-        return any(
-            id(arg) in held if trees.is_float_leaf(arg) else id(arg) in seen for arg in given
-        )
-
-    def _other_route(self) -> UnsupportedError:
-        return UnsupportedError(
-            "a differentiated value is used only by another route than the argument, such as a"
-            " global or an attribute, and there it is a constant",
-            "Use the argument, or differentiate the object that holds it.",
-            [self.where()],
-        )
 
     def pull(self, nodes: Sequence[Node | None], cotangents: Sequence[Any]) -> list[Any]:
         """The cotangent of each leaf of the arguments."""
@@ -119,18 +90,6 @@ class Recording:
         taken = [node.take() for node in self.inputs]
         for position, twin in self.twins.items():
             if twin.reached and taken[position] is None and not self.tape.private:
-                raise self._other_route()
+                raise other_route(self.where())
         pairs = zip(taken, self.arguments.leaves, strict=True)
         return [cotangent_like(0 if d is None else d, leaf) for d, leaf in pairs]
-
-
-def _reads(function: FunctionType, positions: Iterable[int]) -> bool:
-    """Whether a function may read any of its parameters at `positions`."""
-    code = function.__code__
-    named = {
-        name
-        for step in dis.get_instructions(code)
-        if step.opcode in dis.haslocal or step.opcode in dis.hasfree
-        for name in (step.argval if isinstance(step.argval, tuple) else [step.argval])
-    }
-    return any(at >= code.co_argcount or code.co_varnames[at] in named for at in positions)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 import dis
 import functools
-from collections.abc import Iterable
+import operator
+from collections.abc import Collection, Set
 from types import CodeType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 ATOMS = {str, int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64}
-_COLLECTIONS = (tuple, list, set, frozenset, collections.deque)
+_COLLECTIONS: tuple[Any, ...] = (tuple, list, set, frozenset, collections.deque)
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__")
 _HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented", "__class__"}
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
@@ -63,7 +64,7 @@ def _call_decorated(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> An
 
 
 def compare(
-    tape: Tape, subjects: Iterable[Any], function: Any, /, *args: Any, **kwargs: Any
+    tape: Tape, subjects: Collection[Any], function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Run a function that compares or hashes `subjects`, and otherwise moves references."""
     if _may_store(subjects, 0):
@@ -71,25 +72,41 @@ def compare(
     return function(*args, **kwargs)
 
 
-def _may_store(values: Iterable[Any], depth: int) -> bool:
+def _may_store(values: Collection[Any], depth: int) -> bool:
     """Whether comparing or hashing `values` may do more than read attributes."""
-    for value in values:
-        if type(value) in ATOMS:
-            continue
-        names = _names_read(type(value))
+    for kind in set(map(type, values)) - ATOMS:
+        names = _names_read(kind)
         if names is None or depth > _DEEPEST:
             return True
-        held = trees.attributes(value) if names else {}
-        parts = [held.get(name, _may_store) for name in names]
-        if any(part is _may_store for part in parts):
-            return True
-        if isinstance(value, _COLLECTIONS):
-            parts += value
-        elif isinstance(value, dict):
-            parts += dict.values(value)
+        if not names and not issubclass(kind, (*_COLLECTIONS, dict)):
+            continue
+        parts: list[Any] = []
+        for value in (value for value in values if type(value) is kind):
+            held = trees.attributes(value) if names else {}
+            if not names <= held.keys():
+                return True
+            parts += (held[name] for name in names)
+            if isinstance(value, dict):
+                parts += dict.values(value)
+            elif isinstance(value, _COLLECTIONS):
+                parts += _stored_items(value)
         if _may_store(parts, depth + 1):
             return True
     return False
+
+
+def _stored_items(value: Any) -> Any:
+    """The items of a collection, past any `__iter__` of a subclass."""
+    return next(kind for kind in _COLLECTIONS if isinstance(value, kind)).__iter__(value)
+
+
+def operands_compared(function: Any, a: Any, b: Any) -> tuple[Any, ...]:
+    """Which operands' items a compiled operator may compare, without a look at each of many."""
+    if function is operator.add:
+        return ()
+    if type(a) is type(b) and type(a) in _COLLECTIONS:
+        return (min(a, b, key=len),) if isinstance(a, Set) or not (a and b) else (a, b)
+    return a, b
 
 
 @trees.by_class

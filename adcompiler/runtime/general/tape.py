@@ -103,7 +103,7 @@ class Tape(Memory):
 
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
-        self.slots, self.allocations = {}, {}
+        self.slots, self.allocations, self.printed = {}, {}, False
         self.forget_classes()
 
     def _resolve(self, function: Any) -> Callee:
