@@ -58,6 +58,7 @@ class Arguments:
         self.shapes: dict[int, Any] = {}
         self.rebuilt: list[tuple[_Branch, Any, dict[Any, Any]]] = []
         self.branches: dict[int, _Branch] = {}  # by the identity of the original, first come
+        self.repeats = 0
         self.loose: list[_Fixed] = []
         self.relinked: dict[int, tuple[Any, Any]] = {}
         for position in dict.fromkeys(argnums):
@@ -84,14 +85,23 @@ class Arguments:
         parts = None if id(value) in enclosing else trees.children(value)
         if parts is None:
             fixed = _Fixed(value)
-            if id(value) in enclosing or type(value) in (*links.CALLABLES, set, frozenset):
+            if id(value) in enclosing or type(value) in (*links.LINKS, set, frozenset):
                 fixed.around = dict(enclosing)
                 self.loose.append(fixed)
             return fixed
+        extra = trees.extra_attributes(value)
+        if extra and any(map(trees.is_float_leaf, trees.leaves(extra, {id(value)}))):
+            raise UnsupportedError(
+                f"a differentiated {type(value).__name__} holds floats in its attributes",
+                "Keep them among its items.",
+            )
         floats = parts if numbers else _float_fields(type(value))
         enclosing[id(value)] = branch = _Branch(value, parts, {})
-        if not isinstance(value, tuple):
-            self.branches.setdefault(id(value), branch)
+        if (
+            not isinstance(value, tuple)
+            and self.branches.setdefault(id(value), branch) is not branch
+        ):
+            self._count_repeat(value)
         for key, item in parts.items():
             branch.parts[key] = part = self._flatten(
                 _as_float(item) if key in floats else item, enclosing
@@ -100,6 +110,16 @@ class Arguments:
                 branch.varies = True
         del enclosing[id(value)]
         return branch
+
+    def _count_repeat(self, value: Any) -> None:
+        """Each path to a part is a variable of its own, and a graph has too many paths."""
+        self.repeats += 1
+        if self.repeats > _MOST_PATHS * (len(self.branches) + 500):
+            raise UnsupportedError(
+                f"a differentiated {type(value).__name__} is reached by very many paths, and each"
+                " counts as a variable of its own",
+                "Keep the parts of a graph in one list, and refer to them by index.",
+            )
 
     def _varies(self, value: Any) -> bool:
         return id(value) in self.branches and self.branches[id(value)].varies
@@ -205,6 +225,7 @@ def _differ(now: dict[Any, Any], before: dict[Any, Any]) -> bool:
     return list(now) != list(before) or any(now[key] is not item for key, item in before.items())
 
 
+@trees.by_class
 def _float_fields(cls: type) -> Any:
     if cls in (tuple, list, dict):
         return ()
@@ -214,4 +235,5 @@ def _float_fields(cls: type) -> Any:
     return names if fields is None else {i for i, name in enumerate(fields) if name in names}
 
 
+_MOST_PATHS = 20  # to each part on average; a small argument may have more
 _FLOAT = (float, "float")

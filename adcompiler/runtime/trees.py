@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import copy
 import enum
 import functools
 import sys
@@ -23,6 +22,7 @@ _ATOMS = (
 )  # fmt: skip
 _HEAP_TYPE = 1 << 9
 _SEQUENCES = (tuple, list, collections.deque)
+_CONTAINERS = (*_SEQUENCES, collections.OrderedDict, dict)
 
 
 def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -86,15 +86,22 @@ def set_attribute(value: Any, name: str, item: Any) -> None:
         vars(value)[name] = item
 
 
+@by_class
+def _builtin(cls: type) -> Any:
+    """The container that a class derives from, whose methods go past any that it overrides."""
+    return next(base for base in _CONTAINERS if issubclass(cls, base))
+
+
 def children(value: Any) -> dict[Any, Any] | None:
     """The parts of a structure by key, position or attribute name; None for a leaf."""
     if isinstance(value, _ATOMS):
         return None
     if isinstance(value, _SEQUENCES):
-        # A compiled record, such as a `struct_time`, cannot be rebuilt.
-        return None if hasattr(type(value), "n_sequence_fields") else dict(enumerate(value))
+        if hasattr(type(value), "n_sequence_fields"):
+            return None  # a compiled record, such as a `struct_time`, cannot be rebuilt
+        return dict(enumerate(_builtin(type(value)).__iter__(value)))
     if isinstance(value, dict):
-        return dict(value.items())
+        return dict(_builtin(type(value)).items(value))
     return attributes(value) if is_record(type(value)) else None
 
 
@@ -111,20 +118,42 @@ def same_keys(value: Any, parts: dict[Any, Any]) -> bool:
 
 def blank(value: Any) -> Any:
     """A mutable structure of the same kind, for `fill`."""
-    if isinstance(value, (list, dict, collections.deque)):
-        return copy.copy(value)
-    namespace = type(value) is types.SimpleNamespace
-    return types.SimpleNamespace() if namespace else object.__new__(type(value))
+    kind: Any = type(value)
+    if not isinstance(value, _CONTAINERS):
+        return kind() if kind is types.SimpleNamespace else object.__new__(kind)
+    result = _builtin(kind).__new__(kind)
+    if isinstance(value, collections.deque):
+        collections.deque.__init__(result, (), value.maxlen)
+    return _with_attributes(result, value)
+
+
+def _with_attributes(container: Any, like: Any) -> Any:
+    if type(like).__dictoffset__ and vars(like) is like:
+        container.__dict__ = container  # a dict whose keys are also attributes
+    for name, item in extra_attributes(like).items():
+        set_attribute(container, name, item)
+    return container
+
+
+def extra_attributes(value: Any) -> dict[str, Any]:
+    """What a subclass of a container holds besides its items. These are not among its children."""
+    if type(value) in _CONTAINERS or not isinstance(value, _CONTAINERS):
+        return {}
+    return {} if type(value).__dictoffset__ and vars(value) is value else attributes(value)
 
 
 def fill(target: Any, parts: dict[Any, Any]) -> Any:
     """Make `parts` the whole contents of a mutable structure."""
-    if isinstance(target, dict):
-        target.clear()
-        target.update(parts)
-    elif isinstance(target, (list, collections.deque)):
-        target.clear()
-        target.extend(parts.values())
+    if isinstance(target, _CONTAINERS):
+        base = _builtin(type(target))
+        base.clear(target)
+        if base is dict:
+            dict.update(target, parts)  # type: ignore[arg-type]
+        elif base is collections.OrderedDict:
+            for key, item in parts.items():
+                base.__setitem__(target, key, item)  # type: ignore[index]
+        else:
+            base.extend(target, parts.values())
     else:
         for name in attributes(target).keys() - parts.keys():
             object.__delattr__(target, name)
@@ -137,7 +166,9 @@ def assemble(like: Any, parts: dict[Any, Any]) -> Any:
     """A structure of the same kind as `like` that holds `parts`."""
     if not isinstance(like, tuple):
         return fill(blank(like), parts)
-    return like._make(parts.values()) if hasattr(like, "_make") else tuple(parts.values())
+    if type(like) is tuple:
+        return tuple(parts.values())
+    return _with_attributes(tuple.__new__(type(like), parts.values()), like)
 
 
 def rebuild(value: Any, leaf: Callable[[Any], Any], made: dict[int, Any] | None = None) -> Any:

@@ -14,9 +14,9 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.general import arrays, flat, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC
-from adcompiler.runtime.general.reach import referent
 from adcompiler.runtime.general.special import CACHE, lookup, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
+from adcompiler.runtime.links import referent
 from adcompiler.runtime.registry import Wrapper
 
 _ABSENT: Any = object()
@@ -75,7 +75,7 @@ def _hasattr(tape: Tape, owner: Any, name: str) -> bool:
 
 
 def _get(tape: Tape, owner: Any, name: str) -> Any:
-    if type(owner) in weakref.ProxyTypes:
+    if type(owner) in weakref.ProxyTypes and referent(owner) is not None:
         return _getattr(tape, referent(owner), name)
     if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
         return tape.call(vars(owner)["__getattr__"], name)
@@ -147,7 +147,7 @@ def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)
-    elif kind in weakref.ProxyTypes:
+    elif kind in weakref.ProxyTypes and referent(owner) is not None:
         _setattr(tape, referent(owner), name, value)
     elif method := python_method(owner, "__setattr__"):
         tape.call(method, owner, name, value)

@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import Memory
+from adcompiler.runtime.links import referent
 from adcompiler.runtime.trees import by_class
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
@@ -61,11 +62,6 @@ def is_active(tape: Memory, item: Any) -> bool:
     return item is tape or tape.node(item) is not None
 
 
-def referent(proxy: Any) -> Any:
-    """The object behind a weak proxy."""
-    return proxy.__repr__.__self__
-
-
 def _referents(item: Any, kind: type) -> Iterable[Any]:
     if kind is FunctionType:
         return _seen_by(item)
@@ -73,11 +69,13 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return [item.base]
     if kind is np.broadcast:
         return item.iters
-    if kind is np.nditer or kind in weakref.ProxyTypes:
+    if kind is np.nditer:
         try:
-            return item.operands if kind is np.nditer else [referent(item)]
-        except (ValueError, ReferenceError):  # closed, or gone
+            return item.operands
+        except ValueError:  # it is closed
             return ()
+    if kind in weakref.ProxyTypes:
+        return [referent(item)]
     if issubclass(kind, weakref.ref):
         return [weakref.ref.__call__(item)]
     if issubclass(kind, type):
