@@ -24,7 +24,7 @@ from adcompiler.runtime.registry import (
     find_rule,
     is_users_rule,
 )
-from adcompiler.runtime.support import same_value
+from adcompiler.runtime.support import chain, same_value
 
 _ARRAY = np.ndarray
 
@@ -80,14 +80,13 @@ def is_pure(function: Any) -> bool:
         return function.__name__ != "at"
     if not isinstance(function, type) and not isinstance(owner, ModuleType | None):
         return False
-    if "random" in (getattr(function, "__module__", None) or ""):
+    if function in _IMPURE or "random" in (getattr(function, "__module__", None) or ""):
         return False
     rule = find_rule(function)
     if rule is not None:
         return not is_users_rule(function) and not (isinstance(rule, Composition) and rule.writes)
     name = getattr(function, "__name__", "")
-    ours = vars(np).get(name) is function and function not in _IMPURE
-    return ours or isinstance(function, np.ufunc)
+    return vars(np).get(name) is function or isinstance(function, np.ufunc)
 
 
 def is_predictable(function: Any) -> bool:
@@ -176,3 +175,13 @@ def differentiable_operands(op: Call) -> list[Operand]:
     if isinstance(rule, Elementwise) and len(rule.partials) == len(op.args):
         return [arg for arg, partial in zip(op.args, rule.partials, strict=True) if partial]
     return [*op.args, *op.kwargs.values()]
+
+
+def is_elementwise(function: Any, on_arrays: bool = True) -> bool:
+    """Whether a function acts on each element alone. On scalars, Python's own functions do too."""
+    if isinstance(function, np.ufunc):
+        return function.signature is None
+    if function is chain or isinstance(find_rule(function), Elementwise):
+        return True
+    homes = ("_operator",) if on_arrays else ("_operator", "builtins", "math", "cmath")
+    return getattr(function, "__module__", None) in homes and function is not operator.matmul

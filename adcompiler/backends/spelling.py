@@ -7,6 +7,7 @@ import enum
 import keyword
 import math
 import operator
+from dataclasses import dataclass
 from types import FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -31,6 +32,14 @@ _COMPARISONS = {
     operator.eq: ast.Eq, operator.ne: ast.NotEq, operator.lt: ast.Lt, operator.le: ast.LtE,
     operator.gt: ast.Gt, operator.ge: ast.GtE, operator.is_: ast.Is, operator.is_not: ast.IsNot,
 }  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A name that generated code imports, from a module that the compiler does not."""
+
+    module: str
+    name: str
 
 
 class Unspellable(Exception):
@@ -101,6 +110,8 @@ class Speller:
             return self.applied(kind, self.constant(value.item()))
         if isinstance(value, enum.Enum) and kind is intrinsics.Missing:
             return self.reference(intrinsics.__name__, value.name)
+        if isinstance(value, Imported):
+            return self.reference(value.module, value.name)
         if isinstance(value, KernelCall):
             return self._global(value.name, "builtins", value.name)
         if path := import_path(value):

@@ -10,8 +10,9 @@ from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.options import Options
-from adcompiler.compiler.programs import LOCK, Program
-from adcompiler.errors import SourceError
+from adcompiler.compiler.modules import LOCK
+from adcompiler.compiler.programs import Program
+from adcompiler.errors import SourceError, is_ours
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.printer import format_function
 from adcompiler.runtime.arguments import Arguments
@@ -109,8 +110,10 @@ def _general(function: Any, failures: list[Untyped]) -> Source:
     lines: dict[tuple[str, int], DynamicLine] = {}
     for failure in failures:
         at = (failure.at or untyped.at).location
-        line = DynamicLine(at.filename, at.lineno, failure.reason)
-        lines.setdefault((at.filename, at.lineno), line)
+        reason = failure.reason
+        if is_ours(at.filename):
+            at, reason = untyped.at.location, "it calls adcompiler itself"
+        lines.setdefault((at.filename, at.lineno), DynamicLine(at.filename, at.lineno, reason))
     notes = "".join(
         comment(f"{os.path.basename(filename)}:{lineno} is dynamic: {reason}") + "\n"
         for filename, lineno, reason in lines.values()

@@ -1,8 +1,247 @@
-"""placeholder"""
+"""The native tier: a typed loop, compiled by Numba for the layouts of the arrays that it meets."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adcompiler import cache
+from adcompiler.analysis.facts import Facts, analyse
+from adcompiler.backends.native.kernels import kernel_functions
+from adcompiler.backends.native.operations import machine
+from adcompiler.backends.python import write_module
+from adcompiler.backends.spelling import Unspellable
+from adcompiler.compiler import modules
+from adcompiler.ir.nodes import Function, Loop, Untyped, Value, definitions, walk
+from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_inexact
+from adcompiler.ir.verifier import verify
+from adcompiler.runtime import layout
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.speculation import Abandoned, require
+from adcompiler.runtime.workspace import Workspace
+from adcompiler.transform.outline import outline_loops
+from adcompiler.transform.reverse import reverse
+from adcompiler.transform.scalarise import Layout, scalarise
+from adcompiler.transform.scalarise.scalars import UNROLLED
+
+_RECOMPUTED_NATIVELY = 60
+_MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
+_DESCRIPTION = "\n# description: "
 
 
-class Kernel: ...
+@dataclass
+class Counts:
+    runs: int = 0
 
 
-def outline_kernels(function, facts, careful):
-    return function, []
+COUNTS = Counts()
+
+
+def outline_kernels(
+    function: Function, facts: Facts, careful: bool
+) -> tuple[Function, list[Kernel]]:
+    """The function with a call of a kernel in place of each loop that can be one."""
+    kernels: list[Kernel] = []
+    alone = sum(isinstance(op, Loop) for op in walk(function.body.ops)) == 1
+    frozen = Facts(dict(facts.storage), set(facts.active))
+
+    def accepts(loop: Function) -> bool:
+        kernel = Kernel(loop, frozen, careful, may_decline=alone)
+        kernels.extend([kernel] if kernel.source() else [])
+        return bool(kernels) and kernels[-1] is kernel
+
+    return outline_loops(function, facts, accepts), kernels
+
+
+@dataclass
+class Machine:
+    """`shadowed` are the positions of the arrays, in and out, whose shadows the code touches."""
+
+    forward: Callable[..., Any]
+    pullback: Callable[..., Any]
+    sites: int
+    shadowed_inputs: list[int]
+    shadowed_outputs: list[int]
+
+
+class Kernel:
+    """Called by the forward function, it returns its own pullback and then the loop's results."""
+
+    def __init__(self, loop: Function, facts: Facts, careful: bool, may_decline: bool) -> None:
+        self.loop, self.facts, self.name = loop, facts, loop.name
+        self.careful, self.may_decline = careful, may_decline
+        params, results = loop.body.params, loop.body.yields
+        self.inputs: list[Any] = [param.type for param in params]
+        self.outputs: list[Any] = [result.type for result in results]
+        self.arrays = [i for i, kind in enumerate(self.inputs) if isinstance(kind, Array)]
+        self.seeds = [r.type for r in results if isinstance(r.type, Scalar) and facts.is_active(r)]
+        self.machines: dict[Any, Machine | None] = {}
+        # All that the generated code takes from the facts about the function around the loop.
+        arrays = [value for value in _all_values(loop) if value in facts.storage]
+        classes: dict[Any, int] = {}
+        shared = [classes.setdefault(facts.storage[value], len(classes)) for value in arrays]
+        flags = [
+            [facts.is_active(v) for v in (*params, *results)],
+            list(map(facts.is_written, arrays)),
+        ]
+        self.key = modules.key_of(loop, shared, flags, careful, may_decline)
+
+    def source(self) -> str | None:
+        """The module for arrays of any length and layout; None if the loop cannot be compiled."""
+        layouts = tuple(((None,) * self.inputs[i].ndim, False) for i in self.arrays)
+        return self._fetch(layouts, ())[0] or None
+
+    def _fetch(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> tuple[str, Any, Any]:
+        def generate() -> str:
+            try:
+                return self._generate(layouts, logged)
+            except (Untyped, Unspellable) as failure:
+                return f"{_DESCRIPTION}{json.dumps(str(failure))}"
+
+        whole, path = cache.fetch(cache.digest(self.key, repr((layouts, logged))), ".py", generate)
+        text, _, description = whole.rpartition(_DESCRIPTION)
+        return text, json.loads(description), path
+
+    def _generate(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> str:
+        params, outer = self.loop.body.params, self.facts
+        lowered = scalarise(
+            self.loop, outer, dict(zip(self.arrays, layouts, strict=True)), self.may_decline
+        )
+        function, mains = verify(lowered.function), lowered.params
+        active = [main for main, param in zip(mains, params, strict=True) if param in outer.active]
+        shared = [
+            (mains[i], mains[j])
+            for i, j in itertools.combinations(self.arrays, 2)
+            if outer.storage[params[i]] is outer.storage[params[j]] and outer.is_written(params[i])
+        ]
+        facts = analyse(function, active, shared)
+        widths = [1 if isinstance(kind, Scalar) else 2 + 2 * kind.ndim for kind in self.outputs]
+        starts = [0, *itertools.accumulate(widths)]
+        results = list(zip(starts, self.loop.body.yields, strict=False))
+        seeded = [at for at, r in results if isinstance(r.type, Scalar) and outer.is_active(r)]
+        paired = reverse(
+            function,
+            facts,
+            seeded,
+            [main for main in active if isinstance(main.type, Scalar)],
+            careful=self.careful,
+            budget=_RECOMPUTED_NATIVELY,
+            preserved=tuple(mains[i] for i in logged),
+        )
+        functions, sites = kernel_functions(paired)
+        title = f"The loop at {self.loop.at.location}, and its pullback"
+        module = write_module(
+            title, list(map(verify, functions)), decorator=machine("kernel").value
+        )
+        inputs = [i for i in self.arrays if mains[i] in facts.active]
+        outputs = [
+            i for i, (at, _) in enumerate(results) if facts.is_active(function.body.yields[at])
+        ]
+        signatures = [[_dtype_name(param) for param in f.body.params] for f in functions]
+        return f"{module.text}{_DESCRIPTION}{json.dumps([signatures, sites, inputs, outputs])}"
+
+    def _load(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> Machine | None:
+        from adcompiler.backends.native.machine import compiled
+
+        with modules.LOCK:
+            text, description, path = self._fetch(layouts, logged)
+            if not text:
+                return None
+            signatures, *rest = description
+            # Numba's own cache finds a function by its file, and its module by its name.
+            module = types.ModuleType(path.stem if path else f"adc_{cache.digest(text)}")
+            module.__file__ = str(path) if path else f"<adcompiler {module.__name__}>"
+            sys.modules[module.__name__] = module
+            exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
+            pairs = zip((module.forward, module.pullback), signatures, strict=True)
+            return Machine(*(compiled(f, s, path is not None) for f, s in pairs), *rest)
+
+    def _machine(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> tuple[Machine, Any]:
+        for longest in (UNROLLED, 1):
+            layouts = tuple(
+                (tuple(n if 0 < n <= longest else None for n in a.shape), a.flags.c_contiguous)
+                for a in arrays
+            )
+            if (layouts, logged) in self.machines or len(self.machines) < _MOST_SMALL_SHAPES:
+                break
+        if (layouts, logged) not in self.machines:
+            self.machines[layouts, logged] = self._load(layouts, logged)
+        found = self.machines[layouts, logged]
+        if found is None:
+            raise Abandoned
+        return found, layouts
+
+    def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
+        buffers = {
+            i: args[i] if type(args[i]) is Buffer else Buffer.constant(args[i]) for i in self.arrays
+        }
+        code, layouts = self._machine([buffer.data for buffer in buffers.values()], logged)
+        workspace, described = Workspace(code.sites), iter(layouts)
+        flat: list[Any] = [workspace.address]
+        for position, (arg, kind) in enumerate(zip(args, self.inputs, strict=True)):
+            if position not in buffers:
+                flat.append(_number(arg, kind))
+                continue
+            data, shadow = buffers[position].data, buffers[position].shadow
+            if shadow is None and position in code.shadowed_inputs:
+                # A constant that a variable of the loop starts as. Its cotangent is dropped.
+                buffers[position] = Buffer(data, shadow := layout.zeros_alike(data), [])
+            lengths, dense = next(described)
+            require(data.flags.aligned and not any(step % data.itemsize for step in data.strides))
+            flat += layout.address(data), 0 if shadow is None else layout.address(shadow)
+            flat += (n for n, known in zip(data.shape, lengths, strict=True) if known is None)
+            flat += () if dense else (step // data.itemsize for step in data.strides)
+        COUNTS.runs += 1
+        returned = iter(code.forward(*flat)[1:])
+        held = workspace, buffers
+
+        def pullback(*seeds: Any) -> Any:
+            return code.pullback(held[0].address, *map(_number, seeds, self.seeds))[1:]
+
+        return pullback, *(
+            _output(kind, returned, position in code.shadowed_outputs, *held)
+            for position, kind in enumerate(self.outputs)
+        )
+
+
+def _all_values(loop: Function) -> list[Value]:
+    return [*loop.body.params, *definitions(loop.body.ops)]
+
+
+def _dtype_name(value: Value) -> str:
+    assert value.type is not None and not isinstance(value.type, Buffered)
+    return value.type.dtype.name
+
+
+def _number(value: Any, kind: Type) -> Any:
+    if kind.dtype.kind in "iu":
+        require(-(2**62) < value < 2**62)
+    return kind.dtype.type(value.real if kind.dtype.kind == "f" else value)
+
+
+def _output(
+    kind: Any, returned: Any, shadowed: bool, workspace: Workspace, inputs: dict[int, Buffer]
+) -> Any:
+    if isinstance(kind, Scalar):
+        value = kind.dtype.type(next(returned))
+        return value.item() if kind.flavour is Flavour.PYTHON else value
+    data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
+    size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
+    strides = tuple(step * size for step in rest[kind.ndim :])
+    # The result lies in one of the inputs, or else in the workspace.
+    source = next((b for b in inputs.values() if layout.address(b.data) == data), None)
+    base = source.data if source else workspace
+    array = layout.array_at(base, data + offset * size, kind.dtype, shape, strides)
+    if not shadowed:
+        return Buffer.adopt(array) if is_inexact(kind) else Buffer.constant(array)
+    owner = inputs if source else workspace
+    return Buffer(
+        array, layout.array_at(owner, shadow + offset * size, kind.dtype, shape, strides), []
+    )

@@ -7,6 +7,7 @@ import functools
 import json
 import linecache
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,8 @@ from adcompiler.ir.nodes import Function, walk
 from adcompiler.ir.printer import format_function
 from adcompiler.runtime import registry
 from adcompiler.version import VERSION
+
+LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
 
 
 @functools.cache

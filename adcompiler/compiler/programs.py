@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,9 +23,24 @@ from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
 from adcompiler.transform.specialise.outside import Guard, World
 
-LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
+
+
+class Fault(BaseException):
+    """A defect of the compiler. It is no Exception, so that no fallback or user's code hides it."""
+
+    strict = False  # tests set this; otherwise the call just takes the general path
+
+
+def _as_untyped(error: Exception) -> Untyped:
+    if isinstance(error, Untyped):
+        return error
+    if isinstance(error, Unspellable):
+        return Untyped(f"the constant {error} cannot be written in source")
+    if Fault.strict and not isinstance(error, RecursionError):
+        raise Fault(repr(error)) from error
+    return Untyped(f"compiling it as typed code failed with {error!r}")
 
 
 @dataclass
@@ -74,13 +88,11 @@ class Program:
         """`tier` is "numpy", "native", or "metered": NumPy code that reports to the meter."""
         found = self.codes.get((seeded, careful, tier))
         if found is None:
-            with LOCK:
+            with modules.LOCK:
                 try:
                     found = self._compile(seeded, careful, tier)
-                except Untyped as failure:
-                    found = failure
-                except Unspellable as failure:
-                    found = Untyped(f"the constant {failure} cannot be written in source")
+                except Exception as error:
+                    found = _as_untyped(error)
             self.codes[seeded, careful, tier] = found
         if isinstance(found, Untyped):
             raise Untyped(found.reason, found.at)
@@ -93,7 +105,8 @@ class Program:
             function, kernels = outline_kernels(function, facts, careful)
             if not kernels:
                 return self.code(seeded, careful, "numpy")
-        key = modules.key_of(function, self.active, seeded, careful, tier)
+        outlined = [kernel.key for kernel in kernels]
+        key = modules.key_of(function, self.active, seeded, careful, tier, outlined)
         module = modules.cached_module(
             key, lambda: self._generate(function, facts, seeded, careful, tier)
         )
@@ -160,9 +173,10 @@ class Variants:
         self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
     ) -> tuple[Guard, Program | None, bool]:
         world = World(is_active)
-        with LOCK:
+        with modules.LOCK:
             try:
                 program = Program(specialise(world), self.returns_written)
-            except Untyped:
+            except Exception as error:
+                _as_untyped(error)
                 return world.guard(), None, False
         return world.guard(), program, program.rejected_write() is not None

@@ -24,10 +24,11 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
     """Whether each written input is memory of its own, as the program assumes."""
     for position in program.written:
         target = inputs[position]
-        rest = [*(inputs[i] for i in program.arrays), *others]
+        rest = [inputs[i] for i in program.arrays if i != position]
+        rest += [other for other in others if other is not target]
         if not target.flags.writeable or layout.overlaps_itself(target):
             return False
-        if any(other is not target and layout.overlap(target, other) for other in rest):
+        if any(layout.overlap(target, other) for other in rest):
             return False
     return True
 
@@ -119,8 +120,9 @@ def gradient(
     gradient, and the program runs again with careful products.
     """
     value, yields = program.typed.value, program.function.body.yields
-    real = value and value.type and not value.type.ndim and value.type.dtype.kind == "f"
-    seeded = (yields.index(value),) if value and real and program.facts.is_active(value) else ()
+    # A value whose type is complex may be real on the path that ran.
+    scalar = value and value.type and not value.type.ndim
+    seeded = (yields.index(value),) if value and scalar and program.facts.is_active(value) else ()
 
     def attempt(careful: bool) -> tuple[list[Any], list[Any], Sequence[Any] | None]:
         run = Run(program, inputs, program.written, seeded, careful, backend)
@@ -199,5 +201,12 @@ def _taker(tape: Tape, output: Any) -> Callable[[], Any]:
     zeros = _zeros_like(output)
     if not trees.is_float_leaf(output):  # a variable that still holds the integer it began as
         return zeros
-    node = tape.activate(output)
-    return lambda: zeros() if (d := node.take()) is None else d
+    node, dtype = tape.activate(output), np.result_type(output)
+
+    def take() -> Any:
+        """Typed code relies on the dtype, and adds to a scalar's cotangent with `+=`."""
+        if (d := node.take()) is None:
+            return zeros()
+        return np.asarray(d if dtype.kind == "c" else np.real(d), dtype)[()]
+
+    return take

@@ -47,7 +47,7 @@ class Rules(Cotangents):
         op = self.definitions.get(operand) if isinstance(operand, Value) else None
         if op is not None and op.function is getattr:
             return op.args[0]
-        if op is None or op.kwargs or not _is_elementwise(op.function):
+        if op is None or op.kwargs or not effects.is_elementwise(op.function):
             return operand
         if operand not in self.shapes:
             sources = {self.shape_source(arg) for arg in op.args} - {None}
@@ -65,6 +65,8 @@ class Rules(Cotangents):
             slope = self.operand(self.invoke(Const(partial), [y, *precise], {}))
             if isinstance(slope, Value) and slope.type is None:
                 slope.type = promoted(y, *op.args)
+                if not is_complex(slope.type):  # a partial may go by way of complex numbers
+                    slope = self.call(np.real, slope, kind=slope.type)
             if is_complex(slope.type):
                 slope = self.run(np.conj, slope)
             share = self._times(narrow, slope)
@@ -88,18 +90,30 @@ class Rules(Cotangents):
         """The chain rule's product, written as a person would."""
         if isinstance(slope, Const) and slope.value in (1, -1):
             return d if slope.value == 1 else self._negated(d)
-        if inner := self.made_by(slope, operator.neg):
+        if inner := self._parts(slope, operator.neg):
             return self._negated(self._times(d, inner[0]))
         kind = promoted(d, slope)
         if isinstance(slope, Const) and np.isfinite(slope.value) and slope.value != 0:
             return self.call(operator.mul, slope, d, kind=kind)
         if self.careful:
             return self.call(chain, d, slope, kind=kind)
-        if (parts := self.made_by(slope, operator.truediv)) and isinstance(parts[0], Const):
+        if (parts := self._parts(slope, operator.truediv)) and isinstance(parts[0], Const):
             return self.call(operator.truediv, self._times(d, parts[0]), parts[1], kind=kind)
-        if (parts := self.made_by(slope, operator.mul)) and isinstance(parts[0], Const):
+        if (parts := self._parts(slope, operator.mul)) and isinstance(parts[0], Const):
             return self._times(self._times(d, parts[0]), parts[1])
         return self.call(operator.mul, d, slope, kind=kind)
+
+    def _parts(self, slope: Operand, function: Any) -> tuple[Operand, ...] | None:
+        """The operands from which `function` made `slope`, if they can stand in for it.
+
+        An array may have been written since, and an unsigned integer wraps when it is negated.
+        """
+        parts = self.made_by(slope, function) or ()
+        usable = (
+            isinstance(part, Const) or (is_inexact(part.type) and not self.facts.is_written(part))
+            for part in parts
+        )
+        return parts if all(usable) else None
 
     def _negated(self, d: Operand) -> Operand:
         return self.call(operator.neg, d, kind=d.type)
@@ -203,8 +217,3 @@ def _as_primal(definer: Op, op: Call) -> Op:
     if find_rule(definer.function) is find_rule(op.function):
         return op
     return replace(definer, results=op.results, effect=op.effect)
-
-
-def _is_elementwise(function: Any) -> bool:
-    plain = isinstance(function, np.ufunc) and function.signature is None
-    return plain or function is chain or isinstance(find_rule(function), Elementwise)

@@ -1,0 +1,372 @@
+"""What generated kernels call: pointers, the tape and the allocator, as Numba intrinsics.
+
+This is the one module that imports Numba. A kernel takes and returns only numbers, so it holds no
+reference that an exception could leak: all its memory belongs to a Workspace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from adcompiler.runtime import workspace as slots
+from adcompiler.runtime.speculation import Abandoned
+
+_I8, _I64 = ir.IntType(8), ir.IntType(64)
+_TAPE = types.CPointer(types.int64)
+_TOP, _END, _WORKSPACE = range(3)  # a tape's own words, which stay in registers
+_LARGEST_ON_STACK = 64
+_LARGEST_SIZE = 1 << 44
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 14, 1 << 24
+
+
+class Memory(NamedTuple):
+    """A flat Buffer: pointers to its elements and to their cotangents."""
+
+    data: Any
+    shadow: Any
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Sums may be reassociated and products contracted; infinities and NaN keep their meaning."""
+    return numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+def compiled(function: Any, dtypes: list[str], cached: bool) -> Any:
+    """The machine code of a kernel for parameters of `dtypes`, kept on disk if it is `cached`."""
+    signature = tuple(numba.from_dtype(np.dtype(name)) for name in dtypes)
+    if cached:
+        try:
+            function.enable_caching()
+            return function.compile(signature)
+        except numba.core.errors.NumbaError:
+            raise
+        except Exception:
+            # Numba's files are damaged or cannot be written. They are made again next time.
+            with contextlib.suppress(Exception):
+                function._cache.flush()
+    return kernel(function.py_func).compile(signature)
+
+
+def _word(value: int) -> Any:
+    return ir.Constant(_I64, value)
+
+
+def _at(builder: Any, address: Any, kind: Any, offset: int = 0) -> Any:
+    return builder.inttoptr(builder.add(address, _word(offset)), kind.as_pointer())
+
+
+def _field(builder: Any, tape: Any, position: int) -> Any:
+    return builder.gep(tape, [_word(position)])
+
+
+def _slot(builder: Any, tape: Any, position: int) -> Any:
+    return _at(builder, builder.load(_field(builder, tape, _WORKSPACE)), _I64, 8 * position)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+
+def _fail_if(context: Any, builder: Any, condition: Any, error: type[Exception]) -> None:
+    with builder.if_then(condition, likely=False):
+        context.call_conv.return_user_exc(builder, error, ())
+
+
+def _reallocate(context: Any, builder: Any, address: Any, size: Any) -> Any:
+    signature = ir.FunctionType(_I8.as_pointer(), [_I8.as_pointer(), _I64])
+    function = cgutils.get_or_insert_function(builder.module, signature, "PyMem_RawRealloc")
+    result = builder.ptrtoint(builder.call(function, [_at(builder, address, _I8), size]), _I64)
+    _fail_if(context, builder, builder.icmp_signed("==", result, _word(0)), MemoryError)
+    return result
+
+
+def _memory_type(element: Any) -> Any:
+    return types.NamedUniTuple(types.CPointer(element), 2, Memory)
+
+
+def _memory(context: Any, builder: Any, kind: Any, data: Any, shadow: Any) -> Any:
+    pointer = context.get_value_type(kind.dtype)
+    return context.make_tuple(builder, kind, [builder.inttoptr(a, pointer) for a in (data, shadow)])
+
+
+def _size(context: Any, kind: Any) -> int:
+    return int(context.get_abi_sizeof(context.get_data_type(kind)))
+
+
+# Checks and choices
+
+
+@intrinsic
+def require(typing: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _fail_if(context, builder, builder.not_(args[0]), Abandoned)
+
+    return types.void(types.boolean), generate
+
+
+@intrinsic
+def within(typing: Any, index: Any, length: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.icmp_unsigned("<", *args)
+
+    return types.boolean(types.int64, types.int64), generate
+
+
+@intrinsic
+def wrapped(typing: Any, index: Any, length: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        negative = builder.icmp_signed("<", args[0], _word(0))
+        return builder.select(negative, builder.add(*args), args[0])
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@intrinsic
+def select(typing: Any, condition: Any, a: Any, b: Any) -> Any:
+    kind = typing.unify_types(types.unliteral(a), types.unliteral(b))
+    return kind(types.boolean, kind, kind), lambda _, builder, __, args: builder.select(*args)
+
+
+@numba.extending.register_jitable
+def chain(a: Any, b: Any) -> Any:
+    product = a * b
+    return select((product != product) & ((a == 0) | (b == 0)), type(product)(0), product)
+
+
+# Memory
+
+
+@intrinsic
+def memory_at(typing: Any, data: Any, shadow: Any, dtype: Any) -> Any:
+    kind = _memory_type(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _memory(context, builder, kind, *args[:2])
+
+    return kind(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
+def address(typing: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], _I64)
+
+
+def _bytes(context: Any, builder: Any, count: Any, element: Any) -> Any:
+    _fail_if(context, builder, builder.icmp_unsigned(">", count, _word(_LARGEST_SIZE)), Abandoned)
+    size = builder.add(builder.mul(count, _word(_size(context, element))), _word(16))
+    return builder.and_(size, _word(-16))
+
+
+def _reused(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any]:
+    """The address and size of the block that one line allocates, the same at every iteration."""
+    tape, _, count, _ = args
+    _, site, length, dtype = signature.args
+    element = dtype.instance_type
+    if isinstance(length, types.IntegerLiteral) and length.literal_value <= _LARGEST_ON_STACK:
+        fixed = max(length.literal_value, 1)
+        block = cgutils.alloca_once(builder, ir.ArrayType(context.get_data_type(element), fixed))
+        return block, _word(fixed * _size(context, element))
+    size = _bytes(context, builder, count, element)
+    start, capacity = (
+        _slot(builder, tape, slots.SITES + 2 * site.literal_value + i) for i in (0, 1)
+    )
+    with builder.if_then(builder.icmp_signed(">", size, builder.load(capacity)), likely=False):
+        builder.store(_reallocate(context, builder, builder.load(start), size), start)
+        builder.store(size, capacity)
+    return _at(builder, builder.load(start), _I8), size
+
+
+def _literal_signature(result: Any, *args: Any) -> Any:
+    return result(*args) if isinstance(args[1], types.IntegerLiteral) else None
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, tape: Any, site: Any, count: Any, dtype: Any) -> Any:
+    """Memory that is dead by the time this line runs again."""
+    kind = _memory_type(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        block = _reused(context, builder, signature, args)[0]
+        data = builder.bitcast(block, context.get_value_type(kind.dtype))
+        return context.make_tuple(builder, kind, [data, data])
+
+    return _literal_signature(kind, tape, site, count, dtype), generate
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, tape: Any, site: Any, count: Any, dtype: Any) -> Any:
+    """The same, zeroed, for a cotangent."""
+    kind = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        block, size = _reused(context, builder, signature, args)
+        cgutils.memset(builder, block, size, 0)
+        return builder.bitcast(block, context.get_value_type(kind))
+
+    return _literal_signature(kind, tape, site, count, dtype), generate
+
+
+@intrinsic
+def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
+    """Memory that lasts as long as the workspace; with a zeroed shadow if `shadowed` is 1."""
+    kind = _memory_type(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        size = _bytes(context, builder, args[2], dtype.instance_type)
+        shadow_size = builder.mul(size, args[1])
+        needed = builder.add(size, shadow_size)
+        free, end, last, grown = (
+            _slot(builder, args[0], slot)
+            for slot in (slots.FREE, slots.BLOCK_END, slots.LAST_BLOCK, slots.BLOCK_SIZE)
+        )
+        full = builder.icmp_unsigned(
+            ">", builder.add(builder.load(free), needed), builder.load(end)
+        )
+        with builder.if_then(full, likely=False):
+            doubled = _larger(
+                builder, builder.shl(builder.load(grown), _word(1)), _word(_SMALLEST_BLOCK)
+            )
+            capped = builder.neg(_larger(builder, builder.neg(doubled), _word(-_LARGEST_BLOCK)))
+            total = _larger(builder, capped, builder.add(needed, _word(16)))
+            block = _reallocate(context, builder, _word(0), total)
+            builder.store(builder.load(last), _at(builder, block, _I64))  # blocks form a list
+            builder.store(block, last)
+            builder.store(total, grown)
+            builder.store(builder.add(block, _word(16)), free)
+            builder.store(builder.add(block, total), end)
+        data = builder.load(free)
+        builder.store(builder.add(data, needed), free)
+        shadow = builder.add(data, size)
+        cgutils.memset(builder, _at(builder, shadow, _I8), shadow_size, 0)
+        return _memory(context, builder, kind, data, shadow)
+
+    return kind(tape, types.int64, types.int64, dtype), generate
+
+
+# The tape, which also holds the undo log
+
+
+@intrinsic
+def open_tape(typing: Any, workspace: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        tape = builder.bitcast(
+            cgutils.alloca_once(builder, ir.ArrayType(_I64, 3)), _I64.as_pointer()
+        )
+        builder.store(args[0], _field(builder, tape, _WORKSPACE))
+        for field, slot in ((_TOP, slots.TAPE_TOP), (_END, slots.TAPE_END)):
+            builder.store(builder.load(_slot(builder, tape, slot)), _field(builder, tape, field))
+        return tape
+
+    return _TAPE(types.int64), generate
+
+
+@intrinsic
+def close_tape(typing: Any, tape: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        top = builder.load(_field(builder, args[0], _TOP))
+        builder.store(top, _slot(builder, args[0], slots.TAPE_TOP))
+
+    return types.void(tape), generate
+
+
+def _offsets(context: Any, kinds: Any) -> list[int]:
+    offsets = [0]
+    for kind in kinds:
+        offsets.append(offsets[-1] + (_size(context, kind) + 7) // 8 * 8)
+    return offsets
+
+
+def _push(context: Any, builder: Any, tape: Any, kinds: Any, values: Any) -> None:
+    *offsets, size = _offsets(context, kinds)
+    top, end = _field(builder, tape, _TOP), _field(builder, tape, _END)
+    full = builder.icmp_unsigned(
+        ">", builder.add(builder.load(top), _word(size)), builder.load(end)
+    )
+    with builder.if_then(full, likely=False):
+        start = _slot(builder, tape, slots.TAPE_START)
+        used = builder.sub(builder.load(top), builder.load(start))
+        capacity = builder.add(
+            builder.add(used, builder.lshr(used, _word(1))), _word(_SMALLEST_BLOCK)
+        )
+        moved = _reallocate(context, builder, builder.load(start), capacity)
+        builder.store(moved, start)
+        builder.store(builder.add(moved, used), top)
+        builder.store(builder.add(moved, capacity), end)
+        builder.store(builder.load(end), _slot(builder, tape, slots.TAPE_END))
+    place = builder.load(top)
+    for kind, value, offset in zip(kinds, values, offsets, strict=True):
+        pointer = _at(builder, place, context.get_data_type(kind), offset)
+        context.pack_value(builder, kind, value, pointer, align=8)
+    builder.store(builder.add(place, _word(size)), top)
+
+
+def _pop(context: Any, builder: Any, tape: Any, kinds: Any) -> list[Any]:
+    *offsets, size = _offsets(context, kinds)
+    top = _field(builder, tape, _TOP)
+    builder.store(place := builder.sub(builder.load(top), _word(size)), top)
+    pointers = (
+        _at(builder, place, context.get_data_type(k), o)
+        for k, o in zip(kinds, offsets, strict=True)
+    )
+    return [
+        context.unpack_value(builder, k, p, align=8) for k, p in zip(kinds, pointers, strict=True)
+    ]
+
+
+@intrinsic(prefer_literal=True)
+def push(typing: Any, tape: Any, dtypes: Any, values: Any) -> Any:
+    """`dtypes` names the types of `values`, as in "f8 i8 *f8", where a star marks a Memory."""
+    kinds = _kinds(dtypes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        items = zip(cgutils.unpack_tuple(builder, args[2]), values, kinds, strict=True)
+        _push(context, builder, args[0], kinds, [context.cast(builder, *item) for item in items])
+
+    return types.void(tape, dtypes, values), generate
+
+
+@intrinsic(prefer_literal=True)
+def pop(typing: Any, tape: Any, dtypes: Any) -> Any:
+    kinds = _kinds(dtypes)
+    result = types.Tuple(kinds)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_tuple(builder, result, _pop(context, builder, args[0], kinds))
+
+    return result(tape, dtypes), generate
+
+
+def _kinds(dtypes: Any) -> list[Any]:
+    codes = dtypes.literal_value.split()
+    elements = [numba.from_dtype(np.dtype(code.lstrip("*"))) for code in codes]
+    return [_memory_type(e) if "*" in code else e for code, e in zip(codes, elements, strict=True)]
+
+
+@intrinsic
+def log(typing: Any, tape: Any, data: Any, index: Any) -> Any:
+    """Note the element that is about to be overwritten."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.gep(args[1], [args[2]])
+        _push(context, builder, args[0], [data, data.dtype], [pointer, builder.load(pointer)])
+
+    return types.void(tape, data, types.int64), generate
+
+
+@intrinsic
+def undo(typing: Any, tape: Any, dtype: Any) -> Any:
+    element = dtype.instance_type
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer, old = _pop(context, builder, args[0], [types.CPointer(element), element])
+        builder.store(old, pointer)
+
+    return types.void(tape, dtype), generate

@@ -1,0 +1,255 @@
+"""Builds scalar operations and loops, with the checks that keep Python's behaviour.
+
+Where Python would raise, or an integer would outgrow 64 bits, the kernel is abandoned instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adcompiler.ir.builder import Builder, as_operand
+from adcompiler.ir.nodes import Const, Effect, Loop, Operand, Origin, Pack, Region, Value
+from adcompiler.ir.nodes import operand_key as key_of
+from adcompiler.ir.types import BOOL, FLOAT, INT, Flavour, Scalar, is_inexact
+from adcompiler.runtime.speculation import require
+
+UNROLLED = 4  # the longest axis whose loop is written out
+LENGTH_BITS, _SAFE_BITS = 48, 62
+_DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+_GROWING = (operator.add, operator.sub, operator.mul, operator.pow)
+
+
+def wrapped(index: int, length: int) -> int:
+    """An index that may count from the end, as one that does not."""
+    return index + length if index < 0 else index
+
+
+def within(index: int, length: int) -> bool:
+    return 0 <= index < length
+
+
+def constant(operand: Any) -> Any:
+    """The value of a constant, and None for any other operand."""
+    return operand.value if isinstance(operand, Const) else None
+
+
+def same(a: Operand, b: Operand) -> bool:
+    return bool(key_of(a) == key_of(b))
+
+
+def _is_python(operand: Operand) -> bool:
+    return getattr(operand.type, "flavour", Flavour.NUMPY) is not Flavour.NUMPY
+
+
+class Scalars(Builder):
+    def __init__(self, at: Origin, may_decline: bool) -> None:
+        super().__init__(at)
+        self.may_decline = may_decline  # whether NumPy would run the whole program at a fair speed
+        self.known: ChainMap[Any, Any] = ChainMap()
+        self.least: dict[Value, int] = {}  # a lower bound of an integer
+        self.bits: dict[Value, int] = {}  # how many bits its magnitude may have
+
+    @contextlib.contextmanager
+    def inside(self, region: Region | None = None) -> Iterator[Region]:
+        self.known = self.known.new_child()
+        try:
+            with super().inside(region) as entered:
+                yield entered
+        finally:
+            self.known = self.known.parents
+
+    def op(self, function: Any, kind: Scalar, *args: Any) -> Value:
+        """A pure operation, which is made once however often it is asked for."""
+        operands = tuple(map(as_operand, args))
+        key = (function, kind, *map(key_of, operands))
+        if key not in self.known:
+            self.known[key] = self.call(function, *operands, kind=kind)
+        result: Value = self.known[key]
+        return result
+
+    def require(self, condition: Operand) -> None:
+        key = (require, key_of(condition))
+        if not constant(condition) and key not in self.known:
+            self.known[key] = True
+            self.do(require, condition, effect=Effect.RAISES)
+
+    def prefer_numpy_above(self, limit: int, shape: Sequence[Operand]) -> None:
+        """Abandon the kernel for work on so many elements that NumPy does it faster."""
+        if self.may_decline:
+            self.require(self.compare(operator.le, self.product(shape), limit))
+
+    def cast(self, value: Operand, dtype: np.dtype[Any]) -> Operand:
+        assert value.type is not None
+        if value.type.dtype == dtype:
+            return value
+        if dtype.kind in "iu" and (is_inexact(value.type) or dtype.itemsize < 8):
+            self.require_small(value, float(np.iinfo(dtype).max) / 2)
+            if dtype.kind == "u":
+                self.require(self.compare(operator.ge, value, 0))
+        return self.op(dtype.type, Scalar(dtype), value)
+
+    def require_small(self, value: Operand, limit: float) -> None:
+        kind = FLOAT if is_inexact(value.type) else INT
+        self.require(self.op(operator.lt, BOOL, self.op(abs, kind, value), limit))
+
+    # Integers that are known not to overflow: lengths, strides and checked indices
+
+    def compare(self, function: Any, a: Any, b: Any) -> Operand:
+        a, b = as_operand(a), as_operand(b)
+        if isinstance(a, Const) and isinstance(b, Const):
+            return Const(bool(function(a.value, b.value)))
+        return self.op(function, BOOL, a, b)
+
+    def lower_bound(self, value: Operand) -> float:
+        return value.value if isinstance(value, Const) else self.least.get(value, -math.inf)  # type: ignore[call-overload]
+
+    def integer(self, function: Any, a: Any, b: Any) -> Operand:
+        a, b = as_operand(a), as_operand(b)
+        x, y = constant(a), constant(b)
+        if x is not None and y is not None:
+            return Const(int(function(x, y)))
+        if function is operator.mul and 0 in (x, y):
+            return Const(0)
+        neutral = 1 if function in (operator.mul, operator.floordiv) else 0
+        if y == neutral and function not in (np.minimum, np.maximum, wrapped, operator.mod):
+            return a
+        if x == neutral and function in (operator.add, operator.mul):
+            return b
+        low, other = self.lower_bound(a), self.lower_bound(b)
+        if function is wrapped and low >= 0:
+            return a
+        if function is np.maximum and y is not None and low >= y:
+            return a
+        result = self.op(function, INT, a, b)
+        bounds = {
+            operator.add: low + other,
+            operator.sub: -math.inf if y is None else low - y,
+            operator.mul: low * other if min(low, other) >= 0 else -math.inf,
+            np.minimum: min(low, other),
+            np.maximum: max(low, other),
+        }
+        if math.isfinite(bound := bounds.get(function, -math.inf)):
+            self.least[result] = int(bound)
+        return result
+
+    def plus(self, a: Any, b: Any) -> Operand:
+        return self.integer(operator.add, a, b)
+
+    def minus(self, a: Any, b: Any) -> Operand:
+        return self.integer(operator.sub, a, b)
+
+    def times(self, a: Any, b: Any) -> Operand:
+        return self.integer(operator.mul, a, b)
+
+    def product(self, lengths: Sequence[Operand]) -> Operand:
+        total: Operand = Const(1)
+        for length in lengths:
+            total = self.times(total, length)
+        return total
+
+    def length(self, value: Operand) -> Operand:
+        """Note that `value` is the length of an array."""
+        if isinstance(value, Value):
+            self.least[value], self.bits[value] = max(self.least.get(value, 0), 0), LENGTH_BITS
+        return value
+
+    def position(self, index: Operand, length: Operand) -> Operand:
+        """A user's index, checked and counted from the start."""
+        index = self.integer(wrapped, self.as_index(index), length)
+        self.require(self.compare(within, index, length))
+        return index
+
+    def as_index(self, value: Operand) -> Operand:
+        return Const(int(value.value)) if isinstance(value, Const) else self.cast(value, INT.dtype)
+
+    # The user's operations
+
+    def apply(self, function: Any, kind: Scalar, args: Sequence[Operand]) -> Operand:
+        """An operation on scalars. `kind` is Python's only if Python's rules hold for it."""
+        python, exact = all(map(_is_python, args)), kind.dtype.kind in "iu"
+        if exact and function in _GROWING and _is_python(Value(kind)):
+            return self._unbounded(function, kind, *args)
+        if function in _DIVISIONS and (python or exact):
+            self.require(self.compare(operator.ne, args[1], 0))
+        if exact and function in (operator.pow, np.power):
+            self.require(self.compare(operator.ge, args[1], 0))
+        if exact and args and is_inexact(args[0].type):
+            self.require_small(args[0], 2.0**_SAFE_BITS)
+        result = self.op(function, kind, *args)
+        raises = getattr(function, "__module__", None) in ("math", "cmath")
+        if is_inexact(kind) and (raises or (python and function is operator.pow)):
+            self.require_small(result, math.inf)
+        return result
+
+    def _magnitude(self, value: Operand) -> int:
+        if isinstance(value, Const):
+            return int(value.value).bit_length()
+        return self.bits.get(value, 63)  # type: ignore[call-overload, no-any-return]
+
+    def _unbounded(self, function: Any, kind: Scalar, a: Operand, b: Operand) -> Operand:
+        """Arithmetic on Python's integers, which is checked in floating point if it may wrap."""
+        sizes = self._magnitude(a), self._magnitude(b)
+        bits = {operator.mul: sum(sizes), operator.pow: 64}.get(function, max(sizes) + 1)
+        if function is operator.pow:
+            self.require(self.compare(operator.ge, b, 0))
+        if bits > _SAFE_BITS:
+            rough = self.op(function, FLOAT, self.cast(a, FLOAT.dtype), self.cast(b, FLOAT.dtype))
+            self.require_small(rough, 2.0**_SAFE_BITS)
+        if function is operator.pow:
+            result: Operand = self.op(function, kind, a, b)
+        else:
+            result = self.integer(function, self.as_index(a), self.as_index(b))
+        if isinstance(result, Value):
+            self.bits[result] = min(self.bits.get(result, 63), bits, _SAFE_BITS)
+        return result
+
+    def select(self, condition: Operand, a: Any, b: Any, kind: Scalar) -> Operand:
+        if isinstance(condition, Const):
+            return as_operand(a if condition.value else b)
+        return self.op(np.where, kind, condition, a, b)
+
+    # Loops
+
+    def repeat(
+        self,
+        count: Operand,
+        body: Callable[..., Sequence[Operand] | None],
+        inits: Sequence[Operand] = (),
+        rolled: bool = False,
+    ) -> list[Operand]:
+        """`carried = body(i, *carried)` for each `i` below `count`; written out unless `rolled`."""
+        carried = list(inits)
+        if isinstance(count, Const) and count.value <= UNROLLED and not rolled:
+            for position in range(count.value):
+                carried = list(body(Const(position), *carried) or ())
+            return carried
+        index, params = self.length(Value(INT, "k")), [Value(init.type) for init in inits]
+        with self.inside(Region([index, *params])) as region:  # type: ignore[list-item]
+            region.yields = list(body(index, *params) or ())
+        results = [Value(init.type) for init in inits]
+        self.add(
+            Loop(results, Pack(range, (Const(0), count, Const(1))), carried, region, None, self.at)
+        )
+        return list(results)
+
+    def each(
+        self,
+        shape: Sequence[Operand],
+        body: Callable[..., Sequence[Operand] | None],
+        inits: Sequence[Operand] = (),
+    ) -> list[Operand]:
+        """`carried = body(index, *carried)` for each index of `shape`, in row-major order."""
+
+        def level(index: tuple[Operand, ...], *carried: Operand) -> Sequence[Operand] | None:
+            if len(index) == len(shape):
+                return body(index, *carried)
+            return self.repeat(shape[len(index)], lambda i, *c: level((*index, i), *c), carried)
+
+        return list(level((), *inits) or ())

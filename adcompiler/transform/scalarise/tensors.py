@@ -1,0 +1,291 @@
+"""Arrays, as the scalariser sees them: a shape, and a way to get the element at an index.
+
+An array in memory is an offset and strides on a flat Buffer. The result of an elementwise operation
+is a recipe, so that a chain of them becomes one loop. A small array is its elements, as scalars.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adcompiler.analysis import effects
+from adcompiler.analysis.facts import Storage
+from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
+from adcompiler.ir.types import Array, Buffered, Scalar
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.transform.scalarise.scalars import UNROLLED, Scalars, constant, same, wrapped
+
+Index = tuple[Operand, ...]
+_LARGEST_TABLE = 16
+ZERO, ONE = Const(0), Const(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Strided:
+    """`storage` is that of the user's arrays in this memory, or None for a temporary."""
+
+    dtype: np.dtype[Any]
+    shape: Index
+    buffer: Value
+    offset: Operand
+    strides: Index
+    storage: Storage | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """`reads` are the arrays that `element` loads from, each with whether at the same index."""
+
+    dtype: np.dtype[Any]
+    shape: Index
+    element: Callable[[Index], Operand]
+    reads: tuple[tuple[Strided, bool], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`backing` holds the same elements in memory, if they came from there."""
+
+    dtype: np.dtype[Any]
+    shape: Index
+    items: dict[tuple[int, ...], Operand]
+    backing: Strided | None = None
+
+
+Tensor = Strided | Lazy | Table
+
+
+def is_small(shape: Index) -> bool:
+    lengths = list(map(constant, shape))
+    fixed = all(length is not None and length <= UNROLLED for length in lengths)
+    return fixed and math.prod(lengths) <= _LARGEST_TABLE
+
+
+def positions(shape: Index) -> list[tuple[int, ...]]:
+    return list(itertools.product(*(range(constant(length)) for length in shape)))
+
+
+def reads_of(*tensors: Tensor, aligned: bool = False) -> tuple[tuple[Strided, bool], ...]:
+    found: list[tuple[Strided, bool]] = []
+    for tensor in tensors:
+        inner = [(tensor, True)] if isinstance(tensor, Strided) else getattr(tensor, "reads", ())
+        found += [(array, aligned and alike) for array, alike in inner]
+    return tuple(found)
+
+
+class Tensors(Scalars):
+    def tensor(self, value: Tensor | Operand) -> Tensor:
+        if isinstance(value, (Strided, Lazy, Table)):
+            return value
+        if not isinstance(value.type, Scalar):
+            raise Untyped("an operand is neither a number nor an array")
+        return Table(value.type.dtype, (), {(): value})
+
+    # Memory
+
+    def allocate(self, dtype: np.dtype[Any], shape: Index) -> Strided:
+        size, kind = self.product(shape), Buffered(dtype, 1)
+        buffer = self.call(effects.allocate, dtype.type, size, kind=kind)
+        return Strided(dtype, shape, buffer, ZERO, self.dense_strides(shape))
+
+    def dense_strides(self, shape: Index) -> Index:
+        return tuple(self.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+    def offset(self, array: Strided, index: Index) -> Operand:
+        total = array.offset
+        for position, stride in zip(index, array.strides, strict=True):
+            total = self.plus(total, self.times(position, stride))
+        return total
+
+    def get(self, tensor: Tensor, index: Index) -> Operand:
+        if isinstance(tensor, Lazy):
+            return tensor.element(index)
+        if isinstance(tensor, Table):
+            if (fixed := tuple(map(constant, index))) in tensor.items:
+                return tensor.items[fixed]
+            tensor = self.in_memory(tensor)
+        offset = self.offset(tensor, index)
+        data = self.call(getattr, tensor.buffer, "data", kind=Array(tensor.dtype, 1))
+        return self.call(operator.getitem, data, offset, kind=Scalar(tensor.dtype))
+
+    def put(self, array: Strided, index: Index, value: Operand, first: bool = False) -> None:
+        """With `first`, nothing was there before."""
+        write = effects.initialise if first else Buffer.write
+        self.do(write, array.buffer, self.offset(array, index), self.cast(value, array.dtype))
+
+    def copied(self, tensor: Tensor) -> Strided:
+        array = self.allocate(tensor.dtype, tensor.shape)
+        self.each(tensor.shape, lambda i: self.put(array, i, self.get(tensor, i), first=True))
+        return array
+
+    def in_memory(self, tensor: Tensor) -> Strided:
+        if isinstance(tensor, Strided):
+            return tensor
+        return getattr(tensor, "backing", None) or self.copied(tensor)
+
+    def table(self, tensor: Tensor) -> Table:
+        if isinstance(tensor, Table):
+            return tensor
+        items = {at: self.get(tensor, tuple(map(Const, at))) for at in positions(tensor.shape)}
+        backing = tensor if isinstance(tensor, Strided) else None
+        return Table(tensor.dtype, tensor.shape, items, backing)
+
+    def computed(self, tensor: Tensor) -> Tensor:
+        """An array whose elements cost no more than a load."""
+        if not isinstance(tensor, Lazy):
+            return tensor
+        return self.table(tensor) if is_small(tensor.shape) else self.copied(tensor)
+
+    def rearranged(self, source: Tensor, shape: Index, where: Callable[[Index], Index]) -> Lazy:
+        return Lazy(source.dtype, shape, lambda i: self.get(source, where(i)), reads_of(source))
+
+    # Broadcasting
+
+    def equal(self, a: Operand, b: Operand) -> Operand:
+        """The one length that two must both be."""
+        if not same(a, b):
+            self.require(self.compare(operator.eq, a, b))
+        return b if isinstance(b, Const) else a
+
+    def common_shape(self, tensors: Sequence[Tensor]) -> Index:
+        """An axis stretches only if its length is known to be one. Any other must match."""
+        shape: list[Operand] = [ONE] * max(len(tensor.shape) for tensor in tensors)
+        for tensor in tensors:
+            for axis, length in enumerate(tensor.shape, len(shape) - len(tensor.shape)):
+                if constant(length) != 1:
+                    known = constant(shape[axis]) != 1
+                    shape[axis] = self.equal(shape[axis], length) if known else length
+        return tuple(shape)
+
+    def broadcast(self, tensor: Tensor, shape: Index) -> Tensor:
+        extra = len(shape) - len(tensor.shape)
+        stretched = [
+            constant(own) == 1 and constant(wanted) != 1
+            for own, wanted in zip(tensor.shape, shape[extra:], strict=True)
+        ]
+        for own, wanted, stretches in zip(tensor.shape, shape[extra:], stretched, strict=True):
+            if not stretches:
+                self.equal(own, wanted)
+        if not extra and not any(stretched):
+            return tensor
+
+        def where(index: Index) -> Index:
+            return tuple(ZERO if s else i for i, s in zip(index[extra:], stretched, strict=True))
+
+        return self.rearranged(self.computed(tensor), shape, where)
+
+    def elementwise(
+        self, dtype: np.dtype[Any], function: Callable[..., Operand], *operands: Tensor
+    ) -> Lazy:
+        shape = self.common_shape(operands)
+        parts = [self.broadcast(operand, shape) for operand in operands]
+
+        def element(index: Index) -> Operand:
+            return function(*(self.get(part, index) for part in parts))
+
+        return Lazy(dtype, shape, element, reads_of(*parts, aligned=True))
+
+    # Indexing
+
+    def indexed(self, tensor: Tensor, parts: Sequence[Any]) -> Tensor:
+        """The view for an index of integers, slices, None and an ellipsis."""
+        parts = expanded(parts, len(tensor.shape))
+        starts: list[Operand] = []
+        axes: list[tuple[int | None, Operand, Operand]] = []  # source axis, length and step
+        for part in parts:
+            if is_new_axis(part):
+                axes.append((None, ONE, ZERO))
+            elif isinstance(part, Pack):
+                start, length, step = self._sliced(part, tensor.shape[len(starts)])
+                axes.append((len(starts), length, step))
+                starts.append(start)
+            else:
+                starts.append(self.position(part, tensor.shape[len(starts)]))
+        return self.restrided(tensor, tuple(starts), axes)
+
+    def restrided(
+        self, tensor: Tensor, starts: Index, axes: list[tuple[int | None, Operand, Operand]]
+    ) -> Tensor:
+        """A view from `starts`. Each of its axes is a source axis or None, a length and a step."""
+        shape = tuple(length for _, length, _ in axes)
+        tensor = self.computed(tensor)
+        if isinstance(tensor, Table) and all(isinstance(n, Const) for n in (*starts, *shape)):
+
+            def where(index: Index) -> Index:
+                found = list(starts)
+                for position, (axis, _, step) in zip(index, axes, strict=True):
+                    if axis is not None:
+                        found[axis] = self.plus(found[axis], self.times(position, step))
+                return tuple(found)
+
+            return self.table(self.rearranged(tensor, shape, where))
+        array = self.in_memory(tensor)
+        strides = (ZERO if a is None else self.times(array.strides[a], s) for a, _, s in axes)
+        return replace(array, shape=shape, offset=self.offset(array, starts), strides=(*strides,))
+
+    def _sliced(self, part: Pack, length: Operand) -> tuple[Operand, Operand, Operand]:
+        first, last, stride = (
+            None if isinstance(item, Const) and item.value is None else self.as_index(item)
+            for item in part.items
+        )
+        step = 1 if stride is None else constant(stride)
+        if not step:
+            raise Untyped("the step of a slice is not a constant")
+        low, high = (ZERO, length) if step > 0 else (Const(-1), self.minus(length, 1))
+
+        def clamped(bound: Operand | None, default: Operand) -> Operand:
+            if bound is None:
+                return default
+            from_end = (constant(bound) or 0) < 0
+            at = self.plus(bound, length) if from_end else self.integer(wrapped, bound, length)
+            at = self.integer(np.maximum, at, low)
+            return at if from_end or same(at, low) else self.integer(np.minimum, at, high)
+
+        if step > 0:
+            start = clamped(first, low)
+            span = self.minus(clamped(last, high), start)
+        else:
+            start = clamped(first, high)
+            span = self.minus(start, clamped(last, low))
+        span = self.plus(self.integer(np.maximum, span, 0), abs(step) - 1)
+        return start, self.length(self.integer(operator.floordiv, span, abs(step))), Const(step)
+
+    def assign(self, target: Strided, value: Tensor) -> None:
+        """`target[...] = value`, where the value is read before anything that it reads is written."""
+        value = self.broadcast(value, target.shape)
+        if self.overlaps(value, target):
+            value = self.table(value) if is_small(value.shape) else self.copied(value)
+        self.each(target.shape, lambda index: self.put(target, index, self.get(value, index)))
+
+    def overlaps(self, value: Tensor, target: Strided) -> bool:
+        """Whether writing `target` in order may change an element of `value` before it is read."""
+
+        def is_same_view(array: Strided) -> bool:
+            ours, theirs = ((a.buffer, a.offset, *a.strides) for a in (array, target))
+            return len(ours) == len(theirs) and all(map(same, ours, theirs))
+
+        return any(
+            (array.buffer is target.buffer or (array.storage and array.storage is target.storage))
+            and not (aligned and is_same_view(array))
+            for array, aligned in reads_of(value, aligned=True)
+        )
+
+
+def is_new_axis(part: Any) -> bool:
+    return isinstance(part, Const) and part.value is None
+
+
+def expanded(parts: Sequence[Any], ndim: int) -> list[Any]:
+    """An index with a slice for each axis that its ellipsis or its end stands for."""
+    dots = [i for i, part in enumerate(parts) if constant(part) is Ellipsis]
+    at = dots[0] if dots else len(parts)
+    given = sum(not is_new_axis(part) for part in parts) - len(dots)
+    whole = Pack(slice, (Const(None),) * 3)
+    return [*parts[:at], *[whole] * (ndim - given), *parts[at + 1 :]]
