@@ -33,7 +33,7 @@ class Fault(BaseException):
     strict = False  # tests set this; otherwise the call just takes the general path
 
 
-def _as_untyped(error: Exception) -> Untyped:
+def as_untyped(error: Exception) -> Untyped:
     if isinstance(error, Untyped):
         return error
     if isinstance(error, Unspellable):
@@ -79,9 +79,10 @@ class Program:
         """The first write that `mutation="reject"` would refuse if it ran."""
         writes = {op for storage in self.facts.storage.values() for op in storage.writes}
         for op in walk(self.function.body.ops):
-            if isinstance(op, Call) and op in writes and self.facts.is_active(op.args[0]):
-                if not getattr(op.args[0].type, "declared", False):
-                    return op
+            if not isinstance(op, Call) or op not in writes:
+                continue
+            if self.facts.is_active(op.args[0]) and not getattr(op.args[0].type, "declared", False):
+                return op
         return None
 
     def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
@@ -92,7 +93,7 @@ class Program:
                 try:
                     found = self._compile(seeded, careful, tier)
                 except Exception as error:
-                    found = _as_untyped(error)
+                    found = as_untyped(error)
             self.codes[seeded, careful, tier] = found
         if isinstance(found, Untyped):
             raise Untyped(found.reason, found.at)
@@ -152,7 +153,8 @@ class Variants:
         """A program for these arguments, with its inputs and the objects that it refers to."""
         if self.epoch != REGISTRY.epoch:
             self.entries, self.epoch = [], REGISTRY.epoch
-        for guard, program, writes_plain in self.entries:
+        for entry in self.entries:
+            guard, program, writes_plain = entry
             if (found := guard(roots, is_active)) is not None:
                 self.misses = 0
                 COUNTS.memory_hits += program is not None
@@ -177,6 +179,6 @@ class Variants:
             try:
                 program = Program(specialise(world), self.returns_written)
             except Exception as error:
-                _as_untyped(error)
+                as_untyped(error)
                 return world.guard(), None, False
         return world.guard(), program, program.rejected_write() is not None

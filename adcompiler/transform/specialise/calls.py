@@ -63,6 +63,15 @@ def trusted(value: Any) -> Abstract:
     return known(value)
 
 
+def _why_untyped(function: Any, args: list[Abstract]) -> str:
+    is_access = function is getattr or function is setattr
+    if is_access and len(args) > 1 and isinstance(args[1], Const):
+        attribute = f"the attribute {args[1].value!r} of {described(args[0])}"
+        return f"{attribute} is {'read' if function is getattr else 'set'} only at run time"
+    name = dotted_name(function).removeprefix("_")  # `_functools` and the like are not public
+    return f"this call of {name} is followed only at run time"
+
+
 class Specialiser(Control):
     def __init__(self, at: Origin, world: World, mode: Mode = Mode.USER) -> None:
         super().__init__(at, world, mode)
@@ -94,23 +103,23 @@ class Specialiser(Control):
                 return self.invoke(part("{0}.__wrapped__"), args, kwargs)
             if find_rule(callee.actual) is not None:
                 self.world.test(f"{callee.name} is {self.world.constant(callee.actual)}")
-                raise Untyped(f"{dotted_name(callee.actual)} has a rule of the user's")
+                raise Untyped(
+                    f"{dotted_name(callee.actual)} has a rule that is applied at run time"
+                )
         if isinstance(callee, Value) and callee.type is None:
             return self.by_reference(callee, args, kwargs)
-        if isinstance(callee, (Local, Outside)):
-            if type(inspect.getattr_static(callee.kind, "__call__", None)) is FunctionType:
-                method = self.world.part(
-                    self.world.root(callee.kind), "lookup({0}, {1})", "__call__"
-                )
-                return self.invoke(method, [callee, *args], kwargs)
+        kind = callee.kind if isinstance(callee, (Local, Outside)) else object
+        if type(inspect.getattr_static(kind, "__call__", None)) is FunctionType:
+            method = self.world.part(self.world.root(kind), "lookup({0}, {1})", "__call__")
+            return self.invoke(method, [callee, *args], kwargs)
         name = dotted_name(callee.actual) if isinstance(callee, Outside) else described(callee)
-        raise Untyped(f"{name} is resolved only at run time")
+        raise Untyped(f"a call of {name} is followed only at run time")
 
     def _invoke_known(self, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
         if not callable(function):
             raise Untyped(f"a {type(function).__name__} is called")
         if find_rule(function) is not None and is_users_rule(function):
-            raise Untyped(f"{dotted_name(function)} has a rule of the user's")
+            raise Untyped(f"{dotted_name(function)} has a rule that is applied at run time")
         if handler := HANDLERS.get(function):
             try:
                 signature(handler).bind(self, *args, **kwargs)
@@ -126,7 +135,7 @@ class Specialiser(Control):
             with self.tentatively():
                 if type(function) is FunctionType and is_ours(function.__code__.co_filename):
                     return self.inline(Const(function), args, kwargs)
-                raise Untyped(f"{dotted_name(function)} is resolved only at run time")
+                raise Untyped(_why_untyped(function, args))
         except Untyped:
             if self.mode is not Mode.RULE or import_path(function) is None:
                 raise
@@ -243,9 +252,9 @@ def _closure_cell(s: Specialiser, function: Abstract, position: Const) -> Abstra
 
 @handles(intrinsics.load_cell)
 def _load_cell(s: Specialiser, cell: Abstract) -> Abstract:
-    if isinstance(cell, Outside) and (cell, CONTENTS) not in s.store:
-        if s.world.part(cell, "{0} == type({0})()").value:
-            return Const(UNBOUND)
+    unchanged = isinstance(cell, Outside) and (cell, CONTENTS) not in s.store
+    if unchanged and s.world.part(cell, "{0} == type({0})()").value:
+        return Const(UNBOUND)
     return s.field(cell, CONTENTS)
 
 

@@ -51,6 +51,7 @@ class Control(State):
         super().__init__(at, world, mode)
         self.evaluated = self.loop_depth = 0
         self.calls: list[Call] = []
+        self.spoiled: set[Local] = set()  # in a survey, what an untyped call may have changed
         # The types that a loop settled on before, which spare nested loops their retries.
         self.settled: dict[Any, list[Hole | None]] = {}
 
@@ -98,7 +99,9 @@ class Control(State):
         if isinstance(op, Call):
             callee, args = _read(op.callee, scope), [_read(arg, scope) for arg in op.args]
             kwargs = {name: _read(arg, scope) for name, arg in op.kwargs.items()}
-            if self.failures and any(map(_is_unknown, (callee, *args, *kwargs.values()))):
+            operands = Group(tuple, (callee, *args, *kwargs.values()))
+            if self.failures and any(p is UNKNOWN or p in self.spoiled for p in _parts(operands)):
+                self.spoiled.update(_parts(operands))
                 return [UNKNOWN] * len(op.results)
             self.calls.append(op)
             try:
@@ -110,8 +113,9 @@ class Control(State):
             return [result] * len(op.results)
         names = [value.name if self.mode is Mode.USER else None for value in op.results]
         if isinstance(op, If):
-            sides = [functools.partial(self.evaluate, r, [], scope) for r in (op.then, op.orelse)]
-            return self.branch(_read(op.condition, scope), *sides, names=names)
+            then = functools.partial(self.evaluate, op.then, [], scope)
+            orelse = functools.partial(self.evaluate, op.orelse, [], scope)
+            return self.branch(_read(op.condition, scope), then, orelse, names)
         if isinstance(op, Loop):
             inits = [_read(init, scope) for init in op.inits]
             items = None if op.source is None else self.take(_read(op.source, scope))
@@ -121,7 +125,7 @@ class Control(State):
                 return self.evaluate(region, [item] * first + carried, scope)
 
             return self.loop(items, inits, op.guard, body, names, (op, *self.calls))
-        raise Untyped("`try` and `with` take the general path")
+        raise Untyped("`try` and `with` are followed only at run time")
 
     def take(self, items: Abstract) -> Items:
         """Use up an iterator."""
@@ -327,10 +331,11 @@ class Control(State):
             self.store, self.loop_depth = before, self.loop_depth - 1
         self.settled[key] = [p if isinstance(p, Hole) else None for p in patterns[: len(inits)]]
         starts = self._fillers(merger, patterns, [*inits, *(self._slot(s, before) for s in slots)])
-        position = guard and len(self._fillers(merger, patterns[:guard], inits[:guard]))
+        guard = guard and len(self._fillers(merger, patterns[:guard], inits[:guard]))
         results: list[Value] = []
         merged = self._instances(merger, patterns, results, names, slots)
-        self.add(Loop(results, items and self._range(items, skipped), starts, region, position, at))
+        source = None if items is None else self._range(items, skipped)
+        self.add(Loop(results, source, starts, region, guard, at))
         return merged
 
     def _range(self, items: Items, skipped: int) -> Pack:
@@ -347,8 +352,11 @@ def _read(operand: Operand, scope: Scope) -> Abstract:
     return scope[operand]
 
 
-def _is_unknown(value: Abstract) -> bool:
-    return any(map(_is_unknown, value.items)) if isinstance(value, Group) else value is UNKNOWN
+def _parts(value: Abstract) -> list[Abstract]:
+    """The local containers and unknown values in `value`."""
+    if isinstance(value, Group):
+        return [part for item in value.items for part in _parts(item)]
+    return [value] if isinstance(value, Local) or value is UNKNOWN else []
 
 
 def _name(value: Abstract, name: str) -> None:

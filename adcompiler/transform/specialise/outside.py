@@ -27,6 +27,10 @@ _BY_IDENTITY = (
     CodeType,
 )  # fmt: skip
 _LONGEST_TUPLE = 256
+_PROTOCOLS = (
+    "iter", "reversed", "len", "bool", "contains", "getitem", "getattribute", "eq", "ne", "lt",
+    "le", "gt", "ge", "float", "array", "array_ufunc", "array_function",
+)  # fmt: skip
 
 
 class World:
@@ -65,7 +69,7 @@ class World:
                 actual = eval(expression, {**self.constants, owner.name: owner.actual})
             except (LookupError, AttributeError, ValueError):
                 self.lines += [f"try: {expression}", "except Exception: pass", "else: return None"]
-                raise Untyped(f"{key!r} is not there before the call") from None
+                raise Untyped(f"{key!r} does not exist before the call") from None
             owner.parts[form, key] = self.enter(expression, actual, **options)
         return owner.parts[form, key]
 
@@ -166,5 +170,12 @@ def _is_constant(actual: Any) -> bool:
 
 
 def _is_plain_tuple(actual: tuple[Any, ...]) -> bool:
-    named = hasattr(actual, "_make") and not hasattr(actual, "__dict__")
-    return len(actual) <= _LONGEST_TUPLE and (type(actual) is tuple or named)
+    plain = type(actual) is tuple or is_plain_named_tuple(type(actual))
+    return plain and len(actual) <= _LONGEST_TUPLE
+
+
+def is_plain_named_tuple(cls: type) -> bool:
+    """Whether instances are iterated, compared and converted as tuples are."""
+    if not issubclass(cls, tuple) or not hasattr(cls, "_make") or cls.__dictoffset__:
+        return False
+    return all(lookup(cls, f"__{name}__") is lookup(tuple, f"__{name}__") for name in _PROTOCOLS)

@@ -154,7 +154,7 @@ class State(Builder):
         elif isinstance(value, Value) and value.type and not value.type.ndim:
             value = self.world.fix(value, largest=largest)
         if not isinstance(value, Const):
-            raise NeedsConstant("it needs a value that is known only at run time")
+            raise NeedsConstant("a key, an axis or a size here is known only at run time")
         return value.value
 
     def operand(self, value: Abstract) -> Operand:
