@@ -1,0 +1,119 @@
+import linecache
+import math
+import sys
+
+import numpy as np
+import pytest
+
+import adcompiler as ad
+
+X = np.array([1.0, 2.0, 3.0])
+CALLS = []
+
+
+def smooth(rate, x):
+    y = np.zeros(len(x))
+    for i in range(1, len(x)):
+        y[i] = rate * y[i - 1] + x[i]
+    return np.sum(y**2)
+
+
+def median_of(values):
+    ordered = sorted(values)
+    return ordered[len(ordered) // 2]
+
+
+def dynamic(x):
+    CALLS.append(x)
+    squares = []
+    squares.append(median_of(x) ** 2)
+    total = math.fsum(x) + squares[0]
+    return total * x.flat[0]
+
+
+def executed_text(function, *args):
+    """The text of the generated module whose pullback runs for this call."""
+    files = []
+
+    def watch(frame, event, _):
+        if event == "call" and frame.f_code.co_name.endswith("_pullback"):
+            files.append(frame.f_code.co_filename)
+
+    function(*args)
+    sys.setprofile(watch)
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return "".join(linecache.getlines(*files))
+
+
+def test_the_module_is_what_the_numpy_back_end_executes():
+    source = ad.source(smooth, 0.5, X, backend="numpy")
+    assert isinstance(source, ad.Source) and source.dynamic_lines == []
+    assert str(source) == executed_text(ad.grad(smooth, backend="numpy"), 0.5, X)
+    assert source.forward in str(source) and source.pullback in str(source)
+    assert source.ir.startswith("function smooth\n")
+
+
+def test_the_function_is_not_run_and_its_arguments_are_untouched():
+    def overwrites(x):
+        x[0] = x[1] ** 2
+        return np.sum(x)
+
+    x = X.copy()
+    ad.source(overwrites, x)
+    ad.source(dynamic, x)
+    assert CALLS == [] and list(x) == [1, 2, 3]
+
+
+def test_native_text_exists_only_for_loops_that_may_be_native():
+    for backend in ("auto", "native"):
+        compile(ad.source(smooth, 0.5, X, backend=backend).native, "native", "exec")
+    assert ad.source(smooth, 0.5, X, backend="numpy").native is None
+    assert ad.source(lambda x: math.sin(x), 0.5, backend="native").native is None
+
+
+def test_each_dynamic_line_is_a_cause_and_not_a_consequence():
+    lines = ad.source(dynamic, X).dynamic_lines
+    assert {filename for filename, _, _ in lines} == {__file__}
+    reasons = {linecache.getline(__file__, lineno).strip(): reason for _, lineno, reason in lines}
+    expected = {
+        "CALLS.append(x)": "made before the call",
+        "ordered = sorted(values)": "sorted",
+        "total = math.fsum(x) + squares[0]": "math.fsum",
+        "return total * x.flat[0]": "'flat'",
+    }
+    assert list(reasons) == list(expected)
+    for line, words in expected.items():
+        assert words in reasons[line]
+
+
+def test_the_general_form_is_a_module_that_names_its_dynamic_lines():
+    source = ad.source(dynamic, X)
+    exec(str(source), module := {})
+    assert {"dynamic_forward", "dynamic_pullback"} <= set(module)
+    assert "tape.call(" in source.forward and "tape.run_backward()" in source.pullback
+    assert source.native is None
+    for _, lineno, reason in source.dynamic_lines:
+        assert f"# test_source.py:{lineno} is dynamic: {reason}\n" in str(source)
+
+
+def test_a_written_argument_that_overlaps_another_is_dynamic():
+    def accumulate(scale, out, x):
+        out[0] = scale * x[1]
+        return np.sum(out * x)
+
+    shared = X.copy()
+    assert ad.source(accumulate, 2.0, shared, X).dynamic_lines == []
+    [(_, _, reason)] = ad.source(accumulate, 2.0, shared, shared[::-1]).dynamic_lines
+    assert "share memory" in reason
+
+
+def test_mistakes():
+    with pytest.raises(TypeError, match="missing a required argument: 'x'"):
+        ad.source(smooth, 0.5)
+    with pytest.raises(ad.SourceError, match=r"numpy\.sin has a rule"):
+        ad.source(np.sin, 0.5)
+    with pytest.raises(ad.SourceError):
+        ad.source(eval("lambda x: x * x"), 0.5)

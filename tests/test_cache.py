@@ -1,0 +1,206 @@
+"""Cached code is found again, and is never used once what it was made from has changed."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import adcompiler as ad
+
+both_back_ends = pytest.mark.parametrize("backend", ["numpy", "native"])
+
+HELPER = "def power(v):\n    return v ** {}\n"
+MAIN = """
+import json, sys
+import numpy as np
+import adcompiler as ad
+from adcompiler.compiler import kernels
+from helper import power
+
+def loss(x):
+    y = np.zeros(len(x))
+    for i in range(len(x)):
+        y[i] = power(x[i])
+    return np.sum(y)
+
+def passes(run):
+    if sys.argv[1] == "numpy":
+        return run(), 0
+    from numba.core.event import install_recorder
+    with install_recorder("numba:run_pass") as recorder:
+        return run(), len(recorder.buffer)
+
+gradient, by_numba = passes(lambda: ad.grad(loss, backend=sys.argv[1])(np.array([1.0, 2.0, 3.0])))
+report = {"gradient": gradient.tolist(), "numba_passes": by_numba, "runs": kernels.COUNTS.runs}
+print(json.dumps(report | vars(ad.cache_info()) | {"has_numba": "numba" in sys.modules}))
+"""
+
+
+class Project:
+    """A script and its helper, which run in a new process each time, with one disk cache."""
+
+    def __init__(self, folder):
+        self.folder, self.cache = folder, folder / "cache"
+        (folder / "main.py").write_text(MAIN)
+        self.edit(2)
+
+    def edit(self, exponent):
+        (self.folder / "helper.py").write_text(HELPER.format(exponent))
+
+    def run(self, backend):
+        environment = {**os.environ, "ADCOMPILER_CACHE_DIR": str(self.cache)}
+        command = [sys.executable, "-B", self.folder / "main.py", backend]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@both_back_ends
+def test_a_second_process_compiles_nothing_until_a_helper_is_edited(project, backend):
+    first, second = project.run(backend), project.run(backend)
+    assert first["gradient"] == second["gradient"] == [2, 4, 6]
+    assert first["compiled"] > 0 and first["disk_hits"] == 0
+    assert second["compiled"] == second["numba_passes"] == 0 and second["disk_hits"] > 0
+    for native in (first["numba_passes"], second["runs"], second["has_numba"]):
+        assert bool(native) == (backend == "native")
+    project.edit(3)
+    assert project.run(backend)["gradient"] == [3, 12, 27]
+
+
+DAMAGE = {
+    "truncated": lambda data: data[: len(data) // 2],
+    "altered": lambda data: data.replace(b"2 *", b"5 *"),
+    "garbage": lambda data: b"\xff\x00" * 50,
+}
+
+
+@both_back_ends
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_entries_are_rebuilt(project, backend, damage):
+    project.run(backend)
+    for path in filter(os.path.isfile, project.cache.rglob("*")):
+        path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    after = project.run(backend)
+    assert after["gradient"] == [2, 4, 6]
+    assert after["compiled"] > 0 or (damage, backend) == ("altered", "native")
+    assert project.run(backend)["compiled"] == 0
+
+
+@both_back_ends
+def test_a_cache_that_cannot_be_made_stays_in_memory(project, backend):
+    project.cache.write_text("a file, where the directory should be")
+    assert project.run(backend)["gradient"] == [2, 4, 6]
+
+
+def test_a_directory_that_others_can_write_to_is_not_used(project):
+    project.cache.mkdir()
+    project.cache.chmod(0o777)
+    assert project.run("numpy")["gradient"] == [2, 4, 6]
+    assert list(project.cache.iterdir()) == []
+
+
+X = np.array([1.0, 2.0, 3.0])
+WEIGHTS = np.ones(3)
+SCALE = 1.0
+
+
+def term(v, power=2):
+    return v**power
+
+
+def weighted(x):
+    total = 0.0
+    for i in range(len(x)):
+        total += SCALE * WEIGHTS[i] * term(x[i])
+    return total
+
+
+def sine(v, power=2):
+    return np.sin(v)
+
+
+@pytest.fixture(params=["numpy", "native"])
+def gradient(request):
+    """The gradient of `weighted`, already compiled."""
+    function = ad.grad(weighted, backend=request.param)
+    assert_allclose(function(X), 2 * X)
+    return function
+
+
+def test_rebinding_a_global_function(gradient, monkeypatch):
+    for replacement, slope in ((sine, np.cos(X)), (np.exp, np.exp(X)), (term, 2 * X)):
+        monkeypatch.setitem(globals(), "term", replacement)
+        assert_allclose(gradient(X), slope)
+
+
+def test_replacing_the_code_of_a_helper(gradient, monkeypatch):
+    monkeypatch.setattr(term, "__code__", sine.__code__)
+    assert_allclose(gradient(X), np.cos(X))
+
+
+def test_changing_the_default_of_a_helper(gradient, monkeypatch):
+    monkeypatch.setattr(term, "__defaults__", (3,))
+    assert_allclose(gradient(X), 3 * X**2)
+
+
+def test_changing_global_data_compiles_nothing(gradient, monkeypatch):
+    before = ad.cache_info()
+    monkeypatch.setitem(globals(), "WEIGHTS", weights := np.array([4.0, 5.0, 6.0]))
+    assert_allclose(gradient(X), 2 * X * [4, 5, 6])
+    weights[1] = -1
+    monkeypatch.setitem(globals(), "SCALE", 0.5)
+    assert_allclose(gradient(X), X * [4, -1, 6])
+    assert ad.cache_info().compiled == before.compiled
+
+
+def test_changing_the_type_of_a_global(gradient, monkeypatch):
+    for weights in (np.array([4, 5, 6]), [4.0, 5.0, 6.0], {0: 4.0, 1: 5.0, 2: 6.0}):
+        monkeypatch.setitem(globals(), "WEIGHTS", weights)
+        assert_allclose(gradient(X), 2 * X * [4, 5, 6])
+
+
+def test_registering_and_replacing_a_rule(gradient, monkeypatch):
+    def ruled(v):
+        return v**2
+
+    monkeypatch.setitem(globals(), "term", ruled)
+    assert_allclose(gradient(X), 2 * X)
+    for slope in (7.0, 8.0):
+        ad.elementwise_rule(ruled, lambda y, v, slope=slope: slope)
+        assert_allclose(gradient(X), [slope] * 3)
+
+
+def test_closures_of_one_function_keep_their_own_data():
+    def scaled(factor):
+        return ad.grad(lambda x: np.sum(factor * x))
+
+    assert [scaled(factor)(X)[0] for factor in (2.0, 3.0, np.array([4.0]), 5)] == [2, 3, 4, 5]
+
+
+def test_counters_and_clearing(tmp_path, monkeypatch):
+    monkeypatch.setenv("ADCOMPILER_CACHE_DIR", str(folder := tmp_path / "cache"))
+    gradient = ad.grad(lambda x: np.sum(x**3), backend="numpy")
+
+    def counted(x):
+        before = ad.cache_info()
+        assert_allclose(gradient(x), 3 * x**2)
+        after = ad.cache_info()
+        return tuple(getattr(after, name) - count for name, count in vars(before).items())
+
+    assert list(vars(ad.cache_info())) == ["compiled", "memory_hits", "disk_hits"]
+    assert counted(X) == (1, 0, 0)
+    assert counted(np.ones(100)) == (0, 1, 0)
+    assert counted(np.ones((2, 2))) == (1, 0, 0)
+    (folder / "notes.txt").write_text("not ours")
+    ad.clear_cache()
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+    assert counted(X) == (1, 0, 0)

@@ -1,0 +1,96 @@
+"""Every conformance case, on both back ends, judged by finite differences."""
+
+import inspect
+import linecache
+import re
+from pathlib import Path
+
+import pytest
+from run import judge, load
+
+import adcompiler as ad
+from adcompiler.compiler import kernels
+
+FILES = sorted((Path(__file__).parent / "conformance/cases").glob("*.py"))
+CASES = {f"{path.stem}.{case.function.__name__}": case for path in FILES for case in load(path)}
+CORE = {name.removeprefix("core."): CASES[name] for name in CASES if name.startswith("core.")}
+
+ABSENT = {"jvp", "jacobian", "hessian", "hvp", "checkpoint", "checkpointed"} - set(ad.__all__)
+# These take a derivative inside the differentiated function, or go through a solver.
+NOT_YET = (
+    "nested.",
+    "solvers.",
+    "classics.result_passed_back_as_its_own_cotangent",
+    "hazards.argument_is_also_a_captured_constant",
+    "hazards.back_called_twice_after_writes",
+)
+LOOPING = [
+    name
+    for name, case in CORE.items()
+    if re.search(r"^    (for|while) ", inspect.getsource(case.function), re.MULTILINE)
+]
+FIRST_WRITES = {
+    "zeros_then_element_and_slice_writes": "table[0] = x",
+    "augmented_assignment": "y += x",
+    "swap_variables_and_elements": "y[i], y[i + 1] = y[i + 1], y[i] * a",
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
+
+
+def verdict_on(case, **options):
+    return judge(case, lambda f: ad.value_and_grad(f, **options), ad.ADError)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, backend):
+    verdict, reason = verdict_on(CASES[name], backend=backend)
+    absent = re.fullmatch(
+        r"AttributeError\(.module 'adcompiler' has no attribute '(\w+)'.\)", reason
+    )
+    if verdict == "crashed" and absent and absent[1] in ABSENT:
+        pytest.xfail(f"there is no ad.{absent[1]}")
+    if verdict == "refused" and name.startswith(NOT_YET):
+        pytest.xfail(reason.partition("\n")[0])
+    assert verdict == "right", reason
+
+
+def test_the_cases_are_found():
+    assert (len(CORE), len(LOOPING)) == (27, 7)
+
+
+@pytest.mark.parametrize("name", CORE)
+def test_core_case_has_no_dynamic_line(name):
+    case = CORE[name]
+    assert ad.source(case.function, *case.args(), backend="numpy").dynamic_lines == []
+
+
+@pytest.mark.parametrize("name", LOOPING)
+def test_core_loop_runs_as_machine_code_only_on_the_native_back_end(name):
+    case, before = CORE[name], kernels.COUNTS.runs
+    ad.grad(case.function, backend="numpy")(*case.args())
+    assert kernels.COUNTS.runs == before
+    ad.grad(case.function, backend="native")(*case.args())
+    assert kernels.COUNTS.runs > before
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("name", FIRST_WRITES)
+def test_core_write_is_rejected_at_its_line(name, backend):
+    function, args = CORE[name].function, CORE[name].args
+    options = {"backend": backend, "mutation": "reject"}
+    with pytest.raises(ad.MutationError) as by_grad:
+        ad.grad(function, **options)(*args())
+    with pytest.raises(ad.MutationError) as by_pullback:
+        ad.pullback(function, *args(), **options)
+    with pytest.raises(ad.MutationError) as by_source:
+        ad.source(function, *args(), **options)
+    for error in (by_grad.value, by_pullback.value, by_source.value):
+        assert error.filename == function.__code__.co_filename
+        assert linecache.getline(error.filename, error.lineno).strip() == FIRST_WRITES[name]
+
+
+@pytest.mark.parametrize("name", [name for name in CORE if name not in FIRST_WRITES])
+def test_core_case_without_a_write_is_not_rejected(name):
+    assert verdict_on(CORE[name], backend="numpy", mutation="reject") == ("right", "")

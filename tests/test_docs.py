@@ -1,0 +1,52 @@
+"""The Python blocks of the README and of each page of the docs run, in order, as one program."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def program_of(page):
+    """The page's Python blocks. Other lines are left blank, so that line numbers are the page's."""
+    lines, inside = [], False
+    for line in page.read_text(encoding="utf-8").splitlines():
+        if line.startswith("```"):
+            inside, line = line == "```python", ""
+        lines.append(line if inside else "")
+    return "\n".join(lines)
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def output_of(program, path):
+    # A process of its own, since the rules that a page registers would outlast its test.
+    path.write_text(program, encoding="utf-8")
+    done = subprocess.run([sys.executable, path], cwd=path.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if program_of(p).strip()], ids=lambda p: p.name)
+def test_blocks_run(page, tmp_path):
+    output_of(program_of(page), tmp_path / f"{page.stem}_page.py")
+
+
+def test_the_readme_shows_what_its_example_prints(tmp_path):
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    example, shown = re.findall(r"^```\w+\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[:2]
+    printed = output_of(example, tmp_path / "model.py").strip() + "\n"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        (ROOT / "README.md").write_text(text.replace(shown, shown := printed), encoding="utf-8")
+    assert printed == shown, "to accept the change, run this test with UPDATE_SNAPSHOTS=1"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\(([\w./-]+\.(?:md|py))[#)]", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,21 @@
+"""A write keeps memory of its own size. The benchmark of the same programs gives their times."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import adcompiler as ad
+
+WRITES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/writes.py"))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("name", ["fill", "fill_rows"])
+def test_ten_times_the_length_takes_at_most_fifteen_times_the_memory(name, backend):
+    gradient = ad.grad(WRITES[name], backend=backend)
+    short, long = np.linspace(0.1, 1, 1000), np.linspace(0.1, 1, 10_000)
+    gradient(short)
+    small, large = (WRITES["peak_bytes"](gradient, x) for x in (short, long))
+    assert long.nbytes < large <= 15 * small
