@@ -16,7 +16,8 @@ def ratio(part: Any, length: Any) -> Any:
 
 
 def power_base(y: Any, a: Any, b: Any) -> Any:
-    return chain(b, a ** (b - 1))
+    one = 1.0 if isinstance(b, (np.ndarray, np.integer)) else 1  # NumPy's integers wrap
+    return chain(b, a ** (b - one))
 
 
 def power_exponent(y: Any, a: Any, b: Any) -> Any:

@@ -3,6 +3,11 @@ import tempfile
 
 import pytest
 
+from adcompiler.compiler.programs import Fault
+
+# A defect of the typed path must fail a test, and not hide behind the general path.
+Fault.strict = True
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache():

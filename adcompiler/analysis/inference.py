@@ -85,9 +85,8 @@ def _inferred(
         first, last = outcomes[0], outcomes[-1]
         if first == last:
             return first
-        if not isinstance(first, Results) and not isinstance(last, Results):
-            if joined := join(first, last):
-                return joined
+        if isinstance(first, Scalar) and isinstance(last, Scalar) and (joined := join(first, last)):
+            return joined
         raise Untyped(f"the precision of {dotted_name(function)} is known only at run time")
     raise Untyped(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
 

@@ -9,7 +9,7 @@ import astor
 from astor.op_util import Precedence
 
 
-class _Generator(astor.SourceGenerator):  # type: ignore[misc]
+class _Generator(astor.SourceGenerator):
     def visit_Constant(self, node: ast.Constant) -> None:
         # Numbers reach here finite and without a sign, so each constant is its own repr.
         self.write("..." if node.value is Ellipsis else repr(node.value))

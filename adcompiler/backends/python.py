@@ -205,7 +205,7 @@ class _Writer:
         if isinstance(node, tuple):
             return [f"except {node[0].id} as {node[1].id}:"]
         if node is _ELSE or isinstance(node, str):
-            return ["else:" if node is _ELSE else node]
+            return [node if isinstance(node, str) else "else:"]
         return [first_line(_shortened(node) if getattr(node, "scalar", False) else node)]
 
     def copy_texts(self, copies: list[tuple[Value, Operand, ast.expr]]) -> list[str]:
@@ -218,7 +218,7 @@ class _Writer:
             name: {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
             for name, node, _ in pending
         }
-        texts = []
+        texts: list[str] = []
         while pending:
             # A variable may be set once no other copy still has to read it.
             ready = [c for c in pending if all(c is o or c[0] not in reads[o[0]] for o in pending)]
@@ -236,8 +236,8 @@ class _Writer:
 def _shortened(statement: Any) -> ast.stmt:
     """`a += b` for `a = a + b`, which means the same for a scalar."""
     target, value = statement.targets[0], statement.value
-    if isinstance(value, ast.BinOp) and isinstance(value.left, ast.Name):
-        if value.left.id == target.id and isinstance(value.op, (ast.Add, ast.Sub)):
+    match value:
+        case ast.BinOp(ast.Name(name), ast.Add() | ast.Sub()) if name == target.id:
             return ast.AugAssign(target, value.op, value.right)
     return statement
 

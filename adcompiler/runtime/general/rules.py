@@ -58,7 +58,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         cause = f"{dotted_name(function)} has a rule, and closes over a differentiated value"
         raise UnsupportedError(cause, "Pass that value as an argument, and cover it in the rule.")
     if not opaque.reaches_active(tape, (*args, *kwargs.values())):
-        if users or _may_write(rule, args, kwargs):
+        if users or may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
         return opaque.run_pure(tape, function, args, kwargs)
     for value in (*args, *kwargs.values()):
@@ -76,7 +76,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
 _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 
 
-def _may_write(rule: Rule, args: Args, kwargs: Kwargs) -> bool:
+def may_write(rule: Rule | None, args: Args, kwargs: Kwargs) -> bool:
     """Whether the library's own call may change an argument, as SciPy's keywords can ask."""
     if not isinstance(rule, (Pullback, Composition)):
         return False

@@ -89,7 +89,7 @@ class Cotangents(Specialiser):
     def place(self, value: Value) -> tuple[Value, list[Operand]]:
         """The array or Buffer that holds `value`'s cotangent, and the indices that lead there."""
         op = self.definitions.get(value)
-        base = op and effects.viewed(op)
+        base = None if op is None else effects.viewed(op)
         if op is None or base is None or isinstance(value.type, Buffered):
             return value, []
         if op.function is getattr:
@@ -123,7 +123,7 @@ class Cotangents(Specialiser):
     # Accumulation
 
     def send(self, target: Operand, d: Operand, fresh: bool = False) -> None:
-        """Add `d`, of `target`'s shape, to its cotangent. A `fresh` array is held by nothing else."""
+        """Add `d`, of `target`'s shape, to its cotangent. Nothing else holds a `fresh` one."""
         if isinstance(target, Pack):
             for position, item in enumerate(target.items):
                 if self.facts.is_active(item):
@@ -134,6 +134,9 @@ class Cotangents(Specialiser):
         assert target.type is not None
         if is_complex(d.type) and not is_complex(target.type):
             d, fresh = self.call(np.real, d, kind=cotangent_type(target.type)), False
+        if isinstance(target.type, Scalar) and isinstance(d.type, Array):
+            # A scalar's cotangent is added to with `+=`, which would change an array for all.
+            d = self.call(operator.getitem, d, Pack(tuple, ()), kind=Scalar(d.type.dtype))
         root, path = self.place(target)
         if root is not target or target in self.owned:
             index = path.pop() if path else WHOLE
@@ -141,7 +144,10 @@ class Cotangents(Specialiser):
             return
         if target in self.d:
             fresh = all(self.unspread(part) is part for part in (d, self.d[target]))
-            d = self._sum(self.d[target], d, cotangent_type(target.type) if not fresh else None)
+            kind = promoted(self.d[target], d) if fresh else cotangent_type(target.type)
+            if isinstance(target.type, Array):
+                kind = Array(kind.dtype, kind.ndim)
+            d = self._sum(self.d[target], d, kind)
         if isinstance(d, Value) and not d.name and d in self.definitions:
             d.name = cotangent_name(target)
         self.d[target] = d
@@ -149,8 +155,7 @@ class Cotangents(Specialiser):
         if fresh and exact and target.type.ndim and not is_complex(target.type):
             self.owned.add(target)
 
-    def _sum(self, a: Operand, b: Operand, kind: Type | None) -> Value:
-        kind = kind or promoted(a, b)
+    def _sum(self, a: Operand, b: Operand, kind: Type) -> Value:
         if opposite := self.made_by(b, operator.neg):
             return self.call(operator.sub, a, opposite[0], kind=kind)
         return self.call(operator.add, a, b, kind=kind)
@@ -173,9 +178,10 @@ class Cotangents(Specialiser):
         if not self.facts.is_active(target):
             return
         assert target.type is not None and d.type is not None
+        dtype = d.type.dtype
         if not target.type.ndim and d.type.ndim:
-            d = self.call(np.ndarray.sum, d, kind=Scalar(d.type.dtype))
+            d = self.call(np.ndarray.sum, d, kind=Scalar(dtype))
         elif target.type.ndim and not fits:
-            kind = Array(d.type.dtype, target.type.ndim)
+            kind = Array(dtype, target.type.ndim)
             d = self.call(unbroadcast, d, self.shape(target), kind=kind)
         self.send(target, d, fresh)

@@ -17,6 +17,7 @@ from adcompiler.ir.nodes import (
     Operand,
     Pack,
     Region,
+    Try,
     Untyped,
     Value,
     substitute,
@@ -213,7 +214,8 @@ class Rules(Cotangents):
 def _as_primal(definer: Op, op: Call) -> Op:
     """The operation that gives a rule's result: the user's own call, where it is the same."""
     if not isinstance(definer, Call):
-        return replace(definer, results=op.results)  # type: ignore[call-arg]
+        assert not isinstance(definer, Try)
+        return replace(definer, results=op.results)
     if find_rule(definer.function) is find_rule(op.function):
         return op
     return replace(definer, results=op.results, effect=op.effect)

@@ -47,16 +47,17 @@ def hoist_shapes(pullback: Region, layout: Layout) -> Region:
         array = op.args[0]
         if not isinstance(array, Value) or array not in layout.home or array in read:
             continue
-        if layout.facts.is_written(array) and array in layout.definitions:
-            if effects.viewed(layout.definitions[array]):
-                continue
+        definition = layout.definitions.get(array)
+        if definition and layout.facts.is_written(array) and effects.viewed(definition):
+            continue
         key = (array, op.function, *(getattr(arg, "value", arg) for arg in op.args[1:]))
         if key not in taken:
             what = "shape" if op.result.type is None else "length"
             taken[key] = Value(op.result.type, f"{array.name}_{what}" if array.name else what)
             region = layout.regions[layout.home[array]]
             at = region.ops[-1].at if region.ops else op.at
-            region.ops.append(replace(op, results=[taken[key]], at=at))
+            region.ops.append(hoisted := replace(op, results=[taken[key]], at=at))
+            layout.definitions[taken[key]] = hoisted
             layout.home[taken[key]] = layout.home[array]
         moved[op.result] = taken[key]
 
@@ -149,15 +150,16 @@ class Plan:
             op = self.layout.definitions[value]
             for operand in values_in(op.args):
                 self._need(operand)
-            if self._storage_read(op):
-                self.reads.add((self._storage_read(op), op.at.step))  # type: ignore[arg-type]
+            if storage := self._storage_read(op):
+                self.reads.add((storage, op.at.step))
             frame.ops.append(replace(op, at=frame.at or op.at, effect=Effect.NONE))
         frame.known.add(value)
 
     def _storage_read(self, op: Call) -> Storage | None:
         if op.function is not operator.getitem or not isinstance(op.result.type, Scalar):
             return None
-        return self.layout.facts.storage.get(op.args[0])  # type: ignore[call-overload]
+        array = op.args[0]
+        return self.layout.facts.storage.get(array) if isinstance(array, Value) else None
 
     def _cost(self, value: Value, frame: _Frame, seen: dict[Value, int]) -> int:
         """How many operations it takes to compute `value` again, from what the frame has."""

@@ -17,7 +17,7 @@ from adcompiler.transform.specialise import operators, primitives  # noqa: F401 
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
 from adcompiler.transform.specialise.results import Results
-from adcompiler.transform.specialise.values import Abstract, Group, Local
+from adcompiler.transform.specialise.values import Abstract, Group, Local, Outside
 
 
 @dataclass
@@ -75,6 +75,8 @@ def _specialise(
         raise Untyped("the code is nested too deeply to be inlined") from None
     if failures:
         raise failures[0]
+    if isinstance(result, Outside) and isinstance(result.actual, (list, tuple)):
+        raise Untyped("the result is a sequence that was made before the call")
     results = Results(s, result)
     body = Region(list(world.inputs), s.region.ops, [*results.outputs])
     function = simplify(Function(name, body, at))

@@ -87,12 +87,12 @@ class Merger:
             if pattern.kind != value.kind or len(pattern.items) != len(value.items):
                 raise NeedsConstant("the size of a container differs between paths")
             return Group(pattern.kind, tuple(map(self.widen, pattern.items, value.items)))
-        if isinstance(pattern, (Local, Copy)) and isinstance(value, Local):
-            if pattern.kind is value.kind:
-                self.changed |= isinstance(pattern, Local)
-                value.frozen = True
-                copy = self._copy_of(pattern) if isinstance(pattern, Local) else pattern
-                return Copy(copy.kind, self.widen(copy.contents, self.state.store[value]))
+        objects = isinstance(pattern, (Local, Copy)) and isinstance(value, Local)
+        if objects and pattern.kind is value.kind:
+            self.changed |= isinstance(pattern, Local)
+            value.frozen = True
+            copy = self._copy_of(pattern) if isinstance(pattern, Local) else pattern
+            return Copy(copy.kind, self.widen(copy.contents, self.state.store[value]))
         if isinstance(pattern, (Hole, Value, Const)) and isinstance(value, (Value, Const)):
             joined = join(pattern.type, value.type)
             if joined is not None or self.state.mode is Mode.RULE:

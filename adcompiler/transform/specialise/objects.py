@@ -13,11 +13,12 @@ import numpy as np
 from adcompiler.analysis.inference import sample_of
 from adcompiler.errors import is_library
 from adcompiler.ir.nodes import Const, Untyped, Value
-from adcompiler.ir.types import Flavour, Scalar
+from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.special import lookup
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
+from adcompiler.transform.specialise.outside import is_plain_named_tuple
 from adcompiler.transform.specialise.values import (
     Abstract,
     Group,
@@ -107,9 +108,14 @@ def _setattr(s: Specialiser, owner: Abstract, name: Abstract, value: Abstract) -
 
 def special_method(s: Specialiser, name: str, owner: Abstract, *args: Abstract) -> Abstract:
     """The result of a special method written in Python, or NotImplemented."""
-    if not is_object(owner) or type(lookup(owner.kind, name)) is not FunctionType:
+    if not is_object(owner):
         return NotImplemented
-    result = s.invoke(class_attribute(s, owner.kind, name), [owner, *args], {})
+    method = class_attribute(s, owner.kind, name)  # guarded, even where there is none
+    if lookup(owner.kind, name) in (None, getattr(tuple, name, None)):
+        return NotImplemented
+    if type(lookup(owner.kind, name)) is not FunctionType:
+        raise Untyped(f"{name} is resolved only at run time")
+    result = s.invoke(method, [owner, *args], {})
     if isinstance(result, Outside) and result.actual is NotImplemented:
         raise Untyped(f"{name} returns NotImplemented")
     return result
@@ -118,7 +124,7 @@ def special_method(s: Specialiser, name: str, owner: Abstract, *args: Abstract) 
 def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
     if not isinstance(cls, type) or type(type(cls).__call__) is FunctionType:
         return NotImplemented
-    if issubclass(cls, tuple) and "_fields" in vars(cls):
+    if "_fields" in vars(cls) and is_plain_named_tuple(cls):
         return Group(cls, tuple(_arguments(cls, args, kwargs).values()))
     init = lookup(cls, "__init__")
     if not trees.is_record(cls) or cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
@@ -162,7 +168,8 @@ def _types_of(value: Abstract) -> set[type]:
         return {type(value.value)}
     if isinstance(value, Value) and value.type is not None:
         if isinstance(value.type, Scalar) and value.type.flavour is Flavour.EITHER:
-            return {int, bool, type(sample_of(value)), type(sample_of(value, python=True))}
+            narrower = {int, bool, *([float] if is_complex(value.type) else [])}
+            return {*narrower, type(sample_of(value)), type(sample_of(value, python=True))}
         return {type(sample_of(value))}
     if isinstance(getattr(value, "kind", None), type):
         return {value.kind}

@@ -12,7 +12,7 @@ import numpy as np
 from adcompiler.analysis.effects import is_basic_index
 from adcompiler.analysis.inference import indexed_type, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Untyped, Value, operand_key
-from adcompiler.ir.types import BOOL, INT, Array, Flavour, Scalar, is_complex
+from adcompiler.ir.types import BOOL, INT, Array, Flavour, Scalar, is_complex, is_inexact
 from adcompiler.runtime.support import chain
 from adcompiler.transform.specialise import containers, objects
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
@@ -20,6 +20,11 @@ from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import Abstract, Group, described
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
+# The methods of NumPy's scalars that agree with its functions of the same names.
+_LIKE_FUNCTIONS = {
+    "sum", "prod", "mean", "min", "max", "any", "all", "clip", "round", "conj", "conjugate",
+    "astype", "reshape", "ravel", "repeat",
+}  # fmt: skip
 _NONE = Const(None)
 
 
@@ -43,7 +48,9 @@ def _first(*attempts: Any) -> Abstract:
 def _binary(name: str, s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
     function = getattr(operator, f"__{name}__")
     if s.mode is Mode.RULE and isinstance(b, Const) and b.type and b.value == 1:
-        if function in (operator.pow, operator.mul) and isinstance(a, Value):
+        # Rules multiply by 1.0 to turn integers into floats.
+        keeps_type = is_inexact(getattr(a, "type", None)) and type(b.value) in (int, float)
+        if function in (operator.pow, operator.mul) and isinstance(a, Value) and keeps_type:
             return a
     if objects.is_object(a) or (objects.is_object(b) and not array_type(a)):
         own = functools.partial(objects.special_method, s, f"__{name}__", a, b)
@@ -207,10 +214,18 @@ def _getattr(s: Specialiser, owner: Abstract, name: Abstract, /) -> Abstract:
         return Const(owner.type.dtype)
     if key in ("T", "mT"):
         return s.run(np.transpose if key == "T" else np.matrix_transpose, owner)
-    method = getattr(np.ndarray if array_type(owner) else np, key, None)
-    if key == "item" and not array_type(owner):
-        method = type(sample_of(owner).item())
+    method = getattr(np.ndarray, key, None) if array_type(owner) else _scalar_method(owner, key)
     return Group(MethodType, (Const(method), owner)) if callable(method) else NotImplemented
+
+
+def _scalar_method(owner: Value | Const, name: str) -> Any:
+    """A function that gives what a number's method does, and None if there is none."""
+    sample, flavour = sample_of(owner), getattr(owner.type, "flavour", None)
+    if flavour is not Flavour.NUMPY:
+        return getattr(type(sample), name) if flavour is Flavour.PYTHON else None
+    if name in ("item", "copy"):
+        return type(sample.item() if name == "item" else sample)
+    return getattr(np, name, None) if name in _LIKE_FUNCTIONS else None
 
 
 @handles(np.shape)

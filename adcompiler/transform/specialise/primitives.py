@@ -14,6 +14,8 @@ from adcompiler.ir.nodes import Call, Const, Effect, Operand, Pack, Untyped, Val
 from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_inexact, type_of
 from adcompiler.runtime import trees
 from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.general.destinations import out_by_name
+from adcompiler.runtime.general.rules import may_write
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Composition, Elementwise, find_rule
 from adcompiler.runtime.speculation import require_apart, require_type
@@ -23,12 +25,13 @@ from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import Abstract, Group, Local, is_none, known
 
 # Functions whose result follows from the types of their operands.
-_TYPE_QUERIES = (np.ndim, np.iscomplexobj, np.isrealobj, np.isscalar, np.result_type)
+_TYPE_QUERIES = (np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type)
 _ON_CONSTANTS = (np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast)
 _FOLDED = (str, type, np.dtype, np.finfo, np.iinfo, type(None))
 # Python's own raise where the chain rule needs an infinity.
 _IEEE = {operator.truediv: np.divide, operator.pow: np.power}
 _LARGEST_FOLDED = 64
+_FROM_SHAPE = (np.zeros, np.ones, np.empty, np.full)
 _SHAPING = {np.broadcast_to, np.real, np.imag}
 
 
@@ -63,13 +66,15 @@ def _into(s: Specialiser, function: Any, args: list[Any], kwargs: Kwargs, out: A
 
 
 def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
-    if any(name.startswith("overwrite") for name in kwargs):
-        raise Untyped(f"{dotted_name(function)} may overwrite its argument")
     rule = find_rule(function)
+    if _may_overwrite(function, args, kwargs):
+        raise Untyped(f"{dotted_name(function)} may overwrite its argument")
     if isinstance(rule, Elementwise) and s.mode is not Mode.RULE:
         args = [arg if s.elements(arg) is None else s.run(np.array, arg) for arg in args]
     given = tuple(map(s.operand, args))
     named = {name: s.operand(arg) for name, arg in kwargs.items()}
+    if s.mode is Mode.USER and _is_in_doubt(function, given):
+        raise Untyped(f"{dotted_name(function)} asks for a type that is known only at run time")
     if (folded := _folded(function, given, named)) is not None:
         return folded
     if s.mode is Mode.RULE and s.careful and function in _IEEE and _may_raise(function, given):
@@ -88,7 +93,7 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
         )
         results = [plain]
     usual = effects.takes(rule, given, named)
-    sure = effects.is_predictable(function) and "copy" not in named
+    sure = _is_sure(function, given, named)
     if s.mode is Mode.RULE:
         for result in results if not sure and function not in _SHAPING else ():
             result.type = None
@@ -104,16 +109,44 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
         plain = _composed(s, plain, composition, args, kwargs)
     if not sure:
         arrays = [value for value in operands if isinstance(value.type, Array)]
-        for result in s.elements(plain) or (plain,):
+        for result in (plain,) if isinstance(plain, Value) else s.elements(plain) or ():
             if isinstance(result.type, Array) and arrays:
                 s.do(require_apart, result, *arrays, effect=Effect.RAISES)
     return plain
+
+
+def _may_overwrite(function: Any, args: list[Abstract], kwargs: Kwargs) -> bool:
+    def literal(value: Abstract) -> Any:
+        return value.value if isinstance(value, Const) else value
+
+    named = {name: literal(arg) for name, arg in kwargs.items()}
+    given, named = out_by_name(function, tuple(map(literal, args)), named)
+    asked = any(named[name] is not False for name in named if name.startswith("overwrite"))
+    return asked or named.get("out") is not None or may_write(find_rule(function), given, named)
+
+
+def _is_sure(function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> bool:
+    """Whether a result's type, and what it is a view of, need no check when the code runs."""
+    if function in effects.RESTRIDES:
+        return bool(args) and isinstance(args[0].type, Array)
+    # A shape that is given as an array has as many axes as that has elements.
+    kinds = [operand.type for operand in (*args[:1], *kwargs.values())]
+    sized = function in _FROM_SHAPE and any(isinstance(kind, Array) for kind in kinds)
+    flags = (arg for name, arg in kwargs.items() if name in ("keepdims", "ndmin", "retstep"))
+    fixed = "copy" not in kwargs and all(isinstance(flag, Const) for flag in flags)
+    return effects.is_predictable(function) and fixed and not sized
 
 
 def _plain(kind: Type, function: Any) -> Type:
     """Only an `ad.Buffer` and its views are declared."""
     declares = function is DeclaredBuffer or function in effects.RESTRIDES
     return Array(kind.dtype, kind.ndim) if isinstance(kind, Array) and not declares else kind
+
+
+def _is_in_doubt(function: Any, operands: tuple[Operand, ...]) -> bool:
+    """Whether a query of types has an operand that may be of several."""
+    flavours = (getattr(value.type, "flavour", None) for value in values_in(operands))
+    return function in _TYPE_QUERIES[2:] and Flavour.EITHER in flavours
 
 
 def _is_python(operand: Operand) -> bool:
