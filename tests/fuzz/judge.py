@@ -1,0 +1,220 @@
+"""Compares a program's derivatives with its plain call, and with finite differences."""
+
+import contextlib
+import importlib.util
+import itertools
+import linecache
+import os
+import tempfile
+import warnings
+from unittest import mock
+
+import numpy as np
+from fuzz.library import Box
+
+import adcompiler as ad
+from adcompiler.compiler import running
+from adcompiler.compiler.programs import Fault
+from adcompiler.ir.nodes import Untyped
+from adcompiler.runtime.speculation import Abandoned
+
+ARGNUMS = (0, 1, 2)
+_TOLERANCE, _STABLE, _SMOOTH = 2e-6, 2e-7, 1e-4  # each relative to the size of the slope
+_STEPS = (1e-6, 3.7e-7)
+_NUMBERS = itertools.count()
+
+
+class Mismatch(AssertionError):
+    """`kind` is "gradient", "value", "arguments", "exception" or "crash"."""
+
+    def __init__(self, kind, detail):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+def arguments(program, shift=None):
+    """New arguments, always in the same layout. `shift` is added to those differentiated."""
+    rng, m = np.random.default_rng(program.seed), program.m
+    x = rng.uniform(-1, 1, 4 * m)[::2] if program.seed % 5 == 4 else rng.uniform(-1, 1, 2 * m)
+    matrix = np.array(rng.uniform(-1, 1, (2, m)), order="F" if program.seed % 7 == 6 else "C")
+    s, w, idx = rng.uniform(0.3, 1.2), rng.uniform(-1, 1, 2 * m), rng.integers(0, 2 * m, 2 * m)
+    env = Box(w if program.seed % 11 == 10 else rng.uniform(-1, 1, 2 * m), 0.6)
+    env.log = []
+    if shift is not None:
+        x += shift[0]
+        matrix += shift[1]
+        s += float(shift[2])
+    return x, matrix, s, w, idx, (8, 9, 10, 8, 3, 1, 0, 9)[program.seed % 8], env
+
+
+def _state(args):
+    *rest, env = args
+    return [*rest, env.v, env.s, len(env.log), *env.log]
+
+
+def _outputs(result):
+    return [result[0], *result[1]]
+
+
+@contextlib.contextmanager
+def imported(program):
+    name = f"fuzzed_{next(_NUMBERS)}"
+    with tempfile.NamedTemporaryFile("w", prefix=name, suffix=".py") as file:
+        file.write(str(program))
+        file.flush()
+        spec = importlib.util.spec_from_file_location(name, file.name)
+        module = importlib.util.module_from_spec(spec)
+        exec(compile(str(program), file.name, "exec"), vars(module))
+        try:
+            yield module.f
+        finally:
+            linecache.cache.pop(file.name, None)
+
+
+@contextlib.contextmanager
+def private_cache():
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, ADCOMPILER_CACHE_DIR=folder),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def watched():
+    """Collect the forward passes of typed code that finish, and the errors that fallbacks hide."""
+    runs, crashes = [], []
+
+    class Run(running.Run):
+        def __init__(self, *args):
+            try:
+                super().__init__(*args)
+            except (Abandoned, Untyped):
+                raise
+            except Exception as error:
+                crashes.append(error)
+                raise
+            runs.append(self)
+
+        def pull(self, *seeds):
+            try:
+                return super().pull(*seeds)
+            except Exception as error:
+                if self.careful or not isinstance(error, ArithmeticError):
+                    crashes.append(error)
+                raise
+
+    with mock.patch.object(running, "Run", Run), mock.patch.object(Fault, "strict", True):
+        yield runs, crashes
+
+
+class Oracle:
+    """What the plain call does, and the slope of each of its outputs in one random direction."""
+
+    def __init__(self, program, f):
+        self.program, self.f = program, f
+        rng, args = np.random.default_rng(program.seed + 1), arguments(program)
+        self.direction = [rng.uniform(0.3, 1, np.shape(a)) * _signs(rng, a) for a in args[:3]]
+        self.raised = self.slopes = None
+        try:
+            self.outputs = _outputs(f(*args))
+        except Exception as error:
+            self.raised = type(error)
+        else:
+            self.weights = [rng.uniform(0.5, 1.5, np.shape(y))[()] for y in self.outputs]
+            with contextlib.suppress(Exception):
+                self.slopes = self._slopes()
+        self.state = _state(args)
+
+    def _weighted(self, outputs):
+        return np.array([np.sum(y * w) for y, w in zip(outputs, self.weights, strict=True)])
+
+    def _at(self, step):
+        shift = [step * part for part in self.direction]
+        return self._weighted(_outputs(self.f(*arguments(self.program, shift))))
+
+    def _slopes(self):
+        """None at a kink or a jump, or where rounding spoils the differences."""
+        middle, found = self._weighted(self.outputs), []
+        for step in _STEPS:
+            ahead, behind = (self._at(step) - middle) / step, (middle - self._at(-step)) / step
+            found.append((ahead + behind) / 2)
+            if not np.all(abs(ahead - behind) <= _SMOOTH * (1 + abs(found[-1]))):
+                return None
+        rounding = np.finfo(float).eps * abs(middle) / min(_STEPS)
+        stable = np.maximum(abs(found[0] - found[1]), rounding) <= _STABLE * (1 + abs(found[0]))
+        return found[0] if stable.all() else None
+
+    def check_slope(self, what, gradients, slopes):
+        found = sum(np.sum(g * part) for g, part in zip(gradients, self.direction, strict=True))
+        if not abs(found - np.sum(slopes)) <= _TOLERANCE * np.sum(1 + abs(slopes)):
+            raise Mismatch("gradient", f"{what} gives a slope of {found}, not {np.sum(slopes)}")
+
+
+def _signs(rng, like):
+    return rng.choice([-1.0, 1.0], np.shape(like))
+
+
+def _compare(kind, what, found, wanted, exact):
+    """Machine code may reorder sums, so only NumPy code is held to every bit."""
+    tolerance = 0 if exact else 1e-9
+    same = len(found) == len(wanted) and all(
+        np.shape(a) == np.shape(b)
+        and np.result_type(a) == np.result_type(b)
+        and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
+        for a, b in zip(found, wanted, strict=False)
+    )
+    if not same:
+        raise Mismatch(kind, f"{what} gives {found}, not {wanted}")
+
+
+def _by_grad(oracle, args, backend):
+    result, gradients = ad.value_and_grad(oracle.f, ARGNUMS, has_aux=True, backend=backend)(*args)
+    if oracle.slopes is not None:
+        oracle.check_slope("grad", gradients, oracle.slopes[:1] / oracle.weights[0])
+    return _outputs(result)
+
+
+def _by_pullback(oracle, args, backend):
+    result, back = ad.pullback(oracle.f, *args, argnums=ARGNUMS, backend=backend)
+    if oracle.slopes is not None and len(_outputs(result)) == len(oracle.outputs):
+        first, *rest = oracle.weights
+        oracle.check_slope("back", back((first, type(result[1])(rest)))[:3], oracle.slopes)
+        oracle.check_slope("back, called again,", back((first, None))[:3], oracle.slopes[:1])
+    return _outputs(result)
+
+
+def _check(way, oracle, backend):
+    """Returns the forward passes of typed code."""
+    args, what, raised = arguments(oracle.program), way.__name__[4:], None
+    with watched() as (runs, crashes):
+        try:
+            outputs = way(oracle, args, backend)
+        except Mismatch:
+            raise
+        except (Exception, Fault) as error:
+            raised = error
+    if (raised and type(raised)) is not oracle.raised:
+        raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
+    if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
+        raise Mismatch("crash", f"typed code for {what} raises {crashes[0]!r}") from crashes[0]
+    exact = backend == "numpy"
+    if exact or oracle.slopes is not None or oracle.raised:
+        _compare("arguments", what, _state(args), oracle.state, exact)
+        if not oracle.raised:
+            _compare("value", what, outputs, oracle.outputs, exact)
+    return runs
+
+
+def judge(program, backend):
+    """Raise Mismatch, or return words for the paths that ran and for how much was compared."""
+    with imported(program) as f, warnings.catch_warnings(action="ignore"):
+        oracle = Oracle(program, f)
+        runs = _check(_by_grad, oracle, backend)
+        _check(_by_pullback, oracle, backend)
+    if oracle.raised:
+        return ["raised"]
+    whole = any(run.program.function.name == "f" for run in runs)
+    path = "typed" if whole else "typed loops" if runs else "general"
+    native = ["kernels"] * any(run.code.kernels for run in runs)
+    return [path, *native, "unstable" if oracle.slopes is None else "differenced"]

@@ -1,0 +1,103 @@
+"""A long run of the fuzzer: python tests/fuzz/run.py --programs N [--seed S] [--backend NAME].
+
+Program number i is written from the seed S + i, so `--programs 1 --seed S+i` repeats it.
+"""
+
+import argparse
+import collections
+import dataclasses
+import random
+import sys
+import time
+import traceback
+from pathlib import Path
+
+sys.path[0] = str(Path(__file__).parents[1])
+
+from fuzz.judge import Mismatch, judge, private_cache  # noqa: E402
+from fuzz.programs import generate  # noqa: E402
+
+_PROGRAMS_PER_CACHE = 500
+
+
+def fault_of(program, backend):
+    try:
+        judge(program, backend)
+    except Mismatch as fault:
+        return fault
+    except SyntaxError:
+        pass
+    return None
+
+
+def _shorter(body):
+    """The body without one statement, without the header of one block, or without one term."""
+    depths = [len(line) - len(line.lstrip()) for line in body]
+    for i in reversed(range(len(body) - 1)):
+        end = next(j for j in range(i + 1, len(body)) if depths[j] <= depths[i])
+        yield body[:i] + body[end:]
+        if end > i + 1:
+            yield (*body[:i], *(line[4:] for line in body[i + 1 : end]), *body[end:])
+    head, plus, tail = body[-1].partition(" + ")
+    if plus and head.count("(") == head.count(")"):
+        yield (*body[:-1], f"return {tail}")
+
+
+def reduced(program, fault, backend):
+    """A shorter program with a fault of the same kind."""
+    for body in _shorter(program.body):
+        # A `while` loop without the step of its counter would never end.
+        loops = [i for i, line in enumerate(body) if line.lstrip().startswith("while")]
+        if all(body[i + 1].endswith(f"{body[i].split()[1]} += 1") for i in loops):
+            candidate = dataclasses.replace(program, body=body)
+            found = fault_of(candidate, backend)
+            if found and (found.kind, type(found.__cause__)) == (fault.kind, type(fault.__cause__)):
+                return reduced(candidate, found, backend)
+    return program, fault
+
+
+def report(seed, backend, program, fault):
+    print(f"\nseed {seed}, backend {backend}, m = {program.m}, arguments {program.seed}")
+    print(*program.body, str(fault)[:600], sep="\n")
+    if fault.__cause__:
+        print(*traceback.format_tb(fault.__cause__.__traceback__)[-3:], sep="", end="")
+    sys.stdout.flush()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--backend", choices=["numpy", "native", "both"], default="both")
+    parser.add_argument(
+        "--native-every", type=int, default=20, help="with both, the share that Numba compiles"
+    )
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
+    parser.add_argument("--faults", type=int, default=5, help="stop after so many")
+    options = parser.parse_args()
+
+    tallies = collections.defaultdict(collections.Counter)
+    deadline, faults = time.monotonic() + options.seconds, 0
+    seeds = range(options.seed, options.seed + options.programs)
+    for start in range(0, len(seeds), _PROGRAMS_PER_CACHE):
+        with private_cache():
+            for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
+                if time.monotonic() > deadline or faults >= options.faults:
+                    break
+                program, backends = generate(random.Random(seed).randrange), [options.backend]
+                if options.backend == "both":
+                    backends = ["numpy"] + ["native"] * (seed % options.native_every == 0)
+                for backend in backends:
+                    try:
+                        tallies[backend].update(["programs", *judge(program, backend)])
+                    except Mismatch as fault:
+                        faults += 1
+                        tallies[backend].update(["programs", "FAULTS"])
+                        report(seed, backend, *reduced(program, fault, backend))
+    for backend, tally in tallies.items():
+        print(f"{backend}: " + ", ".join(f"{count} {word}" for word, count in tally.most_common()))
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,109 @@
+"""A seeded minute of the fuzzer, and proof that it notices what it is there to notice."""
+
+import collections
+import operator
+import random
+
+import pytest
+from fuzz.judge import Mismatch, judge, private_cache
+from fuzz.programs import generate
+from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import strategies as st
+
+from adcompiler.analysis import effects, facts
+from adcompiler.compiler.tiers import has_numba
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.general.memory import Write
+from adcompiler.transform.reverse.layout import Layout
+
+
+@st.composite
+def programs(draw):
+    return generate(lambda count: draw(st.integers(0, count - 1)))
+
+
+def fuzz(backend, count):
+    tally = collections.Counter()
+
+    @seed(1)
+    @settings(
+        max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(programs())
+    def agrees(program):
+        try:
+            tally.update(judge(program, backend))
+        except Mismatch as fault:
+            fault.add_note(str(program))
+            raise
+
+    agrees()
+    return tally
+
+
+def test_numpy_back_end():
+    tally = fuzz("numpy", 350)
+    assert tally["differenced"] > 250
+    assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 10
+
+
+@pytest.mark.skipif(not has_numba(), reason="the native tier needs Numba")
+def test_native_back_end():
+    assert fuzz("native", 20)["differenced"] > 10
+
+
+def forget_undoing(patch):
+    patch.setattr(Buffer, "undo", lambda self: None)
+    patch.setattr(Buffer, "unwrite", lambda self, index: self.take(index))
+
+
+def forget_undoing_on_the_tape(patch):
+    patch.setattr(Write, "exchange", lambda self: None)
+
+
+def forget_that_loops_overwrite(patch):
+    patch.setattr(Layout, "may_overwrite", lambda self, storage, write, read: write >= read)
+
+
+def forget_that_slices_alias(patch):
+    viewed = effects.viewed
+    patch.setattr(
+        effects, "viewed", lambda op: None if op.function is operator.getitem else viewed(op)
+    )
+
+
+def forget_that_paths_alias(patch):
+    storage = facts._storage
+
+    def without_paths(*args):
+        with pytest.MonkeyPatch.context() as inner:
+            inner.setattr(facts, "_passed_on", lambda function: ())
+            return storage(*args)
+
+    patch.setattr(facts, "_storage", without_paths)
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [
+        forget_undoing,
+        forget_undoing_on_the_tape,
+        forget_that_loops_overwrite,
+        forget_that_slices_alias,
+        forget_that_paths_alias,
+    ],
+)
+def test_a_broken_mechanism_is_caught_by_a_wrong_gradient(sabotage):
+    def is_wrong(program):
+        with private_cache(), pytest.MonkeyPatch.context() as patch:
+            sabotage(patch)
+            try:
+                judge(program, "numpy")
+            except Mismatch as fault:
+                return fault.kind == "gradient"
+        return False
+
+    drawn = (generate(random.Random(number).randrange) for number in range(400))
+    caught = next(filter(is_wrong, drawn), None)
+    assert caught is not None
+    judge(caught, "numpy")
