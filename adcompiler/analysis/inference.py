@@ -142,7 +142,9 @@ def indexed_type(array: Array, index: Operand) -> Scalar | Array:
         if isinstance(part, Pack):
             items = [sample(item) for item in part.items]
             if part.kind is slice:
-                return slice(None) if all(item in (None, 0) for item in items) else NotImplemented
+                # A bound that is an array could change before the pullback slices by it again.
+                plain = all(item is None or type(item) is int for item in items)
+                return slice(None) if plain else NotImplemented
             return (
                 [0] if part.kind is range else part.kind(items[:1] if part.kind is list else items)
             )

@@ -40,6 +40,28 @@ def overlap(a: np.ndarray, b: np.ndarray) -> bool:
         return True
 
 
+def rereads(array: np.ndarray, index: Any, value: Any) -> bool:
+    """Whether `array[index] = value` takes some of `value` after it has overwritten that.
+
+    NumPy copies an overlapping source first, unless the write is through a mask, or is along one
+    axis with another stride. Those are rehearsed on distinct numbers.
+    """
+    if not isinstance(value, np.ndarray) or not value.ndim or not np.may_share_memory(array, value):
+        return False
+    parts = index if type(index) is tuple else (index,)
+    if not any(isinstance(part, np.ndarray) and part.dtype == bool for part in parts):
+        array, index = array[index], ...
+        if np.ndim(array) != 1 or array.strides[0] == value.strides[-1]:
+            return False
+    if not overlap(array, value):
+        return False
+    target, source = copies_alike([array, value])
+    source[...] = np.arange(source.size).reshape(source.shape)
+    wanted = source.copy()
+    target[index] = source
+    return not np.all(target[index] == wanted)
+
+
 def view_at(block: np.ndarray, offset: int, like: np.ndarray) -> np.ndarray:
     """The array that lies in `block` at `offset` bytes, with the shape and strides of `like`."""
     if not like.size:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime import layout
+
 
 class Abandoned(Exception):
     """Typed or native code met a case that it does not handle."""
@@ -31,3 +33,8 @@ def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
 def require_apart(result: np.ndarray, *operands: np.ndarray) -> None:
     """A function taken to make a new array did not return a view of an operand."""
     require(result.flags.writeable and not any(np.may_share_memory(result, a) for a in operands))
+
+
+def require_read_first(array: np.ndarray, index: Any, value: np.ndarray) -> None:
+    """`array[index] = value` will assign what `value` holds now, although the two may overlap."""
+    require(not layout.rereads(array, index, value))

@@ -27,7 +27,7 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import Array, Buffered, is_inexact
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.runtime.speculation import require_apart
+from adcompiler.runtime.speculation import require_apart, require_read_first
 
 
 def introduce_buffers(function: Function, facts: Facts) -> Function:
@@ -127,6 +127,13 @@ class _Rewriter(Builder):
     def rewrite_write(self, op: Call, target: Value) -> None:
         rest = [map_operand(arg, self.plain) for arg in op.args[1:]]
         if op.function is operator.setitem:
+            array, _, value = op.args
+            if (
+                isinstance(value, Value)
+                and self.facts.storage.get(value) is self.facts.storage[target]
+            ):
+                data = map_operand(array, self.plain)
+                self.do(require_read_first, data, *rest, effect=Effect.RAISES)
             self.do(Buffer.write, target, *rest)
         elif op.function is operator.iadd:
             self.do(Buffer.add, target, *rest)

@@ -32,6 +32,10 @@ class Mismatch(AssertionError):
         self.kind = kind
 
 
+class Rereads(Exception):
+    """The one refusal that a fuzzed program can earn: NumPy corrupts an overlapping source."""
+
+
 def arguments(program, shift=None):
     """New arguments, always in the same layout. `shift` is added to those differentiated."""
     rng, m = np.random.default_rng(program.seed), program.m
@@ -194,6 +198,8 @@ def _check(way, oracle, backend):
             raise
         except (Exception, Fault) as error:
             raised = error
+    if isinstance(raised, ad.MutationError) and "before it has read" in str(raised):
+        raise Rereads from None
     if (raised and type(raised)) is not oracle.raised:
         raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
     if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
@@ -210,8 +216,11 @@ def judge(program, backend):
     """Raise Mismatch, or return words for the paths that ran and for how much was compared."""
     with imported(program) as f, warnings.catch_warnings(action="ignore"):
         oracle = Oracle(program, f)
-        runs = _check(_by_grad, oracle, backend)
-        _check(_by_pullback, oracle, backend)
+        try:
+            runs = _check(_by_grad, oracle, backend)
+            _check(_by_pullback, oracle, backend)
+        except Rereads:
+            return ["refused"]
     if oracle.raised:
         return ["raised"]
     whole = any(run.program.function.name == "f" for run in runs)

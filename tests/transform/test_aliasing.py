@@ -112,6 +112,52 @@ def test_destination_given_by_position(x):
     return early * (x @ y)
 
 
+@right
+def test_bound_of_a_slice_changes_after_use(x):
+    start, total = np.array(0), 0.0
+    for k in range(3):
+        rest = x[start:]
+        start += 1
+        total += np.sum(rest * rest) * x[k]
+    return total
+
+
+@typed
+def test_condition_changes_after_it_was_tested(x):
+    flag = np.array(x[0])
+    was_set = bool(flag)
+    flag[...] = 0
+    return x[1] if was_set else x[2]
+
+
+@pytest.mark.parametrize(
+    ("target", "source"),
+    [
+        (slice(None, None, 2), slice(1, 5)),
+        (slice(2, 6), slice(None, None, 2)),
+        (slice(0, 4), slice(None, None, 2)),
+        (slice(None, None, -2), slice(6, 2, -1)),
+        (np.arange(8) % 2 == 1, slice(0, 4)),
+        (np.arange(8) < 4, slice(1, 5)),
+        ([1, 3, 5, 7], slice(0, 4)),
+    ],
+)
+def test_overlapping_assignment_is_right_or_refused_where_numpy_rereads(target, source):
+    def f(x):
+        a = np.concatenate([x, x * x])
+        a[target] = a[source]
+        return np.sum(a * a * np.arange(8))
+
+    direct, by_copy = np.arange(8), np.arange(8)
+    direct[target] = direct[source]
+    by_copy[target] = by_copy[source].copy()
+    if np.array_equal(direct, by_copy):
+        check(f)
+    else:
+        with pytest.raises(ad.MutationError, match="copy"):
+            ad.grad(f, backend="numpy")(np.array(POINT))
+
+
 def test_outputs_that_overlap_one_another_and_an_input():
     def f(x):
         y = np.sin(x)

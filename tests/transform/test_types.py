@@ -93,6 +93,11 @@ def test_integer_that_is_raised_to_a_negative_power(x):
     return total
 
 
+@typed
+def test_constant_beyond_64_bits(x):
+    return x[0] * 10**21 / 2**70
+
+
 def test_zero_cancels_an_infinite_slope():
     def f(x):
         return np.sum(np.where(x > 0, np.sqrt(x), x)) + 0.0 * math.sqrt(x[0] - 0.6)

@@ -119,6 +119,9 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     if active:
         _check_target(tape, array, bool(source))
     index = frozen(tape, index)
+    if source and layout.rereads(array, index, value):
+        cause = "NumPy overwrites part of this assignment's source before it has read that part"
+        raise MutationError(cause, "Assign a `.copy()` of the source.")
     write_with(tape, array, index, lambda: np.ndarray.__setitem__(array, index, value))
     if not active:
         return

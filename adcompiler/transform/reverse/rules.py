@@ -94,7 +94,7 @@ class Rules(Cotangents):
         if inner := self._parts(slope, operator.neg):
             return self._negated(self._times(d, inner[0]))
         kind = promoted(d, slope)
-        if isinstance(slope, Const) and np.isfinite(slope.value) and slope.value != 0:
+        if isinstance(slope, Const) and 0 < abs(slope.value) < np.inf:
             return self.call(operator.mul, slope, d, kind=kind)
         if self.careful:
             return self.call(chain, d, slope, kind=kind)
@@ -107,11 +107,14 @@ class Rules(Cotangents):
     def _parts(self, slope: Operand, function: Any) -> tuple[Operand, ...] | None:
         """The operands from which `function` made `slope`, if they can stand in for it.
 
-        An array may have been written since, and an unsigned integer wraps when it is negated.
+        An array that the forward pass made the slope from may have been written since, and an
+        unsigned integer wraps when it is negated.
         """
         parts = self.made_by(slope, function) or ()
+        is_rules = bool(parts) and self.definitions[slope].at.step == self.at.step  # type: ignore[index]
         usable = (
-            isinstance(part, Const) or (is_inexact(part.type) and not self.facts.is_written(part))
+            isinstance(part, Const)
+            or (is_inexact(part.type) and (is_rules or not self.facts.is_written(part)))
             for part in parts
         )
         return parts if all(usable) else None

@@ -105,7 +105,9 @@ def _truth(s: Specialiser, value: Abstract, /) -> Abstract:
             return value
         if value.type and value.type.ndim:
             raise Untyped("an array is used as a condition")
-        s.truths[truth := s.call(bool, value, kind=BOOL)] = value
+        truth = s.call(bool, value, kind=BOOL)
+        if not array_type(value):  # an array may be written before its truth is used
+            s.truths[truth] = value
         return truth
     size = containers.length(s, value)
     return size if size is NotImplemented else _truth(s, size)
@@ -127,7 +129,7 @@ def _int(s: Specialiser, value: Abstract, /) -> Abstract:
 @handles(chain)
 def _chain(s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
     constants = [side.value for side in (a, b) if isinstance(side, Const)]
-    if not s.careful or any(np.isfinite(value) and value != 0 for value in constants):
+    if not s.careful or any(0 < abs(value) < np.inf for value in constants):
         return s.run(operator.mul, a, b)
     operands = s.operand(a), s.operand(b)
     if _is_opaque(a) or _is_opaque(b):
