@@ -109,6 +109,8 @@ def _dump(options: argparse.Namespace) -> str:
         (args, kwargs), header = evaluate_arguments(options.args, module, f), ""
     settings = {"backend": options.backend, "mutation": options.mutation}
     found = source(f, *args, argnums=argnums, kwargs=kwargs, **settings)
+    if header and found.dynamic_lines:
+        header += "# If those are not the real types, that may be why lines are dynamic.\n"
     text = str(found) if options.show == "module" else getattr(found, options.show)
     if text is None and found.dynamic_lines:
         text = "# The function has dynamic lines, so its loops are compiled only as they run.\n"

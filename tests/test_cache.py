@@ -78,7 +78,7 @@ def test_a_second_process_compiles_nothing_until_a_helper_is_edited(project, bac
 
 DAMAGE = {
     "truncated": lambda data: data[: len(data) // 2],
-    "altered": lambda data: data.replace(b"2 *", b"5 *"),
+    "altered": lambda data: data.replace(b" * ", b" + "),
     "garbage": lambda data: b"\xff\x00" * 50,
 }
 
@@ -91,7 +91,7 @@ def test_damaged_entries_are_rebuilt(project, backend, damage):
         path.write_bytes(DAMAGE[damage](path.read_bytes()))
     after = project.run(backend)
     assert after["gradient"] == [2, 4, 6]
-    assert after["compiled"] > 0 or (damage, backend) == ("altered", "native")
+    assert after["compiled"] > 0
     assert project.run(backend)["compiled"] == 0
 
 

@@ -51,6 +51,10 @@ def with_callback(x, callback: callable):
     return callback(x)
 
 
+def listed(x: list, y: "tuple[float, ...]"):
+    return x[0] * y[2]
+
+
 def product(pair):
     return pair[0] * pair[1]
 
@@ -106,7 +110,7 @@ def test_show(run, part, start):
 
 
 def test_show_native(run):
-    assert "numba" in run("dump", "model.py:smooth", "--show", "native")[1]
+    assert "# The loop at model.py:" in run("dump", "model.py:smooth", "--show", "native")[1]
     assert "No loop" in run("dump", "model.py:product", "--show", "native")[1]
     assert "dynamic lines" in run("dump", "model.py:opaque", "--show", "native")[1]
 
@@ -124,6 +128,7 @@ def test_argnums(run):
         ("smooth", "1.0, np.ones(32)"),
         ("calls_smooth", "1.0, np.ones(32), 32"),
         ("annotated", "np.ones(32, np.float32), (1.0, 32), m=np.ones((32, 32))"),
+        ("listed", "[1.0, 1.0, 1.0], (1.0, 1.0, 1.0)"),
         ("Spring.energy", "Spring(stiffness=1.0), 1.0"),
     ],
 )

@@ -21,6 +21,7 @@ from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.arguments import Arguments
 
 _LENGTH = 32  # above the lengths that are compiled in, so that the code serves any
+_ITEMS = 3  # in a list or a tuple whose annotation gives no length
 _MOST_TRIES = 100
 _INTEGER = -1  # a kind of argument; the others are ranks, and 0 is a float
 _TAKES_ARRAY = {
@@ -133,12 +134,13 @@ def _examples(name: str, note: Any, kind: int) -> list[Example]:
         return _arrays(parts, max(kind, 1))
     if isinstance(note, type) and issubclass(note, np.number):
         return [Example(f"np.{note.__name__}(1)", (np.float64 if note is np.floating else note)(1))]
-    if origin in (tuple, list) and parts:
-        fixed = origin is tuple and ... not in parts
-        items = [_examples(name, part, 0)[0] for part in (parts if fixed else parts[:1] * 3)]
+    if origin in (tuple, list, Sequence):
+        if origin is not tuple or not parts or ... in parts:
+            parts = (parts[:1] or (float,)) * _ITEMS
+        items = [_examples(name, part, 0)[0] for part in parts]
         texts = ", ".join(item.text for item in items)
         text = f"[{texts}]" if origin is list else f"({texts}{',' * (len(items) == 1)})"
-        return [Example(text, origin(item.value for item in items))]
+        return [Example(text, (list if origin is list else tuple)(i.value for i in items))]
     if isinstance(note, type) and note.__module__ != "builtins" and not inspect.isabstract(note):
         return [_instance(name, note)]
     raise TypeError(f"no example can be made of {name}: {inspect.formatannotation(note)}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
 from adcompiler.compiler.general import general_form
-from adcompiler.compiler.options import Options
 from adcompiler.compiler.modules import LOCK
-from adcompiler.compiler.programs import Program
+from adcompiler.compiler.options import Options
+from adcompiler.compiler.programs import Program, as_untyped
 from adcompiler.errors import SourceError, is_ours
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.printer import format_function
@@ -64,12 +65,16 @@ def describe(
         raise SourceError(
             f"{dotted_name(function)} has {has}, so no code is generated for it",
             "Ask for the source of a Python function that calls it.",
+            where=[],
         )
-    failures: list[Untyped] = []
     try:
-        return _typed(typed_program(function, arguments, kwargs, failures), options)
+        return _typed(typed_program(function, arguments, kwargs), options)
     except Untyped as failure:
-        return _general(function, failures if failure in failures else [*failures, failure])
+        # The first attempt is the one that a gradient makes. A survey then finds the other causes.
+        others: list[Untyped] = []
+        with contextlib.suppress(Untyped):
+            typed_program(function, arguments, kwargs, others)
+        return _general(function, [failure, *others])
 
 
 def typed_program(
@@ -84,7 +89,10 @@ def typed_program(
     identities = set(map(id, leaves))
     world = World(lambda value: id(value) in identities)
     with LOCK:
-        program = Program(entry.specialise(roots, world, failures), returns_written=False)
+        try:
+            program = Program(entry.specialise(roots, world, failures), returns_written=False)
+        except Exception as error:
+            raise as_untyped(error) from None
     found = world.guard()(roots, world.is_active)
     if found is None or not entry.is_separate(program, found[0], leaves, arguments):
         raise Untyped("its arguments share memory, or one that is written cannot be written back")
@@ -98,7 +106,7 @@ def _typed(program: Program, options: Options) -> Source:
     native = None
     if options.backend != "numpy" and program.has_loops and tiers.has_numba():
         kernels = program.code(program.varying, False, "native").kernels
-        native = "\n\n".join(kernel.source() for kernel in kernels) or None
+        native = "\n\n".join(filter(None, (kernel.source() for kernel in kernels))) or None
     forward, pullback = module.functions
     return Source(forward, pullback, format_function(program.function), native, [], module.text)
 
