@@ -3,7 +3,7 @@ import tempfile
 
 import pytest
 
-from adcompiler.compiler.programs import Fault
+from adcompiler.compiler.faults import Fault
 
 # A defect of the typed path must fail a test, and not hide behind the general path.
 Fault.strict = True

@@ -141,6 +141,15 @@ def viewed(op: Call) -> Value | None:
     return base if wraps or function in RESTRIDES or function in RESHAPES else None
 
 
+def viewed_in_part(op: Call) -> Value | None:
+    """The array of which a result is a view that has no Buffer form: a diagonal or a real part."""
+    base = op.args[0] if op.args and op.results else None
+    if not isinstance(base, Value) or not isinstance(base.type, Array):
+        return None
+    is_part = op.function in (np.real, np.imag) and is_complex(base.type)
+    return base if is_part or (op.function is np.diag and base.type.ndim == 2) else None
+
+
 def written(op: Call) -> list[Value]:
     """The arrays or Buffers that an operation writes to."""
     function = op.function
@@ -181,7 +190,9 @@ def is_elementwise(function: Any, on_arrays: bool = True) -> bool:
     """Whether a function acts on each element alone. On scalars, Python's own functions do too."""
     if isinstance(function, np.ufunc):
         return function.signature is None
-    if function is chain or isinstance(find_rule(function), Elementwise):
+    rule, home = find_rule(function), getattr(function, "__module__", None)
+    if function is chain or isinstance(rule, Elementwise):
         return True
-    homes = ("_operator",) if on_arrays else ("_operator", "builtins", "math", "cmath")
-    return getattr(function, "__module__", None) in homes and function is not operator.matmul
+    if on_arrays:
+        return home == "_operator" and isinstance(rule, Constant)
+    return home in ("_operator", "builtins", "math", "cmath") and function is not operator.matmul

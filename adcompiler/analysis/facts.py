@@ -24,9 +24,18 @@ from adcompiler.ir.types import Array, Buffered, is_inexact
 
 @dataclass(eq=False)
 class Storage:
-    """The memory that a set of arrays may share."""
+    """The memory that a set of arrays may share.
+
+    It is `exposed` if the caller may hold two of them, and so could write one and read the other.
+    """
 
     writes: list[Call] = field(default_factory=list)
+    exposed: bool = False
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether a view could be told from a copy."""
+        return self.exposed or bool(self.writes)
 
 
 @dataclass
@@ -38,6 +47,9 @@ class Facts:
 
     def is_written(self, operand: Operand) -> bool:
         return isinstance(operand, Value) and bool(self.storage.get(operand, _UNWRITTEN).writes)
+
+    def is_pinned(self, value: Value) -> bool:
+        return self.storage.get(value, _UNWRITTEN).is_pinned
 
     def is_active(self, *items: Operand) -> bool:
         return not self.active.isdisjoint(values_in(items))
@@ -59,6 +71,7 @@ def analyse(
 ) -> Facts:
     """`active` are the differentiated parameters, and `shared` pairs those that may overlap."""
     storage = _storage(function, shared)
+    _expose(function, storage)
     return Facts(storage, _activity(function, storage, active))
 
 
@@ -89,6 +102,33 @@ def _storage(function: Function, shared: Iterable[tuple[Value, Value]]) -> dict[
         for target in effects.written(op):
             storage[target].writes.append(op)
     return storage
+
+
+def _expose(function: Function, storage: dict[Value, Storage]) -> None:
+    """Mark the memory of each result that may lie in a parameter, or in another result."""
+    results = [value for value in values_in(function.body.yields) if value in storage]
+    if not results:
+        return
+    sources: dict[Value, list[Operand]] = collections.defaultdict(list)
+    for source, target in _passed_on(function):
+        sources[target].append(source)
+    for call in calls(function.body.ops):
+        if base := effects.viewed(call) or effects.viewed_in_part(call):
+            sources[call.result].append(base)
+    for op in function.body.ops:
+        # Otherwise no state that starts as a parameter could be kept in registers. A `for` loop
+        # that the general path hands over runs at least once, and only such results get written.
+        if isinstance(op, Loop) and op.source is not None:
+            sources.update((r, [y]) for r, y in zip(op.results, op.body.yields, strict=True))
+    held = set(function.body.params)
+    for result in dict.fromkeys(results):
+        reached, pending = set[Value](), [result]
+        while pending:
+            if (value := pending.pop()) not in reached:
+                reached.add(value)
+                pending += values_in(sources[value])
+        storage[result].exposed |= not held.isdisjoint(reached)
+        held |= reached
 
 
 def _activity(

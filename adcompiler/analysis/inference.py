@@ -20,7 +20,7 @@ from adcompiler.runtime.naming import dotted_name
 
 _LARGEST_CONSTANT = 16
 # The length of each axis, the value of integers, and the value of floats.
-_TRIALS = ((2, 1, 0.5), (1, 1, 1.5), (3, 2, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16, 2, 0.25))
+_TRIALS = ((3, 1, 0.5), (1, 1, 1.5), (2, 1, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16, 2, 0.25))
 
 
 class Results(NamedTuple):

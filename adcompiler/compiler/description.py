@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
+from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
 from adcompiler.compiler.options import Options
-from adcompiler.compiler.programs import Program, as_untyped
+from adcompiler.compiler.programs import Program
 from adcompiler.errors import SourceError, is_ours
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.printer import format_function

@@ -17,8 +17,8 @@ from adcompiler.analysis.facts import Facts, analyse
 from adcompiler.backends.native.kernels import kernel_functions
 from adcompiler.backends.native.operations import machine
 from adcompiler.backends.python import write_module
-from adcompiler.backends.spelling import Unspellable
 from adcompiler.compiler import modules
+from adcompiler.compiler.faults import as_untyped
 from adcompiler.ir.nodes import Function, Loop, Untyped, Value, definitions, walk
 from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_inexact
 from adcompiler.ir.verifier import verify
@@ -90,6 +90,7 @@ class Kernel:
         flags = [
             [facts.is_active(v) for v in (*params, *results)],
             list(map(facts.is_written, arrays)),
+            list(map(facts.is_pinned, arrays)),
         ]
         self.key = modules.key_of(loop, shared, flags, careful, may_decline)
 
@@ -102,8 +103,8 @@ class Kernel:
         def generate() -> str:
             try:
                 return self._generate(layouts, logged)
-            except (Untyped, Unspellable) as failure:
-                return f"{_DESCRIPTION}{json.dumps(str(failure))}"
+            except Untyped as failure:
+                return f"{_DESCRIPTION}{json.dumps(failure.reason)}"
 
         whole, path = cache.fetch(cache.digest(self.key, repr((layouts, logged))), ".py", generate)
         text, _, description = whole.rpartition(_DESCRIPTION)
@@ -172,7 +173,11 @@ class Kernel:
             if (layouts, logged) in self.machines or len(self.machines) < _MOST_SMALL_SHAPES:
                 break
         if (layouts, logged) not in self.machines:
-            self.machines[layouts, logged] = self._load(layouts, logged)
+            try:
+                self.machines[layouts, logged] = self._load(layouts, logged)
+            except Exception as error:
+                as_untyped(error)
+                self.machines[layouts, logged] = None
         found = self.machines[layouts, logged]
         if found is None:
             raise Abandoned
@@ -198,8 +203,8 @@ class Kernel:
             flat += layout.address(data), 0 if shadow is None else layout.address(shadow)
             flat += (n for n, known in zip(data.shape, lengths, strict=True) if known is None)
             flat += () if dense else (step // data.itemsize for step in data.strides)
-        COUNTS.runs += 1
         returned = iter(code.forward(*flat)[1:])
+        COUNTS.runs += 1
         held = workspace, buffers
 
         def pullback(*seeds: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 from adcompiler.analysis.facts import Facts, analyse
 from adcompiler.backends.python import Module, write_module
-from adcompiler.backends.spelling import Unspellable
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
+from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.kernels import Kernel, outline_kernels
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.tiers import Meter, metered
@@ -25,22 +25,6 @@ from adcompiler.transform.specialise.outside import Guard, World
 
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
-
-
-class Fault(BaseException):
-    """A defect of the compiler. It is no Exception, so that no fallback or user's code hides it."""
-
-    strict = False  # tests set this; otherwise the call just takes the general path
-
-
-def as_untyped(error: Exception) -> Untyped:
-    if isinstance(error, Untyped):
-        return error
-    if isinstance(error, Unspellable):
-        return Untyped(f"the constant {error} cannot be written in source")
-    if Fault.strict and not isinstance(error, RecursionError):
-        raise Fault(repr(error)) from error
-    return Untyped(f"compiling it as typed code failed with {error!r}")
 
 
 @dataclass

@@ -120,7 +120,8 @@ class Loop:
 
     A `for` loop has a `source`, whose item is the body's first parameter: an iterator in untyped
     IR, and in typed IR a Pack of kind `range`. If `guard` is given, the loop ends as soon as the
-    carried value at that position is false; a `while` loop has nothing else.
+    carried value at that position is false; a `while` loop has nothing else. The iterations of an
+    `unordered` loop, and of its pullback, may run in any order.
     """
 
     results: list[Value]
@@ -129,6 +130,7 @@ class Loop:
     body: Region
     guard: int | None
     at: Origin
+    unordered: bool = False
 
     @property
     def carried(self) -> list[Value]:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_LONGEST_UNTHREADED_DOT = 4096  # beyond this, BLAS may stop to wake its threads
+
 
 def chain(a: Any, b: Any) -> Any:
     """The product in the chain rule: `a * b`, in which zero cancels infinity and NaN."""
@@ -18,9 +20,11 @@ def chain(a: Any, b: Any) -> Any:
 
 
 def has_nan(x: Any) -> bool:
-    """Whether a number or an array holds NaN; for complex arrays, or infinity."""
-    if isinstance(x, np.ndarray):
-        x = np.vdot(x, x) if x.flags.c_contiguous else np.isnan(x).any() and np.nan
+    """Whether a number or an array holds NaN; for a complex array, perhaps only infinity."""
+    if isinstance(x, np.ndarray) and x.size <= _LONGEST_UNTHREADED_DOT:
+        x = np.vdot(x, x)
+    elif isinstance(x, np.ndarray):
+        x = np.minimum.reduce(x, None) if x.dtype.kind == "f" else np.isnan(x).any() and np.nan
     return bool(x != x)
 
 

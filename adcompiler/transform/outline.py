@@ -18,6 +18,7 @@ from adcompiler.ir.nodes import (
     calls,
     free_values,
     map_regions,
+    values_in,
 )
 
 
@@ -26,14 +27,14 @@ def outline_loops(
 ) -> Function:
     """`accepts` is given each loop as a function, whose name its kernel is to have."""
     shapes = {op.result: op for op in calls(function.body.ops) if _is_whole_shape(op)}
-    count = 0
+    count, ordered = 0, any(_depends_on_order(op, facts) for op in calls(function.body.ops))
 
     def visit(region: Region) -> Region:
         return Region(region.params, list(map(outlined, region.ops)), region.yields)
 
     def outlined(op: Op) -> Op:
         nonlocal count
-        if not isinstance(op, Loop):
+        if not isinstance(op, Loop) or (ordered and any(map(_inherits_order, calls([op])))):
             return map_regions(op, visit)
         # A kernel takes no tuples, so it asks for a shape again.
         ops: list[Op] = [*(shapes[v] for v in free_values([op]) if v in shapes), op]
@@ -50,3 +51,15 @@ def outline_loops(
 
 def _is_whole_shape(op: Call) -> bool:
     return bool(op.results) and op.result.type is None and effects.is_shape_query(op)
+
+
+def _depends_on_order(op: Call, facts: Facts) -> bool:
+    """Whether a write shows through a reshape only if the array lies in memory row by row."""
+    source = effects.viewed(op) if op.function in effects.RESHAPES else None
+    return bool(source and source.type and source.type.ndim > 1 and facts.is_written(source))
+
+
+def _inherits_order(op: Call) -> bool:
+    """Whether NumPy may lay a new array out like an operand. A kernel always goes row by row."""
+    ranks = [[v.type.ndim for v in values if v.type] for values in (op.results, values_in(op.args))]
+    return effects.viewed(op) is None and all(max(found, default=0) > 1 for found in ranks)

@@ -70,7 +70,7 @@ def record(function: Function) -> tuple[Function, list[Function]]:
         done = out.call(Tape.typed_loop, tape, owner, number, *params, effect=Effect.WRITES)
         untyped = out.call(operator.is_, done, None)
         inner, typed = ([Value(name=result.name) for result in loop.results] for _ in range(2))
-        general = [through_tape(op) for op in (*header, replace(loop, results=inner))]
+        general = [*map(through_tape, header), through_tape(replace(loop, results=inner))]
         with out.inside() as finished:
             finished.yields = [*typed]
             if typed:

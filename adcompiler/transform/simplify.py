@@ -140,7 +140,7 @@ def _narrowed(op: Op, live: set[object]) -> Op:
         params = op.body.params[: op.source is not None] + [op.carried[i] for i in kept]
         results, inits = [op.results[i] for i in kept], [op.inits[i] for i in kept]
         guard = None if op.guard is None else kept.index(op.guard)
-        return Loop(results, op.source, inits, narrow(op.body, params), guard, op.at)
+        return replace(op, results=results, inits=inits, body=narrow(op.body, params), guard=guard)
     if isinstance(op, Call) and op.results and not op.unpack and op.result.type is None:
         return op if op.result in live else replace(op, results=[])
     return op

@@ -30,9 +30,7 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     map_operand,
-    regions,
     values_in,
-    walk,
 )
 from adcompiler.ir.types import BOOL, INT, Buffered, Scalar, is_inexact
 from adcompiler.runtime import intrinsics
@@ -41,6 +39,7 @@ from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
 from adcompiler.transform.reverse import Paired
 from adcompiler.transform.simplify import remove_dead_code
+from adcompiler.transform.vectorise import vectorisable
 
 _MOST_PER_PUSH = 20  # Python builds longer tuples in a way that Numba does not follow
 
@@ -51,7 +50,7 @@ def kernel_functions(paired: Paired) -> tuple[list[Function], int]:
     outputs = forward.body.yields[: len(forward.body.yields) - count]
     saved = zip(paired.saved, forward.body.yields[len(outputs) :], strict=True)
     kept = [(target, source) for target, source in saved if target is not paired.tape]
-    out = _Legaliser(forward, outputs)
+    out = _Legaliser(forward, paired.unshadowed)
 
     with out.function(forward.body.params) as first:
         out.legalise(forward.body.ops)
@@ -60,7 +59,7 @@ def kernel_functions(paired: Paired) -> tuple[list[Function], int]:
         first.yields = [Pack(tuple, (Const(0), *(p for item in outputs for p in out.flat(item))))]
     with out.function(pullback.body.params[count:]) as second:
         out.pop([target for target, _ in kept])
-        out.legalise(pullback.body.ops)
+        out.legalise(vectorisable(pullback).body.ops)
         second.yields = [Pack(tuple, (Const(0), *map(out.read, pullback.body.yields)))]
     pairs = (("forward", first), ("pullback", second))
     return [remove_dead_code(Function(name, body, forward.at)) for name, body in pairs], out.sites
@@ -89,15 +88,11 @@ def _codes(values: Sequence[Operand]) -> str:
 
 
 class _Legaliser(Operations):
-    def __init__(self, forward: Function, outputs: list[Operand]) -> None:
+    def __init__(self, forward: Function, unshadowed: set[Value]) -> None:
         super().__init__(forward.at)
         self.sites, self.tape = 0, Value()
         self.renamed: dict[Value, Operand] = {}
-        passed: list[Operand] = list(outputs)
-        for op in walk(forward.body.ops):
-            passed += [item for region in regions(op) for item in region.yields]
-            passed += op.inits if isinstance(op, Loop) else ()
-        self.passed = set(values_in(passed))
+        self.unshadowed = unshadowed
         pushes = (op for op in calls(forward.body.ops) if op.function is list.append)
         self.pushed = {value for op in pushes for value in values_in(op.args[1:])}
         self.pushed.update(values_in(forward.body.yields))
@@ -112,7 +107,7 @@ class _Legaliser(Operations):
                     continue
                 ends = [Value(INT, f"{param.name or 'array'}_{end}") for end in ("data", "shadow")]
                 region.params += ends
-                args = (*ends, Const(stored(param.type.dtype).type))
+                args = (ends[0], ends[1], Const(stored(param.type.dtype).type))
                 self.add(Call([param], machine("memory_at"), args, {}, self.at, Effect.NONE))
         return self.inside(region)
 
@@ -184,7 +179,8 @@ class _Legaliser(Operations):
         if function is intrinsics.new_list:
             return
         if function is list.append:
-            items = list(op.args[1].items) if isinstance(op.args[1], Pack) else [op.args[1]]
+            saved = op.args[1]
+            items = list(saved.items if isinstance(saved, Pack) else op.args[1:])
             self.push(items, items)
         elif function is list.pop:
             self.pop(op.results)
@@ -207,9 +203,9 @@ class _Legaliser(Operations):
     def _allocate(self, op: Call, count: Operand) -> None:
         result = op.result
         element = stored(_dtype(result)).type
-        if op.function is effects.allocate and (result in self.passed or result in self.pushed):
-            shadowed = int(result in self.passed and is_inexact(result.type))
-            callee, site = "kept", shadowed
+        handed_on = result not in self.unshadowed
+        if op.function is effects.allocate and (handed_on or result in self.pushed):
+            callee, site = "kept", int(handed_on and is_inexact(result.type))
         else:
             callee, site = "scratch" if op.function is effects.allocate else "zeros", self.sites
             self.sites += 1

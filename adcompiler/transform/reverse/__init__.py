@@ -33,12 +33,16 @@ from adcompiler.transform.simplify import remove_dead_code, simplify
 
 @dataclass
 class Paired:
-    """The pullback takes `saved`, and a cotangent for each seeded output, after the `tape`."""
+    """The pullback takes `saved`, among them any `tape`, and then the outputs' cotangents.
+
+    It makes the cotangents of the `unshadowed` Buffers itself.
+    """
 
     forward: Function
     pullback: Function
     saved: list[Value]
     tape: Value | None
+    unshadowed: set[Value]
 
 
 def reverse(
@@ -101,6 +105,7 @@ def reverse(
         Function(f"{function.name}_pullback", pullback, function.at),
         saved,
         tape if taped else None,
+        out.unshadowed,
     )
 
 

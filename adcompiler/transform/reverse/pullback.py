@@ -273,7 +273,7 @@ class Reverser(Rules):
             self.backward(op.body.ops)
             body.yields = list(map(self.pop_or_zero, [*carried, *scalars]))
         results = self._like([*carried, *scalars])
-        self.add(Loop(results, source, inits, body, None, self.at))
+        self.add(Loop(results, source, inits, body, None, self.at, op.unordered))
         self.d.update(zip(scalars, results[len(carried) :], strict=True))
         for position, d in zip(positions, results, strict=False):
             self.send(op.inits[position], d)

@@ -146,6 +146,8 @@ class Plan:
             return
         if self._cost(value, frame, {}) > self.budget:
             frame.saved.append(value)
+            if getattr(self.layout.definitions.get(value), "function", None) is len:
+                value.name = value.name or "n"
         else:
             op = self.layout.definitions[value]
             for operand in values_in(op.args):
@@ -194,6 +196,8 @@ class Plan:
             return unchanged and effects.is_basic_index(op.args[1])
         if not all(isinstance(arg.type, Scalar) for arg in op.args):
             return False
+        if function is operator.pow:
+            return isinstance(op.args[1], Const) and op.args[1].value == 2
         return function in _CHEAP or not is_inexact(kind) or isinstance(function, type)
 
 

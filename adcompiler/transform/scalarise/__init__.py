@@ -59,7 +59,7 @@ def scalarise(
         else:
             strides = tuple(integer(f"s{axis}") for axis in range(len(shape)))
         array = Strided(param.type.dtype, shape, buffer, ZERO, strides, facts.storage[param])
-        is_table = is_small(shape) and not facts.is_written(param)
+        is_table = is_small(shape) and not facts.is_pinned(param)
         out.lowered[param] = out.table(array) if is_table else array
     out.lower(out.body.ops)
     for item in out.body.yields:

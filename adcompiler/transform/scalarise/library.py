@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped
-from adcompiler.ir.types import BOOL, INT, Scalar
+from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
+from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.trees import stop_gradient
 from adcompiler.transform.scalarise.scalars import constant
@@ -135,6 +135,21 @@ def _arange(s: Tensors, result: Dtype, first: Any, last: Any = None, /) -> Tenso
     return Lazy(result, (length,), lambda index: s.plus(start, index[0]))
 
 
+@lowers("linspace")
+def _linspace(s: Tensors, result: Dtype, start: Any, stop: Any, num: Any) -> Tensor:
+    if isinstance(start, Tensor) or isinstance(stop, Tensor) or result != np.float64:
+        raise Untyped("this form of np.linspace is not compiled")
+    kind, last = Scalar(result), s.minus(s.as_index(num), 1)
+    s.require(s.compare(operator.gt, last, 0))
+    step = s.op(operator.truediv, kind, s.op(operator.sub, kind, stop, start), last)
+
+    def element(index: Index) -> Operand:
+        inner = s.op(operator.add, kind, s.op(operator.mul, kind, index[0], step), start)
+        return s.select(s.compare(operator.eq, index[0], last), stop, inner, kind)
+
+    return Lazy(result, (s.as_index(num),), element)
+
+
 @lowers("array copy astype")
 def _array(s: Tensors, result: Dtype, a: Any, dtype: Any = None) -> Tensor:
     return s.elementwise(result, lambda x: x, converted(s, a, result))
@@ -200,6 +215,24 @@ def _stacked(s: Tensors, result: Dtype, arrays: Any, axis: Any = ZERO) -> Tensor
     return _concatenate(s, result, parts, axis)
 
 
+@lowers("hstack")
+def _hstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    parts = _at_least(s, result, arrays, 1)
+    return _concatenate(s, result, parts, ZERO if len(parts[0].shape) == 1 else ONE)
+
+
+@lowers("vstack")
+def _vstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    return _concatenate(s, result, _at_least(s, result, arrays, 2))
+
+
+def _at_least(s: Tensors, result: Dtype, arrays: Any, ndim: int) -> list[Tensor]:
+    if not isinstance(arrays, (tuple, list)) or not arrays:
+        raise Untyped("this form of joining is not compiled")
+    parts = (converted(s, array, result) for array in arrays)
+    return [s.indexed(part, [NONE] * max(ndim - len(part.shape), 0)) for part in parts]
+
+
 @lowers("roll")
 def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Tensor:
     source = s.computed(s.tensor(a))
@@ -258,7 +291,7 @@ def _reshape(s: Tensors, result: Dtype, a: Any, *shape: Any) -> Tensor:
         s.require(s.compare(operator.gt, rest, 0))
         lengths[unknown[0]] = s.integer(operator.floordiv, size, s.integer(np.maximum, rest, 1))
     s.equal(s.product(lengths), size)
-    if isinstance(a, Strided) and a.storage and a.storage.writes:
+    if isinstance(a, Strided) and a.storage and a.storage.is_pinned:
         # Whether NumPy gives a view depends on the layout, so only a dense array is taken.
         for stride, dense in zip(a.strides, s.dense_strides(a.shape), strict=True):
             s.equal(stride, dense)
@@ -268,33 +301,23 @@ def _reshape(s: Tensors, result: Dtype, a: Any, *shape: Any) -> Tensor:
     return replace(array, shape=tuple(lengths), strides=s.dense_strides(tuple(lengths)))
 
 
-def gathered(s: Tensors, source: Tensor, parts: list[Any]) -> Tensor:
-    """`source[parts]` for integers and arrays of them, followed by whole axes."""
-    array, indices = s.in_memory(source), index_arrays(s, parts)
-    shape = indices[0].shape
-
-    def element(index: Index) -> Operand:
-        return s.get(array, picked(s, array, indices, index))
-
-    whole = (*shape, *array.shape[len(parts) :])
-    # It is computed at once, so that each index is checked whether or not its element is used.
-    return s.computed(Lazy(array.dtype, whole, element, reads_of(array, *indices)))
+@lowers("flip")
+def _flip(s: Tensors, result: Dtype, m: Any, axis: Any = NONE) -> Tensor:
+    ndim, chosen = len(m.shape), fixed(axis)
+    axes = range(ndim) if chosen is None else np.atleast_1d(chosen) % ndim
+    return s.indexed(
+        m, [Pack(slice, (NONE, NONE, Const(-1 if i in axes else 1))) for i in range(ndim)]
+    )
 
 
-def index_arrays(s: Tensors, parts: list[Any]) -> list[Tensor]:
-    for part in parts:
-        kind = getattr(part, "dtype", None) or getattr(getattr(part, "type", None), "dtype", None)
-        if not isinstance(part, list) and (kind is None or kind.kind not in "iu"):
-            raise Untyped("an index with a mask, or with slices beside arrays, is not compiled")
-        if isinstance(part, list) and any(getattr(i, "type", None) == BOOL for i in part):
-            raise Untyped("an index with a mask is not compiled")
-    tensors = [converted(s, part, INT.dtype) for part in parts]
-    shape = s.common_shape(tensors)
-    return [s.broadcast(tensor, shape) for tensor in tensors]
+@lowers("diag")
+def _diag(s: Tensors, result: Dtype, v: Any) -> Tensor:
+    source = s.computed(converted(s, v, result))
+    if len(source.shape) == 1:
 
+        def element(index: Index) -> Operand:
+            on = s.compare(operator.eq, *index)
+            return s.select(on, s.get(source, index[:1]), zero_of(result), Scalar(result))
 
-def picked(s: Tensors, array: Strided, indices: list[Tensor], index: Index) -> Index:
-    """The index into `array` of one element of `array[indices]`."""
-    count = len(indices[0].shape)
-    pairs = zip(indices, array.shape, strict=False)
-    return (*(s.position(s.get(i, index[:count]), n) for i, n in pairs), *index[count:])
+        return Lazy(result, source.shape * 2, element, reads_of(source))
+    return s.rearranged(source, (s.integer(np.minimum, *source.shape),), lambda index: index * 2)

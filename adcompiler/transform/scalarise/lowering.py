@@ -16,6 +16,7 @@ from adcompiler.analysis.inference import result_type
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Effect,
     Function,
     If,
     Loop,
@@ -34,9 +35,10 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import Elementwise, find_rule
 from adcompiler.runtime.speculation import require, require_apart, require_type
 from adcompiler.runtime.support import same_value
-from adcompiler.transform.scalarise import library
+from adcompiler.transform.scalarise import library, selection
 from adcompiler.transform.scalarise.scalars import LENGTH_BITS, constant, same
 from adcompiler.transform.scalarise.tensors import (
     Index,
@@ -54,6 +56,7 @@ _CHECKS = (require_type, require_apart)
 # NumPy has vectorised forms of these, and machine code calls the C library for each element.
 _TRANSCENDENTAL = {np.exp, np.log, np.tanh, np.expm1, np.log1p, np.arctan, np.sinh, np.cosh}
 _MOST_TRANSCENDENTALS = 2048
+_INDEX_BITS = LENGTH_BITS + 8
 # What is known of an array on every path: its lengths, and then its offset and strides, each an
 # operand or None; and whether it is carried as scalars.
 Form = tuple[tuple[Operand | None, ...], bool]
@@ -63,6 +66,7 @@ class Lowering(Tensors):
     def __init__(self, function: Function, facts: Facts, may_decline: bool) -> None:
         super().__init__(function.at, may_decline)
         self.facts, self.body = facts, _without_compositions(function).body
+        self.parts = {op.result for op in calls(self.body.ops) if _is_part(op)}
         self.lowered: dict[Value, Any] = {}
         self.pending: list[Value] = []  # recipes that their one use has not yet taken
         self.uses: collections.Counter[Value] = collections.Counter(values_in(self.body.yields))
@@ -87,10 +91,10 @@ class Lowering(Tensors):
             if isinstance(result, Value):
                 result.name = result.name or value.name
         elif isinstance(value.type, Array):
-            if self.facts.is_written(value):
+            if self.facts.is_pinned(value):
                 if not isinstance(result, Strided):
                     result = self.copied(result)
-            elif isinstance(result, Lazy) and self.uses[value] <= 1 and not is_small(result.shape):
+            elif isinstance(result, Lazy) and self._may_wait(value, result):
                 self.pending.append(value)
             else:
                 result = self.computed(result)
@@ -98,6 +102,17 @@ class Lowering(Tensors):
                 result.buffer.name = result.buffer.name or value.name
                 result = replace(result, storage=self.facts.storage[value])
         self.lowered[value] = result
+
+    def _may_wait(self, value: Value, recipe: Lazy) -> bool:
+        """Whether a result is fused into its use, rather than stored.
+
+        A variable computed from memory that changes is stored. Keeping it for the pullback costs
+        less than undoing the writes in order to compute it again.
+        """
+        changing = any(array.storage and array.storage.writes for array, _ in recipe.reads)
+        return (
+            self.uses[value] <= 1 and not is_small(recipe.shape) and not (value.name and changing)
+        )
 
     def settle(self, taken: Any = ()) -> None:
         """Compute the recipes that still wait, since memory may change or a region begin."""
@@ -127,8 +142,11 @@ class Lowering(Tensors):
         if effects.is_shape_query(op):
             self._query(op, args[0])
             return
+        if function is require_apart and op.args[0] in self.parts:
+            if any(map(self.facts.is_written, op.args)):
+                raise Untyped("a part of an array that is written is a view of it")
         if function in _CHECKS:
-            # The lowerings below give results of the predicted type, in memory of their own.
+            # Any other lowering gives a result of the predicted type, in memory of its own.
             return
         taken = set(values_in(operands(op)))
         if effects.written(op):
@@ -147,10 +165,7 @@ class Lowering(Tensors):
 
     def _query(self, op: Call, subject: Any) -> None:
         if isinstance(subject, Pack):
-            start, stop, step = self._bounds(subject)
-            span = self.plus(self.minus(stop, start), self.minus(step, np.sign(constant(step))))
-            count = self.integer(operator.floordiv, span, step)
-            self.lowered[op.result] = self.length(self.integer(np.maximum, count, 0))
+            self.lowered[op.result] = self._count(*self._bounds(subject))
         elif op.result.type is None:
             self.lowered[op.result] = subject.shape
         else:
@@ -163,11 +178,14 @@ class Lowering(Tensors):
         parts = list(index) if isinstance(index, tuple) else [index]
         if effects.is_basic_index(op.args[1]):
             return self.indexed(container, parts)
-        return library.gathered(self, container, parts)
+        return selection.gathered(self, container, parts)
 
     def _function(self, op: Call, args: list[Any]) -> Any:
         function, kind = op.function, op.result.type
         assert kind is not None
+        base = effects.viewed_in_part(op)
+        if base and (self.facts.is_written(base) or self.facts.is_pinned(op.result)):
+            raise Untyped(f"{dotted_name(function)} gives a view of an array that may be written")
         if lowering := library.LIBRARY.get(function):
             kwargs = {name: self.read(arg) for name, arg in op.kwargs.items()}
             try:
@@ -202,21 +220,14 @@ class Lowering(Tensors):
             assert isinstance(place, Strided)
             self.assign(place, value)
             return
-        indices = [self.copied(index) for index in library.index_arrays(self, parts)]
-        shape = (*indices[0].shape, *target.shape[len(parts) :])
-        source = self.broadcast(self.copied(value), shape)
-
-        def store(at: Index) -> None:
-            self.put(target, library.picked(self, target, [*indices], at), self.get(source, at))
-
-        self.each(shape, store)
+        selection.scatter(self, target, parts, value)
 
     # Arrays on several paths
 
     def _form(self, value: Value, tensor: Any) -> Form | None:
         if not isinstance(value.type, Array):
             return None
-        if is_small(tensor.shape) and not self.facts.is_written(value):
+        if is_small(tensor.shape) and not self.facts.is_pinned(value):
             return tensor.shape, True
         if isinstance(tensor, Strided):
             return (*tensor.shape, tensor.offset, *tensor.strides), False
@@ -289,23 +300,31 @@ class Lowering(Tensors):
         self.add(If(results, condition, sides[0][0], sides[1][0], op.at))
 
     def _bounds(self, source: Pack) -> Index:
-        start, stop, step = map(self.as_index, source.items)
-        if not constant(step):
-            raise Untyped("the step of a range is not a constant")
-        for bound in (start, stop):
-            if not isinstance(bound, Const) and self.bits.get(bound, 63) > LENGTH_BITS + 8:  # type: ignore[call-overload]
-                self.require_small(bound, 2.0**LENGTH_BITS)
-        return start, stop, step
+        bounds = tuple(map(self.as_index, source.items))
+        self.require(self.compare(operator.ne, bounds[2], 0))
+        for bound in bounds:
+            if self.magnitude(bound) > _INDEX_BITS:
+                self.require_small(bound, 2.0**_INDEX_BITS)
+        return bounds
+
+    def _count(self, start: Operand, stop: Operand, step: Operand) -> Operand:
+        sign = self.select(self.compare(operator.gt, step, 0), 1, -1, INT)
+        span = self.plus(self.minus(stop, start), self.minus(step, sign))
+        count = self.integer(operator.floordiv, span, step)
+        return self.length(self.integer(np.maximum, count, 0))
 
     def _loop(self, op: Op) -> None:
         assert isinstance(op, Loop)
         bounds = None if op.source is None else self._bounds(self.read(op.source))
+        counted = bounds
+        if bounds and not constant(bounds[2]):
+            counted = Const(0), self._count(*bounds), Const(1)
         inits = [self.read(init) for init in op.inits]
         forms: list[Any] = list(map(self._form, op.carried, inits))
         while True:
             with self.inside(Region()) as body:
-                if bounds:
-                    body.params.append(self._index(op.body.params[0], bounds))
+                if bounds and counted:
+                    body.params.append(self._index(op.body.params[0], bounds, counted))
                 for value, form in zip(op.carried, forms, strict=True):
                     self._received(value, form, body.params)
                 self.lower(op.body.ops)
@@ -318,16 +337,25 @@ class Lowering(Tensors):
         for position, (value, form) in enumerate(zip(op.results, forms, strict=True)):
             guard = len(results) if position == op.guard else guard
             self._received(value, form, results)
-        self.add(Loop(results, bounds and Pack(range, bounds), starts, body, guard, op.at))  # type: ignore[arg-type]
+        self.add(Loop(results, counted and Pack(range, counted), starts, body, guard, op.at))  # type: ignore[arg-type]
 
-    def _index(self, original: Value, bounds: Index) -> Value:
-        start, stop, step = bounds
+    def _index(self, original: Value, bounds: Index, counted: Index) -> Value:
+        """The parameter of a loop over `counted`, from which the index over `bounds` follows."""
+        start, stop, step = counted
         self.lowered[original] = index = Value(INT, original.name)
         least = self.lower_bound(start) if constant(step) > 0 else self.lower_bound(stop) + 1
         if np.isfinite(least):
             self.least[index] = int(least)
-        self.bits[index] = LENGTH_BITS + 8
+        if counted is not bounds:
+            self.lowered[original] = self.plus(bounds[0], self.times(index, bounds[2]))
+        self.bits[self.lowered[original]] = _INDEX_BITS
         return index
+
+
+def _is_part(op: Call) -> bool:
+    """Whether NumPy gives a view where the lowering gives a copy."""
+    is_diagonal = op.function is np.diag and getattr(op.args[0].type, "ndim", 0) == 2
+    return is_diagonal or op.function in (np.real, np.imag)
 
 
 def _outline(form: Form | None) -> Any:
@@ -335,14 +363,28 @@ def _outline(form: Form | None) -> Any:
 
 
 def _without_compositions(function: Function) -> Function:
-    """A function that has a lowering is differentiated through that, and needs no composition."""
-    composed = {op for op in calls(function.body.ops) if op.function is same_value}
+    """Keep one of the two forms of each call that has a composition.
+
+    A function that has a lowering is differentiated through that. The rare forms of an elementwise
+    function, such as `math.log(x, base)`, are computed by their composition.
+    """
+    every = list(calls(function.body.ops))
+    pairs = [op for op in every if op.function is same_value]
+    plain = {op.args[0] for op in pairs}
+    rare = {
+        op.result: op
+        for op in every
+        if op.results and op.result in plain and isinstance(find_rule(op.function), Elementwise)
+    }
+    changed: dict[Op, Op] = {op: replace(op, effect=Effect.NONE) for op in rare.values()}
+    for op in every:
+        if op in pairs:
+            changed[op] = replace(op, args=op.args[1:] if op.args[0] in rare else op.args[:1])
+        elif op.function in _CHECKS and op.args[0] in rare:
+            changed[op] = replace(op, effect=Effect.NONE)
 
     def visit(region: Region) -> Region:
-        ops = [
-            replace(op, args=op.args[:1]) if op in composed else map_regions(op, visit)  # type: ignore[call-arg, union-attr]
-            for op in region.ops
-        ]
+        ops = [changed.get(op) or map_regions(op, visit) for op in region.ops]
         return Region(region.params, ops, region.yields)
 
-    return simplify(replace(function, body=visit(function.body))) if composed else function
+    return simplify(replace(function, body=visit(function.body))) if pairs else function

@@ -15,6 +15,7 @@ from adcompiler.ir.types import BOOL, FLOAT, INT, Scalar
 from adcompiler.runtime.support import same_value
 from adcompiler.runtime.trees import stop_gradient
 from adcompiler.transform.scalarise.library import (
+    LIBRARY,
     NONE,
     Dtype,
     converted,
@@ -47,7 +48,7 @@ def total(s: Tensors, dtype: Dtype, shape: Index, term: Getter) -> Operand:
         value = s.cast(term(index), kind.dtype)
         return [value if constant(so_far) == 0 else s.op(operator.add, kind, so_far, value)]
 
-    return s.cast(s.each(shape, step, [zero_of(kind.dtype)])[0], dtype)
+    return s.cast(s.each(shape, step, [zero_of(kind.dtype)], unordered=True)[0], dtype)
 
 
 def _reduction(reduce: Callable[..., Operand], passes: int = 1) -> Callable[..., Tensor]:
@@ -131,7 +132,7 @@ def place_of(beats: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter) ->
         value = s.op(stop_gradient, kind, get(index))
         s.require(s.op(operator.eq, BOOL, value, value))
         wins = s.op(beats, BOOL, value, best)
-        flat = functools.reduce(s.plus, map(s.times, index, strides), ZERO)
+        flat = functools.reduce(s.plus, [ZERO, *map(s.times, index, strides)])
         return [s.select(wins, value, best, kind), s.select(wins, flat, place, INT)]
 
     return s.each(shape, step, [s.op(stop_gradient, kind, first), ZERO])[1]
@@ -178,20 +179,28 @@ def _norm(s: Tensors, result: Dtype, x: Any, *, axis: Any = NONE, keepdims: Any 
     return _reduction(_length, passes=2)(s, result, x, axis, keepdims=keepdims)
 
 
-@lowers("cumsum")
-def _cumsum(s: Tensors, result: Dtype, a: Any) -> Tensor:
+def _running(function: Any, s: Tensors, result: Dtype, a: Any, axis: Any = NONE) -> Tensor:
     source = converted(s, a, result)
-    if len(source.shape) != 1:
-        raise Untyped("only a vector's running sum is compiled")
-    sums = s.allocate(result, source.shape)
+    if fixed(axis) is None and len(source.shape) != 1:
+        source = LIBRARY[np.ravel](s, result, source)
+    shape, along = source.shape, (fixed(axis) or 0) % len(source.shape)
+    array = s.allocate(result, shape)
 
-    def step(index: Index, so_far: Operand) -> list[Operand]:
-        so_far = s.op(operator.add, Scalar(result), so_far, s.get(source, index))
-        s.put(sums, index, so_far, first=True)
-        return [so_far]
+    def line(others: Index) -> None:
+        def step(position: Operand, so_far: Operand) -> list[Operand]:
+            index = (*others[:along], position, *others[along:])
+            so_far = s.op(function, Scalar(result), so_far, s.get(source, index))
+            s.put(array, index, so_far, first=True)
+            return [so_far]
 
-    s.each(source.shape, step, [zero_of(result)])
-    return sums
+        s.repeat(shape[along], step, [zero_of(result, int(function is operator.mul))])
+
+    s.each((*shape[:along], *shape[along + 1 :]), line)
+    return array
+
+
+lowers("cumsum")(functools.partial(_running, operator.add))
+lowers("cumprod")(functools.partial(_running, operator.mul))
 
 
 @lowers("diff")

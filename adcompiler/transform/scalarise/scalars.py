@@ -53,8 +53,8 @@ class Scalars(Builder):
         super().__init__(at)
         self.may_decline = may_decline  # whether NumPy would run the whole program at a fair speed
         self.known: ChainMap[Any, Any] = ChainMap()
-        self.least: dict[Value, int] = {}  # a lower bound of an integer
-        self.bits: dict[Value, int] = {}  # how many bits its magnitude may have
+        self.least: dict[Operand, int] = {}  # a lower bound of an integer
+        self.bits: dict[Operand, int] = {}  # how many bits its magnitude may have
 
     @contextlib.contextmanager
     def inside(self, region: Region | None = None) -> Iterator[Region]:
@@ -108,7 +108,7 @@ class Scalars(Builder):
         return self.op(function, BOOL, a, b)
 
     def lower_bound(self, value: Operand) -> float:
-        return value.value if isinstance(value, Const) else self.least.get(value, -math.inf)  # type: ignore[call-overload]
+        return value.value if isinstance(value, Const) else self.least.get(value, -math.inf)
 
     def integer(self, function: Any, a: Any, b: Any) -> Operand:
         a, b = as_operand(a), as_operand(b)
@@ -188,14 +188,14 @@ class Scalars(Builder):
             self.require_small(result, math.inf)
         return result
 
-    def _magnitude(self, value: Operand) -> int:
+    def magnitude(self, value: Operand) -> int:
         if isinstance(value, Const):
             return int(value.value).bit_length()
-        return self.bits.get(value, 63)  # type: ignore[call-overload, no-any-return]
+        return self.bits.get(value, 63)
 
     def _unbounded(self, function: Any, kind: Scalar, a: Operand, b: Operand) -> Operand:
         """Arithmetic on Python's integers, which is checked in floating point if it may wrap."""
-        sizes = self._magnitude(a), self._magnitude(b)
+        sizes = self.magnitude(a), self.magnitude(b)
         bits = {operator.mul: sum(sizes), operator.pow: 64}.get(function, max(sizes) + 1)
         if function is operator.pow:
             self.require(self.compare(operator.ge, b, 0))
@@ -223,6 +223,7 @@ class Scalars(Builder):
         body: Callable[..., Sequence[Operand] | None],
         inits: Sequence[Operand] = (),
         rolled: bool = False,
+        unordered: bool = False,
     ) -> list[Operand]:
         """`carried = body(i, *carried)` for each `i` below `count`; written out unless `rolled`."""
         carried = list(inits)
@@ -234,9 +235,8 @@ class Scalars(Builder):
         with self.inside(Region([index, *params])) as region:  # type: ignore[list-item]
             region.yields = list(body(index, *params) or ())
         results = [Value(init.type) for init in inits]
-        self.add(
-            Loop(results, Pack(range, (Const(0), count, Const(1))), carried, region, None, self.at)
-        )
+        source = Pack(range, (Const(0), count, Const(1)))
+        self.add(Loop(results, source, carried, region, None, self.at, unordered))
         return list(results)
 
     def each(
@@ -244,12 +244,17 @@ class Scalars(Builder):
         shape: Sequence[Operand],
         body: Callable[..., Sequence[Operand] | None],
         inits: Sequence[Operand] = (),
+        unordered: bool = False,
     ) -> list[Operand]:
         """`carried = body(index, *carried)` for each index of `shape`, in row-major order."""
 
         def level(index: tuple[Operand, ...], *carried: Operand) -> Sequence[Operand] | None:
             if len(index) == len(shape):
                 return body(index, *carried)
-            return self.repeat(shape[len(index)], lambda i, *c: level((*index, i), *c), carried)
+
+            def deeper(position: Operand, *values: Operand) -> Sequence[Operand] | None:
+                return level((*index, position), *values)
+
+            return self.repeat(shape[len(index)], deeper, carried, unordered=unordered)
 
         return list(level((), *inits) or ())

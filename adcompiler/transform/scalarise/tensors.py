@@ -18,7 +18,7 @@ import numpy as np
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Storage
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
-from adcompiler.ir.types import Array, Buffered, Scalar
+from adcompiler.ir.types import BOOL, Array, Buffered, Scalar
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.transform.scalarise.scalars import UNROLLED, Scalars, constant, same, wrapped
 
@@ -51,7 +51,7 @@ class Lazy:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`backing` holds the same elements in memory, if they came from there."""
+    """`backing` holds the same elements, if they came from memory that is never written."""
 
     dtype: np.dtype[Any]
     shape: Index
@@ -122,8 +122,14 @@ class Tensors(Scalars):
 
     def copied(self, tensor: Tensor) -> Strided:
         array = self.allocate(tensor.dtype, tensor.shape)
-        self.each(tensor.shape, lambda i: self.put(array, i, self.get(tensor, i), first=True))
+        self._fill(array, tensor, first=True)
         return array
+
+    def _fill(self, target: Strided, value: Tensor, first: bool) -> None:
+        def store(index: Index) -> None:
+            self.put(target, index, self.get(value, index), first)
+
+        self.each(target.shape, store, unordered=True)
 
     def in_memory(self, tensor: Tensor) -> Strided:
         if isinstance(tensor, Strided):
@@ -134,8 +140,8 @@ class Tensors(Scalars):
         if isinstance(tensor, Table):
             return tensor
         items = {at: self.get(tensor, tuple(map(Const, at))) for at in positions(tensor.shape)}
-        backing = tensor if isinstance(tensor, Strided) else None
-        return Table(tensor.dtype, tensor.shape, items, backing)
+        lasts = isinstance(tensor, Strided) and not (tensor.storage and tensor.storage.writes)
+        return Table(tensor.dtype, tensor.shape, items, tensor if lasts else None)  # type: ignore[arg-type]
 
     def computed(self, tensor: Tensor) -> Tensor:
         """An array whose elements cost no more than a load."""
@@ -258,11 +264,29 @@ class Tensors(Scalars):
         return start, self.length(self.integer(operator.floordiv, span, abs(step))), Const(step)
 
     def assign(self, target: Strided, value: Tensor) -> None:
-        """`target[...] = value`, where the value is read before anything that it reads is written."""
-        value = self.broadcast(value, target.shape)
+        """`target[...] = value`, as if all of the value were read before any of it is written."""
+        source = value = self.broadcast(value, target.shape)
         if self.overlaps(value, target):
             value = self.table(value) if is_small(value.shape) else self.copied(value)
-        self.each(target.shape, lambda index: self.put(target, index, self.get(value, index)))
+        self._fill(target, value, first=False)
+        if value is not source and isinstance(source, Strided) and len(source.shape) == 1:
+            self._require_unspoiled(source, value, target.strides[0])
+
+    def _require_unspoiled(self, source: Strided, before: Tensor, stride: Operand) -> None:
+        """NumPy does not copy a source that has one axis and another stride than its target.
+
+        If the assignment changed such a source, what NumPy gives depends on its order of copying.
+        """
+        own = source.strides[0]
+        if same(own, stride) or (constant(own) or 0) * (constant(stride) or 0) < 0:
+            return
+        alike = self.compare(operator.eq, own, stride)
+
+        def check(index: Index) -> None:
+            kept = self.compare(operator.eq, self.get(source, index), self.get(before, index))
+            self.require(self.op(operator.or_, BOOL, alike, kept))
+
+        self.each(source.shape, check)
 
     def overlaps(self, value: Tensor, target: Strided) -> bool:
         """Whether writing `target` in order may change an element of `value` before it is read."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Value
+from adcompiler.ir.nodes import Const, Operand, Pack, Value
 from adcompiler.ir.types import Array, Flavour, Scalar, Type, join
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
 from adcompiler.transform.specialise.state import Mode, State
@@ -134,7 +134,8 @@ class Merger:
 
     def _placeholder(self, kind: Type | None) -> Operand:
         if isinstance(kind, Array):
-            return self.state.call(np.zeros, (0,) * kind.ndim, kind.dtype.type, kind=kind)
+            shape = Pack(tuple, (Const(0),) * kind.ndim)
+            return self.state.call(np.zeros, shape, kind.dtype.type, kind=kind)
         if isinstance(kind, Scalar):
             zero = kind.dtype.type(0)
             return Const(zero if kind.flavour is Flavour.NUMPY else zero.item())

@@ -190,6 +190,19 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
     return _NONE
 
 
+@handles(np.ndarray.fill)
+def _fill(s: Specialiser, array: Abstract, value: Abstract, /) -> Abstract:
+    fits = array_type(array) and _is_number(value)
+    return _setitem(s, array, Const(...), value) if fits else NotImplemented
+
+
+@handles(np.copyto)
+def _copyto(s: Specialiser, dst: Abstract, src: Abstract) -> Abstract:
+    target, source = array_type(dst), getattr(src, "type", None)
+    fits = target and source and np.can_cast(source.dtype, target.dtype, "same_kind")
+    return _setitem(s, dst, Const(...), src) if fits else NotImplemented
+
+
 def _is_own_view(s: Specialiser, array: Value, index: Any, value: Any) -> bool:
     """Whether `value` is `array[index]`, as in the last step of `array[1:] += x`."""
     if not array_type(value) or not is_basic_index(index):

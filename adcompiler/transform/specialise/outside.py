@@ -17,6 +17,7 @@ from adcompiler.errors import is_ours
 from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Array, is_inexact, type_of
 from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.general.text import spells_fraction
 from adcompiler.runtime.intrinsics import Missing
 from adcompiler.runtime.registry import REGISTRY, find_rule, is_users_rule
 from adcompiler.transform.specialise.values import Abstract, Group, Outside
@@ -96,6 +97,8 @@ class World:
             self.test(f"{'not ' * (not active)}active({name})")
         if type(actual) is str or isinstance(actual, np.dtype):
             self.test(f"{name} == {self.constant(actual)}")
+            if type(actual) is str and spells_fraction(actual):
+                raise Untyped("a text spells a number, which may be a differentiated one")
             return Const(actual)
         if kind is not None and fixed and not active and not isinstance(kind, Array):
             # Zeros have a sign, and NaN equals nothing.
