@@ -12,6 +12,7 @@ from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
 from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
+from adcompiler.errors import UnsupportedError, running_locations
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.transform.lowered import ByCode, lowered
 from adcompiler.transform.record import record
@@ -41,7 +42,14 @@ def general_form(function: FunctionType) -> General:
     key = modules.key_of(untyped, "general")
     module = modules.cached_module(key, lambda: write_module(title, [forward]))
     home = function.__globals__.get("__name__", "")
-    run = modules.execute_in_place(module, untyped.at.location, home)
+    try:
+        run = modules.execute_in_place(module, untyped.at.location, home)
+    except SyntaxError as error:
+        if "too many" not in error.msg:
+            raise
+        cause = f"{function.__qualname__} is nested too deeply for Python to compile it transformed"
+        where = [untyped.at.location, *running_locations()]
+        raise UnsupportedError(cause, "Move its inner blocks into helpers.", where) from None
     return GENERAL.put(function.__code__, General(module, run, list(map(OfferedLoop, loops))))
 
 

@@ -85,8 +85,7 @@ class Statements(Handlers):
             case gast.Continue():
                 self.clear(self.loops[-1].running)
             case gast.If():
-                sides = [functools.partial(self.block, side) for side in (node.body, node.orelse)]
-                self.branch(self.test(node.test), *sides)
+                self.conditional(node)
             case gast.For() | gast.While():
                 self.repeat(node)
             case gast.Raise():
@@ -113,6 +112,32 @@ class Statements(Handlers):
                 pass
             case _:
                 self.do(intrinsics.unsupported, f"a `{type(node).__name__}` statement")
+
+    def conditional(self, node: Any) -> None:
+        """Emit an `if`. A long chain of `elif`s is cut into runs, which follow one another."""
+        chain = [node]
+        while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], gast.If):
+            chain.append(chain[-1].orelse[0])
+        if len(chain) <= _DEEPEST_ELSE:
+            sides = [functools.partial(self.block, side) for side in (node.body, node.orelse)]
+            self.branch(self.test(node.test), *sides)
+            return
+        undecided = self.temporary("undecided")
+
+        def run(links: list[Any]) -> None:
+            if not links:
+                self.store(undecided, Const(True))
+                return
+            self.clear(undecided)
+            self.start_statement(links[0], links[0].test)
+            taken = functools.partial(self.block, links[0].body)
+            self.branch(self.test(links[0].test), taken, lambda: run(links[1:]))
+
+        self.store(undecided, Const(True))
+        for start in range(0, len(chain), _DEEPEST_ELSE):
+            links = chain[start : start + _DEEPEST_ELSE]
+            self.branch(self.load(undecided), functools.partial(run, links))
+        self.branch(self.values.pop(undecided), lambda: self.block(chain[-1].orelse))
 
     def clear(self, *flags: str) -> None:
         for flag in flags:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 
 # The words of the header. Each line that reuses a block has two more, from SITES on.
-TAPE_START, TAPE_TOP, TAPE_END, FREE, BLOCK_END, LAST_BLOCK, BLOCK_SIZE, SITES = range(8)
+TAPE_START, TAPE_TOP, TAPE_END, FREE, BLOCK_END, LAST_BLOCK, BLOCKS_SIZE, SITES = range(8)
 
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 

@@ -24,7 +24,7 @@ _TAPE = types.CPointer(types.int64)
 _TOP, _END, _WORKSPACE = range(3)  # a tape's own words, which stay in registers
 _LARGEST_ON_STACK = 64
 _LARGEST_SIZE = 1 << 44
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 1 << 14, 1 << 24
+_SMALLEST_BLOCK = 1 << 14
 
 
 class Memory(NamedTuple):
@@ -73,6 +73,11 @@ def _slot(builder: Any, tape: Any, position: int) -> Any:
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+
+def _growth(builder: Any, size: Any) -> Any:
+    """How much to add to memory that is full. A quarter keeps the peak close to what is used."""
+    return builder.add(builder.lshr(size, _word(2)), _word(_SMALLEST_BLOCK))
 
 
 def _fail_if(context: Any, builder: Any, condition: Any, error: type[Exception]) -> None:
@@ -225,21 +230,18 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
         needed = builder.add(size, shadow_size)
         free, end, last, grown = (
             _slot(builder, args[0], slot)
-            for slot in (slots.FREE, slots.BLOCK_END, slots.LAST_BLOCK, slots.BLOCK_SIZE)
+            for slot in (slots.FREE, slots.BLOCK_END, slots.LAST_BLOCK, slots.BLOCKS_SIZE)
         )
         full = builder.icmp_unsigned(
             ">", builder.add(builder.load(free), needed), builder.load(end)
         )
         with builder.if_then(full, likely=False):
-            doubled = _larger(
-                builder, builder.shl(builder.load(grown), _word(1)), _word(_SMALLEST_BLOCK)
-            )
-            capped = builder.neg(_larger(builder, builder.neg(doubled), _word(-_LARGEST_BLOCK)))
-            total = _larger(builder, capped, builder.add(needed, _word(16)))
+            so_far = builder.load(grown)
+            total = _larger(builder, _growth(builder, so_far), builder.add(needed, _word(16)))
             block = _reallocate(context, builder, _word(0), total)
             builder.store(builder.load(last), _at(builder, block, _I64))  # blocks form a list
             builder.store(block, last)
-            builder.store(total, grown)
+            builder.store(builder.add(so_far, total), grown)
             builder.store(builder.add(block, _word(16)), free)
             builder.store(builder.add(block, total), end)
         data = builder.load(free)
@@ -293,9 +295,7 @@ def _push(context: Any, builder: Any, tape: Any, kinds: Any, values: Any) -> Non
     with builder.if_then(full, likely=False):
         start = _slot(builder, tape, slots.TAPE_START)
         used = builder.sub(builder.load(top), builder.load(start))
-        capacity = builder.add(
-            builder.add(used, builder.lshr(used, _word(1))), _word(_SMALLEST_BLOCK)
-        )
+        capacity = builder.add(used, _growth(builder, used))
         moved = _reallocate(context, builder, builder.load(start), capacity)
         builder.store(moved, start)
         builder.store(builder.add(moved, used), top)

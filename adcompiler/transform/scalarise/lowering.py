@@ -142,9 +142,9 @@ class Lowering(Tensors):
         if effects.is_shape_query(op):
             self._query(op, args[0])
             return
-        if function is require_apart and op.args[0] in self.parts:
-            if any(map(self.facts.is_written, op.args)):
-                raise Untyped("a part of an array that is written is a view of it")
+        is_part = function is require_apart and op.args[0] in self.parts
+        if is_part and any(map(self.facts.is_written, op.args)):
+            raise Untyped("a part of an array that is written is a view of it")
         if function in _CHECKS:
             # Any other lowering gives a result of the predicted type, in memory of its own.
             return

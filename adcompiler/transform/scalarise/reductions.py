@@ -57,7 +57,8 @@ def _reduction(reduce: Callable[..., Operand], passes: int = 1) -> Callable[...,
     def lowering(
         s: Tensors, result: Dtype, a: Any, axis: Any = NONE, *, keepdims: Any = FALSE, **more: Any
     ) -> Tensor:
-        source = converted(s, a, result) if isinstance(a, (tuple, list)) else s.tensor(a)
+        is_cast = more.pop("dtype", None) is not None or isinstance(a, (tuple, list))
+        source = converted(s, a, result) if is_cast else s.tensor(a)
         source = s.computed(source) if passes > 1 else source
         ndim, chosen = len(source.shape), fixed(axis)
         if source.dtype.kind == "c" and passes > 1:

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped, Value
-from adcompiler.ir.types import INT, Array, Scalar
+from adcompiler.ir.nodes import Const, Effect, Operand, Untyped, Value
+from adcompiler.ir.types import INT, Array, Flavour, Scalar
 from adcompiler.runtime import intrinsics
+from adcompiler.runtime.speculation import require_type
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import (
@@ -66,6 +67,8 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
         if all(isinstance(bound, Const) for bound in value.items):
             return Const(len(s.static(value)))
         return s.call(len, s.operand(value), kind=INT)
+    if isinstance(value, Const) and isinstance(value.value, str):
+        return Const(len(value.value))
     items = s.elements(value)
     items = s.keys(value) if items is None else items
     return NotImplemented if items is None else Const(len(items))
@@ -199,7 +202,7 @@ HANDLERS[dict.items] = lambda s, mapping: _over(
 
 @handles(iter)
 def iterate(s: Specialiser, value: Abstract) -> Abstract:
-    if isinstance(value, Items):
+    if isinstance(value, (Items, Generator)):
         return value
     if isinstance(value, Group) and value.kind is range:
         start, _, step = value.items
@@ -264,7 +267,7 @@ def _reversed(s: Specialiser, sequence: Abstract) -> Abstract:
 
 @handles(intrinsics.unpacked)
 def _unpacked(s: Specialiser, iterator: Abstract, count: Const, star: Const) -> Abstract:
-    if star.value is None:
+    if star.value is None and not isinstance(iterator, Generator):
         items = s.take(iterator)
         s.require(s.run(operator.eq, items.length, count))
         if isinstance(items.length, Const) and items.length.value != count.value:
@@ -309,7 +312,43 @@ def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
 
 @handles(sum)
 def _sum(s: Specialiser, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
-    return fold(s, iterable, start, lambda total, x: s.run(operator.add, total, x))
+    total = fold(s, iterable, start, lambda total, x: s.run(operator.add, total, x))
+    kind = getattr(total, "type", None)
+    in_doubt = isinstance(kind, Scalar) and kind.flavour is Flavour.EITHER
+    if not in_doubt or kind.dtype.char not in "fF" or s.loop_depth:
+        return total
+    # Only a sum without a NumPy term stays a Python number, which would promote differently.
+    s.do(require_type, total, kind.dtype, None, effect=Effect.RAISES)
+    return s.run(kind.dtype.type, total)
+
+
+@handles(functools.reduce)
+def _reduce(s: Specialiser, function: Abstract, iterable: Abstract, /, *start: Any) -> Abstract:
+    def step(total: Abstract, x: Abstract) -> Abstract:
+        return s.invoke(function, [total, x], {})
+
+    if start:
+        return fold(s, iterable, start[0], step) if len(start) == 1 else NotImplemented
+    items = listed(s, iterable) if isinstance(iterable, (Group, Local)) else ()
+    contents = s.store.get(iterable)
+    total = functools.reduce(step, items) if items else NotImplemented
+    if s.store.get(iterable) is not contents:
+        raise Untyped("a list changes while it is iterated")
+    return total
+
+
+@handles(map)
+def _map(s: Specialiser, function: Abstract, iterable: Abstract, /) -> Abstract:
+    items = iterate(s, iterable)
+
+    def generate(consume: Callable[[Abstract], None]) -> None:
+        def step(nothing: Abstract, x: Abstract) -> Abstract:
+            consume(s.invoke(function, [x], {}))
+            return nothing
+
+        fold(s, items, NONE, step)
+
+    return Generator(generate, s.region)
 
 
 def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) -> Abstract:

@@ -295,7 +295,10 @@ def _reshaped(function: Any, s: Specialiser, a: Abstract, /, *shape: Abstract) -
     if not all(_is_number(n) and n.type.dtype.kind in "iu" for n in lengths):
         raise Untyped("the order of this reshape is followed only at run time")
     result = Array(kind.dtype, len(lengths) if shape else 1, kind.declared)
-    return s.call(function, a, *map(s.compact, shape), kind=result, effect=s.effect)
+    view = s.call(function, a, *map(s.compact, shape), kind=result, effect=s.effect)
+    if shape:
+        s.axes[view] = list(lengths)
+    return view
 
 
 for _function in (np.reshape, np.ravel, np.ndarray.reshape, np.ndarray.ravel):

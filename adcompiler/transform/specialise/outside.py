@@ -113,7 +113,8 @@ class World:
                 return result
         elif isinstance(actual, tuple) and _is_plain_tuple(actual):
             self.test(f"len({name}) == {len(actual)}")
-            items = (self.enter(f"{name}[{i}]", item, hint, fixed) for i, item in enumerate(actual))
+            hints = getattr(actual, "_fields", [hint] * len(actual))
+            items = (self.enter(f"{name}[{i}]", x, hints[i], fixed) for i, x in enumerate(actual))
             return Group(type(actual), tuple(items))
         elif type(actual) in (slice, range):
             ends = ("start", "stop", "step")

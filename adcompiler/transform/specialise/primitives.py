@@ -11,7 +11,7 @@ import numpy as np
 from adcompiler.analysis import effects
 from adcompiler.analysis.inference import Results, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Effect, Operand, Pack, Untyped, Value, values_in
-from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_inexact, type_of
+from adcompiler.ir.types import INT, Array, Flavour, Scalar, Type, is_inexact, type_of
 from adcompiler.runtime import trees
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.general.destinations import out_by_name
@@ -31,6 +31,7 @@ _FOLDED = (str, type, np.dtype, np.finfo, np.iinfo, type(None))
 # Python's own raise where the chain rule needs an infinity.
 _IEEE = {operator.truediv: np.divide, operator.pow: np.power}
 _LARGEST_FOLDED = 64
+_MOST_TRACED_AXES = 16
 _FROM_SHAPE = (np.zeros, np.ones, np.empty, np.full)
 _SHAPING = {np.broadcast_to, np.real, np.imag}
 
@@ -92,8 +93,12 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
             function, *compact, kwargs=named, kind=_plain(kind, function), effect=s.effect
         )
         results = [plain]
+        if kind == INT and function in (operator.add, operator.sub):
+            s.offsets[plain] = function, given
     usual = effects.takes(rule, given, named)
     sure = _is_sure(function, given, named)
+    if sure and function in effects.RESTRIDES:
+        _note_axes(s, plain, function, given, named)
     if s.mode is Mode.RULE:
         for result in results if not sure and function not in _SHAPING else ():
             result.type = None
@@ -113,6 +118,18 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
             if isinstance(result.type, Array) and arrays:
                 s.do(require_apart, result, *arrays, effect=Effect.RAISES)
     return plain
+
+
+def _note_axes(
+    s: Specialiser, view: Value, function: Any, args: tuple[Any, ...], kwargs: dict[str, Operand]
+) -> None:
+    """Note where a view's axes come from, as a sample whose lengths all differ shows."""
+    array, *rest = args
+    if not any(values_in((*rest, *kwargs.values()))) and array.type.ndim <= _MOST_TRACED_AXES:
+        sample = np.broadcast_to(0, range(2, 2 + array.type.ndim))
+        named = {name: _constant(arg) for name, arg in kwargs.items()}
+        shape = function(sample, *map(_constant, rest), **named).shape
+        s.axes[view] = [Const(1) if n == 1 else (array, n - 2) for n in shape]
 
 
 def _may_overwrite(function: Any, args: list[Abstract], kwargs: Kwargs) -> bool:

@@ -40,6 +40,9 @@ class State(Builder):
         self.world, self.mode = world, mode
         self.store: dict[Slot, Abstract] = {}
         self.lengths: dict[Value, tuple[Value, int]] = {}  # the array and axis of each length
+        self.offsets: dict[Value, tuple[Any, tuple[Operand, ...]]] = {}  # as in `len(x) - 1`
+        # For a view, the number that gave each axis its length, or the array and axis that did.
+        self.axes: dict[Value, list[Abstract | tuple[Value, int]]] = {}
         self.truths: dict[Value, Value] = {}  # what each `bool(x)` was taken of
         self.failures: list[Untyped] | None = None  # in a survey, the lines that are not typed
         self.careful = True  # whether zero must cancel infinity in a rule's products
@@ -148,14 +151,26 @@ class State(Builder):
         if isinstance(value, Group) and value.kind in (tuple, slice, range):
             items = [self.static(item, largest) for item in value.items]
             return tuple(items) if value.kind is tuple else value.kind(*items)
+        if isinstance(value, Value) and value in self.offsets:
+            function, operands = self.offsets[value]
+            return function(*(self.static(operand, largest) for operand in operands))
         if isinstance(value, Value) and value in self.lengths:
-            array, axis = self.lengths[value]
-            value = self.world.fix(array, f"{{}}.shape[{axis}]", _LONGEST_FIXED_ARRAY)
+            value = self._fixed_axis(*self.lengths[value])
         elif isinstance(value, Value) and value.type and not value.type.ndim:
             value = self.world.fix(value, largest=largest)
         if not isinstance(value, Const):
             raise NeedsConstant("a key, an axis or a size here is known only at run time")
         return value.value
+
+    def _fixed_axis(self, array: Value, axis: int) -> Abstract:
+        """The length of an axis as a constant, if the guard can fix what it comes from."""
+        if array not in self.axes:
+            return self.world.fix(array, f"{{}}.shape[{axis}]", _LONGEST_FIXED_ARRAY)
+        source = self.axes[array][axis]
+        if isinstance(source, tuple):
+            return self._fixed_axis(*source)
+        length = self.static(source, _LONGEST_FIXED_ARRAY)
+        return Const(int(length)) if 0 <= length <= _LONGEST_FIXED_ARRAY else None
 
     def operand(self, value: Abstract) -> Operand:
         """`value` as the operand of a call that neither keeps nor changes it."""
