@@ -1,6 +1,7 @@
 """Compares a program's derivatives with its plain call, and with finite differences."""
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import linecache
@@ -10,11 +11,12 @@ import warnings
 from unittest import mock
 
 import numpy as np
+from fuzz import interpreter
 from fuzz.library import Box
 
 import adcompiler as ad
 from adcompiler.compiler import running
-from adcompiler.compiler.programs import Fault
+from adcompiler.compiler.faults import Fault
 from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.speculation import Abandoned
 
@@ -160,11 +162,14 @@ def _signs(rng, like):
 
 
 def _compare(kind, what, found, wanted, exact):
-    """Machine code may reorder sums, so only NumPy code is held to every bit."""
+    """Only NumPy code is held to every bit, and to the type of each number.
+
+    Machine code may reorder sums, and a variable that is a float on any path is one on all.
+    """
     tolerance = 0 if exact else 1e-9
     same = len(found) == len(wanted) and all(
         np.shape(a) == np.shape(b)
-        and np.result_type(a) == np.result_type(b)
+        and (np.result_type(a) == np.result_type(b) or not (exact or np.ndim(b)))
         and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
         for a, b in zip(found, wanted, strict=False)
     )
@@ -212,18 +217,33 @@ def _check(way, oracle, backend):
     return runs
 
 
-def judge(program, backend):
-    """Raise Mismatch, or return words for the paths that ran and for how much was compared."""
-    with imported(program) as f, warnings.catch_warnings(action="ignore"):
-        oracle = Oracle(program, f)
-        try:
-            runs = _check(_by_grad, oracle, backend)
-            _check(_by_pullback, oracle, backend)
-        except Rereads:
-            return ["refused"]
+def _judged(oracle, backend):
+    if backend == "interpreted":
+        with interpreter.installed():
+            return _judged(oracle, "native")
+    try:
+        runs = _check(_by_grad, oracle, backend)
+        _check(_by_pullback, oracle, backend)
+    except Rereads:
+        return ["refused"]
     if oracle.raised:
         return ["raised"]
     whole = any(run.program.function.name == "f" for run in runs)
     path = "typed" if whole else "typed loops" if runs else "general"
     native = ["kernels"] * any(run.code.kernels for run in runs)
     return [path, *native, "unstable" if oracle.slopes is None else "differenced"]
+
+
+@contextlib.contextmanager
+def trial(program):
+    """Gives a function of a back end, which raises Mismatch or says what ran and was compared.
+
+    The back end "interpreted" is the native one, with its kernels run by Python.
+    """
+    with imported(program) as f, warnings.catch_warnings(action="ignore"):
+        yield functools.partial(_judged, Oracle(program, f))
+
+
+def judge(program, backend):
+    with trial(program) as verdict:
+        return verdict(backend)

@@ -71,7 +71,7 @@ GRAMMAR = {
     "L": """<l> ; <l> * <Sname> ; <l> * <l> ; (<L> + <L>) ; (<L> - <S>) ; np.sin(<L>) ; -<l>
         np.tanh(<L> * <L>) ; <c> * <l> ; np.exp(-<l> ** 2) ; <l>[idx] ; np.where(mask, <L>, <L>)
         np.where(<l> > 0.2, <L>, <S>) ; np.concatenate((<H>, <H>)) ; np.roll(<l>, 1) ; <l>.copy()
-        0.2 * np.cumsum(<l>) ; <G>.flatten() ; np.maximum(<L>, <L>) ; 1 / (2 + <l> ** 2)
+        0.2 * np.cumsum(<l>) ; (<G>).flatten() ; np.maximum(<L>, <L>) ; 1 / (2 + <l> ** 2)
         np.sort(<l>) ; np.full(2 * m, 0.5 * <S>) ; np.zeros_like(<l>) ; <l> * mask""",
     "H": """<h> ; <h> * <Sname> ; <h> * <h> ; (<H> + <H>) ; (<H> - <H>) ; np.cos(<H>) ; -<h>
         <l>[idx[:m]] ; <g>.mean(axis=0) ; <l>[:2] @ <g> ; np.abs(<H>) ; np.clip(<H>, -0.45, 0.85)
@@ -139,7 +139,7 @@ def _indented(lines):
 
 class _Writer:
     def __init__(self, pick):
-        self.pick, self.counters, self.depth = pick, [], 0
+        self.pick, self.counters, self.temporaries, self.depth = pick, [], [], 0
         self.has_objects, self.is_dynamic = pick(3) == 2, pick(3) == 2
         self.has_closure = self.in_closure = False
 
@@ -152,6 +152,9 @@ class _Writer:
     def expand(self, name, depth):
         if name == "i":
             return self.choose(self.counters or ["n", "k"])
+        recent = [variable for kind, variable in self.temporaries if kind == name]
+        if recent and self.pick(2):
+            return self.choose(recent[::-1])
         if name in NAMES:
             held = self.has_objects and name in HELD and self.pick(3) == 2
             return self.choose((HELD if held else NAMES)[name])
@@ -191,11 +194,21 @@ class _Writer:
 
     def statement(self):
         kinds = ["write"] * 9 + ["bind"] * 6 + ["constant"] * 2 + ["objects"] * 2 * self.has_objects
+        kinds += ["temporary"] * 2
         kinds += ["call"] * self.has_closure + ["leave"] * bool(self.counters) + ["unusual"]
         if self.depth < _DEEPEST_BLOCK - 1 or (self.depth < _DEEPEST_BLOCK and self.pick(2)):
             kinds += ["branch", "branch", "loop"]
         kind = self.choose(kinds)
         return [self.fill(f"<{kind}>")] if kind in GRAMMAR else getattr(self, kind)()
+
+    def temporary(self):
+        """A variable that has no value before its block, and may be used after it."""
+        shape = self.choose("LHS")
+        name = f"{shape.lower()}{len(self.temporaries)}"
+        value = f"<{shape}>" if shape == "S" or self.pick(2) else f"<{shape.lower()}>"
+        line = self.fill(f"{name} = {value}")
+        self.temporaries += [] if self.in_closure else [(f"{shape}name", name)]
+        return [line]
 
     def call(self):
         return [self.fill("<Sname> = np.sin(inner(<S>))")]

@@ -6,6 +6,7 @@ Program number i is written from the seed S + i, so `--programs 1 --seed S+i` re
 import argparse
 import collections
 import dataclasses
+import gc
 import random
 import sys
 import time
@@ -14,10 +15,11 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from fuzz.judge import Mismatch, judge, private_cache  # noqa: E402
+from fuzz.judge import Mismatch, judge, private_cache, trial  # noqa: E402
 from fuzz.programs import generate  # noqa: E402
 
 _PROGRAMS_PER_CACHE = 500
+_PROGRAMS_PER_COMPILATION = 100
 
 
 def fault_of(program, backend):
@@ -64,38 +66,54 @@ def report(seed, backend, program, fault):
     sys.stdout.flush()
 
 
+def try_program(seed, chosen, tallies):
+    """Returns how many back ends had a fault."""
+    program, faults = generate(random.Random(seed).randrange), 0
+    native = "interpreted" if seed % _PROGRAMS_PER_COMPILATION else "native"
+    with trial(program) as verdict:
+        for backend in ["numpy", native] if chosen == "all" else [chosen]:
+            try:
+                tallies[backend].update(["programs", *verdict(backend)])
+            except Mismatch as fault:
+                faults += 1
+                tallies[backend].update(["programs", "FAULTS"])
+                report(seed, backend, *reduced(program, fault, backend))
+    return faults
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--backend", choices=["numpy", "native", "both"], default="both")
     parser.add_argument(
-        "--native-every", type=int, default=20, help="with both, the share that Numba compiles"
+        "--backend",
+        choices=["numpy", "native", "interpreted", "all"],
+        default="all",
+        help="'interpreted' runs native kernels in Python; 'all' gives Numba one program in 100",
     )
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")
     options = parser.parse_args()
 
+    gc.set_threshold(100_000)  # compiling makes many small objects, and few cycles
     tallies = collections.defaultdict(collections.Counter)
     deadline, faults = time.monotonic() + options.seconds, 0
     seeds = range(options.seed, options.seed + options.programs)
+
+    def is_over():
+        return time.monotonic() > deadline or faults >= options.faults
+
     for start in range(0, len(seeds), _PROGRAMS_PER_CACHE):
         with private_cache():
             for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
-                if time.monotonic() > deadline or faults >= options.faults:
+                if is_over():
                     break
-                program, backends = generate(random.Random(seed).randrange), [options.backend]
-                if options.backend == "both":
-                    backends = ["numpy"] + ["native"] * (seed % options.native_every == 0)
-                for backend in backends:
-                    try:
-                        tallies[backend].update(["programs", *judge(program, backend)])
-                    except Mismatch as fault:
-                        faults += 1
-                        tallies[backend].update(["programs", "FAULTS"])
-                        report(seed, backend, *reduced(program, fault, backend))
-    for backend, tally in tallies.items():
-        print(f"{backend}: " + ", ".join(f"{count} {word}" for word, count in tally.most_common()))
+                faults += try_program(seed, options.backend, tallies)
+        for backend, tally in tallies.items():
+            counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())
+            print(f"{backend}: {counts}", flush=True)
+        if is_over():
+            break
     return int(faults > 0)
 
 

@@ -42,19 +42,23 @@ def fuzz(backend, count):
 
 
 def test_numpy_back_end():
-    tally = fuzz("numpy", 350)
-    assert tally["differenced"] > 250
+    tally = fuzz("numpy", 200)
+    assert tally["differenced"] > 150
     assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 10
 
 
 @pytest.mark.skipif(not has_numba(), reason="the native tier needs Numba")
-def test_native_back_end():
-    assert fuzz("native", 20)["differenced"] > 10
+@pytest.mark.parametrize(("backend", "count"), [("interpreted", 150), ("native", 25)])
+def test_native_back_end(backend, count):
+    tally = fuzz(backend, count)
+    assert tally["differenced"] > count / 2
+    assert tally["kernels"] > count / 8
 
 
 def forget_undoing(patch):
-    patch.setattr(Buffer, "undo", lambda self: None)
-    patch.setattr(Buffer, "unwrite", lambda self, index: self.take(index))
+    # Generated code names these methods, so they must stay the same objects.
+    patch.setattr(Buffer.undo, "__code__", (lambda self: None).__code__)
+    patch.setattr(Buffer.unwrite, "__code__", (lambda self, index: self.take(index)).__code__)
 
 
 def forget_undoing_on_the_tape(patch):

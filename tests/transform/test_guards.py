@@ -10,6 +10,7 @@ from transform.paths import POINT, check
 
 import adcompiler as ad
 from adcompiler.compiler import entry, programs
+from adcompiler.compiler.faults import Fault
 
 SCALE = 2.0
 
@@ -139,6 +140,17 @@ def test_container_changes_size(lengths):
         check(f, np.array(POINT), [1.5 + i for i in range(length)])
 
 
+def test_loop_does_not_launder_a_number_through_text():
+    def f(x):
+        text, total = str(x[0]), 0.0
+        for _ in range(9):
+            total += float(text)
+        return total
+
+    with pytest.raises(ad.ADError):
+        ad.grad(f)(np.array(POINT))
+
+
 def overruns(x, count):
     for i in range(count):
         x[i] *= 2.0
@@ -175,7 +187,7 @@ def test_defect_of_the_compiler_sends_the_call_to_the_general_path(monkeypatch, 
 
     ad.clear_cache()
     monkeypatch.setattr(home, name, defective)
-    with pytest.raises(programs.Fault, match="a defect"):
+    with pytest.raises(Fault, match="a defect"):
         ad.grad(f)(np.array(POINT))
-    monkeypatch.setattr(programs.Fault, "strict", False)
+    monkeypatch.setattr(Fault, "strict", False)
     np.testing.assert_allclose(ad.grad(f)(np.array(POINT)), [1.7, 0.6, 0, 0])
