@@ -31,7 +31,7 @@ VARIABLES = {
     "u": (["M[0] * s", "np.zeros(m)", "x[:m]", "M.sum(axis=0)"], "np.sum(u * K[:m])"),
     "P": (["M * 0.7", "np.zeros((2, m))", "np.tanh(M)", "M"], "np.sum(P[0] * np.sin(P[1]))"),
     "t": (["0.3", "s * 0.5", "0", "x[1]"], "t"),
-    "r": (["0.0", "s", "1", "M[1, 0]"], "0.7 * r"),
+    "r": (["s", "0.0", "1", "M[1, 0]"], "0.7 * r"),
     "k": (["0", "1", "n % m"], None),
     "mask": (["w > 0", "x > 0.1", "idx % 2 == 0"], None),
     "box": (["Box(x * w, s)", "Box(np.ones(2 * m), 0.4)"], "box.energy"),
@@ -105,6 +105,10 @@ GRAMMAR = {
         np.squeeze(<g>[:1])[<j>] = <S> ; np.split(<l>, 2)[<e>][:] = <H>""",
     "dynamic": """env.log.append(<S>) ; t = sorted([<S>, <S>, 0.123])[1] ; env.log.append(<h> * 1)
         r += sum(map(math.sin, <h>)) ; <l>.flat[1] = <S>""",
+    "observe": """t = np.sin(t + <l> @ <l>) ; r = 0.5 * r + <element> * <element> + 0.1
+        t = math.cos(t + np.sum(<h> * <h>)) ; r = np.sin(r + <l>[idx] @ <l>)
+        u = np.sin(u + <h> * <h>)""",
+    "feed": "<element> = np.sin(t + r) ; <h>[:] = np.cos(u * t + r) ; <l>[:] += 0.1 * np.sin(t)",
     "count": "n ; n ; n ; 2 ; 9 ; 1, n ; n, 0, -1 ; 0, 2 * n, 2 ; m ; <i> % 3 ; len(x)",
     "aux": "() ; (<l>,) ; (<Sname>, <h>) ; (<l>, <g>) ; (<L>, k) ; [<h>, <h>] ; (<Sname>, <Sname>)",
 }
@@ -142,6 +146,7 @@ class _Writer:
         self.pick, self.counters, self.temporaries, self.depth = pick, [], [], 0
         self.has_objects, self.is_dynamic = pick(3) == 2, pick(3) == 2
         self.has_closure = self.in_closure = False
+        self.latest = {}
 
     def choose(self, options):
         return options[self.pick(len(options))]
@@ -157,7 +162,10 @@ class _Writer:
             return self.choose(recent[::-1])
         if name in NAMES:
             held = self.has_objects and name in HELD and self.pick(3) == 2
-            return self.choose((HELD if held else NAMES)[name])
+            # Faults need the same memory to be used several times.
+            if held or name not in self.latest or self.pick(2):
+                self.latest[name] = self.choose((HELD if held else NAMES)[name])
+            return self.latest[name]
         options = GRAMMAR[name]
         simple = depth >= _DEEPEST_EXPRESSION or (depth > 1 and name[0].isupper() and self.pick(2))
         return self.fill(self.choose(options[:2] if simple else options), depth + 1)
@@ -187,14 +195,16 @@ class _Writer:
         return ["def inner(z):", *_indented(declared + body), self.fill("t += inner(<S>)")]
 
     def block(self):
-        self.depth += 1
+        self.depth, known = self.depth + 1, len(self.temporaries)
         lines = [line for _ in range(1 + self.pick(3)) for line in self.statement()]
         self.depth -= 1
+        if self.pick(4) < 3:
+            del self.temporaries[known:]
         return lines
 
     def statement(self):
         kinds = ["write"] * 9 + ["bind"] * 6 + ["constant"] * 2 + ["objects"] * 2 * self.has_objects
-        kinds += ["temporary"] * 2
+        kinds += ["temporary", "observe", "feed"] * 2
         kinds += ["call"] * self.has_closure + ["leave"] * bool(self.counters) + ["unusual"]
         if self.depth < _DEEPEST_BLOCK - 1 or (self.depth < _DEEPEST_BLOCK and self.pick(2)):
             kinds += ["branch", "branch", "loop"]
@@ -251,6 +261,13 @@ class _Writer:
         )
         lines = list(map(self.fill, header))
         self.counters.append(i)
-        lines += _indented(self.block())
+        body = self.block()
+        # A write that differs at each iteration, and a read whose slope depends on it.
+        for kind in ("<feed>", "<observe>") if self.pick(3) else ():
+            starts = [
+                n for n, line in enumerate(body) if not line.startswith((" ", "el", "except"))
+            ]
+            body.insert(self.choose([len(body), *starts]), self.fill(kind))
+        lines += _indented(body)
         self.counters.pop()
         return [*lines, "else:", self.fill("    <write>")] if self.pick(8) == 7 else lines

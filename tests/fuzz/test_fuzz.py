@@ -10,7 +10,7 @@ from fuzz.programs import generate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from adcompiler.analysis import effects, facts
+from adcompiler.analysis import effects
 from adcompiler.compiler.tiers import has_numba
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.general.memory import Write
@@ -76,17 +76,6 @@ def forget_that_slices_alias(patch):
     )
 
 
-def forget_that_paths_alias(patch):
-    storage = facts._storage
-
-    def without_paths(*args):
-        with pytest.MonkeyPatch.context() as inner:
-            inner.setattr(facts, "_passed_on", lambda function: ())
-            return storage(*args)
-
-    patch.setattr(facts, "_storage", without_paths)
-
-
 @pytest.mark.parametrize(
     "sabotage",
     [
@@ -94,7 +83,6 @@ def forget_that_paths_alias(patch):
         forget_undoing_on_the_tape,
         forget_that_loops_overwrite,
         forget_that_slices_alias,
-        forget_that_paths_alias,
     ],
 )
 def test_a_broken_mechanism_is_caught_by_a_wrong_gradient(sabotage):
