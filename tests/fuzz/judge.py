@@ -22,6 +22,7 @@ from adcompiler.runtime.speculation import Abandoned
 
 ARGNUMS = (0, 1, 2)
 _TOLERANCE, _STABLE, _SMOOTH = 2e-6, 2e-7, 1e-4  # each relative to the size of the slope
+_SINGLE_TOLERANCE = 2e-4
 _STEPS = (1e-6, 3.7e-7)
 _NUMBERS = itertools.count()
 
@@ -46,6 +47,9 @@ def arguments(program, shift=None):
     s, w, idx = rng.uniform(0.3, 1.2), rng.uniform(-1, 1, 2 * m), rng.integers(0, 2 * m, 2 * m)
     env = Box(w if program.seed % 11 == 10 else rng.uniform(-1, 1, 2 * m), 0.6)
     env.log = []
+    if program.is_single:
+        # Differences are taken in double precision, from the same numbers.
+        matrix = matrix.astype(np.float32).astype(np.float32 if shift is None else np.float64)
     if shift is not None:
         x += shift[0]
         matrix += shift[1]
@@ -141,7 +145,9 @@ class Oracle:
 
     def _slopes(self):
         """None at a kink or a jump, or where rounding spoils the differences."""
-        middle, found = self._weighted(self.outputs), []
+        middle, found = self._at(0.0), []
+        if not np.allclose(self._weighted(self.outputs), middle, 1e-6, 1e-6):
+            return None
         for step in _STEPS:
             ahead, behind = (self._at(step) - middle) / step, (middle - self._at(-step)) / step
             found.append((ahead + behind) / 2)
@@ -153,7 +159,8 @@ class Oracle:
 
     def check_slope(self, what, gradients, slopes):
         found = sum(np.sum(g * part) for g, part in zip(gradients, self.direction, strict=True))
-        if not abs(found - np.sum(slopes)) <= _TOLERANCE * np.sum(1 + abs(slopes)):
+        tolerance = _SINGLE_TOLERANCE if self.program.is_single else _TOLERANCE
+        if not abs(found - np.sum(slopes)) <= tolerance * np.sum(1 + abs(slopes)):
             raise Mismatch("gradient", f"{what} gives a slope of {found}, not {np.sum(slopes)}")
 
 
@@ -161,15 +168,14 @@ def _signs(rng, like):
     return rng.choice([-1.0, 1.0], np.shape(like))
 
 
-def _compare(kind, what, found, wanted, exact):
+def _compare(kind, what, found, wanted, tolerance):
     """Only NumPy code is held to every bit, and to the type of each number.
 
     Machine code may reorder sums, and a variable that is a float on any path is one on all.
     """
-    tolerance = 0 if exact else 1e-9
     same = len(found) == len(wanted) and all(
         np.shape(a) == np.shape(b)
-        and (np.result_type(a) == np.result_type(b) or not (exact or np.ndim(b)))
+        and (np.result_type(a) == np.result_type(b) or (tolerance and not np.ndim(b)))
         and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
         for a, b in zip(found, wanted, strict=False)
     )
@@ -209,11 +215,11 @@ def _check(way, oracle, backend):
         raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
     if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
         raise Mismatch("crash", f"typed code for {what} raises {crashes[0]!r}") from crashes[0]
-    exact = backend == "numpy"
-    if exact or oracle.slopes is not None or oracle.raised:
-        _compare("arguments", what, _state(args), oracle.state, exact)
+    tolerance = 0 if backend == "numpy" else _SINGLE_TOLERANCE if oracle.program.is_single else 1e-9
+    if not tolerance or oracle.slopes is not None or oracle.raised:
+        _compare("arguments", what, _state(args), oracle.state, tolerance)
         if not oracle.raised:
-            _compare("value", what, outputs, oracle.outputs, exact)
+            _compare("value", what, outputs, oracle.outputs, tolerance)
     return runs
 
 

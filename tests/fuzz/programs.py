@@ -124,6 +124,11 @@ class Program:
     m: int
     seed: int
 
+    @property
+    def is_single(self):
+        """Whether the matrix is in single precision, so that the program mixes two."""
+        return self.seed % 13 == 12
+
     def __str__(self):
         return HEADER.format(m=self.m) + "".join(f"    {line}\n" for line in self.body)
 
