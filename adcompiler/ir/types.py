@@ -96,6 +96,8 @@ def join(a: Type | None, b: Type | None) -> Type | None:
     if not isinstance(a, Scalar) or not isinstance(b, Scalar):
         return None
     low, high = sorted((a, b), key=lambda s: (_rank(s), s.flavour is not Flavour.PYTHON))
+    if (_rank(low), _rank(high)) == (0, 1):
+        return None  # as an index, a truth value is a mask
     if low.dtype == high.dtype or low.flavour is Flavour.PYTHON or _rank(low) < 2 <= _rank(high):
         return Scalar(high.dtype, Flavour.EITHER)
     widened = _rank(low) < _rank(high) and np.can_cast(low.dtype, high.dtype)

@@ -26,7 +26,6 @@ class Buffer:
     @classmethod
     def adopt(cls, array: np.ndarray) -> Buffer:
         """A Buffer over a new array, which may come to hold active values."""
-        require(array.dtype.kind in "fc")  # a number taken to be a float may still be an integer
         if not layout.is_dense(array) and layout.overlaps_itself(array):
             array = array.copy()
         return cls(array, layout.zeros_alike(array), [])

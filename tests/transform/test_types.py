@@ -52,6 +52,27 @@ def test_array_filled_with_a_number_that_is_still_an_integer(x):
 
 
 @right
+def test_array_like_one_whose_numbers_are_still_integers(x):
+    k = 1 if x[0] > 0 else x[1]
+    return np.full_like(np.array([k, k]), 3 * x[1]) @ x[:2]
+
+
+@right
+def test_index_that_may_be_a_truth_value(x):
+    k = True if x[0] > 0 else 2
+    y = x * x
+    y[k] = x[0]
+    return np.sum(x[k] ** 2) + y @ y
+
+
+@right
+def test_array_added_to_a_list_in_place(x):
+    items = [x[0]]
+    items += x
+    return items[2] ** 2 * len(items)
+
+
+@right
 def test_shape_that_is_an_array(x):
     y = np.zeros(np.array([2, 2, 4]))
     row = y[0, 1]

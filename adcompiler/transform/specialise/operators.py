@@ -67,7 +67,8 @@ def _in_place(name: str, s: Specialiser, a: Abstract, b: Abstract, /) -> Abstrac
     function, update = (getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i"))
     if _is_opaque(a) or (array_type(a) and s.mode is Mode.RULE):
         raise Untyped("a rule works in place")
-    if getattr(a, "kind", None) is list:
+    # An array's reflected method comes before a list's own, so that `+=` then gives an array.
+    if getattr(a, "kind", None) is list and not array_type(b):
         if function is not operator.add:
             return NotImplemented
         containers.extend(s, a, b)

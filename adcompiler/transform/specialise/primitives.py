@@ -103,7 +103,9 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
         for result in results if not sure and function not in _SHAPING else ():
             result.type = None
         return plain
-    if not sure or (function is operator.pow and _may_change_type(*given)):
+    leaves = (*given, *named.values())
+    unsettled = isinstance(kind, Array) and _may_be_narrower(kind, leaves)
+    if not sure or unsettled or (function is operator.pow and _may_change_type(*given)):
         for result in results:
             assert result.type is not None
             ndim = result.type.ndim if isinstance(result.type, Array) else None
@@ -174,6 +176,14 @@ def _may_raise(function: Any, operands: tuple[Operand, ...]) -> bool:
     last = operands[-1]
     safe = function is operator.truediv and isinstance(last, Const) and last.value != 0
     return all(map(_is_python, operands)) and not safe
+
+
+def _may_be_narrower(result: Array, operands: tuple[Operand, ...]) -> bool:
+    """Whether an array owes its dtype to a number that may still be an integer, or real."""
+    kinds = [value.type for value in values_in(operands) if value.type is not None]
+    unsure = [k.dtype for k in kinds if isinstance(k, Scalar) and k.flavour is Flavour.EITHER]
+    alike = sum(kind.dtype == result.dtype for kind in kinds)
+    return is_inexact(result) and 0 < unsure.count(result.dtype) == alike
 
 
 def _may_change_type(base: Operand, exponent: Operand) -> bool:
