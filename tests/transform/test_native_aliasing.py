@@ -79,11 +79,12 @@ def test_imaginary_part_is_a_view(write_the_part):
     check(f, kernels=False)
 
 
-def test_assignment_that_rereads_its_source_is_refused():
+@pytest.mark.parametrize("index", [slice(None, None, 2), np.arange(8) % 2 == 0])
+def test_assignment_that_rereads_its_source_is_refused(index):
     def f(x):
         a = np.concatenate([x, x * x])
         for _ in range(2):
-            a[::2] = a[1:5]
+            a[index] = a[1:5]
         return a @ a
 
     with pytest.raises(ad.MutationError, match="copy"):

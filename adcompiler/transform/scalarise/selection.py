@@ -29,6 +29,9 @@ def gathered(s: Tensors, source: Tensor, parts: list[Any]) -> Tensor:
 
 
 def scatter(s: Tensors, target: Strided, parts: list[Any], value: Tensor) -> None:
+    is_masked = any(isinstance(part, Tensor) and part.dtype.kind == "b" for part in parts)
+    if is_masked and isinstance(value, Strided) and value.shape and s.overlaps(value, target):
+        raise Untyped("through a mask, NumPy may overwrite a source before it has read it")
     place = _Selection(s, target, parts)
     source = s.broadcast(s.copied(value), place.shape)
     s.each(place.shape, lambda index: s.put(place.array, place.at(index), s.get(source, index)))
