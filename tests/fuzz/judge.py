@@ -126,15 +126,27 @@ class Oracle:
         rng, args = np.random.default_rng(program.seed + 1), arguments(program)
         self.direction = [rng.uniform(0.3, 1, np.shape(a)) * _signs(rng, a) for a in args[:3]]
         self.raised = self.slopes = None
+        self.reordering_tolerance = _SINGLE_TOLERANCE if program.is_single else 1e-9
         try:
             self.outputs = _outputs(f(*args))
         except Exception as error:
-            self.raised = type(error)
-        else:
-            self.weights = [rng.uniform(0.5, 1.5, np.shape(y))[()] for y in self.outputs]
+            self.raised, self.outputs = type(error), []
+        self.state = _state(args)
+        self.weights = [rng.uniform(0.5, 1.5, np.shape(y))[()] for y in self.outputs]
+        self.is_robust = self._is_robust(rng)
+        if self.is_robust and not self.raised:
             with contextlib.suppress(Exception):
                 self.slopes = self._slopes()
-        self.state = _state(args)
+
+    def _is_robust(self, rng):
+        """Whether rounding errors stay small, in what follows from constants too."""
+        args, outputs = arguments(self.program), []
+        for array in (args[0], args[1], args[3], args[-1].v):
+            array *= 1 + 4 * np.finfo(array.dtype).eps * _signs(rng, array)
+        with contextlib.suppress(Exception):
+            outputs = _outputs(self.f(*args))
+        found, wanted = [*outputs, *_state(args)], [*self.outputs, *self.state]
+        return _agree(found, wanted, self.reordering_tolerance / 10)
 
     def _weighted(self, outputs):
         return np.array([np.sum(y * w) for y, w in zip(outputs, self.weights, strict=True)])
@@ -168,18 +180,21 @@ def _signs(rng, like):
     return rng.choice([-1.0, 1.0], np.shape(like))
 
 
-def _compare(kind, what, found, wanted, tolerance):
+def _agree(found, wanted, tolerance):
     """Only NumPy code is held to every bit, and to the type of each number.
 
     Machine code may reorder sums, and a variable that is a float on any path is one on all.
     """
-    same = len(found) == len(wanted) and all(
+    return len(found) == len(wanted) and all(
         np.shape(a) == np.shape(b)
         and (np.result_type(a) == np.result_type(b) or (tolerance and not np.ndim(b)))
         and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
         for a, b in zip(found, wanted, strict=False)
     )
-    if not same:
+
+
+def _compare(kind, what, found, wanted, tolerance):
+    if not _agree(found, wanted, tolerance):
         raise Mismatch(kind, f"{what} gives {found}, not {wanted}")
 
 
@@ -215,8 +230,8 @@ def _check(way, oracle, backend):
         raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
     if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
         raise Mismatch("crash", f"typed code for {what} raises {crashes[0]!r}") from crashes[0]
-    tolerance = 0 if backend == "numpy" else _SINGLE_TOLERANCE if oracle.program.is_single else 1e-9
-    if not tolerance or oracle.slopes is not None or oracle.raised:
+    tolerance = 0 if backend == "numpy" else oracle.reordering_tolerance
+    if not tolerance or oracle.is_robust:
         _compare("arguments", what, _state(args), oracle.state, tolerance)
         if not oracle.raised:
             _compare("value", what, outputs, oracle.outputs, tolerance)
