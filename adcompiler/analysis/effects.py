@@ -24,7 +24,7 @@ from adcompiler.runtime.registry import (
     find_rule,
     is_users_rule,
 )
-from adcompiler.runtime.support import chain, same_value
+from adcompiler.runtime.support import chain, chain_matmul, same_value
 
 _ARRAY = np.ndarray
 
@@ -45,6 +45,7 @@ PREDICTABLE = _numpy(
     " array copy flatten sum mean prod max min amax amin var std any all argmax argmin cumsum"
     " cumprod dot outer trace clip where concatenate stack roll round"
 ) | {DeclaredBuffer, operator.matmul, np.linalg.inv, np.linalg.det, np.linalg.solve, np.linalg.norm}
+PREDICTABLE.add(chain_matmul)
 # The rest of NumPy's namespace neither writes nor has other effects.
 _IMPURE = _numpy(
     "put place putmask copyto fill_diagonal put_along_axis save savez savez_compressed savetxt load"

@@ -178,7 +178,7 @@ class Speller:
                 return self.pack(tuple if function is intrinsics.new_tuple else list, args)
             case support.same_value, [value]:
                 return value
-            case np.transpose, [array]:
+            case np.transpose, [array] if not isinstance(array, (ast.List, ast.Tuple)):
                 return ast.Attribute(array, "T")
             case intrinsics.new_dict, _:
                 return ast.Dict(list(args[::2]), args[1::2])

@@ -135,12 +135,23 @@ def value_and_cotangents(
             cotangents = [0] * len(leaves)
             for position, d in zip(program.active, found, strict=True):
                 cotangents[positions[id(inputs[position])]] = d
-            return result, list(map(cotangent_like, cotangents, arguments.leaves))
+            return result, _handed_over(cotangents, arguments.leaves)
         if not issubclass(failure, (Untyped, Abandoned)):
             _raise_as_written(program, inputs, roots)
     recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
     return recording.result, recording.pull(nodes, [1.0])
+
+
+def _handed_over(cotangents: list[Any], leaves: list[Any]) -> list[Any]:
+    """Each cotangent like its leaf. An array that a finished pullback made needs no copy."""
+    gradients, taken = [], set()
+    for d, leaf in zip(cotangents, leaves, strict=True):
+        is_own = type(d) is np.ndarray and d.base is None and id(d) not in taken
+        fits = is_own and isinstance(leaf, np.ndarray) and d.shape == leaf.shape
+        gradients.append(d if fits and d.dtype == leaf.dtype else cotangent_like(d, leaf))
+        taken.add(id(d))
+    return gradients
 
 
 def is_separate(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,29 @@ def chain(a: Any, b: Any) -> Any:
     if has_nan(product):
         product[np.equal(a, 0) | np.equal(b, 0)] = 0
     return product
+
+
+def cancelling(product: Callable[..., Any], *factors: Any) -> Any:
+    """`product(*factors)`, a sum of products, without the terms in which a factor is zero."""
+    y = product(*factors)
+    if not has_nan(y):
+        return y
+    # The same product on indicators counts terms, and so finds those that are truly not finite.
+    nonzero = [np.not_equal(factor, 0) * 1.0 for factor in factors]
+    finite = [np.where(np.isfinite(factor), factor, 0) for factor in factors]
+    spoilt = product(*nonzero) - product(*[np.not_equal(factor, 0) * 1.0 for factor in finite])
+    return np.where(spoilt > 0.5, y, product(*finite))[()]
+
+
+def chain_matmul(a: Any, b: Any) -> Any:
+    """`a @ b`, in which zero cancels infinity and NaN."""
+    return cancelling(np.matmul, _dense(a), _dense(b))
+
+
+def _dense(a: Any) -> Any:
+    """BLAS cannot read a broadcast matrix, such as the cotangent of a sum."""
+    a = np.asarray(a)
+    return np.ascontiguousarray(a) if 0 in a.strides[-2:] else a
 
 
 def has_nan(x: Any) -> bool:
@@ -51,11 +76,28 @@ def add_at(target: Any, index: Any, value: Any) -> None:
         target[index] += value
     elif (rows := _whole_rows(target, index)) is not None:
         _add_rows(target, rows, value)
+    elif (shape := _long_slabs(target, index)) is not None:
+        for slab, part in zip(target, np.broadcast_to(value, shape), strict=True):
+            add_at(slab, index[1:], part)
     else:
         np.add.at(target, index, value)
 
 
 _BATCH = 16384  # elements; so many flat indices stay in the cache
+_WORTH_A_CALL = 512  # elements; `np.add.at` takes longer over so many than a loop takes for a turn
+
+
+def _long_slabs(target: Any, index: Any) -> tuple[int, ...] | None:
+    """The shape of `target[:, ..., :, places]`, if that is the index and its slabs are long."""
+    if type(index) is not tuple or not 1 < len(index) <= target.ndim:
+        return None
+    *before, places = index
+    if not isinstance(places, np.ndarray) or places.dtype.kind not in "iu":
+        return None
+    if not all(type(part) is slice and part == slice(None) for part in before):
+        return None
+    shape = target.shape[: len(before)] + places.shape + target.shape[len(index) :]
+    return shape if math.prod(shape[1:]) >= _WORTH_A_CALL else None
 
 
 def _whole_rows(target: Any, index: Any) -> Any:
@@ -72,6 +114,11 @@ def _add_rows(target: Any, rows: Any, value: Any) -> None:
     """`np.add.at` is several times faster on one axis than on rows."""
     flat, width = target.reshape(-1), target.size // len(target)
     values = np.broadcast_to(value, rows.shape + target.shape[1:]).reshape(-1, width)
+    if width >= _WORTH_A_CALL:
+        whole = flat.reshape(-1, width)
+        for row, part in zip(rows.ravel().tolist(), values, strict=True):
+            whole[row] += part
+        return
     starts, columns = rows.reshape(-1, 1).astype(np.intp) * width, np.arange(width)
     count = max(_BATCH // width, 1)
     for i in range(0, len(starts), count):

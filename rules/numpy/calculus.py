@@ -10,6 +10,7 @@ from adcompiler.runtime.registry import composition_rule
 
 from ..partials import ratio
 from .reductions import kept_shape, reduced_axes
+from .selection import along
 
 
 @composition_rule(np.diff)
@@ -21,10 +22,15 @@ def _(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = Non
         parts = [part for part in (prepend, y, append) if part is not None]
         end = kept_shape(y.shape, axis)
         y = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, end) for p in parts], axis)
-    y = np.moveaxis(y, axis, 0)
+    if n == 1:
+        return _differences(y, axis)
     for _order in range(n):
-        y = y[1:] - y[:-1]
-    return np.moveaxis(y, 0, axis)
+        y = _differences(y, axis)
+    return y
+
+
+def _differences(a: Any, axis: int) -> Any:
+    return along(a, slice(1, None), axis) - along(a, slice(-1), axis)
 
 
 @composition_rule(np.ediff1d)

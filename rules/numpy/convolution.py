@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.support import cancelling
 
-from .products import cancelling, conj
+from .products import conj
 
 
 def chain_convolve(a: Any, v: Any, start: int, length: int) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.support import cancelling
 
-from .products import cancelling, conj
+from .products import conj
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of numbered labels
 _WORTH_PLANNING = 20_000  # terms; below this, choosing an order takes longer than the sum
@@ -46,7 +47,8 @@ def chain_einsum(subscripts: str, *operands: Any) -> Any:
     lengths: dict[str, int] = {}
     for term, operand in zip(subscripts.partition("->")[0].split(","), operands, strict=True):
         lengths |= {k: n for k, n in zip(term, np.shape(operand), strict=True) if n != 1}
-    optimize = len(operands) > 1 and math.prod(lengths.values()) > _WORTH_PLANNING
+    sums = lengths.keys() - set(subscripts.partition("->")[2])
+    optimize = len(operands) > 1 and bool(sums) and math.prod(lengths.values()) > _WORTH_PLANNING
     return cancelling(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import UnsupportedError
+from adcompiler import UnsupportedError, pullback_rule
 from adcompiler.runtime.registry import composition_rule
 
+_COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {
     "maximum": np.max,
     "minimum": np.min,
@@ -29,11 +30,35 @@ def _widths(pad_width: Any, ndim: int) -> Any:
     return widths
 
 
-def _copied(rows: Any, before: int, after: int, mode: Any, reflect_type: str) -> Any:
-    """Padding of the last axis with its own elements."""
+def with_margins(a: Any, pad_width: Any, mode: Any) -> Any:
+    """Padding with zeros or with copies of elements, whose pullback need not go axis by axis."""
+    return np.pad(a, pad_width, mode)
+
+
+@pullback_rule(with_margins)
+def _(a: Any, pad_width: Any, mode: Any) -> Any:
+    return with_margins(a, pad_width, mode), lambda dy: (without_margins(dy, pad_width, mode),)
+
+
+def without_margins(dy: Any, pad_width: Any, mode: Any) -> Any:
+    """The middle of a cotangent, with each margin added to the elements that it copies."""
+    d = np.array(dy) if mode in _COPYING else dy
+    for axis, (before, after) in enumerate(_widths(pad_width, np.ndim(dy)).tolist()):
+        rows = np.moveaxis(d, axis, 0)
+        end = len(rows) - after
+        if mode in _COPYING:
+            sources = np.pad(np.arange(before, end), (before, after), mode)
+            margins = np.r_[:before, end : len(rows)]
+            np.add.at(rows, sources[margins], rows[margins])
+        d = np.moveaxis(rows[before:end], 0, axis)
+    return d
+
+
+def _reflected(rows: Any, before: int, after: int, mode: Any) -> Any:
+    """Padding of the last axis with its own elements, reflected through the values at its ends."""
     length = rows.shape[-1]
     copies = rows[..., np.pad(np.arange(length), (before, after), mode)]
-    if reflect_type != "odd" or length == 1:
+    if length == 1:
         return copies
     # Each reflection is through an end, so two of them make a shift.
     period = 2 * length if mode == "symmetric" else 2 * length - 2
@@ -62,12 +87,16 @@ def _(
     stat_length: Any = None,
     reflect_type: str = "even",
 ) -> Any:
-    if callable(mode):
+    if not isinstance(mode, str):
         raise UnsupportedError(
             "numpy.pad is not differentiated through a padding function",
             "Pad with zeros, and then assign to the margins.",
         )
     y = np.asarray(array)
+    if mode == "constant" and isinstance(constant_values, int) and constant_values == 0:
+        return with_margins(y, pad_width, mode)
+    if mode in _COPYING and reflect_type != "odd":
+        return with_margins(y, pad_width, mode)
     widths = _widths(pad_width, y.ndim)
     values = end_values if mode == "linear_ramp" else constant_values
     if mode in _STATISTICS:
@@ -78,8 +107,8 @@ def _(
         if before == after == 0:
             continue
         rows = np.moveaxis(y, axis, -1)
-        if mode in ("edge", "wrap", "reflect", "symmetric"):
-            y = np.moveaxis(_copied(rows, before, after, mode, reflect_type), -1, axis)
+        if mode in _COPYING:
+            y = np.moveaxis(_reflected(rows, before, after, mode), -1, axis)
         else:
             start = _margin(rows[..., ::-1], before, mode, values[axis, 0])[..., ::-1]
             end = _margin(rows, after, mode, values[axis, 1])

@@ -1,7 +1,6 @@
 """Matrix, inner and outer products. In their pullbacks, as in `chain`, zero cancels infinity."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule
 from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain, has_nan, unbroadcast
+from adcompiler.runtime.support import chain, chain_matmul, unbroadcast
 
 from .creation import on_diagonal
 
@@ -20,30 +19,7 @@ def conj(a: Any) -> Any:
 
 
 def adjoint(a: Any) -> Any:
-    return conj(np.swapaxes(a, -1, -2))
-
-
-def cancelling(product: Callable[..., Any], *factors: Any) -> Any:
-    """`product(*factors)`, a sum of products, without the terms in which a factor is zero."""
-    y = product(*factors)
-    if not has_nan(y):
-        return y
-    # The same product on indicators counts terms, and so finds those that are truly not finite.
-    nonzero = [np.not_equal(factor, 0) * 1.0 for factor in factors]
-    finite = [np.where(np.isfinite(factor), factor, 0) for factor in factors]
-    spoilt = product(*nonzero) - product(*[np.not_equal(factor, 0) * 1.0 for factor in finite])
-    return np.where(spoilt > 0.5, y, product(*finite))[()]
-
-
-def chain_matmul(a: Any, b: Any) -> Any:
-    """`a @ b`, in which zero cancels infinity and NaN."""
-    return cancelling(np.matmul, _dense(a), _dense(b))
-
-
-def _dense(a: Any) -> Any:
-    """BLAS cannot read a broadcast matrix, such as the cotangent of a sum."""
-    a = np.asarray(a)
-    return np.ascontiguousarray(a) if 0 in a.strides[-2:] else a
+    return conj(np.transpose(a) if np.ndim(a) == 2 else np.swapaxes(a, -1, -2))
 
 
 def left_cotangent(dy: Any, a: Any, b: Any) -> Any:

@@ -1,6 +1,7 @@
 """Sums, means, extremes and their like, over all axes or some."""
 
-import math
+import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import chain, has_nan
 
 from ..partials import ratio
 from .elementwise import log_odds
@@ -28,9 +29,14 @@ def reduced_axes(ndim: int, axis: Any) -> tuple[int, ...]:
     return tuple(range(ndim)) if axis is None or ndim == 0 else normalize_axis_tuple(axis, ndim)
 
 
-def terms(shape: Any, axis: Any) -> int:
+def terms(shape: Any, axis: Any) -> Any:
     """How many elements go into each result."""
-    return math.prod([shape[i] for i in reduced_axes(len(shape), axis)])
+    if len(shape) == 0:
+        return 1
+    if isinstance(axis, int):
+        return shape[axis]
+    lengths = shape if axis is None else [shape[i] for i in reduced_axes(len(shape), axis)]
+    return functools.reduce(operator.mul, lengths) if lengths else 1
 
 
 def as_rows(a: Any, axis: Any) -> Any:
@@ -128,9 +134,15 @@ def _(
 
 def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
     """An extreme's cotangent, split evenly among the elements that attain it."""
-    chosen = np.equal(a, kept(y, np.shape(a), axis, keepdims)) | np.isnan(a)
-    count = np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))
-    return np.where(chosen, kept(dy, np.shape(a), axis, keepdims) / count, 0)
+    shape = np.shape(a)
+    chosen, share = np.equal(a, kept(y, shape, axis, keepdims)), kept(dy, shape, axis, keepdims)
+    if has_nan(y):
+        chosen = chosen | np.isnan(a)
+    if np.count_nonzero(chosen) != np.size(y):
+        share = share / np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))
+    d = np.zeros(shape, np.result_type(share, y))
+    np.copyto(d, share, where=chosen)
+    return d
 
 
 @pullback_rule(np.max, np.amax, np.ndarray.max)

@@ -17,6 +17,12 @@ def in_range(indices: Any, length: int, mode: Any) -> Any:
     return np.clip(indices, 0, length - 1) if mode in ("clip", _CLIP) else indices
 
 
+def along(a: Any, index: Any, axis: int) -> Any:
+    """`a[index]`, with the index applied to `axis` in place of the first."""
+    before = (slice(None),) * (axis % a.ndim)
+    return a[(*before, index)] if before else a[index]
+
+
 def along_axis(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     """The index by which `np.take_along_axis` reads an array of `shape`."""
     index = list(np.indices(shape, sparse=True))
@@ -27,7 +33,7 @@ def along_axis(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
 @composition_rule(np.take, np.ndarray.take)
 def _(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
     a, axis = (np.ravel(a), 0) if axis is None or np.ndim(a) == 0 else (np.asarray(a), axis)
-    return a[(slice(None),) * (axis % a.ndim) + (in_range(indices, a.shape[axis], mode),)]
+    return along(a, in_range(indices, a.shape[axis], mode), axis)
 
 
 @composition_rule(np.take_along_axis)

@@ -7,6 +7,8 @@ import numpy as np
 from adcompiler import pullback_rule
 from adcompiler.runtime.registry import composition_rule, view_rule
 
+from .selection import along
+
 view_rule(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal)
 view_rule(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis)
 view_rule(np.flip, np.fliplr, np.flipud, np.rot90)
@@ -73,8 +75,8 @@ def _(A: Any, reps: Any) -> Any:
 
 @composition_rule(np.repeat, np.ndarray.repeat)
 def _(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, axis = (np.ravel(a), 0) if axis is None else (np.atleast_1d(a), axis)
-    return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+    a, axis = (np.ravel(a), 0) if axis is None or np.ndim(a) == 0 else (np.asarray(a), axis)
+    return along(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
 
 
 @composition_rule(np.resize)

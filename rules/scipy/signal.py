@@ -7,9 +7,8 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import nondifferentiable, pullback_rule
-from adcompiler.runtime.support import unbroadcast
+from adcompiler.runtime.support import cancelling, unbroadcast
 
-from ..numpy.products import cancelling
 from . import filters, frames  # noqa: F401
 from .boundaries import extended, folded
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from adcompiler.rules.numpy.creation import from_items
+from adcompiler.rules.numpy.padding import with_margins
 from adcompiler.rules.numpy.selection import finite_copy
 from table import Row, given, normal, number, real, uniform
 
@@ -172,7 +173,7 @@ JOINS = [
     *[Row(padded(mode, stat_length=(2, 1)), (3, 4)) for mode in ("maximum", "mean", "median")],
     Row(lambda a, b: np.pad(a, (1, 2), constant_values=((b, 1), (2, b * b))), MATRIX, number()),
     Row(lambda a, b: np.pad(a, (2, 0), "linear_ramp", end_values=b), MATRIX, (2,)),
-    Row(lambda a: np.pad(a, 1), MATRIX, any_shape=True),
+    Row(lambda a: np.pad(a, 1), MATRIX, any_shape=True, covers=[with_margins]),
     Row(lambda a: np.pad(a, {-1: (0, 2)}, "empty")[:, :3], MATRIX),
 ]
 

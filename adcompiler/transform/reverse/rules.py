@@ -25,7 +25,14 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.types import Flavour, is_complex, is_inexact
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
-from adcompiler.runtime.support import chain, force, received, same_value
+from adcompiler.runtime.support import (
+    chain,
+    chain_matmul,
+    force,
+    received,
+    same_value,
+    unbroadcast,
+)
 from adcompiler.transform.reverse.cotangents import Cotangents, cotangent_type, promoted
 from adcompiler.transform.specialise.values import Abstract, Closure, Group, is_none
 
@@ -148,7 +155,10 @@ class Rules(Cotangents):
         with self.inside() as forward:
             args = [self.abstract(arg) for arg in op.args]
             kwargs = {name: self.abstract(arg) for name, arg in op.kwargs.items()}
-            y, back = self.inline(Const(rule.function), args, kwargs).items
+            returned = self.inline(Const(rule.function), args, kwargs)
+        if not isinstance(returned, Group):
+            raise Untyped("the rule refuses this call")
+        y, back = returned.items
         ys = self.elements(y) or (y,)
         definer = next((inner for inner in forward.ops if inner.results == list(ys)), None)
         if definer is None or len(ys) != len(op.results):
@@ -192,8 +202,8 @@ class Rules(Cotangents):
         d = self.operand(entry)
         assert target.type is not None
         if d.type is None or d.type.ndim != target.type.ndim:
-            real = not is_complex(target.type)
-            d = self.call(received, d, real, kind=cotangent_type(target.type))
+            real: dict[str, Operand] = {"real": Const(not is_complex(target.type))}
+            d = self.call(received, d, kwargs=real, kind=cotangent_type(target.type))
         return [(target, d)]
 
     def abstract(self, operand: Operand) -> Abstract:
@@ -208,10 +218,27 @@ class Rules(Cotangents):
     def pull_rule(self, back: Back, cotangents: list[Operand]) -> None:
         given = dict(zip(back.region.params, cotangents, strict=True))
         region = substitute(back.region, given)
+        plain = not self.careful and all(map(self._is_dense, cotangents))
         for op in region.ops:
-            self.add(op)
+            self.add(_plain_product(op) if plain else op)
         for target, d in zip(back.targets, region.yields, strict=True):
             self.send(target, d)
+
+    def _is_dense(self, d: Operand) -> bool:
+        """Whether a cotangent is certain not to be a broadcast view, which BLAS cannot read."""
+        op = self.definitions.get(d) if isinstance(d, Value) else None
+        if op is None:
+            return False
+        if op.function is unbroadcast:
+            return self._is_dense(op.args[0])
+        return op.function is np.zeros or effects.is_elementwise(op.function)
+
+
+def _plain_product(op: Op) -> Op:
+    """A matrix product without the care for infinities, which only a careful run takes."""
+    if isinstance(op, Call) and op.function is chain_matmul and all(arg.type for arg in op.args):
+        return replace(op, callee=Const(operator.matmul))
+    return op
 
 
 def _as_primal(definer: Op, op: Call) -> Op:

@@ -314,8 +314,9 @@ def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
 def _sum(s: Specialiser, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
     total = fold(s, iterable, start, lambda total, x: s.run(operator.add, total, x))
     kind = getattr(total, "type", None)
-    in_doubt = isinstance(kind, Scalar) and kind.flavour is Flavour.EITHER
-    if not in_doubt or kind.dtype.char not in "fF" or s.loop_depth:
+    if not isinstance(kind, Scalar) or kind.flavour is not Flavour.EITHER:
+        return total
+    if kind.dtype.char not in "fF" or s.loop_depth:
         return total
     # Only a sum without a NumPy term stays a Python number, which would promote differently.
     s.do(require_type, total, kind.dtype, None, effect=Effect.RAISES)
@@ -361,6 +362,9 @@ def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) ->
     if isinstance(first, Value) and not rest:
         return fold(s, first, s.run(operator.getitem, first, 0), better)
     items = (first, *rest) if rest else listed(s, first)
+    lengths = all(getattr(x, "type", None) == INT for x in items)
+    if s.mode is Mode.RULE and rest and lengths and any(isinstance(x, Value) for x in items):
+        return s.call(max if beats is operator.gt else min, *items, kind=INT)
     return functools.reduce(better, items) if items else NotImplemented
 
 
