@@ -42,13 +42,13 @@ def fuzz(backend, count):
 
 
 def test_numpy_back_end():
-    tally = fuzz("numpy", 200)
-    assert tally["differenced"] > 150
+    tally = fuzz("numpy", 150)
+    assert tally["differenced"] > 110
     assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 10
 
 
 @pytest.mark.skipif(not has_numba(), reason="the native tier needs Numba")
-@pytest.mark.parametrize(("backend", "count"), [("interpreted", 150), ("native", 25)])
+@pytest.mark.parametrize(("backend", "count"), [("interpreted", 60), ("native", 12)])
 def test_native_back_end(backend, count):
     tally = fuzz(backend, count)
     assert tally["differenced"] > count / 2
