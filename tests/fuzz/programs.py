@@ -67,6 +67,8 @@ GRAMMAR = {
         max(<S>, <S>) ; min(<S>, 0) ; (<S> if <test> else <S>) ; float(<S>) ; <l>.max()
         first_above(<h>, <S>) ; np.tanh(sum(squares(<h>))) ; 0.1 * <i> ; power(<S>, 2)
         np.sin(sum(p * q for p, q in zip(<h>, <h>))) ; Pair(<S>, <S>).right ; -<element>
+        np.std(<h> + K[:m]) ; np.prod(np.cos(<h>)) ; np.trace(<g>) ; abs((<S> + 2j) * <S> + 1j)
+        np.linalg.det(<g>[:, :2]) ; (<Sname>, <element>)[<e>] ; np.min(<G>, axis=1)[<e>]
         np.linalg.norm(<h> + 3) ; np.mean(np.sin(<l>[mask]).sum() + <l>[:2])""",
     "L": """<l> ; <l> * <Sname> ; <l> * <l> ; (<L> + <L>) ; (<L> - <S>) ; np.sin(<L>) ; -<l>
         np.tanh(<L> * <L>) ; <c> * <l> ; np.exp(-<l> ** 2) ; <l>[idx] ; np.where(mask, <L>, <L>)
@@ -75,9 +77,13 @@ GRAMMAR = {
         np.sort(<l>) ; np.full(2 * m, 0.5 * <S>) ; np.zeros_like(<l>) ; <l> * mask""",
     "H": """<h> ; <h> * <Sname> ; <h> * <h> ; (<H> + <H>) ; (<H> - <H>) ; np.cos(<H>) ; -<h>
         <l>[idx[:m]] ; <g>.mean(axis=0) ; <l>[:2] @ <g> ; np.abs(<H>) ; np.clip(<H>, -0.45, 0.85)
+        np.take(<l>, idx[m:]) ; <g>[<e>, idx[:m] % m] ; np.max(<g>, axis=0)
+        np.pad(<h>[1:], (0, 1))
+        np.linalg.solve(np.sin(<g>[:, :2]) + 3 * np.eye(2), <g>)[0] ; np.cumprod(np.cos(<h>))
         <c> * <h> ; np.sqrt(1 + <h> ** 2) ; np.diff(<l>)[:m]""",
     "G": """<g> ; <g> * <h> ; np.sin(<G>) ; (<G> + <H>) ; np.outer(<l>[:2], <H>) ; <g> * <g>
-        np.stack([<H>, <H>]) ; <l>[:2, None] * <h> ; np.array([<H>, <H>]) ; <g>[[1, 1]]""",
+        np.stack([<H>, <H>]) ; <l>[:2, None] * <h> ; np.array([<H>, <H>]) ; <g>[[1, 1]]
+        <g>[:, idx[:m] % m] ; <g> - <g>.mean(axis=1, keepdims=True) ; np.tanh(<g> @ <g>.T) @ <g>""",
     "test": """<Sname> > 0.21 ; <element> < 0.33 ; <i> % 2 == 0 ; <i> % 3 == 1 ; <i> > 4 ; n > 3
         mask[<j>] ; <S> > <element> + 0.01 ; <test> and <test> ; (<test> or <test>) ; not <test>
         np.any(<h> > 0.9)""",
@@ -90,6 +96,8 @@ GRAMMAR = {
         <l>[mask] <op> <S> ; <l>[mask] <op> <l>[mask] ; <g>[:, <j>] <op> <S>
         <g>[idx[:m] % 2, idx[m:] % m] <op> <H> ; <element>, <element> = <S>, <S>
         np.multiply(<L>, <L>, out=<l>) ; np.sin(<H>, <h>) ; damp(<h>) ; damp(<l>, <S>)
+        <g>[:, idx[:2] % m] <op> <S> ; <g>[<g> < -0.3] <op> <S> ; <h>[...] = <h>
+        <g>[0], <g>[1] = <g>
         shift(<h>, <h>) ; <l>[<l> > 0.6] = <c> ; <Hname> /= 2 + <h> ** 2""",
     "bind": """<Sname> = <S> ; <Sname> <update> <S> ; <Sname> += <S> ; <Lname> = <L> ; <Lname> = <l>
         <Hname> = <H> ; <Hname> = <h> ; <Gname> = <G> ; <Gname> = <g> ; a, b = b, a ; t, r = r, t
