@@ -24,6 +24,8 @@ ARGNUMS = (0, 1, 2)
 _TOLERANCE, _STABLE, _SMOOTH = 2e-6, 2e-7, 1e-4  # each relative to the size of the slope
 _SINGLE_TOLERANCE = 2e-4
 _STEPS = (1e-6, 3.7e-7)
+# The sine of a huge value has a huge slope, which no step is short enough to see.
+_LARGEST = 1e12
 _NUMBERS = itertools.count()
 
 
@@ -159,6 +161,8 @@ class Oracle:
         """None at a kink or a jump, or where rounding spoils the differences."""
         middle, found = self._at(0.0), []
         if not np.allclose(self._weighted(self.outputs), middle, 1e-6, 1e-6):
+            return None
+        if np.max(abs(middle)) > _LARGEST:
             return None
         for step in _STEPS:
             ahead, behind = (self._at(step) - middle) / step, (middle - self._at(-step)) / step

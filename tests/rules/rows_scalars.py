@@ -3,6 +3,7 @@
 import cmath
 import math
 import operator as op
+import statistics
 
 import numpy as np
 from adcompiler.rules.math import exact_sum
@@ -58,6 +59,15 @@ ROWS = [
     Row(lambda a, b: math.dist((a, 1.0), [2, b]), ANY, ANY),
     Row(math.fsum, (4,), covers=[exact_sum]),
     Row(lambda a: math.fsum(v * v for v in a), (4,)),
+    Row(lambda a: statistics.mean(a.tolist()), (4,)),
+    Row(lambda a: statistics.harmonic_mean((1 + a * a).tolist()), (4,)),
+    Row(lambda a: statistics.harmonic_mean((1 + a * a).tolist(), [1, 3, 2, 1]), (4,)),
+    Row(lambda a: statistics.variance(a.tolist()), (4,)),
+    Row(lambda a: statistics.variance(a[1:].tolist(), float(a[0])), (4,)),
+    Row(lambda a: statistics.pvariance(a.tolist()), (4,)),
+    Row(lambda a: statistics.stdev(a.tolist()), (4,)),
+    Row(lambda a: statistics.pstdev(a.tolist()), (4,)),
+    Row(lambda a: statistics.pstdev(a[1:].tolist(), float(a[0])), (4,)),
     *([Row(math.sumprod, (3,), (3,))] if hasattr(math, "sumprod") else []),
     *([Row(math.fma, ANY, ANY, ANY)] if hasattr(math, "fma") else []),
     Row(math.prod, (4,), complex=True),
