@@ -2,8 +2,9 @@
 
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
-from adcompiler.api.derivatives import grad, pullback, value_and_grad
+from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.inspection import cache_info, clear_cache, source
+from adcompiler.api.pullback import pullback
 from adcompiler.compiler.description import Source
 from adcompiler.errors import (
     ADError,

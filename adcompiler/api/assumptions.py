@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from adcompiler.api.derivatives import undecorated
+from adcompiler.api.conventions import undecorated
 from adcompiler.compiler.description import typed_program
 from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.arguments import Arguments

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api import differences
-from adcompiler.api.derivatives import (
+from adcompiler.api.conventions import (
     Argnums,
     checked_argnums,
     options_for,
     positions_in,
-    pullback,
-    value_and_grad,
 )
+from adcompiler.api.gradient import value_and_grad
+from adcompiler.api.pullback import pullback
 from adcompiler.errors import CheckError, Location, UnsupportedError, is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments

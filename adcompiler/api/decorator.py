@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any, overload
 
-from adcompiler.api import derivatives, inspection
-from adcompiler.api.derivatives import Argnums, checked_argnums, undecorated
+from adcompiler.api import gradient, inspection, pullback
+from adcompiler.api.conventions import Argnums, checked_argnums, undecorated
 from adcompiler.compiler.description import Source
 from adcompiler.compiler.options import resolve_options
 from adcompiler.runtime.registry import Wrapper
@@ -33,15 +33,15 @@ class Differentiable(Wrapper):
 
     def grad(self, /, *args: Any, **kwargs: Any) -> Any:
         """The gradient at these arguments."""
-        return derivatives.grad(self, self.argnums)(*args, **kwargs)
+        return gradient.grad(self, self.argnums)(*args, **kwargs)
 
     def value_and_grad(self, /, *args: Any, **kwargs: Any) -> Any:
         """The value and the gradient at these arguments."""
-        return derivatives.value_and_grad(self, self.argnums)(*args, **kwargs)
+        return gradient.value_and_grad(self, self.argnums)(*args, **kwargs)
 
     def pullback(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`(y, back)` at these arguments."""
-        return derivatives.pullback(self, *args, argnums=self.argnums, kwargs=kwargs)
+        return pullback.pullback(self, *args, argnums=self.argnums, kwargs=kwargs)
 
     def source(self, /, *args: Any, **kwargs: Any) -> Source:
         """The code that is generated for such arguments."""

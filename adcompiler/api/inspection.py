@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from adcompiler.api.derivatives import (
+from adcompiler.api.conventions import (
     Argnums,
     checked_argnums,
     options_for,

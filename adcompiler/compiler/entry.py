@@ -23,7 +23,6 @@ from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
-from adcompiler.runtime.general.tape import Tape, handles
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import cotangent_like
@@ -85,27 +84,11 @@ def distinct_leaves(arguments: Arguments) -> list[Any]:
     return [x.view() if isinstance(x, np.ndarray) else trees.fresh(x) for x in arguments.leaves]
 
 
-def record_call(
-    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
-) -> Recording:
-    """Run the forward pass for a `back` that the user may keep, and call many times."""
-    check_parameters(function, arguments)
-    offered = functools.partial(_offered, function, options)
-    where = functools.partial(location_of, function)
-    return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where)
-
-
-def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
-@handles(_offered)
-def _typed_if_possible(
-    tape: Tape, function: Any, options: Options, /, *args: Any, **kwargs: Any
-) -> Any:
-    selected = _select(_FOR_TAPES, (function, args, kwargs), tape.node, options)
-    done = selected and running.record(tape, *selected, options.backend)
-    return done[0] if done else tape.call(function, *args, **kwargs)
+def select_for_tape(
+    roots: Roots, is_active: Callable[[Any], Any], options: Options
+) -> Selected | None:
+    """A program for any result, which also returns the inputs that it writes to."""
+    return _select(_FOR_TAPES, roots, is_active, options)
 
 
 def value_and_cotangents(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler import running
+from adcompiler.compiler import recorded
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Variants
 from adcompiler.ir.nodes import Call, Function, Loop, Op, regions
@@ -47,7 +47,7 @@ class OfferedLoop:
         copied = program.arrays if tape.private else {*program.written, *program.active}
         if sum(np.size(inputs[i]) for i in copied) > iterations * _ELEMENTS_PER_ITERATION:
             return None
-        done = running.record(tape, *selected, options.backend)
+        done = recorded.record(tape, *selected, options.backend)
         return done and done[0]
 
     def _iterations(self, args: tuple[Any, ...]) -> int:

@@ -75,7 +75,7 @@ _DECLARED: dict[Treatment | Refusal, str] = {
         inspect abc typing dataclasses.dataclass dataclasses.make_dataclass functools.wraps
         functools.update_wrapper functools.total_ordering numpy.testing _pytest.assertion
     """,
-    _NESTED: "adcompiler.api.derivatives adcompiler.compiler",
+    _NESTED: "adcompiler.api.gradient adcompiler.api.pullback adcompiler.compiler",
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
     _TABLES: "pandas",
     _SOLVER: """

@@ -10,8 +10,9 @@ import numpy as np
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import text
+from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import as_user, call_site
-from adcompiler.runtime.general.memory import Allocation, owner_of
+from adcompiler.runtime.general.memory import Allocation, Window, owner_of
 from adcompiler.runtime.general.reach import BUFFERS, is_active, reachable, reaches_active
 from adcompiler.runtime.naming import dotted_name
 
@@ -105,12 +106,7 @@ def _log_constants(
         raise _wrote(function)
     tape.overwritten(allocation, array, index, old)
     if allocation.active:
-
-        def pullback() -> None:
-            if allocation.d is not None:
-                allocation.shadow(array)[index] = 0
-
-        tape.entries.append(pullback)
+        tape.entries.append(Assignment(Window(allocation, array), index, None))
 
 
 def _wrote(function: Any) -> UnsupportedError:
@@ -153,16 +149,15 @@ def _distrust(tape: Tape, leaf: Any, function: Any) -> None:
         return
     node, where = tape.activate(leaf), call_site()
 
-    def pullback() -> None:
-        if node.take() is not None:
-            raise UnsupportedError(
-                f"the result depends on a number that was computed inside {dotted_name(function)},"
-                " by code that is not differentiated",
-                "Compute it before this line, or wrap it in ad.stop_gradient.",
-                where(),
-            )
+    def refusal() -> UnsupportedError:
+        return UnsupportedError(
+            f"the result depends on a number that was computed inside {dotted_name(function)},"
+            " by code that is not differentiated",
+            "Compute it before this line, or wrap it in ad.stop_gradient.",
+            where(),
+        )
 
-    tape.entries.append(pullback)
+    tape.entries.append(Distrusted(node, refusal))
 
 
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:

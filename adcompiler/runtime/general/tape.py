@@ -74,6 +74,8 @@ class Tape(Memory):
         self.compiler = compiler
         self.printed = False  # whether an active value has been turned into text
         self.keyed = False  # whether an active value has been made the key of a dict
+        self.depth = 0  # how many derivatives are being taken inside the outermost one
+        self.is_walked = False  # whether entries will be walked in other ways than pulled once
         self.ignoring = 0  # how many blocks of `ignore_derivatives` are open
         # Generators, and compiled iterators and caches by identity, whose steps are recorded.
         self.generators: weakref.WeakSet[Any] = weakref.WeakSet()

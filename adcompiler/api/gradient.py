@@ -1,0 +1,86 @@
+"""`grad` and `value_and_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from adcompiler.api.conventions import (
+    Argnums,
+    checked_argnums,
+    options_for,
+    positions_in,
+    real_scalar,
+    split_aux,
+    undecorated,
+)
+from adcompiler.compiler.entry import value_and_cotangents
+from adcompiler.compiler.options import Options
+from adcompiler.runtime import trees
+from adcompiler.runtime.arguments import Arguments
+
+
+class Gradient:
+    """The function that `grad` and `value_and_grad` return."""
+
+    def __init__(
+        self, f: Any, argnums: Argnums, has_aux: bool, with_value: bool, options: Options
+    ) -> None:
+        self.function, self.argnums, self.options = f, checked_argnums(argnums), options
+        self.has_aux, self.with_value = has_aux, with_value
+        kind = "value_and_grad" if with_value else "grad"
+        self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
+
+    def __repr__(self) -> str:
+        return f"<adcompiler {self.__name__}>"
+
+    def _scalar_of(self, result: Any) -> Any:
+        return real_scalar(split_aux(result)[0] if self.has_aux else result)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        positions = positions_in(args, self.argnums)
+        arguments = Arguments(args, positions)
+        result, cotangents = value_and_cotangents(
+            undecorated(self.function), arguments, kwargs, self.options, self._scalar_of
+        )
+        if isinstance(self.argnums, int):
+            gradient = arguments.gradient(positions[0], cotangents)
+        else:
+            gradient = tuple(
+                arguments.gradient(position, _unshared(cotangents, position in positions[:i]))
+                for i, position in enumerate(positions)
+            )
+        if self.with_value:
+            return (tuple(result) if self.has_aux else result), gradient
+        return (gradient, result[1]) if self.has_aux else gradient
+
+
+def _unshared(cotangents: list[Any], used_before: bool) -> list[Any]:
+    return list(map(trees.fresh, cotangents)) if used_before else cotangents
+
+
+def grad(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """A function that gives the gradient of `f`, whose result is a real scalar.
+
+    With `has_aux`, `f` returns `(value, aux)`, and the function gives `(gradient, aux)`.
+    """
+    return Gradient(f, argnums, has_aux, False, options_for(f, backend, mutation))
+
+
+def value_and_grad(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """Like `grad`, but the function gives `(value, gradient)`, or `((value, aux), gradient)`."""
+    return Gradient(f, argnums, has_aux, True, options_for(f, backend, mutation))
