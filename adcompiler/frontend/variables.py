@@ -8,6 +8,7 @@ for `return`, `break` and `continue`.
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
 from typing import Any
@@ -105,8 +106,15 @@ class Variables(Builder):
             return self.call(intrinsics.load_global, self.function, key, effect=Effect.RAISES)
         value = self.peek(key)
         if self.may_be_unbound(value) and not key.startswith("$"):
-            return self.call(intrinsics.bound, value, _stem(key), effect=Effect.RAISES)
+            variable = f"{'free' if self.is_free(key) else 'local'} variable {_stem(key)!r}"
+            return self.call(intrinsics.bound, value, variable, effect=Effect.RAISES)
         return value
+
+    def is_free(self, key: str) -> bool:
+        """Before Python 3.12, a comprehension is a function, with only its targets as locals."""
+        if self.renamed and sys.version_info < (3, 12):
+            return key not in self.renamed.values()
+        return not self.is_local(key)
 
     def store(self, key: str, value: Operand) -> None:
         if isinstance(value, Value) and value.name is None and not key.startswith("$"):

@@ -29,9 +29,12 @@ UNBOUND, UNSET = Missing.UNBOUND, Missing.UNSET
 # Variables
 
 
-def bound(value: Any, name: str) -> Any:
+def bound(value: Any, variable: str) -> Any:
+    """`variable` is as Python's messages have it: "local variable 'x'" or "free variable 'x'"."""
     if value is UNBOUND:
-        message = f"cannot access local variable {name!r} where it is not associated with a value"
+        message = f"cannot access {variable} where it is not associated with a value"
+        if variable.startswith("free"):
+            raise NameError(f"{message} in enclosing scope")
         raise UnboundLocalError(message)
     return value
 

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from general.verdicts import gives, refused, right
+from general.verdicts import gives, modes, refused, right
 
 import adcompiler as ad
 
@@ -300,3 +300,34 @@ def test_eval_in_the_scope_of_the_function(x):
 def test_identity_of_a_literal(x):
     scale = 2.5
     return x[0] if scale is None else x[1] * scale
+
+
+def unbound_in_a_comprehension(x):
+    total = sum([v * late for v in x])  # noqa: F821
+    late = 1.0
+    return total * late
+
+
+def unbound_in_a_closure(x):
+    def scaled():
+        return x[0] * late
+
+    total = scaled()
+    late = 1.0
+    return total
+
+
+def unbound_local(x):
+    if x[0] < 0:
+        late = 1.0
+    return x[0] * late
+
+
+@pytest.mark.parametrize("f", [unbound_in_a_comprehension, unbound_in_a_closure, unbound_local])
+def test_unbound_variable_raises_as_in_the_plain_call(f):
+    with pytest.raises(NameError) as plain:
+        f(np.ones(2))
+    for differentiated in modes(f):
+        with pytest.raises(NameError) as caught:
+            differentiated(np.ones(2))
+        assert (caught.type, str(caught.value)) == (plain.type, str(plain.value))
