@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ast
-import functools
 import sys
 import threading
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
-from adcompiler.errors import Location, is_library, is_ours
+from adcompiler.errors import Location, is_library, is_ours, relay
 
 _FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
 
@@ -36,18 +34,8 @@ def call_site() -> Callable[[], list[Location]]:
 def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call from a frame with the user's file and line, which warnings and log records name."""
     frame = caller(sys._getframe(1))
-    relay = _relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
-    return FunctionType(relay, frame.f_globals)(function, args, kwargs)
-
-
-@functools.lru_cache(maxsize=4096)
-def _relay(filename: str, name: str, lineno: int) -> CodeType:
-    tree = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
-    for node in ast.walk(tree):
-        if hasattr(node, "lineno"):
-            vars(node).update(lineno=lineno, end_lineno=lineno, col_offset=-1, end_col_offset=-1)
-    code: CodeType = eval(compile(tree, filename, "eval", dont_inherit=True)).__code__
-    return code.replace(co_name=name, co_qualname=name)
+    code = relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+    return FunctionType(code, frame.f_globals)(function, args, kwargs)
 
 
 class _Headroom:
