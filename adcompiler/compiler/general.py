@@ -10,6 +10,7 @@ from typing import Any
 from adcompiler.backends.python import Module, write_module
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
+from adcompiler.compiler.chunks import CheckpointedLoop
 from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
 from adcompiler.errors import UnsupportedError, running_locations
@@ -25,6 +26,7 @@ class General:
     module: Module
     run: Callable[..., Any]
     loops: list[OfferedLoop]
+    checkpointed: list[CheckpointedLoop]
 
 
 GENERAL: ByCode[General] = ByCode()
@@ -50,7 +52,9 @@ def general_form(function: FunctionType) -> General:
         cause = f"{function.__qualname__} is nested too deeply for Python to compile it transformed"
         where = [untyped.at.location, *running_locations()]
         raise UnsupportedError(cause, "Move its inner blocks into helpers.", where) from None
-    return GENERAL.put(function.__code__, General(module, run, list(map(OfferedLoop, loops))))
+    checkpointed = [CheckpointedLoop(untyped, loop) for loop in loops]
+    general = General(module, run, list(map(OfferedLoop, loops)), checkpointed)
+    return GENERAL.put(function.__code__, general)
 
 
 class TapeCompiler:
@@ -64,4 +68,7 @@ class TapeCompiler:
         return (known or general_form(function)).run
 
     def typed_loop(self, tape: Tape, function: FunctionType, number: int, args: Any) -> Any:
-        return general_form(function).loops[number].run(tape, args, self.options)
+        general = general_form(function)
+        if (loop := general.checkpointed[number]).is_marked(args):
+            return loop.run(tape, function, args, self.options)
+        return general.loops[number].run(tape, args, self.options)

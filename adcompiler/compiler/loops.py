@@ -9,7 +9,8 @@ import numpy as np
 from adcompiler.compiler import recorded
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Variants
-from adcompiler.ir.nodes import Call, Function, Loop, Op, regions
+from adcompiler.ir.nodes import Call, Function, Loop, Op, Try, regions, walk
+from adcompiler.runtime.general.journal import open_journal
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.transform.specialise import specialise_loop
 
@@ -20,10 +21,56 @@ _ASSUMED_WHILE_ITERATIONS = 64
 _ELEMENTS_PER_ITERATION = 4000
 
 
-class OfferedLoop:
+class TypedLoop:
+    """`function` ends with the loop, and returns its results."""
+
     def __init__(self, function: Function) -> None:
         self.function, self.variants = function, Variants(returns_written=True)
         self.depth = _depth(function.body.ops)
+        self.may_be_typed = not any(isinstance(op, Try) for op in walk(function.body.ops))
+
+    def run_counted(self, tape: Tape, args: tuple[Any, ...], options: Options, count: int) -> Any:
+        """The results of `count` iterations, or None if they are left to the general path."""
+        # A guess, which takes inner loops to be as long as this one.
+        iterations = count * max(count, _FEWEST_ITERATIONS) ** (self.depth - 1)
+        if iterations < _FEWEST_ITERATIONS or not self.may_be_typed:
+            return None
+        journal = open_journal(tape)
+        if journal and journal.is_replay:
+            # The tiers round differently, so a replay takes that of the first run.
+            tier = journal.read(self)
+            return tier and self._attempt(tape, args, options._replace(backend=tier), iterations)[0]
+        done, tier = self._attempt(tape, args, options, iterations)
+        if journal:
+            journal.inexact += tier == "auto"
+            journal.write(self, "native" if tier == "auto" else tier)
+        return done
+
+    def _attempt(
+        self, tape: Tape, args: tuple[Any, ...], options: Options, iterations: int
+    ) -> tuple[Any, str | None]:
+        """The results, and the back end that gave them: "auto" if it changed on the way."""
+        selected = self.variants.select(
+            args, tape.node, options, lambda world: specialise_loop(world, self.function, args)
+        )
+        if selected is None:
+            return None, None
+        program, inputs, _ = selected
+        copied = program.arrays if tape.private else {*program.written, *program.active}
+        if sum(np.size(inputs[i]) for i in copied) > iterations * _ELEMENTS_PER_ITERATION:
+            return None, None
+        tier, was_due = options.backend, program.meter.remaining() < 0
+        done = recorded.record(tape, *selected, tier)
+        if tier == "auto" and was_due == (program.meter.remaining() < 0):
+            tier = "native" if was_due else "numpy"
+        return (done[0], tier) if done else (None, None)
+
+
+class OfferedLoop(TypedLoop):
+    """A whole loop, after the calls in its header."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
         *header, loop = function.body.ops
         assert isinstance(loop, Loop)
         source = loop.source
@@ -35,31 +82,12 @@ class OfferedLoop:
         self.source = params.index(source) if source in params else None
 
     def run(self, tape: Tape, args: tuple[Any, ...], options: Options) -> Any:
-        iterations = self._iterations(args)
-        if iterations < _FEWEST_ITERATIONS:
-            return None
-        selected = self.variants.select(
-            args, tape.node, options, lambda world: specialise_loop(world, self.function, args)
-        )
-        if selected is None:
-            return None
-        program, inputs, _ = selected
-        copied = program.arrays if tape.private else {*program.written, *program.active}
-        if sum(np.size(inputs[i]) for i in copied) > iterations * _ELEMENTS_PER_ITERATION:
-            return None
-        done = recorded.record(tape, *selected, options.backend)
-        return done and done[0]
-
-    def _iterations(self, args: tuple[Any, ...]) -> int:
-        """A guess, which takes inner loops to be as long as this one."""
         source = None if self.source is None else args[self.source]
         if self.is_while:
-            count = _ASSUMED_WHILE_ITERATIONS
-        elif type(source) is range or (isinstance(source, np.ndarray) and source.ndim):
-            count = len(source[: 1 << 40])
-        else:
-            return 0
-        return int(count * max(count, _FEWEST_ITERATIONS) ** (self.depth - 1))
+            return self.run_counted(tape, args, options, _ASSUMED_WHILE_ITERATIONS)
+        if type(source) is range or (isinstance(source, np.ndarray) and source.ndim):
+            return self.run_counted(tape, args, options, len(source[: 1 << 40]))
+        return None
 
 
 def _depth(ops: list[Op]) -> int:

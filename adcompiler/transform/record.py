@@ -1,7 +1,7 @@
 """The general transform: each call goes through a tape, which resolves it when it runs.
 
-Loops are also set apart as functions of their own. The transformed code offers each to the typed
-path first, where the types of its operands are then known.
+Loops are also set apart as functions of their own. The transformed code offers each to the compiler
+first, which may run it as typed code, since the types are then known, or in checkpointed parts.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from adcompiler.ir.nodes import (
     Loop,
     Op,
     Region,
-    Try,
     Value,
+    calls,
     free_values,
     map_regions,
     uses,
@@ -33,53 +33,81 @@ from adcompiler.runtime.general.tape import Tape
 
 _PASSIVE = (slice, operator.is_, operator.is_not, operator.not_)
 _SUSPENDS = (intrinsics.yield_value, intrinsics.yield_all)
-# The typed path sees through these, so a loop takes along the calls of them in its header.
-_ITERATORS = ("enumerate", "zip", "reversed")
+# Typed code and checkpoints see through these, so a loop takes along the calls in its header.
+_ITERATORS = ("enumerate", "zip", "reversed", "checkpointed")
 
 
 def record(function: Function) -> tuple[Function, list[Function]]:
     """The function with a tape as its first parameter, and the loops that it offers."""
-    tape, loops = Value(name="tape"), list[Function]()
-    counts = collections.Counter([*uses(function.body.ops), *values_in(function.body.yields)])
+    recorder = _Recorder(function)
+    body = recorder.transform(function.body)
+    recorded = replace(function, body=Region([recorder.tape, *body.params], body.ops, body.yields))
+    return recorded, [recorder.loops[loop] for loop in recorder.numbers]
 
-    def transform(region: Region) -> Region:
+
+def resumable(offered: Function) -> Function:
+    """A loop as a function of its iterator, its carried values, and the others that it reads."""
+    loop = offered.body.ops[-1]
+    assert isinstance(loop, Loop)
+    inits = [Value(name=value.name) for value in loop.carried]
+    ops: list[Op] = [replace(loop, source=(items := Value(name="items")), inits=[*inits])]
+    others = [value for value in free_values(ops) if value is not items and value not in inits]
+    return replace(offered, body=Region([items, *inits, *others], ops, [*loop.results]))
+
+
+def record_part(function: Function, part: Function) -> Function:
+    """The general form of a resumable loop of `function`. It takes a tape and `function` first."""
+    recorder, owner = _Recorder(function), Value(name="function")
+    recorder.owner, ops = owner, part.body.ops
+    params = [recorder.tape, owner, *part.body.params]
+    return replace(part, body=Region(params, [*map(recorder.through_tape, ops)], part.body.yields))
+
+
+class _Recorder:
+    def __init__(self, function: Function) -> None:
+        body, self.name = function.body, function.name
+        self.tape, self.owner = Value(name="tape"), body.params[0]
+        self.counts = collections.Counter([*uses(body.ops), *values_in(body.yields)])
+        self.numbers = {op: n for n, op in enumerate(filter(_is_offered, walk(body.ops)))}
+        self.loops: dict[Op, Function] = {}
+
+    def transform(self, region: Region) -> Region:
         ops = list(region.ops)
-        headers = {op: _header(op, ops, counts) for op in ops if _may_be_typed(op)}
+        headers = {op: _header(op, ops, self.counts) for op in ops if op in self.numbers}
         moved = {call for header in headers.values() for call in header}
         out: list[Op] = []
         for op in ops:
             if isinstance(op, Loop) and op in headers:
-                out += offer(op, headers[op])
+                out += self.offer(op, headers[op])
             elif op not in moved:
-                out.append(through_tape(op))
+                out.append(self.through_tape(op))
         return Region(region.params, out, region.yields)
 
-    def through_tape(op: Op) -> Op:
+    def through_tape(self, op: Op) -> Op:
         if not isinstance(op, Call):
-            return map_regions(op, transform)
+            return map_regions(op, self.transform)
         if _is_passive(op):
             return op
-        return replace(op, callee=Const(Tape.call), args=(tape, op.callee, *op.args))
+        return replace(op, callee=Const(Tape.call), args=(self.tape, op.callee, *op.args))
 
-    def offer(loop: Loop, header: list[Call]) -> list[Op]:
+    def offer(self, loop: Loop, header: list[Call]) -> list[Op]:
         ops: list[Op] = [*header, loop]
-        params, number = free_values(ops), len(loops)
+        params, number = free_values(ops), self.numbers[loop]
         body = Region(params, ops, [*loop.results])
-        loops.append(Function(f"{function.name}_loop", body, loop.at))
-        out, owner = Builder(loop.at), function.body.params[0]
-        done = out.call(Tape.typed_loop, tape, owner, number, *params, effect=Effect.WRITES)
+        self.loops[loop] = Function(f"{self.name}_loop", body, loop.at)
+        out = Builder(loop.at)
+        done = out.call(
+            Tape.typed_loop, self.tape, self.owner, number, *params, effect=Effect.WRITES
+        )
         untyped = out.call(operator.is_, done, None)
         inner, typed = ([Value(name=result.name) for result in loop.results] for _ in range(2))
-        general = [*map(through_tape, header), through_tape(replace(loop, results=inner))]
+        general = [*map(self.through_tape, header), self.through_tape(replace(loop, results=inner))]
         with out.inside() as finished:
             finished.yields = [*typed]
             if typed:
                 out.unpack(typed, tuple, done)
         out.add(If(loop.results, untyped, Region([], general, [*inner]), finished, loop.at))
         return out.region.ops
-
-    body = transform(function.body)
-    return replace(function, body=Region([tape, *body.params], body.ops, body.yields)), loops
 
 
 def _is_passive(op: Call) -> bool:
@@ -88,11 +116,8 @@ def _is_passive(op: Call) -> bool:
     return (ours and function is not intrinsics.apply) or any(function is f for f in _PASSIVE)
 
 
-def _may_be_typed(op: Op) -> bool:
-    return isinstance(op, Loop) and not any(
-        isinstance(inner, Try) or (isinstance(inner, Call) and inner.function in _SUSPENDS)
-        for inner in walk([op])
-    )
+def _is_offered(op: Op) -> bool:
+    return isinstance(op, Loop) and not any(call.function in _SUSPENDS for call in calls([op]))
 
 
 def _header(loop: Op, ops: list[Op], counts: dict[Value, int]) -> list[Call]:
@@ -106,7 +131,7 @@ def _header(loop: Op, ops: list[Op], counts: dict[Value, int]) -> list[Call]:
 
     def is_iterator(op: Call) -> bool:
         load = made.get(op.callee) if isinstance(op.callee, Value) else None
-        if load is None or load.function is not intrinsics.load_global:
+        if load is None or load.function not in (intrinsics.load_global, getattr):
             return op.function is iter
         return isinstance(load.args[1], Const) and load.args[1].value in _ITERATORS
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
-from adcompiler.runtime.general import text
+from adcompiler.runtime.general import journal, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import as_user, call_site
 from adcompiler.runtime.general.memory import Allocation, Window, owner_of
@@ -75,7 +75,7 @@ def run_untouched(
         and (allocation.held or allocation.active or allocation.twins)
     ]
     try:
-        result = as_user(function, args, kwargs)
+        result = journal.run(tape, function, args, kwargs)
         if isinstance(result, np.ndarray) and result.base is not None:
             tape.note_borrowed(result, (item for item in found if isinstance(item, np.ndarray)))
         return result
@@ -130,7 +130,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     snapshots = [(array, array.copy()) for array in _writable(before)]
     result = None
     try:
-        result = as_user(function, args, kwargs)
+        result = journal.run(tape, function, args, kwargs)
     finally:
         if any(_changes(array, old).any() for array, old in snapshots):
             raise _wrote(function)
@@ -165,5 +165,5 @@ def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     values = (*args, *kwargs.values())
     tape.printed = tape.printed or reaches_active(tape, (function, *values))
     if all(type(value) in _ATOMS for value in values):
-        return as_user(function, args, kwargs)
+        return journal.run(tape, function, args, kwargs)
     return watch(tape, function, args, kwargs)

@@ -1,0 +1,88 @@
+"""Brings the arrays that a checkpoint can reach back to their contents before it.
+
+A tape with an undo log does that by itself, once they are held. A private one keeps copies, which
+are put into the user's arrays for the time of a replay.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from adcompiler.runtime import layout
+from adcompiler.runtime.general.memory import Allocation, Memory, Write
+
+Copies = list[tuple[np.ndarray, np.ndarray]]
+_WRITE_BYTES = 400  # what a logged write takes besides its numbers
+_SMALL_PART = 4  # a part of an array is kept in place of the whole if it is this many times smaller
+
+
+def hold(tape: Memory, arrays: list[np.ndarray]) -> Copies:
+    """Have the tape keep the present contents of `arrays`. On a private one, these are copies."""
+    covering: dict[int, np.ndarray] = {}
+    for array in arrays:
+        whole = tape.allocation(array).primal
+        is_small = array.nbytes * _SMALL_PART < whole.nbytes and array.flags.writeable
+        part = array if is_small and not layout.overlaps_itself(array) else whole
+        covering[id(part)] = part
+    held = [(part, tape.hold(part)) for part in covering.values()]
+    # A view of its own stays writable, whatever is done to the flags of the user's.
+    return [(a.view(np.ndarray), copy) for a, copy in held if copy is not a and a.flags.writeable]
+
+
+@contextlib.contextmanager
+def watching_writes(allocations: Collection[Allocation]) -> Iterator[list[Allocation]]:
+    """Gives a list, which afterwards holds those of `allocations` that were written inside."""
+    earlier, written = [a for a in allocations if a.written], list[Allocation]()
+    for allocation in earlier:
+        allocation.written = False
+    try:
+        yield written
+    finally:
+        written += (allocation for allocation in allocations if allocation.written)
+        for allocation in earlier:
+            allocation.written = True
+
+
+def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
+    """Writes that undo the same as those to one allocation, and keep no number twice."""
+    whole = allocation.primal.view(np.ndarray)
+    logged = sum(np.asarray(write.other).nbytes + _WRITE_BYTES for write in writes)
+    if logged * _SMALL_PART < whole.nbytes or not whole.flags.writeable:
+        return writes
+    after = whole.copy()
+    for write in reversed(writes):
+        write.exchange()
+    before, whole[...] = whole.copy(), after
+    changed = _differences(before, after)
+    if whole.ndim and np.count_nonzero(changed) * (1 + whole.ndim) * 2 < whole.size:
+        return [Write(whole, index := np.nonzero(changed), before[index])]
+    return [Write(whole, ..., before)]
+
+
+@contextlib.contextmanager
+def as_before(active: dict[Allocation, bool], copies: Copies) -> Iterator[None]:
+    """Inside, arrays hold their `copies`, and allocations are active as `active` says."""
+    present = [(a, a.copy() if _differences(a, copy).any() else copy) for a, copy in copies]
+    flags = {allocation: allocation.active for allocation in active}
+    try:
+        _put(active, copies)
+        yield
+    finally:
+        _put(flags, present)
+
+
+def _put(active: dict[Allocation, bool], copies: Copies) -> None:
+    for allocation, flag in active.items():
+        allocation.active, allocation.snapshots = flag, None
+    for array, contents in copies:
+        if _differences(array, contents).any():
+            array[...] = contents
+
+
+def _differences(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Where the bits differ, since zeros have a sign and NaN equals nothing."""
+    bits = f"u{a.itemsize}" if a.itemsize in (1, 2, 4, 8) else f"V{a.itemsize}"
+    return np.asarray(np.asarray(a).view(bits) != np.asarray(b).view(bits))
