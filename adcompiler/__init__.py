@@ -2,8 +2,10 @@
 
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
+from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.inspection import cache_info, clear_cache, source
+from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
 from adcompiler.api.pullback import pullback
 from adcompiler.compiler.description import Source
 from adcompiler.errors import (
@@ -19,7 +21,7 @@ from adcompiler.runtime.blocks import ignore_derivatives
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
 from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
-from adcompiler.runtime.trees import stop_gradient, tree_map
+from adcompiler.runtime.trees import hook, stop_gradient, tree_map
 from adcompiler.version import VERSION as __version__
 
 __all__ = [
@@ -38,9 +40,16 @@ __all__ = [
     "check",
     "clear_cache",
     "differentiable",
+    "elementwise_grad",
     "elementwise_rule",
     "grad",
+    "hessian",
+    "hook",
+    "hvp",
     "ignore_derivatives",
+    "jacobian",
+    "jvp",
+    "jvp_rule",
     "nondifferentiable",
     "pullback",
     "pullback_rule",
@@ -48,4 +57,5 @@ __all__ = [
     "stop_gradient",
     "tree_map",
     "value_and_grad",
+    "value_and_jacobian",
 ]

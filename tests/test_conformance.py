@@ -15,15 +15,7 @@ FILES = sorted((Path(__file__).parent / "conformance/cases").glob("*.py"))
 CASES = {f"{path.stem}.{case.function.__name__}": case for path in FILES for case in load(path)}
 CORE = {name.removeprefix("core."): CASES[name] for name in CASES if name.startswith("core.")}
 
-ABSENT = {"jvp", "jacobian", "hessian", "hvp", "checkpoint", "checkpointed"} - set(ad.__all__)
-# These take a derivative inside the differentiated function, or go through a solver.
-NOT_YET = (
-    "nested.",
-    "solvers.",
-    "classics.result_passed_back_as_its_own_cotangent",
-    "hazards.argument_is_also_a_captured_constant",
-    "hazards.back_called_twice_after_writes",
-)
+NOT_YET = ("solvers.",)
 LOOPING = [
     name
     for name, case in CORE.items()
@@ -46,11 +38,6 @@ def verdict_on(case, **options):
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, backend):
     verdict, reason = verdict_on(CASES[name], backend=backend)
-    absent = re.fullmatch(
-        r"AttributeError\(.module 'adcompiler' has no attribute '(\w+)'.\)", reason
-    )
-    if verdict == "crashed" and absent and absent[1] in ABSENT:
-        pytest.xfail(f"there is no ad.{absent[1]}")
     if verdict == "refused" and name.startswith(NOT_YET):
         pytest.xfail(reason.partition("\n")[0])
     assert verdict == "right", reason

@@ -3,26 +3,66 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from adcompiler.compiler import recorded
+from adcompiler.compiler.directional import Call
 from adcompiler.compiler.entry import location_of, select_for_tape
 from adcompiler.compiler.general import TapeCompiler
 from adcompiler.compiler.options import Options
-from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general.recording import Recording
+from adcompiler.ir.nodes import Untyped
+from adcompiler.runtime import trees
+from adcompiler.runtime.general.recording import Inner, Pass, Recording, Streamed
 from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.general.tape import Tape, handles
+from adcompiler.transform.specialise import calls
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
-def record_call(
-    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
-) -> Recording:
-    """Run the forward pass for a `back` that the user may keep, and call many times."""
+def record_call(outer: Tape | None, call: Call, walked: bool = False) -> Pass:
+    """Run the forward pass for derivatives that may be taken at any time, and many times.
+
+    `outer` is the tape of the differentiated function that makes the call, if one does. With
+    `walked`, they may be taken in forward mode too.
+    """
+    function, arguments, kwargs, options = call
     check_parameters(function, arguments)
+    where = functools.partial(location_of, function)
+    if outer is None:
+        offered = functools.partial(_offered, function, options)
+        return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where, walked)
+    compiler = outer.compiler
+    assert isinstance(compiler, TapeCompiler)
+    if options.mutation == "reject":
+        outer.compiler = TapeCompiler(compiler.options._replace(mutation="reject"))
+    offered = functools.partial(_offered, function, outer.compiler.options)  # type: ignore[attr-defined]
+    try:
+        return Inner(outer, offered, arguments, kwargs, where)
+    finally:
+        outer.compiler = compiler
+
+
+def stream_call(call: Call, seeds: Sequence[Any]) -> Streamed:
+    """Run the function with a tangent beside each value, from `seeds` for the leaves."""
+    function, arguments, kwargs, options = call
     offered = functools.partial(_offered, function, options)
     where = functools.partial(location_of, function)
-    return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where)
+    return Streamed(TapeCompiler(options), offered, arguments, kwargs, where, seeds)
+
+
+def at_run_time(function: Any) -> Callable[[F], F]:
+    """Give one of our own functions a handler on the tape, and keep typed code from inlining it."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise Untyped(f"{function.__qualname__} is followed only at run time")
+
+    calls.HANDLERS[function] = refuse
+    return handles(function)
+
+
+at_run_time(trees.hook)
 
 
 def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,7 @@ import importlib
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -51,6 +51,18 @@ class Constant:
     """The result has no derivative, and the call changes no array."""
 
 
+@dataclass(frozen=True)
+class Tangents:
+    """For typed code, a function `(t, y, *args)` per argument: its term in the tangent of `y`.
+
+    A function gives None for a call that it does not cover. With `off_zero`, they hold only where
+    `y` is not zero.
+    """
+
+    terms: tuple[Callable[..., Any] | None, ...]
+    off_zero: bool = False
+
+
 Rule = Elementwise | Pullback | Composition | View | Constant
 
 
@@ -66,6 +78,10 @@ class _Registry:
     def __init__(self) -> None:
         self.rules: dict[Any, Rule] = {}
         self.users: set[Any] = set()
+        self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
+        self.linear: dict[Any, Sequence[int]] = {}
+        self.tangents: dict[Any, Tangents] = {}
+        self.squares: dict[Any, Callable[..., Any]] = {}
         self.epoch = 0  # changes whenever compiled code may have inlined a replaced rule
         self.lock = threading.RLock()
         self.loading = False
@@ -202,3 +218,41 @@ def other_forms(*functions: Callable[..., Any]) -> Callable[[F], F]:
 def view_rule(*functions: Callable[..., Any]) -> None:
     """Declare that `functions` give views of their first argument, or copies of its elements."""
     register(functions, View())
+
+
+def linear_in(positions: Sequence[int], *functions: Callable[..., Any]) -> None:
+    """Declare that `functions` are linear in the argument at each of `positions`, taken alone."""
+    REGISTRY.linear.update(dict.fromkeys(functions, positions))
+
+
+def tangent_rule(
+    functions: Sequence[Any], *terms: Callable[..., Any] | None, off_zero: bool = False
+) -> None:
+    """Give functions that run natively a tangent that does too, as a transposed `back` does not."""
+    REGISTRY.tangents.update(dict.fromkeys(functions, Tangents(terms, off_zero)))
+
+
+def square_rule(*functions: Callable[..., Any]) -> Callable[[F], F]:
+    """The decorated function is the square of `functions`, in a form that is smooth at zero.
+
+    It gives None for a call that has no such form.
+    """
+
+    def decorate(square: F) -> F:
+        REGISTRY.squares.update(dict.fromkeys(functions, square))
+        return square
+
+    return decorate
+
+
+def register_forward(
+    function: Any, rule: Callable[..., Any], transposed: Callable[..., Any]
+) -> None:
+    """`transposed` becomes the function's `(y, back)` rule, unless it has one."""
+    function = function.__wrapped__ if isinstance(function, Wrapper) else function
+    with REGISTRY.lock:
+        if not isinstance(existing := find_rule(function), Pullback):
+            register((function,), Pullback(transposed))
+        elif not str(getattr(rule, "__module__", "")).startswith(RULES_PACKAGE):
+            register((function,), existing)  # as the user's, so that no typed code inlines it
+        REGISTRY.forward[function] = rule

@@ -48,7 +48,7 @@ def is_record(cls: type) -> bool:
     """Whether instances are just their attributes, so that one can be built without `__init__`."""
     if cls is types.SimpleNamespace:
         return True
-    if cls is object or issubclass(cls, _ATOMS) or _is_machinery(cls):
+    if cls is object or issubclass(cls, _ATOMS) or _is_machinery(cls) or is_compilers(cls):
         return False
     return all(map(_is_written_in_python, cls.__mro__[:-1]))
 
@@ -56,6 +56,12 @@ def is_record(cls: type) -> bool:
 def _is_written_in_python(cls: type) -> bool:
     compiled_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
     return bool(cls.__flags__ & _HEAP_TYPE) and not compiled_new
+
+
+@by_class
+def is_compilers(cls: type) -> bool:
+    """Whether instances are compiled code or what describes it, and so hold no data."""
+    return str(cls.__module__).startswith("adcompiler.compiler.")
 
 
 def _is_machinery(cls: type) -> bool:
@@ -206,6 +212,13 @@ def fresh(leaf: Any) -> Any:
 
 def stop_gradient(x: Any) -> Any:
     """A copy of `x`, which may be any structure, through which no derivative passes."""
+    return rebuild(x, fresh)
+
+
+def hook(x: Any, fn: Callable[[Any], Any]) -> Any:
+    """A copy of `x`, whose cotangent becomes `fn(cotangent)`. Forward mode passes it by."""
+    if not callable(fn):
+        raise TypeError(f"ad.hook takes a function of the cotangent, not {type(fn).__name__}")
     return rebuild(x, fresh)
 
 

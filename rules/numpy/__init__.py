@@ -20,5 +20,6 @@ from . import (  # noqa: F401
     shapes,
     sorting,
     statistics,
+    tangents,
     writes,
 )

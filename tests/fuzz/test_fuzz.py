@@ -62,7 +62,7 @@ def forget_undoing(patch):
 
 
 def forget_undoing_on_the_tape(patch):
-    patch.setattr(Write, "exchange", lambda self: None)
+    patch.setattr(Write, "undo", lambda self: None)
 
 
 def forget_that_loops_overwrite(patch):

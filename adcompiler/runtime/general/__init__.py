@@ -6,6 +6,7 @@ from adcompiler.runtime.general import (  # noqa: F401
     classes,
     containers,
     folds,
+    hooks,
     ignoring,
     items,
     iteration,

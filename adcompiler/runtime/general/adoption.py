@@ -10,6 +10,7 @@ from adcompiler.errors import MissingRuleError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC
+from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
@@ -49,11 +50,5 @@ def adopt_value(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
         return followed  # its elements cannot each hold a cotangent, and broadcasting is exact
     elif tape.find(plain) or getattr(plain.base, "dtype", plain.dtype) != plain.dtype:
         plain = plain.copy(order="K")
-    out = tape.activate(plain)
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            arrays.send(source, d)
-
-    tape.entries.append(pullback)
+    tape.entries.append(Sum(tape.activate(plain), [source]))
     return plain

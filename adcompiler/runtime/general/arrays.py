@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.runtime import layout
 from adcompiler.runtime.declared import DeclaredBuffer, rejected_write
 from adcompiler.runtime.general import opaque, text
-from adcompiler.runtime.general.memory import Node, Slot, Window, is_detached
-from adcompiler.runtime.support import take_cotangent, unbroadcast
+from adcompiler.runtime.general.entries import Assignment, ElementRead, Read
+from adcompiler.runtime.general.memory import Slot, Window, is_detached
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -23,19 +22,6 @@ PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
 _NUMBERS = (float, int, complex, np.generic)
 _INTEGERS = {int, np.int64}
 _FIXED_INDICES = _INTEGERS | {bool, type(None), type(...)}
-
-
-def send(node: Node, d: Any) -> None:
-    """Add a cotangent to a node, summed over broadcast axes and cast to the primal's dtype."""
-    primal = node.primal
-    if type(node) is Slot:
-        d = np.add.reduce(d, None) if isinstance(d, np.ndarray) else d
-        node.add(d if isinstance(primal, (complex, np.complexfloating)) else d.real)
-        return
-    d = np.asarray(unbroadcast(d, primal.shape))
-    if d.dtype != primal.dtype:
-        d = (d if primal.dtype.kind == "c" else d.real).astype(primal.dtype)
-    node.add(d)
 
 
 def check_plain(value: Any) -> None:
@@ -73,31 +59,19 @@ def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
     result = np.ndarray.__getitem__(array, index := frozen(tape, index))
     if type(array) is not np.ndarray:
         check_plain(array)
-    allocation = node.allocation if isinstance(node, Window) else node
+    source = node if isinstance(node, Window) else Window(tape.allocation(array), array)
     if not isinstance(result, np.ndarray) and _names_one_element(index):
         tape.slots[id(result)] = slot = Slot(result)
-        tape.entries.append(MethodType(_pull_element, (slot, allocation, array, index)))
-        return result
-    if isinstance(result, np.ndarray) and (not result.size or tape.find(result) is allocation):
-        return result
-    out, source = tape.activate(result), Window(tape.allocation(array), array)
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            source.add_at(index, d)
-
-    tape.entries.append(pullback)
+        tape.entries.append(ElementRead(slot, source, index))
+    elif not isinstance(result, np.ndarray) or (
+        result.size and tape.find(result) is not source.allocation
+    ):
+        tape.entries.append(Read(tape.activate(result), source, index))
     return result
 
 
 def _names_one_element(index: Any) -> bool:
     return type(index) is int or (type(index) is tuple and _INTEGERS.issuperset(map(type, index)))
-
-
-def _pull_element(step: tuple[Any, ...]) -> None:
-    slot, allocation, array, index = step
-    if (d := slot.take()) is not None:
-        allocation.shadow(array)[index] += d
 
 
 def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
@@ -127,18 +101,11 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
         return
     allocation = tape.allocation(array)
     allocation.active = True
-
-    def pullback() -> None:
-        if allocation.d is not None:
-            d = take_cotangent(allocation.shadow(array), index)
-            if source:
-                send(source, d)
-
-    tape.entries.append(pullback)
+    tape.entries.append(Assignment(Window(allocation, array), index, source))
 
 
 def _check_target(tape: Tape, array: np.ndarray, receives_active: bool) -> None:
-    if tape.compiler.rejects_writes and not isinstance(array, DeclaredBuffer):
+    if tape.compiler.rejects_writes and not (tape.walking or isinstance(array, DeclaredBuffer)):
         raise rejected_write()
     if array.base is None or not array.flags.writeable:
         return

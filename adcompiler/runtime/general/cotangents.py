@@ -1,8 +1,9 @@
-"""Cotangents of whole structures: gathered from a rule's results, and handed to its arguments."""
+"""The nodes of whole structures: a rule's arguments, and its results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,13 @@ from adcompiler.errors import Location, MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.memory import Node
+from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
+
+
+Where = Callable[[], list[Location]]
 
 
 class Parts(NamedTuple):
@@ -42,35 +47,77 @@ def nodes_of(tape: Tape, value: Any, name: str, depth: int = 0) -> Node | Parts 
 _DEEPEST = 64  # beyond this, a structure is taken to contain itself
 
 
-def deliver(target: Node | Parts, d: Any, what: str, where: Callable[[], list[Location]]) -> None:
-    """Add the cotangent that a rule gave for `what`. An array may stand for a list of its rows."""
+def leaves_of(target: Node | Parts | None) -> Iterator[Node]:
+    if isinstance(target, Parts):
+        for part in target.nodes.values():
+            yield from leaves_of(part)
+    elif target:
+        yield target
+
+
+def part_of(call: Callable[..., Any], d: Any, key: Any, like: Any) -> Any:
+    """The part of a derivative at `key` in `like`. An array may stand for a list of its rows."""
+    if isinstance(d, np.ndarray):
+        return call(operator.getitem, d, key)
+    return None if d is None else trees.child(d, key, like)
+
+
+def matched(
+    call: Callable[..., Any], target: Node | Parts, d: Any, what: Callable[[], str], where: Where
+) -> Iterator[tuple[Node, Any]]:
+    """Each node with its part of what a rule gave for `what`."""
     if d is None:
-        cause = f"the rule gives no cotangent for {what}, which is being differentiated"
+        cause = f"the rule gives no cotangent for {what()}, which is being differentiated"
         raise MissingRuleError(cause, "Extend the rule, or use ad.stop_gradient.", where())
     if isinstance(target, Parts):
         for key, node in target.nodes.items():
             try:
-                part = trees.child(d, key, target.like)
+                part = part_of(call, d, key, target.like)
             except (LookupError, AttributeError, TypeError):
                 part = None
-            deliver(node, part, what, where)
+            yield from matched(call, node, part, what, where)
     elif np.shape(d) != np.shape(target.primal):
-        shapes = f"{np.shape(d)} for {what}, whose shape is {np.shape(target.primal)}"
+        shapes = f"{np.shape(d)} for {what()}, whose shape is {np.shape(target.primal)}"
         remedy = "Give each cotangent the shape of its argument."
         raise MissingRuleError(f"the rule gives a cotangent of shape {shapes}", remedy, where())
     else:
-        arrays.send(target, np.asarray(d) if isinstance(d, (list, tuple)) else d)
+        yield target, call(np.asarray, d) if isinstance(d, (list, tuple)) else d
+
+
+def tangent_of(walk: Walk, target: Node | Parts | None, value: Any, other: Any) -> Any:
+    """The tangent of `value` in its structure, with `other(leaf)` for each leaf that has none."""
+    if isinstance(target, Parts):
+        items = (trees.children(value) or {}).items()
+        parts = {key: tangent_of(walk, target.nodes.get(key), item, other) for key, item in items}
+        return trees.assemble(value, parts)
+    t = walk.peek(target)
+    return trees.rebuild(value, other) if t is None else t
+
+
+def _parts_like(call: Callable[..., Any], shape: Any, value: Any) -> Iterator[Any]:
+    if shape is True:
+        yield value
+    for key, part in (trees.children(shape) or {}).items():
+        yield from _parts_like(call, part, part_of(call, value, key, shape))
+
+
+def zero_or_none(leaf: Any) -> Any:
+    return OUTERMOST.like(None, leaf) if trees.is_float_leaf(leaf) else None
 
 
 class Outputs:
-    """Makes the float leaves of a rule's result active. `value` is the result to hand on."""
+    """Makes the float leaves of a rule's result active. `value` is the result to hand on.
+
+    `made` has each leaf as the rule made it, and as it is handed on.
+    """
 
     def __init__(self, tape: Tape, y: Any, copy: bool, inputs: list[Any]) -> None:
         self.nodes: list[Node] = []
+        self.made: list[tuple[Any, Any]] = []
         taken = set(map(id, trees.leaves(inputs)))
 
-        def activate(leaf: Any) -> Any:
-            arrays.check_plain(leaf)
+        def activate(own: Any) -> Any:
+            arrays.check_plain(leaf := own)
             if not isinstance(leaf, np.ndarray):
                 leaf = trees.fresh(leaf) if copy or id(leaf) in taken or tape.node(leaf) else leaf
             elif copy or tape.find(leaf):
@@ -79,16 +126,30 @@ class Outputs:
                 tape.hold(leaf)  # `back` may read the result
             if trees.is_float_leaf(leaf):
                 self.nodes.append(tape.activate(leaf))
+                self.made.append((own, leaf))
             return leaf
 
         self.value = trees.rebuild(y, activate)
         self.shape = trees.rebuild(self.value, trees.is_float_leaf)
 
-    def take(self) -> Any:
+    def filled(self, leaves: Iterable[Any]) -> Any:
+        """The result's structure, with `leaves` for its floats and None for all else."""
+        rest = iter(leaves)
+        return trees.rebuild(self.shape, lambda is_float: next(rest) if is_float else None)
+
+    def paired(self, call: Callable[..., Any], dy: Any, where: Where) -> Iterator[Any]:
+        """The part of `dy`, which has the result's structure, for each node. None is zero."""
+        for node, d in zip(self.nodes, _parts_like(call, self.shape, dy), strict=True):
+            if d is not None and np.shape(d) != np.shape(node.primal):
+                shapes = f"{np.shape(d)} is given for a value of shape {np.shape(node.primal)}"
+                remedy = "Give it the structure and the shapes of the value."
+                raise MissingRuleError(f"a derivative of shape {shapes}", remedy, where())
+            yield d
+
+    def take(self, walk: Outermost) -> Any:
         """The result's cotangent, with zeros for unused leaves; None if all are unused."""
-        taken = [node.take() for node in self.nodes]
+        taken = [walk.take(node) for node in self.nodes]
         if all(d is None for d in taken):
             return None
         pairs = zip(taken, self.nodes, strict=True)
-        filled = (np.zeros_like(node.primal)[()] if d is None else d for d, node in pairs)
-        return trees.rebuild(self.shape, lambda is_float: next(filled) if is_float else None)
+        return self.filled(np.zeros_like(node.primal)[()] if d is None else d for d, node in pairs)

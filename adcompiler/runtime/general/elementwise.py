@@ -1,15 +1,21 @@
-"""Applies an elementwise rule to numbers and arrays, and records its pullback."""
+"""Applies an elementwise rule to numbers and arrays, and records its slopes."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays
+from adcompiler.runtime.general.entries import Ends, Entry, total
 from adcompiler.runtime.general.frames import as_user
-from adcompiler.runtime.general.memory import Slot
+from adcompiler.runtime.general.memory import Node
+from adcompiler.runtime.general.routes import _unnamed as unnamed_parameters
+from adcompiler.runtime.general.walks import Outermost, Walk
 from adcompiler.runtime.registry import Elementwise, is_users_rule
 from adcompiler.runtime.support import chain
 
@@ -17,7 +23,7 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 REALS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
-_PYTHON = (int, float, complex)
+_NUMPY = {int: np.float64, float: np.float64, complex: np.complex128}
 NUMERIC = (np.ndarray, np.generic, float, int, complex)
 
 
@@ -42,58 +48,81 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, .
         y = y.copy()
     elif any(y is arg for arg in args) or is_users_rule(function):
         y = trees.fresh(y)
-    out, held = tape.activate(y), [tape.hold(value) for value in (y, *args)]
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            values = [_as_precise(value, y) for value in held]
-            for partial, node in zip(rule.partials, nodes, strict=True):
-                if node:
-                    slope = _slope(partial, *values)
-                    if np.iscomplexobj(slope):
-                        slope = np.conj(slope)
-                    arrays.send(node, d if type(slope) is int and slope == 1 else chain(d, slope))
-
-    tape.entries.append(pullback)
+    _record(tape, rule, nodes, y, args)
     return y
 
 
 def _scalar(tape: Tape, rule: Elementwise, y: Any, args: tuple[Any, ...]) -> Any:
-    slots = tape.slots
-    flows = []
-    for partial, arg in zip(rule.partials, args, strict=True):
-        if y is arg:
-            y = trees.fresh(y)
-        if partial and (slot := slots.get(id(arg))):
-            flows.append((partial, slot))
-    if not flows or not isinstance(y, (float, np.floating)):
-        return y
-    slots[id(y)] = out = Slot(y)
-    if np.float32 in map(type, args):
-        args = tuple(_as_precise(arg, y) for arg in args)
-
-    def pullback() -> None:
-        d, out.d = out.d, None
-        if d is not None:
-            for partial, slot in flows:
-                share = chain(d, _slope(partial, y, *args).real)
-                slot.d = share if slot.d is None else slot.d + share
-
-    tape.entries.append(pullback)
+    if any(y is arg for arg in args):
+        y = trees.fresh(y)
+    pairs = zip(rule.partials, args, strict=True)
+    nodes = [partial and tape.slots.get(id(arg)) for partial, arg in pairs]
+    if any(nodes) and isinstance(y, (float, np.floating)):
+        tape.entries.append(Slopes(tape.activate(y), rule.partials, nodes, [y, *args]))
     return y
 
 
-def _as_precise(operand: Any, y: Any) -> Any:
+def _record(tape: Tape, rule: Elementwise, nodes: list[Any], y: Any, args: Any) -> None:
+    tape.entries.append(entry := Slopes(tape.activate(y), rule.partials, nodes, [y, *args]))
+    # Holding `y` may record a copy of it, which has to come after the entry that made it.
+    active = (partial for partial, node in zip(rule.partials, nodes, strict=True) if node)
+    unread = frozenset.intersection(*map(_unread, active))
+    entry.values = [None if i in unread else tape.hold(v) for i, v in enumerate(entry.values)]
+
+
+def _unread(partial: Any) -> frozenset[int]:
+    return unnamed_parameters(partial.__code__) if type(partial) is FunctionType else frozenset()
+
+
+@dataclass(eq=False, slots=True)
+class Slopes(Entry):
+    """`values` are the result and the operands, as far as the partials of `sources` read them."""
+
+    target: Node
+    partials: Sequence[Any]
+    sources: Sequence[Node | None]
+    values: list[Any]
+
+    def ends(self) -> Ends:
+        return self.sources, [self.target]
+
+    def pull(self, walk: Outermost) -> None:
+        if (d := walk.take(self.target)) is None:
+            return
+        for partial, source in zip(self.partials, self.sources, strict=True):
+            if source and walk.wants(source):
+                slope = self._slope(walk, partial)
+                slope = walk.call(np.conj, slope) if np.iscomplexobj(slope) else slope
+                walk.send(source, _times(walk, d, slope))
+
+    def push(self, walk: Walk) -> None:
+        terms = (
+            _times(walk, t, self._slope(walk, partial))
+            for partial, source in zip(self.partials, self.sources, strict=True)
+            if (t := walk.peek(source)) is not None
+        )
+        walk.put(self.target, total(walk, terms))
+
+    def _slope(self, walk: Outermost, partial: Any) -> Any:
+        """A partial derivative, which may be infinite where Python's arithmetic would raise."""
+        values = [_as_precise(walk, value, self.target.primal) for value in self.values]
+        try:
+            return walk.call(partial, *values)
+        except ArithmeticError:
+            ieee = (walk.call(_NUMPY[type(v)], v) if type(v) in _NUMPY else v for v in values)
+            return walk.call(partial, *ieee)
+
+
+def _times(walk: Outermost, d: Any, slope: Any) -> Any:
+    return d if type(slope) is int and slope == 1 else walk.call(chain, d, slope)
+
+
+def _as_precise(walk: Outermost, operand: Any, y: Any) -> Any:
     """An operand in the precision of the result, so that a slope is no less exact than that."""
     dtype = getattr(operand, "dtype", None)
     if dtype is None or dtype.kind not in "fc" or dtype is getattr(y, "dtype", None):
         return operand
-    return operand.astype(np.promote_types(dtype, np.result_type(y.real)), copy=False)
-
-
-def _slope(partial: Any, *values: Any) -> Any:
-    """A partial derivative, which may be infinite where Python's arithmetic would raise."""
-    try:
-        return partial(*values)
-    except ArithmeticError:
-        return partial(*(np.asarray(v)[()] if type(v) in _PYTHON else v for v in values))
+    wanted = np.promote_types(dtype, np.result_type(y.real))
+    if isinstance(operand, np.ndarray):
+        return walk.cast(operand, wanted)
+    return operand if wanted == dtype else walk.call(wanted.type, operand)

@@ -1,31 +1,129 @@
-"""The entries of a tape."""
+"""The entries of a tape. Each is a linear map from the nodes that it reads to those that it sets.
+
+`push` applies the map to tangents, and `pull` its transpose to cotangents. Both compute through
+their walk, so the same code serves a derivative that is itself being differentiated.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from adcompiler.errors import ADError
 from adcompiler.runtime.general.memory import Node, Window
+from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
+
+Ends = tuple[Iterable[Node | None], Iterable[Node | None]]
+
+
+class Entry:
+    __slots__ = ()
+
+    def __call__(self) -> None:
+        self.pull(OUTERMOST)
+
+    def ends(self) -> Ends:
+        """The nodes that it reads, and those that it sets."""
+        raise NotImplementedError
+
+    def pull(self, walk: Outermost) -> None:
+        raise NotImplementedError
+
+    def push(self, walk: Walk) -> None:
+        raise NotImplementedError
+
+
+def total(walk: Outermost, terms: Iterable[Any]) -> Any:
+    """The sum of tangents, where None is zero."""
+    found = None
+    for term in terms:
+        if term is not None:
+            found = term if found is None else walk.call(operator.add, found, term)
+    return found
 
 
 @dataclass(eq=False, slots=True)
-class Assignment:
+class Sum(Entry):
+    """`target` has the derivative of the sum of `sources`, which may be just one."""
+
+    target: Node
+    sources: list[Node]
+
+    def ends(self) -> Ends:
+        return self.sources, [self.target]
+
+    def pull(self, walk: Outermost) -> None:
+        if (d := walk.take(self.target)) is not None:
+            for source in self.sources:
+                walk.send(source, d)
+
+    def push(self, walk: Walk) -> None:
+        walk.put(self.target, total(walk, map(walk.peek, self.sources)))
+
+
+@dataclass(eq=False, slots=True)
+class Read(Entry):
+    """`target = source[index]`, where that is an element or a copy."""
+
+    target: Node
+    source: Window
+    index: Any
+
+    def ends(self) -> Ends:
+        return [self.source], [self.target]
+
+    def pull(self, walk: Outermost) -> None:
+        if (d := walk.take(self.target)) is not None:
+            walk.send_at(self.source, self.index, d)
+
+    def push(self, walk: Walk) -> None:
+        if (t := walk.peek(self.source)) is not None:
+            walk.put(self.target, walk.call(operator.getitem, t, self.index))
+
+
+class ElementRead(Read):
+    __slots__ = ()
+
+    def __call__(self) -> None:
+        if (d := self.target.take()) is not None:
+            self.source.allocation.shadow(self.source.primal)[self.index] += d
+
+
+@dataclass(eq=False, slots=True)
+class Assignment(Entry):
+    """`target[index] = source`, which is None for a constant."""
+
     target: Window
     index: Any
     source: Node | None
 
-    def __call__(self) -> None:
-        if self.target.allocation.d is not None:
-            self.target.allocation.shadow(self.target.primal)[self.index] = 0
+    def ends(self) -> Ends:
+        return [self.source, self.target], [self.target]
+
+    def pull(self, walk: Outermost) -> None:
+        d = walk.take_at(self.target, self.index)
+        if d is not None and self.source:
+            walk.send(self.source, d)
+
+    def push(self, walk: Walk) -> None:
+        walk.put_at(self.target, self.index, walk.peek(self.source))
 
 
 @dataclass(eq=False, slots=True)
-class Distrusted:
+class Distrusted(Entry):
+    """A value whose derivative is not known, and which no result may therefore depend on."""
+
     node: Node
     refusal: Callable[[], ADError]
 
-    def __call__(self) -> None:
-        if self.node.take() is not None:
+    def ends(self) -> Ends:
+        return [], [self.node]
+
+    def pull(self, walk: Outermost) -> None:
+        if walk.take(self.node) is not None:
             raise self.refusal()
+
+    def push(self, walk: Walk) -> None:
+        walk.is_in_doubt = True

@@ -10,8 +10,9 @@ import operator
 from typing import Any
 
 from adcompiler.runtime import trees
-from adcompiler.runtime.general import arrays, special
+from adcompiler.runtime.general import special
 from adcompiler.runtime.general.elementwise import REALS
+from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.iteration import iterate, members, moves
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 
@@ -21,14 +22,7 @@ def _as_sum(tape: Tape, value: Any, parts: list[Any]) -> Any:
     sources = [node for node in map(tape.node, parts) if node]
     if not sources:
         return value
-    out = tape.activate(value := trees.fresh(value))
-
-    def pullback() -> None:
-        if (d := out.take()) is not None:
-            for source in sources:
-                arrays.send(source, d)
-
-    tape.entries.append(pullback)
+    tape.entries.append(Sum(tape.activate(value := trees.fresh(value)), sources))
     return value
 
 

@@ -127,6 +127,10 @@ class Window:
 Node = Slot | Allocation | Window
 
 
+def root_of(node: Node) -> Slot | Allocation:
+    return node.allocation if isinstance(node, Window) else node
+
+
 class Twin:
     """A differentiated array as the caller has it, and the copy that the function was given."""
 
@@ -136,19 +140,24 @@ class Twin:
 
 
 class Write:
-    """What a write replaced. Undoing it and doing it again are the same exchange."""
+    """What a write replaced. It may be redone again, or after an undoing that was cut short."""
 
-    __slots__ = ("array", "index", "other")
+    __slots__ = ("array", "index", "new", "old")
 
     def __init__(self, array: np.ndarray, index: Any, old: Any) -> None:
         # A view of its own stays writable, whatever is done to the flags of the user's.
-        self.array, self.index, self.other = array.view(np.ndarray), index, old
+        self.array, self.index, self.old = array.view(np.ndarray), index, old
+        self.new: Any = None
 
-    def exchange(self) -> None:
-        array = self.array
-        now = array[self.index]
-        now = now.copy() if isinstance(now, (np.ndarray, np.void)) else now
-        array[self.index], self.other = self.other, now
+    def undo(self) -> None:
+        now = self.array[self.index]
+        self.new = now.copy() if isinstance(now, (np.ndarray, np.void)) else now
+        self.array[self.index] = self.old
+
+    def redo(self) -> None:
+        if self.new is not None:
+            self.array[self.index] = self.new
+            self.new = None
 
 
 class _Detached:
@@ -259,10 +268,15 @@ class Memory:
         """`value`, or a copy of it, for an entry to read in its pullback."""
         if not isinstance(value, np.ndarray):
             return value
+        if self.private:
+            return self.snapshot(value)
+        self.allocation(value).held = True
+        return value
+
+    def snapshot(self, value: np.ndarray) -> np.ndarray:
+        """A copy that nothing changes, which serves until `value` is written."""
         allocation = self.allocation(value)
         allocation.held = True
-        if not self.private:
-            return value
         snapshots = allocation.snapshots = allocation.snapshots or {}
         if id(value) not in snapshots:
             snapshots[id(value)] = value, value.copy(order="K")
@@ -281,10 +295,23 @@ class Memory:
             with np.errstate(all="ignore"):
                 for entry in reversed(self.entries):
                     if type(entry) is Write:
-                        entry.exchange()
                         undone.append(entry)
+                        entry.undo()
                     else:
                         entry()  # type: ignore[operator]
         finally:
-            for write in reversed(undone):
-                write.exchange()
+            _redo(undone)
+
+
+def _redo(undone: list[Write]) -> None:
+    """Put back what was undone, however often the user interrupts that."""
+    interruption = None
+    while undone:
+        try:
+            while undone:
+                undone[-1].redo()
+                undone.pop()
+        except KeyboardInterrupt as error:
+            interruption = error
+    if interruption:
+        raise interruption

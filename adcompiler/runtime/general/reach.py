@@ -18,7 +18,7 @@ import numpy as np
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.links import referent
-from adcompiler.runtime.trees import by_class
+from adcompiler.runtime.trees import by_class, is_compilers
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
 _SCALARS = {float, complex, np.float64, np.float32}
@@ -65,6 +65,8 @@ def is_active(tape: Memory, item: Any) -> bool:
 def _referents(item: Any, kind: type) -> Iterable[Any]:
     if kind is FunctionType:
         return _seen_by(item)
+    if is_compilers(kind):
+        return ()
     if kind is np.flatiter:
         return [item.base]
     if kind is np.broadcast:

@@ -1,7 +1,8 @@
-"""One differentiated call on the general path, from its arguments to their cotangents."""
+"""One differentiated call on the general path, from its arguments to their derivatives."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,54 +11,54 @@ import numpy as np
 from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general import arrays
+from adcompiler.runtime.general import arrays, sweeps
+from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.frames import HEADROOM
 from adcompiler.runtime.general.memory import Node, Twin, shared_write
 from adcompiler.runtime.general.routes import other_route
+from adcompiler.runtime.general.streaming import StreamingTape
+from adcompiler.runtime.general.sweeps import Nodes
 from adcompiler.runtime.general.tape import Compiler, Tape
+from adcompiler.runtime.general.walks import OUTERMOST, Walk
 from adcompiler.runtime.support import cotangent_like
 
 
-class Recording:
-    """Runs the forward pass. `result` is what the function returned."""
+class Pass:
+    """A function's run on copies of the differentiated leaves, whose nodes are `inputs`.
 
-    def __init__(
-        self,
-        compiler: Compiler,
-        function: Any,
-        arguments: Arguments,
-        kwargs: dict[str, Any],
-        private: bool,
-        where: Callable[[], Location],
-    ) -> None:
-        self.tape = tape = Tape(compiler, private)
-        self.arguments, self.where = arguments, where
+    `result` is what the function returned.
+    """
+
+    entries: list[Any]
+
+    def __init__(self, tape: Tape, arguments: Arguments, where: Callable[[], Location]) -> None:
+        self.tape, self.arguments, self.where = tape, arguments, where
         self.twins: dict[int, Twin] = {}
-        self.leaves = [self._enter(*numbered) for numbered in enumerate(arguments.leaves)]
+        self.leaves = [self._copy(*numbered) for numbered in enumerate(arguments.leaves)]
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
-        try:
-            with HEADROOM:
-                self.result = tape.call(function, *arguments.with_leaves(self.leaves), **kwargs)
-        finally:
-            self._leave()
-        self.everything: list[Node] = []
-        if private:
-            self.everything += [*tape.slots.values(), *tape.allocations.values()]
 
-    def _enter(self, position: int, leaf: Any) -> Any:
+    def _copy(self, position: int, leaf: Any) -> Any:
         if not isinstance(leaf, np.ndarray) and type(copy := trees.fresh(leaf)) is type(leaf):
             return copy
         if type(leaf) not in arrays.PLAIN_ARRAYS:
             cause = f"a differentiated argument holds a {type(leaf).__name__}"
             raise UnsupportedError(cause, "Convert it with np.asarray or float.", [self.where()])
         self.twins[position] = twin = Twin(leaf, layout.private_copy(leaf))
-        allocation = self.tape.allocation(leaf)
-        allocation.twins = [*(allocation.twins or ()), twin]
         return twin.copy
 
-    def _leave(self) -> None:
+    def _run(self, function: Any, kwargs: dict[str, Any]) -> None:
+        for twin in self.twins.values():
+            allocation = self.tape.allocation(twin.original)
+            allocation.twins = [*(allocation.twins or ()), twin]
+        try:
+            with HEADROOM:
+                args = self.arguments.with_leaves(self.leaves)
+                self.result = self.tape.call(function, *args, **kwargs)
+        finally:
+            self.arguments.restore_structures(self.leaves, self.where)
+
+    def _write_back(self, write: Callable[..., None]) -> None:
         """Leave the arguments as the plain call would."""
-        self.arguments.restore_structures(self.leaves, self.where)
         converted = dict(self.arguments.converted)
         for position, twin in self.twins.items():
             if not self.tape.allocation(twin.copy).written:
@@ -68,7 +69,7 @@ class Recording:
             if position in converted:
                 cause = "an integer array is differentiated as float64, and then written to"
                 raise MutationError(cause, "Pass an array of floats.", [self.where()])
-            twin.original[...] = twin.copy
+            write(twin.original, ..., twin.copy)
 
     def nodes(self, outputs: Sequence[Any]) -> list[Node | None]:
         """End the forward pass, and say where the cotangents of `outputs` go."""
@@ -76,16 +77,53 @@ class Recording:
         for twin in self.twins.values():
             if twin.reached and not self.tape.allocation(twin.copy).used:
                 raise other_route(self.where())
+        return nodes
+
+    def pull_on(self, tape: Tape | None, nodes: Nodes, seeds: Sequence[Any]) -> list[Any]:
+        """The cotangent of each leaf of the arguments, computed through `tape`."""
+        found = sweeps.pulled(tape, self.entries, self.inputs, nodes, seeds)
+        return list(map(Walk(tape).like, found, self.arguments.leaves))
+
+    def push_on(self, tape: Tape | None, nodes: Nodes, seeds: Sequence[Any]) -> list[Any]:
+        """The tangent of each of `nodes`, or None where it is zero, computed through `tape`."""
+        return sweeps.pushed(tape, self.entries, self.inputs, nodes, seeds)
+
+
+class Recording(Pass):
+    """The outermost call, for a pullback. With `walked`, it may be walked forward too."""
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        function: Any,
+        arguments: Arguments,
+        kwargs: dict[str, Any],
+        private: bool,
+        where: Callable[[], Location],
+        walked: bool = False,
+    ) -> None:
+        super().__init__(tape := Tape(compiler, private), arguments, where)
+        tape.is_walked, self.entries = walked, tape.entries
+        try:
+            self._run(function, kwargs)
+        finally:
+            self._write_back(operator.setitem)
+        self.everything: list[Node] = []
+        if private:
+            self.everything += [*tape.slots.values(), *tape.allocations.values()]
+
+    def nodes(self, outputs: Sequence[Any]) -> list[Node | None]:
+        nodes = super().nodes(outputs)
         self.tape.close()
         return nodes
 
-    def pull(self, nodes: Sequence[Node | None], cotangents: Sequence[Any]) -> list[Any]:
+    def pull(self, nodes: Nodes, cotangents: Sequence[Any]) -> list[Any]:
         """The cotangent of each leaf of the arguments."""
         for node in self.everything:
             node.take()
         for target, d in zip(nodes, cotangents, strict=True):
             if target and d is not None:
-                arrays.send(target, d)
+                OUTERMOST.send(target, d)
         self.tape.run_backward()
         taken = [node.take() for node in self.inputs]
         for position, twin in self.twins.items():
@@ -93,3 +131,62 @@ class Recording:
                 raise other_route(self.where())
         pairs = zip(taken, self.arguments.leaves, strict=True)
         return [cotangent_like(0 if d is None else d, leaf) for d, leaf in pairs]
+
+    def pull_on(self, tape: Tape | None, nodes: Nodes, seeds: Sequence[Any]) -> list[Any]:
+        return self.pull(nodes, seeds) if tape is None else super().pull_on(tape, nodes, seeds)
+
+
+class Inner(Pass):
+    """A call inside a differentiated function, which records on that function's tape."""
+
+    def __init__(
+        self,
+        tape: Tape,
+        function: Any,
+        arguments: Arguments,
+        kwargs: dict[str, Any],
+        where: Callable[[], Location],
+    ) -> None:
+        super().__init__(tape, arguments, where)
+        for node, leaf in zip(self.inputs, arguments.leaves, strict=True):
+            if source := tape.node(leaf):
+                tape.entries.append(Sum(node, [source]))
+        try:
+            with tape.level() as self.entries:
+                self._run(function, kwargs)
+        finally:
+            for twin in self.twins.values():
+                allocation = tape.allocation(twin.original)
+                allocation.twins = [t for t in allocation.twins or () if t is not twin] or None
+            self._write_back(lambda *write: arrays.write(tape, *write))
+
+
+class Streamed(Pass):
+    """The outermost call in forward mode, which starts from a tangent for each leaf."""
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        function: Any,
+        arguments: Arguments,
+        kwargs: dict[str, Any],
+        where: Callable[[], Location],
+        seeds: Sequence[Any],
+    ) -> None:
+        super().__init__(tape := StreamingTape(compiler), arguments, where)
+        assert tape.tangents is not None
+        self.walk = tape.tangents
+        for node, t in zip(self.inputs, seeds, strict=True):
+            self.walk.put(node, self.walk.copied(t))
+        try:
+            self._run(function, kwargs)
+        finally:
+            self._write_back(operator.setitem)
+
+    def tangents(self, outputs: Sequence[Any]) -> list[Any]:
+        """End the pass, and give the tangent of each of `outputs`, or None where it is zero."""
+        nodes = self.nodes(outputs)
+        if self.walk.is_in_doubt:
+            sweeps.confirm(self.tape.entries, nodes)
+        self.tape.close()
+        return list(map(self.walk.peek, nodes))

@@ -13,12 +13,14 @@ from adcompiler.errors import Location, MissingRuleError, MutationError, Unsuppo
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
-from adcompiler.runtime.general.cotangents import Outputs, deliver, nodes_of
+from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.runtime.general.elementwise import NUMERIC, REALS, elementwise
+from adcompiler.runtime.general.ruled import Ruled
 from adcompiler.runtime.general.views import view
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import (
+    REGISTRY,
     Composition,
     Constant,
     Elementwise,
@@ -27,7 +29,6 @@ from adcompiler.runtime.registry import (
     View,
     is_users_rule,
 )
-from adcompiler.runtime.support import force
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -163,52 +164,48 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     held = [hold(arg) if node or type(arg) in _HELD else arg for node, arg in pairs]
     keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
     where = (lambda: [Location.of_code(rule.function.__code__)]) if users else opaque.call_site()
-    if users:
-        returned = _run_users_rule(tape, name, rule.function, held, keywords)
-    else:
-        returned = rule.function(*held, **keywords)
+    entry = Ruled(tape, function, rule, (held, keywords), nodes, where)
+    if tape.stream and function in REGISTRY.forward:
+        y, dy = entry.by_jvp_rule(tape.stream)
+        entry.outputs = Outputs(tape, y, copy=True, inputs=held)
+        entry.put(tape.stream, dy)
+        return entry.outputs.value
+    returned = _run_users_rule(entry) if users else rule.function(*held, **keywords)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         cause = f"the rule for {name} returned {type(returned).__name__}"
         raise MissingRuleError(cause, "Return (y, back), where back(dy) gives a tuple.", where())
-    y, back = returned
+    y, entry.back = returned
+    on_copies = tape.private or tape.depth > 0
     if not users and _is_view_of(y, held):
         # A private copy is contiguous, so it may give a view where the argument itself does not.
-        y = function(*args, **kwargs) if tape.private else y
+        y = function(*args, **kwargs) if on_copies else y
         if _is_view_of(y, bound.args):
             return y
-    elif tape.private and not users and any(map(_is_strided, bound.args)):
+    elif on_copies and not users and any(map(_is_strided, bound.args)):
         y = rule.function(*bound.args, **bound.kwargs)[0]  # the layout decides the rounding
-    outputs = Outputs(tape, y, copy=users or tape.private, inputs=held)
-
-    def pullback() -> None:
-        if (dy := outputs.take()) is None:
-            return
-        entries = back(trees.rebuild(dy, trees.fresh) if users else dy)
-        if not isinstance(entries, (tuple, list)):
-            cause = f"back, in the rule for {name}, returned {type(entries).__name__}"
-            raise MissingRuleError(
-                cause, "Return a tuple with an entry for each argument.", where()
-            )
-        for position, node in enumerate(nodes):
-            if node:
-                entry = force(entries[position]) if position < len(entries) else None
-                entry = trees.rebuild(entry, trees.fresh) if users else entry
-                deliver(node, entry, f"argument {position + 1} of {name}", where)
-
-    tape.entries.append(pullback)
-    return outputs.value
+    entry.outputs = Outputs(tape, y, copy=users or on_copies, inputs=held)
+    tape.entries.append(entry)
+    if entry.stand_ins is not None:
+        for own, leaf in entry.outputs.made:
+            entry.stand_ins.setdefault(id(own), (own, tape.hold(leaf)))
+    return entry.outputs.value
 
 
 _HELD = (*arrays.PLAIN_ARRAYS, list, tuple, dict)
 
 
-def _run_users_rule(tape: Tape, name: str, rule: Any, args: list[Any], kwargs: Kwargs) -> Any:
+def _run_users_rule(entry: Ruled) -> Any:
     """Run a rule on copies, which its `back` may then keep."""
-    copies = trees.rebuild((args, kwargs), _copied)
+    given, rule = (entry.args, entry.kwargs), entry.rule.function
+    copies = trees.rebuild(given, _copied)
+    pairs = list(zip(trees.leaves(given), trees.leaves(copies), strict=False))
+    if entry.stand_ins is not None:
+        constants = [(item, item) for item in opaque.reachable([rule]) if np.isscalar(item)]
+        entry.stand_ins |= {id(copy): (copy, held) for held, copy in (*constants, *pairs)}
     result = rule(*copies[0], **copies[1])
-    for before, after in zip(trees.leaves((args, kwargs)), trees.leaves(copies), strict=False):
+    for before, after in pairs:
         if isinstance(before, np.ndarray) and before.tobytes() != np.asarray(after).tobytes():
-            cause = f"{name} has a rule, and writes to one of its arguments"
+            cause = f"{entry.name} has a rule, and writes to one of its arguments"
             raise MutationError(cause, "Have it work on a copy, and return the result.")
     return result
 

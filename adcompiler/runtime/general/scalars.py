@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.general.elementwise import Slopes
+from adcompiler.runtime.general.entries import Ends, Entry
 from adcompiler.runtime.general.memory import Memory, Slot
+from adcompiler.runtime.general.walks import Outermost, Walk
 from adcompiler.runtime.registry import Elementwise
 from adcompiler.runtime.support import chain
 
@@ -47,7 +49,7 @@ def _unary(tape: Memory, function: Any, partials: Any, general: Callee) -> Calle
         if y is x or type(y) not in FLOATS:
             return general(x)
         slots[id(y)] = out = Slot(y)
-        record(MethodType(_pull_unary, (out, partial, source)))
+        record(_Unary((out, partial, source)))
         return y
 
     return call
@@ -68,39 +70,68 @@ def _binary(tape: Memory, function: Any, partials: Any, general: Callee) -> Call
         if type(y) not in FLOATS or y is a or y is b:
             return general(a, b)
         slots[id(y)] = out = Slot(y)
-        record(MethodType(_pull_binary, (out, partials, left, right, a, b)))
+        record(_Binary((out, partials, left, right, a, b)))
         return y
 
     return call
 
 
-# An entry is one of these, bound to a tuple: that is half as dear to make as a closure.
+class _Packed(Entry, tuple[Any, ...]):
+    """An entry as a tuple, which is quick to make, with a short cut for the outermost pullback."""
+
+    __slots__ = ()
+
+    def whole(self) -> Slopes:
+        raise NotImplementedError
+
+    def ends(self) -> Ends:
+        return self.whole().ends()
+
+    def pull(self, walk: Outermost) -> None:
+        self.whole().pull(walk)
+
+    def push(self, walk: Walk) -> None:
+        self.whole().push(walk)
 
 
-def _pull_unary(step: tuple[Any, ...]) -> None:
-    out, partial, source = step
-    if (d := out.d) is not None:
-        out.d = None
-        share = _share(d, partial, out.primal, source.primal)
-        source.d = share if source.d is None else source.d + share
+class _Unary(_Packed):
+    __slots__ = ()
+
+    def whole(self) -> Slopes:
+        out, partial, source = self
+        return Slopes(out, [partial], [source], [out.primal, source.primal])
+
+    def __call__(self) -> None:
+        out, partial, source = self
+        if (d := out.d) is not None:
+            out.d = None
+            share = _share(d, partial, out.primal, source.primal)
+            source.d = share if source.d is None else source.d + share
 
 
-def _pull_binary(step: tuple[Any, ...]) -> None:
-    out, partials, left, right, a, b = step
-    if (d := out.d) is None:
-        return
-    out.d, y = None, out.primal
-    try:
-        to_left = 0 if left is None else d * partials[0](y, a, b)
-        to_right = 0 if right is None else d * partials[1](y, a, b)
-    except ArithmeticError:
-        to_left = to_right = np.nan
-    if left is not None:
-        share = to_left if to_left == to_left else _share(d, partials[0], y, a, b)
-        left.d = share if left.d is None else left.d + share
-    if right is not None:
-        share = to_right if to_right == to_right else _share(d, partials[1], y, a, b)
-        right.d = share if right.d is None else right.d + share
+class _Binary(_Packed):
+    __slots__ = ()
+
+    def whole(self) -> Slopes:
+        out, partials, left, right, a, b = self
+        return Slopes(out, partials, [left, right], [out.primal, a, b])
+
+    def __call__(self) -> None:
+        out, partials, left, right, a, b = self
+        if (d := out.d) is None:
+            return
+        out.d, y = None, out.primal
+        try:
+            to_left = 0 if left is None else d * partials[0](y, a, b)
+            to_right = 0 if right is None else d * partials[1](y, a, b)
+        except ArithmeticError:
+            to_left = to_right = np.nan
+        if left is not None:
+            share = to_left if to_left == to_left else _share(d, partials[0], y, a, b)
+            left.d = share if left.d is None else left.d + share
+        if right is not None:
+            share = to_right if to_right == to_right else _share(d, partials[1], y, a, b)
+            right.d = share if right.d is None else right.d + share
 
 
 def _share(d: Any, partial: Any, *values: Any) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
     FunctionType,
@@ -18,9 +19,11 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from adcompiler.runtime.general import conversions, functions, opaque, scalars
+from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares
+from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.general.special import lookup, special_method
+from adcompiler.runtime.general.walks import Walk
 from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
 
 __all__ = ["HANDLERS", "Compiler", "Tape", "handles", "handles_each", "lookup"]
@@ -76,6 +79,10 @@ class Tape(Memory):
         self.keyed = False  # whether an active value has been made the key of a dict
         self.depth = 0  # how many derivatives are being taken inside the outermost one
         self.is_walked = False  # whether entries will be walked in other ways than pulled once
+        self.walking = 0  # how many walks of inner derivatives are computing through this tape
+        self.tangents: Walk | None = None  # in forward mode, those of the outermost derivative
+        self.roots: dict[int, squares.Root] = {}
+        self.new_tape = functools.partial(Tape, compiler, False)
         self.ignoring = 0  # how many blocks of `ignore_derivatives` are open
         # Generators, and compiled iterators and caches by identity, whose steps are recorded.
         self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -89,6 +96,36 @@ class Tape(Memory):
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
         callee = self.resolved.get(id(function)) or self._resolve(function)
         return callee(*args, **kwargs) if kwargs else callee(*args)
+
+    @property
+    def stream(self) -> Walk | None:
+        """The walk that takes each entry at once, if none is kept."""
+        return None
+
+    @contextlib.contextmanager
+    def level(self) -> Iterator[list[Any]]:
+        """Run an inner derivative's function. The list that it gives gets the entries made."""
+        entries, start = list[Any](), len(self.entries)
+        self._deepen(1)
+        try:
+            yield entries
+            entries += self.entries[start:]
+        finally:
+            self._deepen(-1)
+
+    def _deepen(self, step: int) -> None:
+        self.depth += step
+        if self.depth == (step > 0):
+            self.resolved.clear()  # squares are watched only inside
+
+    def hold(self, value: Any) -> Any:
+        """An inner derivative rewinds nothing. It holds copies, which the outer one follows."""
+        if not (self.depth and isinstance(value, np.ndarray)):
+            return super().hold(value)
+        source, copy = self.node(value), self.snapshot(value)
+        if source and not self.node(copy):
+            self.entries.append(Sum(self.activate(copy), [source]))
+        return copy
 
     def through(self, function: Any) -> Callee:
         """`function` as a callback for compiled code, whose calls of it are then recorded."""
@@ -117,6 +154,7 @@ class Tape(Memory):
                 return MethodType(callee, function.__self__)
         callee = self._callee(function)
         if kind in _HASHED_BY_IDENTITY or isinstance(function, type):
+            callee = squares.watched(self, function, callee) if self.depth else callee
             if len(self.kept) > _MOST_RESOLVED:
                 self.forget_classes()
             self.resolved[id(function)] = callee

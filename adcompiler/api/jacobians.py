@@ -1,0 +1,247 @@
+"""`jacobian`, `value_and_jacobian`, `hessian`, `hvp` and `elementwise_grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from adcompiler.api.conventions import (
+    Argnums,
+    checked_argnums,
+    options_for,
+    positions_in,
+    real_scalar,
+    split_aux,
+    undecorated,
+)
+from adcompiler.api.gradient import Gradient
+from adcompiler.api.nesting import by_argnums, computes_nothing, inner_form_of, outermost
+from adcompiler.api.seeds import float_leaves, tangents_of, with_floats
+from adcompiler.compiler.directional import hessian_product
+from adcompiler.compiler.options import Options
+from adcompiler.compiler.taped import record_call
+from adcompiler.errors import MissingRuleError
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.recording import Pass
+from adcompiler.runtime.general.tape import Tape
+from adcompiler.runtime.general.walks import Walk
+
+MODES = ("auto", "forward", "reverse")
+
+
+class Derivative:
+    """A function that takes a derivative of `function`."""
+
+    def __init__(self, kind: str, f: Any, argnums: Argnums, options: Options) -> None:
+        self.function, self.argnums, self.options = f, checked_argnums(argnums), options
+        self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
+
+    def __repr__(self) -> str:
+        return f"<adcompiler {self.__name__}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return outermost(_take, self, *args, **kwargs)
+
+    def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+@inner_form_of(Derivative.__call__)
+def _take(tape: Tape | None, derivative: Derivative, /, *args: Any, **kwargs: Any) -> Any:
+    return derivative.take(tape, args, kwargs)
+
+
+class Jacobian(Derivative):
+    def __init__(
+        self, kind: str, f: Any, argnums: Argnums, options: Options, mode: str, has_aux: bool
+    ) -> None:
+        if mode not in MODES:
+            raise ValueError(f"mode is {mode!r}; use one of {', '.join(map(repr, MODES))}")
+        super().__init__(kind, f, argnums, options)
+        self.kind, self.mode, self.has_aux = kind, mode, has_aux
+
+    def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = Arguments(args, positions_in(args, self.argnums))
+        if any(map(np.iscomplexobj, arguments.leaves)):
+            raise TypeError(
+                f"{self.kind} needs real arguments. Pass the real and imaginary parts apart, or"
+                " use ad.jvp or ad.pullback."
+            )
+        function = undecorated(self.function)
+        if self.kind == "hessian":
+            function = Gradient(function, self.argnums, self.has_aux, False, self.options)
+        run = record_call(tape, (function, arguments, kwargs, self.options), self.mode != "reverse")
+        y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
+        if y is None:
+            raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
+        blocks = _Blocks(tape, run, float_leaves(y)).by_mode(self.mode)
+        found = with_floats(y, [by_argnums(tape, arguments, self.argnums, row) for row in blocks])
+        if self.kind == "value_and_jacobian":
+            return ((y, *aux) if aux else y), found
+        return (found, *aux) if aux else found
+
+
+class _Blocks:
+    """A Jacobian as a block for each float of the result, and each leaf of the arguments."""
+
+    def __init__(self, tape: Tape | None, run: Pass, ys: list[Any]) -> None:
+        self.tape, self.run, self.walk = tape, run, Walk(tape)
+        self.xs, self.ys, self.nodes = run.arguments.leaves, ys, run.nodes(ys)
+
+    def by_mode(self, mode: str) -> list[list[Any]]:
+        rows = sum(np.size(y) * (1 + np.iscomplexobj(y)) for y in self.ys)
+        if mode == "forward" or (mode == "auto" and sum(map(np.size, self.xs)) <= rows):
+            try:
+                return self._forward()
+            except MissingRuleError:
+                if mode == "forward":
+                    raise
+        return self._reverse()
+
+    def _forward(self) -> list[list[Any]]:
+        columns = [
+            [self._column(seeds) for seeds in _units(self.xs, position, 1.0)]
+            for position in range(len(self.xs))
+        ]
+        return [
+            [
+                self._block([c[i] for c in found], -1, y, x)
+                for x, found in zip(self.xs, columns, strict=True)
+            ]
+            for i, y in enumerate(self.ys)
+        ]
+
+    def _column(self, seeds: list[Any]) -> list[Any]:
+        return list(map(self.walk.like, self.run.push_on(self.tape, self.nodes, seeds), self.ys))
+
+    def _reverse(self) -> list[list[Any]]:
+        blocks = []
+        for position, y in enumerate(self.ys):
+            blocks.append(real := self._rows(position, 1.0))
+            if np.iscomplexobj(y):
+                imaginary = (self.walk.call(np.multiply, 1j, b) for b in self._rows(position, 1j))
+                real[:] = (self.walk.call(np.add, *b) for b in zip(real, imaginary, strict=True))
+        return blocks
+
+    def _rows(self, position: int, unit: complex) -> list[Any]:
+        pull, y = self.run.pull_on, np.real(self.ys[position])
+        rows = [pull(self.tape, self.nodes, seeds) for seeds in _units(self.ys, position, unit)]
+        return [self._block([row[i] for row in rows], 0, y, x) for i, x in enumerate(self.xs)]
+
+    def _block(self, parts: list[Any], axis: int, y: Any, x: Any) -> Any:
+        """It has the precision of `x`, in either mode."""
+        shape, dtype = np.shape(y) + np.shape(x), np.result_type(x, 1j if np.iscomplexobj(y) else 1)
+        if not parts:
+            return np.zeros(shape, dtype)
+        block = self.walk.call(np.reshape, self.walk.call(np.stack, parts, axis), shape)
+        if shape or isinstance(x, np.ndarray):
+            return self.walk.cast(block, dtype)
+        return self.walk.like(block, dtype.type(0) if dtype.kind == "c" else x)
+
+
+def _units(leaves: list[Any], position: int, unit: complex) -> Iterator[list[Any]]:
+    """For each element of one leaf, seeds for all the leaves that are zero but there."""
+    leaf = leaves[position]
+    for index in np.ndindex(np.shape(leaf)):
+        seed = np.zeros(np.shape(leaf), np.result_type(leaf))
+        seed[index] = unit
+        yield [seed if i == position else None for i in range(len(leaves))]
+
+
+class HessianProduct(Derivative):
+    def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) < 2:
+            raise TypeError("the function that hvp gives takes (x, v, *rest), by position")
+        x, v, *rest = args
+        arguments, function = Arguments((x, *rest), [0]), undecorated(self.function)
+        seeds, walk = tangents_of(tape, arguments, [v]), Walk(tape)
+        typed = not tape and hessian_product((function, arguments, kwargs, self.options), seeds)
+        if typed:
+            real_scalar(typed[0])
+            return arguments.gradient(0, list(map(walk.like, typed[1], arguments.leaves)))
+        seeds, gradient = walk.copied(seeds), Gradient(function, 0, False, False, self.options)
+        run = record_call(tape, (gradient, arguments, kwargs, self.options), walked=True)
+        nodes = run.nodes(float_leaves(run.result))
+        try:
+            found = list(map(walk.like, run.push_on(tape, nodes, seeds), arguments.leaves))
+        except MissingRuleError:
+            found = run.pull_on(tape, nodes, seeds)
+        return arguments.gradient(0, found)
+
+
+class ElementwiseGradient(Derivative):
+    def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arguments = Arguments(args, positions_in(args, self.argnums))
+        run = record_call(tape, (undecorated(self.function), arguments, kwargs, self.options))
+        ys = float_leaves(run.result)
+        if run.result is None or any(map(np.iscomplexobj, ys)):
+            found = "complex. Take its real part, or use ad.pullback." if ys else "None."
+            raise TypeError(f"elementwise_grad needs a real result, and this is {found}")
+        cotangents = run.pull_on(tape, run.nodes(ys), list(map(np.ones_like, ys)))
+        return by_argnums(tape, arguments, self.argnums, cotangents)
+
+
+def jacobian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    mode: str = "auto",
+    has_aux: bool = False,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """A function that gives blocks of shape `y.shape + x.shape`, for the result `y` of `f`.
+
+    They are in the structure of `y`, with that of `x` at each leaf. `f` runs once. `mode` may be
+    "forward" or "reverse"; by default it is whichever needs fewer passes.
+    """
+    return Jacobian("jacobian", f, argnums, options_for(f, backend, mutation), mode, has_aux)
+
+
+def value_and_jacobian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    mode: str = "auto",
+    has_aux: bool = False,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """Like `jacobian`, but the function gives `(y, jacobian)`, or `((y, aux), jacobian)`."""
+    options = options_for(f, backend, mutation)
+    return Jacobian("value_and_jacobian", f, argnums, options, mode, has_aux)
+
+
+def hessian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """The Jacobian of the gradient of `f`. A tuple `argnums` gives every block `H[i][j]`."""
+    return Jacobian("hessian", f, argnums, options_for(f, backend, mutation), "auto", has_aux)
+
+
+def hvp(
+    f: Callable[..., Any], *, backend: str | None = None, mutation: str | None = None
+) -> Callable[..., Any]:
+    """A function of `(x, v, *rest)` that gives the Hessian of `f(x, *rest)` times `v`."""
+    return HessianProduct("hvp", f, 0, options_for(f, backend, mutation))
+
+
+def elementwise_grad(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    backend: str | None = None,
+    mutation: str | None = None,
+) -> Callable[..., Any]:
+    """A function that gives the gradient of `sum(f(...))`: each slope of a pointwise function."""
+    return ElementwiseGradient("elementwise_grad", f, argnums, options_for(f, backend, mutation))
+
+
+computes_nothing(jacobian, value_and_jacobian, hessian, hvp, elementwise_grad)

@@ -1,0 +1,81 @@
+"""Lets a derivative be taken inside a differentiated function.
+
+Each is written once, as a function whose first parameter is that function's tape, or None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from adcompiler.api.conventions import positions_in, real_scalar, split_aux, undecorated
+from adcompiler.api.gradient import Gradient, grad, value_and_grad
+from adcompiler.compiler.taped import at_run_time, record_call
+from adcompiler.errors import tidied
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.tape import Tape
+from adcompiler.runtime.general.walks import Walk
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def outermost(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Take a derivative for a plain call."""
+    try:
+        return run(None, *args, **kwargs)
+    except BaseException as error:
+        tidied(error)
+        raise
+
+
+def inner_form_of(public: Callable[..., Any]) -> Callable[[F], F]:
+    """Run the decorated function on the tape, where `public` meets a differentiated value."""
+
+    def decorate(run: F) -> F:
+        @at_run_time(public)
+        def _(tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+            found = opaque.constants_within(tape, public, args, kwargs)
+            if found is None:
+                return run(tape, *args, **kwargs)
+            return opaque.run_on_constants(tape, public, args, kwargs, found)
+
+        return run
+
+    return decorate
+
+
+def computes_nothing(*functions: Callable[..., Any]) -> None:
+    """Declare that `functions` only wrap their arguments, and so can run as they are."""
+    for function in functions:
+        at_run_time(function)(lambda tape, /, *args, _f=function, **kwargs: _f(*args, **kwargs))
+
+
+computes_nothing(grad, value_and_grad)
+
+
+def by_argnums(
+    tape: Tape | None, arguments: Arguments, argnums: int | tuple[int, ...], leaves: list[Any]
+) -> Any:
+    """The structure of the argument that `argnums` names, or a tuple of those, around `leaves`."""
+    positions = positions_in(arguments.args, argnums)
+    if isinstance(argnums, int):
+        return arguments.gradient(positions[0], leaves)
+    return tuple(
+        arguments.gradient(
+            position, Walk(tape).copied(leaves) if position in positions[:i] else leaves
+        )
+        for i, position in enumerate(positions)
+    )
+
+
+@inner_form_of(Gradient.__call__)
+def taped_gradient(tape: Tape | None, gradient: Gradient, /, *args: Any, **kwargs: Any) -> Any:
+    arguments = Arguments(args, positions_in(args, gradient.argnums))
+    run = record_call(tape, (undecorated(gradient.function), arguments, kwargs, gradient.options))
+    value, *aux = split_aux(run.result) if gradient.has_aux else (run.result,)
+    cotangents = run.pull_on(tape, run.nodes([real_scalar(value)]), [1.0])
+    found = by_argnums(tape, arguments, gradient.argnums, cotangents)
+    if gradient.with_value:
+        return ((value, *aux) if aux else value), found
+    return (found, *aux) if aux else found

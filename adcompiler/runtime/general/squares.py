@@ -1,0 +1,77 @@
+"""Squares of `abs`, `norm` and their like, which are smooth at zero although these are not.
+
+Step by step, the second derivative there would be zero. So inside an inner derivative, such a
+result that holds a zero is noted, and its square takes the derivative of the smooth form.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from adcompiler.runtime import trees
+from adcompiler.runtime.general.adoption import adopt_value
+from adcompiler.runtime.registry import REGISTRY
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+PRODUCTS = (operator.mul, np.multiply)
+QUOTIENTS = (operator.truediv, np.divide)
+POWERS = (operator.pow, pow, np.power, np.float_power, np.square)
+CONVERSIONS = (float, np.float64)
+
+
+class Root(NamedTuple):
+    """`value` is `scale` times the square root of `square`."""
+
+    value: Any
+    square: Any
+    scale: Any
+
+
+def watched(tape: Tape, function: Any, callee: Callable[..., Any]) -> Callable[..., Any]:
+    """What calls `function` as `callee` does, and keeps track of roots."""
+    if function in REGISTRY.squares:
+        step = _note_root
+    elif function in (*PRODUCTS, *QUOTIENTS, *POWERS, *CONVERSIONS):
+        step = _follow_root
+    else:
+        return callee
+    return lambda *args, **kwargs: step(tape, function, callee(*args, **kwargs), args, kwargs)
+
+
+def _note_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> Any:
+    if tape.node(y) and not np.all(y) and "out" not in kwargs:
+        square = tape.call(REGISTRY.squares[function], *args, **kwargs)
+        if square is not None:
+            tape.roots[id(y)] = Root(y, square, 1.0)
+    return y
+
+
+def _follow_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> Any:
+    if not tape.roots or kwargs or len(args) > 2 or not tape.node(y):
+        return y
+    first, second = [*(_root(tape, arg) for arg in args), None][:2]
+    if function in POWERS and first and np.all(np.equal(args[1:], 2)):
+        function, second = operator.mul, first
+    if function in PRODUCTS and first and second and first.square is second.square:
+        scale = tape.call(operator.mul, first.scale, second.scale)
+        smooth = tape.call(operator.mul, scale, first.square)
+        smooth = tape.call(np.broadcast_to, smooth, np.shape(y))
+        return adopt_value(tape, trees.fresh(y), smooth, function)
+    if function in PRODUCTS and second and not first:
+        first, args = second, args[::-1]
+    if first and function not in POWERS:
+        scale = tape.call(function, first.scale, *args[1:])
+        tape.roots[id(y)] = Root(y, first.square, scale)
+    return y
+
+
+def _root(tape: Tape, value: Any) -> Root | None:
+    root: Root | None = tape.roots.get(id(value))
+    is_changed = root and isinstance(value, np.ndarray) and tape.allocation(value).written
+    return None if is_changed else root

@@ -1,0 +1,79 @@
+"""Forward mode at the outermost level: each entry is pushed as it is made, and then dropped."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.general.entries import Entry
+from adcompiler.runtime.general.memory import Allocation, Slot, Write
+from adcompiler.runtime.general.tape import Compiler, Tape
+from adcompiler.runtime.general.walks import Walk
+
+_BYTES_PER_NODE = 200
+_FEWEST_BYTES = 1 << 20  # that are made between two searches for dead values
+
+
+class StreamingTape(Tape):
+    """It keeps entries only for an inner derivative, or once a tangent is in doubt."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        super().__init__(compiler, private=True)
+        self.is_walked, self.tangents = True, Walk(None)
+        self.entries = _Stream(self)
+
+    @property
+    def stream(self) -> Walk | None:
+        assert self.tangents is not None
+        return None if self.depth or self.tangents.is_in_doubt else self.tangents
+
+    def hold(self, value: Any) -> Any:
+        return value if self.stream else super().hold(value)
+
+    def forget_dead(self) -> int:
+        """Drop what only the tape still refers to, and return the size of the rest."""
+        assert self.tangents is not None
+        self.entries.clear()
+        for allocation in self.allocations.values():
+            allocation.snapshots = None
+        size = 0
+        tables: tuple[dict[int, Any], ...] = self.slots, self.allocations
+        for table in tables:
+            for key, node in list(table.items()):
+                if key == id(node.primal) and _references(node) <= _UNSHARED:
+                    self.tangents.forget(table.pop(key))
+                else:
+                    size += _size(node)
+        return size
+
+
+class _Stream(list[Any]):
+    def __init__(self, tape: StreamingTape) -> None:
+        self.tape, self.credit = tape, _FEWEST_BYTES
+
+    def append(self, entry: Entry | Write) -> None:
+        if isinstance(entry, Write):
+            return
+        tape = self.tape
+        assert tape.tangents is not None
+        with np.errstate(all="ignore"):
+            entry.push(tape.tangents)
+        if not tape.stream:
+            super().append(entry)
+            return
+        self.credit -= sum(_size(node) for node in entry.ends()[1] if node)
+        if self.credit < 0:
+            self.credit = max(tape.forget_dead(), _FEWEST_BYTES)
+
+
+def _size(node: Any) -> int:
+    return _BYTES_PER_NODE + int(getattr(node.primal, "nbytes", 0))
+
+
+def _references(node: Slot | Allocation) -> int:
+    return sys.getrefcount(node.primal)
+
+
+_UNSHARED = _references(Slot(object()))

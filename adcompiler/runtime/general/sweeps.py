@@ -1,0 +1,106 @@
+"""Walks over recorded entries, backward or forward, from some nodes to others.
+
+Each takes the tape on which its own arithmetic is recorded, or None.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.general.entries import Entry
+from adcompiler.runtime.general.memory import Node, Write, root_of
+from adcompiler.runtime.general.walks import OUTERMOST, Walk
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+Nodes = Sequence[Node | None]
+
+
+def pulled(
+    tape: Tape | None, entries: Iterable[Any], inputs: Nodes, outputs: Nodes, seeds: Sequence[Any]
+) -> list[Any]:
+    """The cotangent of each input, or None where it is zero."""
+    walk, needed = Walk(tape), []
+    walk.wanted = reached = _roots(inputs)
+    for entry in _linear_maps(entries):
+        sources, targets = entry.ends()
+        if not sources or not reached.isdisjoint(_roots(sources)):
+            reached |= _roots(targets)
+            needed.append(entry)
+    with walking(tape):
+        for node, d in zip(outputs, seeds, strict=True):
+            if node and d is not None:
+                walk.send(node, d)
+        for entry in reversed(needed):
+            entry.pull(walk)
+        return [node and walk.take(node) for node in inputs]
+
+
+def pushed(
+    tape: Tape | None, entries: Iterable[Any], inputs: Nodes, outputs: Nodes, seeds: Sequence[Any]
+) -> list[Any]:
+    """The tangent of each output, or None where it is zero."""
+    walk, needed, used = Walk(tape), [], _roots(outputs)
+    for entry in reversed(_linear_maps(entries)):
+        sources, targets = entry.ends()
+        if not used.isdisjoint(_roots(targets)):
+            used |= _roots(sources)
+            needed.append(entry)
+    needed.reverse()
+    with walking(tape):
+        for node, t in zip(inputs, seeds, strict=True):
+            if node:
+                walk.put(node, t)
+        for entry in needed:
+            entry.push(walk)
+        if walk.is_in_doubt:
+            confirm(needed, outputs)
+        return list(map(walk.peek, outputs))
+
+
+def confirm(entries: Sequence[Any], outputs: Nodes) -> None:
+    """Raise what the pullback of `outputs` would, which alone can tell how a value is used."""
+    walk, rng = Walk(None), np.random.default_rng(0)
+    with walking(None):
+        for node in filter(None, outputs):
+            walk.send(node, generic(node.primal, rng))
+        for entry in reversed(entries):
+            entry.pull(walk)
+
+
+def generic(primal: Any, rng: np.random.Generator) -> Any:
+    """A cotangent in which no entry is zero, and no two are equal."""
+    real, imaginary = rng.uniform(0.5, 1.5, (2, *np.shape(primal)))
+    return OUTERMOST.like(real + 1j * imaginary, primal)
+
+
+@contextlib.contextmanager
+def walking(tape: Tape | None) -> Iterator[None]:
+    if tape is not None:
+        tape.walking += 1
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        if tape is not None:
+            tape.walking -= 1
+
+
+def _roots(nodes: Iterable[Node | None]) -> set[Any]:
+    return {root_of(node) for node in nodes if node}
+
+
+def _linear_maps(entries: Iterable[Any]) -> list[Entry]:
+    found = [entry for entry in entries if type(entry) is not Write]
+    if not all(isinstance(entry, Entry) for entry in found):
+        raise UnsupportedError(
+            "this `back` replays a checkpoint, and was made outside the differentiated function",
+            "Call ad.pullback inside that function.",
+        )
+    return found
