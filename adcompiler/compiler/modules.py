@@ -7,8 +7,6 @@ import functools
 import json
 import linecache
 import sys
-import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,13 +15,14 @@ import numpy as np
 
 from adcompiler import cache
 from adcompiler.backends.python import Module
-from adcompiler.errors import Location
+from adcompiler.compiler.floating import warning_as_written
+from adcompiler.errors import LOCATIONS, Location, UnsupportedError, running_locations
+from adcompiler.frontend.source import compile_quietly
 from adcompiler.ir.nodes import Function, walk
 from adcompiler.ir.printer import format_function
 from adcompiler.runtime import registry
+from adcompiler.transform.lowered import LOCK
 from adcompiler.version import VERSION
-
-LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
 
 
 @functools.cache
@@ -48,18 +47,23 @@ def cached_module(key: str, generate: Callable[[], Module]) -> Module:
         module = generate()
         return json.dumps([module.text, module.functions, module.locations])
 
-    text, functions, locations = json.loads(cache.fetch(key, ".json", encode)[0])
+    with LOCK:
+        text, functions, locations = json.loads(cache.fetch(key, ".json", encode)[0])
     return Module(text, functions, [at and Location(*at) for at in locations])
 
 
 def execute(module: Module, key: str, given: dict[str, Any]) -> dict[str, Any]:
-    """Run a module under a name of its own, so that debuggers and profilers can show it."""
+    """Run a module under a name of its own, so that debuggers and profilers can show it.
+
+    Tracebacks and floating-point warnings find the user's lines through its LOCATIONS.
+    """
     filename = f"<adcompiler {key[:12]}>"
     lines = module.text.splitlines(keepends=True)
     linecache.cache[filename] = (len(module.text), None, lines, filename)
-    namespace: dict[str, Any] = {"__name__": filename, **given}
+    namespace: dict[str, Any] = {"__name__": filename, LOCATIONS: module.locations, **given}
     exec(compile(module.text, filename, "exec", dont_inherit=True), namespace)
-    return namespace
+    forwards = [name for name in namespace if name.endswith("_forward") and name not in given]
+    return namespace | {name: warning_as_written(namespace[name]) for name in forwards}
 
 
 def execute_in_place(module: Module, home: Location, module_name: str) -> Any:
@@ -67,17 +71,33 @@ def execute_in_place(module: Module, home: Location, module_name: str) -> Any:
 
     Tracebacks, warnings and log records then point where those of the plain call do.
     """
-    tree, at = ast.parse(module.text), home
+    at = home
     places = [at := location or at for location in module.locations]
+    try:
+        with LOCK:
+            code = _compile_at(module.text, places)
+    except (SyntaxError, MemoryError) as error:  # the parser raises either when it is too deep
+        if isinstance(error, SyntaxError) and "too many" not in error.msg:
+            raise
+        indents = [len(line) - len(line.lstrip()) for line in module.text.splitlines()]
+        raise UnsupportedError(
+            f"{home.function} is nested too deeply for Python to compile it transformed",
+            "Move its inner blocks into helpers.",
+            [places[indents.index(max(indents))], *running_locations()],
+        ) from None
+    exec(code, namespace := {"__name__": module_name})
+    function: Any = next(reversed(namespace.values()))
+    names = {"co_name": home.function, "co_qualname": home.function}
+    function.__code__ = function.__code__.replace(co_filename=home.filename, **names)
+    return function
+
+
+def _compile_at(text: str, places: list[Location]) -> Any:
+    # A variable that holds a literal is printed as that, which gives such code as `2.5 is None`.
+    tree = compile_quietly(text, ast.PyCF_ONLY_AST)
     for node in ast.walk(tree):
         if hasattr(node, "lineno"):
             place = places[node.lineno - 1]
-            node.lineno, node.end_lineno = place.lineno, place.end_lineno or place.lineno  # type: ignore[attr-defined]
-            node.col_offset, node.end_col_offset = place.column, place.end_column  # type: ignore[attr-defined]
-    namespace: dict[str, Any] = {"__name__": module_name}
-    # A variable that holds a literal is printed as that, which gives such code as `2.5 is None`.
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
-        exec(compile(tree, home.filename, "exec", dont_inherit=True), namespace)
-    function = namespace[tree.body[-1].name]  # type: ignore[attr-defined]
-    function.__code__ = function.__code__.replace(co_name=home.function, co_qualname=home.function)
-    return function
+            vars(node).update(lineno=place.lineno, end_lineno=place.end_lineno or place.lineno)
+            vars(node).update(col_offset=place.column, end_col_offset=place.end_column)
+    return compile_quietly(tree)

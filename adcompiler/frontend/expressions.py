@@ -12,7 +12,7 @@ import gast
 
 from adcompiler.frontend import scopes
 from adcompiler.frontend.source import choose_node, scope_key
-from adcompiler.frontend.variables import Variables
+from adcompiler.frontend.variables import Step, Variables
 from adcompiler.ir.nodes import Const, Effect, Operand, Value
 from adcompiler.runtime import intrinsics
 
@@ -48,9 +48,8 @@ class Expressions(Variables):
     def test(self, node: Any) -> Operand:
         """Emit an expression of which only the truth is used."""
         if isinstance(node, gast.BoolOp):
-            first, rest = self.test(node.values[0]), _rest_of(node)
-            sides = [lambda: self.test(rest), lambda: Const(isinstance(node.op, gast.Or))]
-            return self.choose(first, *(sides if isinstance(node.op, gast.And) else sides[::-1]))
+            tests: list[Any] = [functools.partial(self.test, part) for part in node.values]
+            return self.first_truth(tests, stop=isinstance(node.op, gast.Or))
         return self.run(operator.truth, self.value(node))
 
     def _evaluate(self, node: Any) -> Operand:
@@ -74,15 +73,11 @@ class Expressions(Variables):
             case gast.UnaryOp():
                 return self.run(_UNARY[type(node.op)], self.value(node.operand))
             case gast.BoolOp():
-                first, rest = self.value(node.values[0]), _rest_of(node)
-                sides = [lambda: self.value(rest), lambda: first]
-                order = sides if isinstance(node.op, gast.And) else sides[::-1]
-                return self.choose(self.run(operator.truth, first), *order)
+                return self.short_circuit(node)
             case gast.Compare():
-                return self.compare(self.value(node.left), node.ops, node.comparators)
+                return self.comparisons(node)
             case gast.IfExp():
-                sides = [functools.partial(self.value, side) for side in (node.body, node.orelse)]
-                return self.choose(self.test(node.test), *sides)
+                return self.alternatives(node)
             case gast.NamedExpr():
                 self.assign(node.target, result := self.value(node.value))
                 return result
@@ -131,17 +126,46 @@ class Expressions(Variables):
             result = self.run(function, result, self.value(step.right))
         return result
 
-    def compare(self, left: Operand, ops: list[Any], rights: list[Any]) -> Operand:
-        right, kind = self.value(rights[0]), type(ops[0])
-        if kind in _COMPARISONS:
-            result = self.run(_COMPARISONS[kind], left, right)
-        else:
+    def short_circuit(self, node: Any) -> Operand:
+        def step(part: Any) -> tuple[Operand, Callable[[], Operand]]:
+            value = self.value(part)
+            return self.run(operator.truth, value), lambda: value
+
+        steps: list[Step] = [functools.partial(step, part) for part in node.values[:-1]]
+        stop = isinstance(node.op, gast.Or)
+        return self.first_of(steps, stop, lambda: self.value(node.values[-1]))
+
+    def alternatives(self, node: Any) -> Operand:
+        def step(part: Any) -> tuple[Operand, Callable[[], Operand]]:
+            return self.test(part.test), lambda: self.value(part.body)
+
+        steps: list[Step] = []
+        while isinstance(node, gast.IfExp):
+            steps.append(functools.partial(step, node))
+            node = node.orelse
+        return self.first_of(steps, True, lambda: self.value(node))
+
+    def comparisons(self, node: Any) -> Operand:
+        previous = self.temporary("")
+
+        def compare(op: Any, comparator: Any) -> Operand:
+            left, right = self.load(previous), self.value(comparator)
+            self.store(previous, right)
+            if type(op) in _COMPARISONS:
+                return self.run(_COMPARISONS[type(op)], left, right)
             result = self.run(operator.contains, right, left)
-            result = self.call(operator.not_, result) if kind is gast.NotIn else result
-        if len(ops) == 1:
-            return result
-        holds = self.run(operator.truth, result)
-        return self.choose(holds, lambda: self.compare(right, ops[1:], rights[1:]), lambda: result)
+            return self.call(operator.not_, result) if isinstance(op, gast.NotIn) else result
+
+        def step(op: Any, comparator: Any) -> tuple[Operand, Callable[[], Operand]]:
+            result = compare(op, comparator)
+            return self.run(operator.truth, result), lambda: result
+
+        self.store(previous, self.value(node.left))
+        *leading, last = zip(node.ops, node.comparators, strict=True)
+        steps: list[Step] = [functools.partial(step, *pair) for pair in leading]
+        result = self.first_of(steps, False, lambda: compare(*last))
+        del self.values[previous]
+        return result
 
     def sequence(self, nodes: list[Any]) -> Operand:
         """A tuple of expressions, some of which may be starred."""
@@ -302,9 +326,3 @@ class Expressions(Variables):
 
 def _has_star(nodes: list[Any]) -> bool:
     return any(isinstance(node, gast.Starred) for node in nodes)
-
-
-def _rest_of(node: Any) -> Any:
-    """`b and c`, for `a and b and c`."""
-    rest = node.values[1:]
-    return rest[0] if len(rest) == 1 else gast.copy_location(gast.BoolOp(node.op, rest), node)

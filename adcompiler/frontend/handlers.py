@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import gast
 
 from adcompiler.frontend import scopes
 from adcompiler.frontend.patterns import Patterns
+from adcompiler.frontend.variables import Link
 from adcompiler.ir.nodes import Const, Operand, Region, Try, Value
 from adcompiler.runtime import blocks, intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND
@@ -48,15 +50,13 @@ class Handlers(Patterns):
             return
         error, at = Value(name="error"), self.at
 
-        def handle(handlers: list[Any]) -> None:
-            if not handlers:
-                self.do(intrinsics.throw)
-            elif handlers[0].type is None:
-                self.block(handlers[0].body)
-            else:
-                self.start_statement(handlers[0], handlers[0].type)
-                caught = self.run(isinstance, error, self.value(handlers[0].type))
-                self.branch(caught, lambda: recover(handlers[0]), lambda: handle(handlers[1:]))
+        def handle(handler: Any, rest: Callable[[], Any]) -> None:
+            if handler.type is None:
+                self.block(handler.body)
+                return
+            self.start_statement(handler, handler.type)
+            caught = self.run(isinstance, error, self.value(handler.type))
+            self.branch(caught, lambda: recover(handler), rest)
 
         def recover(handler: Any) -> None:
             if handler.name:
@@ -68,7 +68,8 @@ class Handlers(Patterns):
         def catch() -> None:
             self.do(intrinsics.pass_refusal, error)
             self._cancel_jump(node.body)
-            handle(node.handlers)
+            links: list[Link] = [functools.partial(handle, handler) for handler in node.handlers]
+            self.chain(links, lambda: self.do(intrinsics.throw))
 
         def carry_on() -> None:
             if node.orelse and scopes.jumps(node.body):

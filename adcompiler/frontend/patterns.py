@@ -33,11 +33,8 @@ class Patterns(Expressions):
                 part = getattr(pattern, "pattern", None)
                 return Const(True) if part is None else inner(part, subject)
             case gast.MatchOr():
-                first, *rest = pattern.patterns
-                if not rest:
-                    return inner(first, subject)
-                others = functools.partial(inner, gast.MatchOr(rest), subject)
-                return self.choose(inner(first, subject), lambda: Const(True), others)
+                tests: list[Test] = [functools.partial(inner, p, subject) for p in pattern.patterns]
+                return self.first_truth(tests, stop=True)
             case gast.MatchSequence():
                 return self._matches_sequence(pattern.patterns, subject, inner)
             case gast.MatchMapping():
@@ -45,9 +42,7 @@ class Patterns(Expressions):
         return self._matches_class(pattern, subject, inner)
 
     def all_of(self, tests: list[Test]) -> Operand:
-        if not tests:
-            return Const(True)
-        return self.choose(tests[0](), lambda: self.all_of(tests[1:]), lambda: Const(False))
+        return self.first_truth(tests, stop=False)
 
     def _matches_sequence(self, parts: list[Any], subject: Operand, inner: Any) -> Operand:
         star = next((i for i, part in enumerate(parts) if isinstance(part, gast.MatchStar)), None)

@@ -8,10 +8,11 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
+import contextlib
 import functools
 import inspect
-import linecache
+import itertools
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -22,10 +23,16 @@ from typing import Any
 import gast
 
 from adcompiler.errors import Location, SourceError, running_locations
+from adcompiler.frontend.limits import check_size
+from adcompiler.frontend.texts import ANONYMOUS, texts_of
 
 COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _NAMELESS: dict[type, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_UNNAMED = "<adcompiler source>"
+_QUIET = ("ignore", None, Warning, re.compile(re.escape(_UNNAMED)), 0)
+# By name, the text that was last believed. It outlasts an edit, and Python's own memory of it.
+_BELIEVED: dict[str, list[str]] = {}
 
 
 @dataclass(frozen=True)
@@ -39,31 +46,47 @@ class Definition:
 
 def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None) -> Definition:
     """The definition of `code`, or a SourceError."""
-    found_text = False
-    for lines in _texts(code.co_filename, module_globals):
-        found_text = found_text or bool(lines)
-        file = _parse(code.co_filename, "".join(lines))
+    filename, found_text = code.co_filename, False
+    texts = itertools.chain([_BELIEVED.get(filename)], texts_of(code, module_globals or {}))
+    for lines in filter(None, texts):
+        found_text, file = True, _parse(filename, "".join(lines).removeprefix("\ufeff"))
         if file is None or not file.compiles_to(code):
             continue
-        if node := choose_node(code, file.scopes.get((code.co_firstlineno, code.co_name), [])):
+        _BELIEVED[filename] = lines
+        candidates = file.scopes.get((code.co_firstlineno, code.co_name), [])
+        if node := choose_node(code, candidates):
+            check_size(code, node)
             return Definition(gast.ast_to_gast(node), lines, file.classes[node])
-    where = running_locations() if not found_text else [Location.of_code(code)]
-    if found_text:
-        cause = f"the source of {code.co_qualname} is not that of the code that is running"
-        remedy = "Its file was edited after it was imported. Reload the module, or restart Python."
-    else:
-        cause = f"the source of {code.co_qualname} ({code.co_filename}) cannot be found"
-        remedy = "Define it in a file or a notebook, or give it a rule with ad.pullback_rule."
-    raise SourceError(cause, remedy, where)
+        raise SourceError(
+            f"{code.co_qualname} cannot be told from another definition on its line",
+            "Put each on a line of its own.",
+            [Location.of_code(code), *running_locations()],
+        )
+    if not found_text or filename.startswith(ANONYMOUS):
+        raise SourceError(
+            f"the source of {code.co_qualname} ({filename}) cannot be found",
+            "Define it in a file or a notebook, or give it a rule with ad.pullback_rule.",
+        )
+    raise SourceError(
+        f"the source of {code.co_qualname} is not that of the code that is running",
+        "If its file was edited after it was imported, reload the module or restart Python.\n"
+        "If an import hook or a decorator rewrote its code, turn that off, or give it a rule.",
+        [Location.of_code(code), *running_locations()],
+    )
 
 
-def _texts(filename: str, module_globals: dict[str, Any] | None) -> Iterator[list[str]]:
-    """The text that Python remembers, which may predate an edit, and then the text on disk."""
-    if filename.startswith("<frozen ") and module_globals:
-        filename = module_globals.get("__file__") or filename
-    yield linecache.getlines(filename, module_globals)
-    linecache.checkcache(filename)
-    yield linecache.getlines(filename, module_globals)
+def compile_quietly(source: str | ast.Module, flags: int = 0) -> Any:
+    """Compile, without the warnings that the user has had from the import.
+
+    `warnings.catch_warnings` would hide those of other threads, and repeat those shown once.
+    """
+    filters: Any = warnings.filters
+    filters.insert(0, _QUIET)
+    try:
+        return compile(source, _UNNAMED, "exec", flags, dont_inherit=True)
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(_QUIET)
 
 
 def scope_key(node: Any) -> tuple[int, str]:
@@ -97,7 +120,7 @@ def choose_node(code: CodeType, candidates: list[Any]) -> Any:
 class _File:
     def __init__(self, filename: str, text: str) -> None:
         self.filename, self.text = filename, text
-        self.tree = ast.parse(text, filename)
+        self.tree = compile_quietly(self.text, ast.PyCF_ONLY_AST)
         self.scopes: dict[tuple[int, str], list[ast.AST]] = {}
         self.classes: dict[ast.AST, str | None] = {}
         self.compiled: dict[Any, dict[tuple[int, str], list[CodeType]]] = {}
@@ -123,23 +146,24 @@ class _File:
         """Every code object in the file, compiled as by an import, a notebook or pytest."""
         if (manner, flags) not in self.compiled:
             index: dict[tuple[int, str], list[CodeType]] = {}
-            flags_used = flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            for module in self.modules(manner):
-                top = compile(module, self.filename, "exec", flags_used, dont_inherit=True)
-                for code in _nested(top):
-                    index.setdefault((code.co_firstlineno, code.co_name), []).append(code)
+            for source in self.sources(manner):
+                # IPython runs a cell statement by statement, and the whole need not compile.
+                with contextlib.suppress(SyntaxError):
+                    top = compile_quietly(source, flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+                    for code in _nested(top):
+                        index.setdefault((code.co_firstlineno, code.co_name), []).append(code)
             self.compiled[manner, flags] = index
         return self.compiled[manner, flags]
 
-    def modules(self, manner: str) -> list[ast.Module]:
+    def sources(self, manner: str) -> list[str | ast.Module]:
         if manner == "whole":
-            return [self.tree]
+            return [self.text]
         if manner == "by statement":
             return [ast.Module([statement], []) for statement in self.tree.body]
         rewriter = sys.modules.get("_pytest.assertion.rewrite")
         if rewriter is None:
             return []
-        tree = copy.deepcopy(self.tree)
+        tree = compile_quietly(self.text, ast.PyCF_ONLY_AST)
         rewriter.rewrite_asserts(tree, self.text.encode(), self.filename)
         return [tree]
 
@@ -147,12 +171,9 @@ class _File:
 @functools.lru_cache(maxsize=32)
 def _parse(filename: str, text: str) -> _File | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            file = _File(filename, text)
-            file.codes("whole", 0)
+        return _File(filename, text)
     except (SyntaxError, ValueError):
         return None
-    return file
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -168,7 +189,8 @@ def _fingerprint(item: Any) -> Any:
         stars = item.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
         names = (item.co_names, item.co_varnames, item.co_freevars)
         spans = tuple(item.co_positions())
-        return item.co_code, shape, stars, names, spans, _fingerprint(item.co_consts)
+        steps = item.co_code, item.co_exceptiontable
+        return steps, shape, stars, names, spans, _fingerprint(item.co_consts)
     if isinstance(item, (tuple, frozenset)):
         return type(item)(map(_fingerprint, item))
     return repr(item)

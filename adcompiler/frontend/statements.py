@@ -18,11 +18,11 @@ import gast
 from adcompiler.frontend import scopes
 from adcompiler.frontend.expressions import BINARY
 from adcompiler.frontend.handlers import RESULT, Handlers, LoopFlags
+from adcompiler.frontend.variables import DEEPEST_ELSE, Link
 from adcompiler.ir.nodes import Const, Operand, Value
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
 
-_DEEPEST_ELSE = 12
 _HEADERS = ("test", "iter", "subject")
 
 
@@ -42,7 +42,7 @@ class Statements(Handlers):
         """Emit statements up to the first that may jump, and return those that are left."""
         for position, node in enumerate(statements):
             rest = statements[position + 1 :]
-            if isinstance(node, gast.If) and rest and self.else_depth < _DEEPEST_ELSE:
+            if isinstance(node, gast.If) and rest and self.else_depth < DEEPEST_ELSE:
                 leaves = scopes.always_leaves(node.body), scopes.always_leaves(node.orelse)
                 if leaves[0] != leaves[1]:
                     # The rest runs only after the side that stays, so it joins that side.
@@ -102,7 +102,8 @@ class Statements(Handlers):
                 with self.spilled(node):
                     self.manage(node.items, node.body)
             case gast.Match():
-                self.match(self.value(node.subject), node.cases)
+                subject = self.value(node.subject)
+                self.chain([functools.partial(self.case, subject, c) for c in node.cases], tuple)
             case gast.FunctionDef() | gast.AsyncFunctionDef() | gast.ClassDef():
                 self.define(node)
             case gast.Import() | gast.ImportFrom():
@@ -114,30 +115,15 @@ class Statements(Handlers):
                 self.do(intrinsics.unsupported, f"a `{type(node).__name__}` statement")
 
     def conditional(self, node: Any) -> None:
-        """Emit an `if`. A long chain of `elif`s is cut into runs, which follow one another."""
-        chain = [node]
-        while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], gast.If):
-            chain.append(chain[-1].orelse[0])
-        if len(chain) <= _DEEPEST_ELSE:
-            sides = [functools.partial(self.block, side) for side in (node.body, node.orelse)]
-            self.branch(self.test(node.test), *sides)
-            return
-        undecided = self.temporary("undecided")
+        def link(part: Any, rest: Callable[[], Any]) -> None:
+            self.start_statement(part, part.test)
+            self.branch(self.test(part.test), lambda: self.block(part.body), rest)
 
-        def run(links: list[Any]) -> None:
-            if not links:
-                self.store(undecided, Const(True))
-                return
-            self.clear(undecided)
-            self.start_statement(links[0], links[0].test)
-            taken = functools.partial(self.block, links[0].body)
-            self.branch(self.test(links[0].test), taken, lambda: run(links[1:]))
-
-        self.store(undecided, Const(True))
-        for start in range(0, len(chain), _DEEPEST_ELSE):
-            links = chain[start : start + _DEEPEST_ELSE]
-            self.branch(self.load(undecided), functools.partial(run, links))
-        self.branch(self.values.pop(undecided), lambda: self.block(chain[-1].orelse))
+        parts = [node]
+        while len(parts[-1].orelse) == 1 and isinstance(parts[-1].orelse[0], gast.If):
+            parts.append(parts[-1].orelse[0])
+        links: list[Link] = [functools.partial(link, part) for part in parts]
+        self.chain(links, lambda: self.block(parts[-1].orelse))
 
     def clear(self, *flags: str) -> None:
         for flag in flags:
@@ -217,10 +203,7 @@ class Statements(Handlers):
     def both(self, first: Operand, second: Callable[[], Operand]) -> Operand:
         return self.choose(first, second, lambda: Const(False))
 
-    def match(self, subject: Operand, cases: list[Any]) -> None:
-        if not cases:
-            return
-        case = cases[0]
+    def case(self, subject: Operand, case: Any, rest: Callable[[], Any]) -> None:
         self.start_statement(case.pattern)
         captures = {name: self.temporary(name) for name in scopes.bound_names([case.pattern])}
         for key in captures.values():
@@ -234,7 +217,7 @@ class Statements(Handlers):
             return Const(True) if case.guard is None else self.test(case.guard)
 
         taken = self.both(matched, accept)
-        self.branch(taken, lambda: self.block(case.body), lambda: self.match(subject, cases[1:]))
+        self.branch(taken, lambda: self.block(case.body), rest)
 
     def define(self, node: Any) -> None:
         self.at = self.at._replace(text=self.definition.lines[node.lineno - 1].strip())

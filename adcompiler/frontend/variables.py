@@ -8,6 +8,7 @@ for `return`, `break` and `continue`.
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
@@ -25,6 +26,12 @@ from adcompiler.runtime.intrinsics import UNBOUND
 
 _UNBOUND = Const(UNBOUND)
 _LONGEST_COMMENT = 160
+DEEPEST_ELSE = 12  # Python compiles only so much indentation, and passes recurse into regions
+
+# One link of a chain, such as an `elif`. It is given what emits the rest, to put on one branch.
+Link = Callable[[Callable[[], Any]], Any]
+# Emits a condition, and returns it with what emits the value of a chain that stops there.
+Step = Callable[[], tuple[Operand, Callable[[], Operand]]]
 
 
 class Variables(Builder):
@@ -167,6 +174,48 @@ class Variables(Builder):
         key = self.temporary("")
         self.branch(condition, lambda: self.store(key, then()), lambda: self.store(key, orelse()))
         return self.values.pop(key)
+
+    def chain(self, links: list[Link], last: Callable[[], Any]) -> None:
+        """Emit each link inside the one before. A long chain is cut into consecutive runs."""
+
+        def nested(run: list[Link], innermost: Callable[[], Any]) -> Any:
+            return run[0](lambda: nested(run[1:], innermost)) if run else innermost()
+
+        if len(links) <= DEEPEST_ELSE:
+            nested(links, last)
+            return
+        undecided = self.temporary("undecided")
+
+        def attempt(run: list[Link]) -> None:
+            self.store(undecided, Const(False))
+            nested(run, lambda: self.store(undecided, Const(True)))
+
+        self.store(undecided, Const(True))
+        for start in range(0, len(links), DEEPEST_ELSE):
+            run = links[start : start + DEEPEST_ELSE]
+            self.branch(self.load(undecided), functools.partial(attempt, run))
+        self.branch(self.values.pop(undecided), last)
+
+    def first_of(self, steps: list[Step], stop: bool, last: Callable[[], Operand]) -> Operand:
+        """The value of the first step whose condition is `stop`, or else `last`."""
+        key = self.temporary("")
+
+        def link(step: Step, rest: Callable[[], Any]) -> None:
+            condition, value = step()
+            sides = [lambda: self.store(key, value()), rest]
+            self.branch(condition, *(sides if stop else sides[::-1]))
+
+        self.store(key, Const(intrinsics.UNSET))
+        links: list[Link] = [functools.partial(link, step) for step in steps]
+        self.chain(links, lambda: self.store(key, last()))
+        return self.values.pop(key)
+
+    def first_truth(self, tests: list[Callable[[], Operand]], stop: bool) -> Operand:
+        """Whether any test holds, if `stop` is true; and otherwise whether all do."""
+        if not tests:
+            return Const(not stop)
+        steps = [functools.partial(lambda t: (t(), lambda: Const(stop)), t) for t in tests[:-1]]
+        return self.first_of([*steps], stop, tests[-1])
 
     def loop(
         self,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 import unicodedata
 import weakref
 from types import CodeType, FunctionType
@@ -9,9 +11,16 @@ from typing import Any, Generic, TypeVar
 
 from adcompiler.frontend.lower import lower
 from adcompiler.ir.nodes import Function
+from adcompiler.runtime.general.frames import HEADROOM
 from adcompiler.transform.simplify import simplify
 
 T = TypeVar("T")
+LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
+if hasattr(os, "register_at_fork"):
+    # A child would wait for ever for a thread that it does not have.
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
 
 
 class ByCode(Generic[T]):
@@ -54,8 +63,9 @@ def identifier(name: str) -> str:
 def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
     """The IR of a function, or of `code`, which is nested in it."""
     code = code or function.__code__
-    if known := _LOWERED.get(code):
-        return known
-    result = simplify(lower(code, function.__globals__))
-    result.name = identifier(result.name)
-    return _LOWERED.put(code, result)
+    with LOCK, HEADROOM:
+        if known := _LOWERED.get(code):
+            return known
+        result = simplify(lower(code, function.__globals__))
+        result.name = identifier(result.name)
+        return _LOWERED.put(code, result)
