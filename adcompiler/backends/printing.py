@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 import astor
@@ -32,5 +33,6 @@ def first_line(statement: Any) -> str:
 
 
 def comment(text: str) -> str:
-    """A comment that no character of `text` can end."""
-    return "# " + "".join(c if c.isprintable() else " " for c in text).rstrip()
+    """A comment that no character of `text` can end, and that declares no encoding."""
+    printable = "".join(c if c.isprintable() else " " for c in text).rstrip()
+    return "# " + re.sub("(?<=coding)(?=[:=])", " ", printable)
