@@ -2,22 +2,31 @@
 
 An entry is a file named by the hash of all that it was made from. It is written atomically and
 never changed. Its last line holds the hash of the rest, so a damaged entry reads as a missing one.
+When the directory outgrows its limit, the entries that were used longest ago are removed.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 _SEAL = "\n# sha256: "
-_OURS = re.compile(r"(tmp-)?adc_[0-9a-f]{40}\b")
+_OURS = re.compile(r"(?P<unfinished>tmp-)?(?P<entry>adc_[0-9a-f]{40})\b")
+_MEGABYTES = 256
+_WRITES_PER_PRUNING = 32  # listing a full directory takes about as long as generating an entry
+_ABANDONED_SECONDS = 3600  # the writer of an unfinished file this old was killed
+_WRITES = itertools.count()
 
 
 @dataclass
@@ -60,19 +69,60 @@ def fetch(key: str, suffix: str, generate: Callable[[], str]) -> tuple[str, Path
     path = folder and folder / f"adc_{key}{suffix}"
     if path and (text := _read(path)) is not None:
         COUNTS.disk_hits += 1
+        # Numba checks the time of modification, so a use is noted in the time of access.
+        with contextlib.suppress(OSError):
+            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
         return text, path
     text = generate()
     COUNTS.compiled += 1
+    if folder and next(_WRITES) % _WRITES_PER_PRUNING == 0:
+        _prune(folder)
     return text, path if path and _write(path, text) else None
 
 
 def clear_disk() -> None:
     """Remove our entries, and Numba's machine code for them. Other files are left alone."""
     if folder := directory():
-        for path in [*folder.iterdir(), *folder.glob("__pycache__/*")]:
-            if _OURS.match(path.name):
-                with contextlib.suppress(OSError):
-                    path.unlink()
+        for file, _ in _files(folder):
+            _remove(file.path)
+
+
+def _files(folder: Path) -> Iterator[tuple[os.DirEntry[str], re.Match[str]]]:
+    for place in (folder, folder / "__pycache__"):
+        with contextlib.suppress(OSError):
+            named = [(file, _OURS.match(file.name)) for file in os.scandir(place)]
+            yield from ((file, name) for file, name in named if name)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):  # another process may have been first
+        os.unlink(path)
+
+
+def _limit() -> float:
+    """The most bytes that the directory is to hold."""
+    given = os.environ.get("ADCOMPILER_CACHE_MB") or str(_MEGABYTES)
+    if not re.fullmatch(r"\s*\d+(\.\d*)?\s*", given):
+        message = f"ADCOMPILER_CACHE_MB is {given!r}, and not a number; {_MEGABYTES} is used"
+        warnings.warn(message, stacklevel=1)
+        return _MEGABYTES * 1e6
+    return float(given) * 1e6
+
+
+def _prune(folder: Path) -> None:
+    """Keep the most recently used entries that fit the limit, each with Numba's files for it."""
+    entries: dict[str, dict[str, os.stat_result]] = collections.defaultdict(dict)
+    for file, name in _files(folder):
+        with contextlib.suppress(OSError):
+            if not name["unfinished"]:
+                entries[name["entry"]][file.path] = file.stat()
+            elif time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                _remove(file.path)
+    room = _limit()
+    for files in sorted(entries.values(), key=lambda e: -max(s.st_atime for s in e.values())):
+        room -= sum(status.st_size for status in files.values())
+        for path in files if room < 0 else ():
+            _remove(path)
 
 
 def _read(path: Path) -> str | None:
@@ -92,8 +142,9 @@ def _write(path: Path, text: str) -> bool:
         with open(handle, "wb") as file:
             file.write(f"{text}{_SEAL}{digest(path.name, text)}\n".encode())
         os.replace(name, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(name)
+    except BaseException as error:
+        _remove(name)
+        if not isinstance(error, OSError):
+            raise
         return False
     return True
