@@ -93,7 +93,8 @@ class CheckpointedLoop:
         for chunk in chunks:
             state = (*carried, *others)
             body = functools.partial(self._iterations, owner, options, *chunk, state)
-            carried = run_checkpointed(tape, body, (owner, *windows.sequences(chunk[0]), *state))
+            roots = owner, *windows.sequences(chunk[0]), *state
+            carried = run_checkpointed(tape, body, roots, self)
             if loop.guard is not None and not carried[loop.guard]:
                 break
         return carried

@@ -151,15 +151,15 @@ _OBJECTS = Access(lambda target: tuple(target.flat), _write_objects)
 _WRITEABLE = Access(lambda target: (target.flags.writeable,), _write_flag)
 _BITS = _state(lambda bits: bits.state, lambda bits, state: setattr(bits, "state", state))
 _LEGACY = _state(lambda rng: rng.get_state(legacy=False), lambda rng, state: rng.set_state(state))
-_STANDARD = _state(random.Random.getstate, random.Random.setstate)
+_TWISTER: Any = random.Random.__base__  # the rest of the state is in attributes
+_STANDARD = _state(_TWISTER.getstate, _TWISTER.setstate)
 
 Held = tuple[Access, Any, Contents]
 
 
-def global_generators() -> list[Held]:
+def global_generators() -> Heap:
     """The states behind `np.random.rand` and `random.random`, which any library may draw from."""
-    found = (_LEGACY, np.random.rand.__self__), (_STANDARD, random.random.__self__)  # type: ignore[attr-defined]
-    return [(access, rng, access.read(rng)) for access, rng in found]
+    return Heap([np.random.rand, random.random])
 
 
 def package_of(module: Any) -> str:
@@ -200,8 +200,8 @@ class Heap:
     def changed(self) -> Iterator[Any]:
         """The present contents of whatever has changed since the walk."""
         for access, target, contents in self.held:
-            if not access.by_value and not access.same(now := access.read(target), contents):
-                yield frozenset(now) if isinstance(target, set) else now
+            if not access.same(now := access.read(target), contents):
+                yield () if access.by_value else frozenset(now) if isinstance(target, set) else now
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:

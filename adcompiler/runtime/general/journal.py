@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import collections
 import copy
+import datetime
 import inspect
 import io
+import pathlib
 import random
 import sys
 import threading
@@ -25,6 +27,7 @@ from adcompiler.runtime import blocks
 from adcompiler.runtime.binding import bind
 from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.heap import COMPUTING, Heap, is_users, package_of
+from adcompiler.runtime.general.rewinding import Blocks
 from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
@@ -38,7 +41,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_REPEATED = COMPUTING | _words("numba posixpath")
+_REPEATED = COMPUTING | _words("contextvars numba posixpath")
 _SPEAKING = _words("datetime gc logging pprint time tqdm traceback tracemalloc")
 _SENDING = _words("multiprocessing queue socket subprocess")
 _WRITERS = _words(
@@ -55,6 +58,7 @@ _HANDLING = _words(
 )
 _DATA = {list, tuple, dict, set, str, collections.deque, collections.defaultdict}
 _PLAIN = {str, int, float, bool, type(None), np.ndarray, np.float64, np.int64}
+_VALUES = (datetime.date, datetime.timedelta, pathlib.PurePath)
 _LOCKS = {type(threading.Lock()), type(threading.RLock())}  # each random generator has one
 
 
@@ -70,7 +74,8 @@ class Journal:
         self.outside: list[Container[int]] = []  # for each open checkpoint, what is older than it
         # Counts, which a checkpoint compares before and after its body.
         self.calls = self.unrepeatable = self.inexact = 0
-        self.unprofitable: set[Any] = set()
+        self.blocks: Blocks = {}
+        self.respites: dict[Any, int] = {}  # how many more times each body is to run plainly
 
     def write(self, key: Any, value: Any) -> None:
         self.records.append((key, value))
@@ -113,7 +118,7 @@ def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
             )
         if package_of(module) in _REPEATED and _is_harmless(name, given, kwargs):
             return as_user(function, args, kwargs)
-    if _is_unseeded(module, name, given, kwargs):
+    if _is_unseeded(module, name, given, kwargs) or _is_foreign(module):
         journal.give_up()
     elif is_loud(Heap((function, *args, *kwargs.values())), journal.outside[-1]):
         if follow := _follower(tape, function):
@@ -131,7 +136,7 @@ def is_loud(heap: Heap, outside: Container[int]) -> bool:
 
 def _is_loud(item: Any) -> bool:
     kind = type(item)
-    if kind in _DATA or kind in _PLAIN or kind in _LOCKS:
+    if kind in _DATA or kind in _PLAIN or kind in _LOCKS or isinstance(item, _VALUES):
         return False
     if issubclass(kind, ModuleType):
         return not is_users(item.__name__) and package_of(item.__name__) not in _REPEATED
@@ -139,9 +144,14 @@ def _is_loud(item: Any) -> bool:
     is_code = is_compiled or kind is FunctionType or issubclass(kind, type)
     module = _module_of(item) if is_code else kind.__module__
     if is_users(module):
-        return is_compiled
+        return is_compiled or any(map(_is_extension, () if is_code else kind.__mro__))
     known = package_of(module) in _REPEATED and not issubclass(kind, random.SystemRandom)
     return not known or (is_code and item.__name__ in _LOUD_NAMES)
+
+
+def _is_extension(cls: type) -> bool:
+    """Whether instances may keep state in a library's compiled code."""
+    return inspect.isbuiltin(vars(cls).get("__new__")) and is_users(cls.__module__)
 
 
 def _module_of(function: Any) -> str:
@@ -193,6 +203,11 @@ def _is_harmless(name: str, given: Args, kwargs: Kwargs) -> bool:
     if given and isinstance(given[0], (np.random.Generator, np.random.RandomState)):
         given = given[1:]
     return bool(name) and _PLAIN.issuperset(map(type, (*given, *kwargs.values())))
+
+
+def _is_foreign(module: str) -> bool:
+    """Whether a call is into a library whose effects are not known."""
+    return not (is_users(module) or package_of(module) in _REPEATED)
 
 
 def _is_unseeded(module: str, name: str, given: Args, kwargs: Kwargs) -> bool:

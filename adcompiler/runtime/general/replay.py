@@ -7,6 +7,8 @@ run again simply keeps its entries.
 from __future__ import annotations
 
 import contextlib
+import contextvars
+import gc
 import io
 import itertools
 import sys
@@ -32,6 +34,10 @@ from adcompiler.runtime.registry import REGISTRY, Constant
 Body = Callable[[Tape], Any]
 Output = Slot | Allocation
 _MOST_SAMPLED = 512  # elements of an array, by which a replay is compared with the first run
+_SMALL_HEAP, _OBJECTS_PER_RUN = 2000, 50
+_RESPITE_BYTES = 50 * _OBJECTS_PER_RUN  # about what a heap takes to keep that many objects
+_ENTRY_BYTES = 250
+_MOST_GARBAGE_BYTES = 1 << 20
 _FLAGS = ("printed", "keyed", "has_detached")
 
 
@@ -39,7 +45,8 @@ _FLAGS = ("printed", "keyed", "has_detached")
 def _call(tape: Tape, marked: checkpoint, /, *args: Any, **kwargs: Any) -> Any:
     function = marked.__wrapped__
     roots = function, *args, *kwargs.values()
-    return run_checkpointed(tape, lambda on: on.call(function, *args, **kwargs), roots)
+    key = getattr(function, "__code__", type(function))
+    return run_checkpointed(tape, lambda on: on.call(function, *args, **kwargs), roots, key)
 
 
 @handles_each(checkpoint.__init__, checkpoint.__get__, checkpointed.__init__)
@@ -57,13 +64,17 @@ def can_replay(tape: Tape) -> bool:
     return not (tape.depth or tape.is_walked)
 
 
-def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any]) -> Any:
-    """`body(tape)`, which reads and changes only what can be reached from `roots`."""
+def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any], key: Any) -> Any:
+    """`body(tape)`, which uses only what `roots` reach. `key` is the same for the same code."""
     if not can_replay(tape):
         return body(tape)
     log: Journal = vars(tape).setdefault("journal", Journal([]))
+    if log.respites.get(key):
+        log.respites[key] -= 1
+        return body(tape)
     heap = Heap(roots)
     if not _can_restore(tape, heap):
+        log.respites[key] = _respite(heap)
         return body(tape)
     replay = Replay(tape, log, body, heap)
     calls, unrepeatable, inexact = log.calls, log.unrepeatable, log.inexact
@@ -72,11 +83,20 @@ def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any]) -> Any:
         result = body(tape)
     after = Heap((result, *heap.changed()), heap.seen)
     is_closed = after.is_ordered and not after.holds_tape and not after.iterators
-    if log.unrepeatable == unrepeatable and is_closed and mark.owns_its_arrays():
-        heap.held += generators if log.calls > calls else ()
+    # What typed code saves is not seen here, and each of its loops leaves a record.
+    pays = log.position > replay.position or mark.saved_bytes() >= _respite(heap) * _RESPITE_BYTES
+    if log.unrepeatable > unrepeatable or not (is_closed and pays and mark.owns_its_arrays()):
+        log.respites[key] = _respite(heap)
+    else:
+        heap.held += generators.held if log.calls > calls or [*generators.changed()] else ()
         replay.expect(mark.outputs(after), written, is_exact=log.inexact == inexact)
         mark.replace_entries(replay)
     return result
+
+
+def _respite(heap: Heap) -> int:
+    """How many runs stay plain after a walk was wasted, so that a large heap costs each little."""
+    return heap.size // _OBJECTS_PER_RUN if heap.size > _SMALL_HEAP else 0
 
 
 def _can_restore(tape: Tape, heap: Heap) -> bool:
@@ -115,6 +135,10 @@ class _Mark:
     def owns_its_arrays(self) -> bool:
         """False if a new allocation is borrowed memory, whose lifetime cannot be seen."""
         return all(key == id(made.primal) for key, made in self.new_allocations().items())
+
+    def saved_bytes(self) -> int:
+        arrays = sum(made.primal.nbytes for made in self.new_allocations().values())
+        return arrays + _ENTRY_BYTES * (len(self.tape.entries) - self.entries)
 
     def outputs(self, after: Heap) -> list[Output]:
         """The nodes of the new active values that `after` holds, in its order."""
@@ -155,6 +179,9 @@ class _Mark:
         floats = [slots.pop(key).primal for key in keys]
         keys = [key for key, made in self.new_allocations().items() if made not in kept]
         arrays = [weakref.ref(a.primal) for a in map(allocations.pop, keys) if a.active]
+        for generation in (1, 2):  # the body's objects may refer to one another
+            if sum(getattr(link(), "nbytes", 0) for link in arrays) > _MOST_GARBAGE_BYTES:
+                gc.collect(generation)
         alone = _references([float(len(keys))])[0]
         strays = [x for x, count in zip(floats, _references(floats), strict=True) if count > alone]
         return strays + [array for link in arrays if (array := link()) is not None]
@@ -177,11 +204,10 @@ class Replay:
         self.slots, self.allocations = tape.slots, tape.allocations
         self.records, self.position = log.records, log.position
         self.flags = {name: getattr(tape, name) for name in _FLAGS}
-        # Warnings were given the first time, but an error may have been caught.
-        self.errors: Any = {k: v if v == "raise" else "ignore" for k, v in np.geterr().items()}
+        self.context = contextvars.copy_context()  # which holds `np.errstate`
         arrays = [leaf for leaf in heap.leaves if isinstance(leaf, np.ndarray)]
         heap.leaves = []
-        self.copies = rewinding.hold(tape, arrays)
+        self.copies = rewinding.hold(tape, arrays, log.blocks)
         self.active = {found: found.active for found in map(tape.allocation, arrays)}
         self.outputs: list[Output] = []
         self.changed: list[Allocation] = []
@@ -202,7 +228,7 @@ class Replay:
         mark = _Mark(tape)
         try:
             with rewinding.as_before(self.active, self.copies):
-                outputs = self._run(tape, mark)
+                outputs = self.context.copy().run(self._run, tape, mark)
             for first, again in zip(self.outputs, outputs, strict=True):
                 if (d := first.take()) is not None:
                     again.add(d)
@@ -220,7 +246,7 @@ class Replay:
 
     def _run(self, tape: Tape, mark: _Mark) -> list[Output]:
         heap, log = self.heap, vars(tape)["journal"]
-        with heap.restored(), _opened(log, heap), HEADROOM, np.errstate(**self.errors), _muted():
+        with heap.restored(), _opened(log, heap), HEADROOM, _muted():
             try:
                 result = self.body(tape)
             except ADError:
@@ -290,8 +316,10 @@ def _muted() -> Iterator[None]:
     """Unlike `catch_warnings`, this leaves alone other threads and the record of past warnings."""
     filters: Any = warnings.filters
     filters.insert(0, mute := ("ignore", _ThisThread(), Warning, None, 0))
+    modes: Any = {kind: "ignore" for kind, mode in np.geterr().items() if mode != "raise"}
     try:
-        yield
+        with np.errstate(**modes):
+            yield
     finally:
         filters[:] = [item for item in filters if item is not mute]
 

@@ -15,11 +15,13 @@ from adcompiler.runtime import layout
 from adcompiler.runtime.general.memory import Allocation, Memory, Write
 
 Copies = list[tuple[np.ndarray, np.ndarray]]
+Blocks = dict[Allocation, Copies]  # the last copies of each array that is written
+_SMALLEST_BLOCK, _MOST_BLOCKS = 1 << 15, 256
 _WRITE_BYTES = 400  # what a logged write takes besides its numbers
 _SMALL_PART = 4  # a part of an array is kept in place of the whole if it is this many times smaller
 
 
-def hold(tape: Memory, arrays: list[np.ndarray]) -> Copies:
+def hold(tape: Memory, arrays: list[np.ndarray], blocks: Blocks) -> Copies:
     """Have the tape keep the present contents of `arrays`. On a private one, these are copies."""
     covering: dict[int, np.ndarray] = {}
     for array in arrays:
@@ -27,9 +29,30 @@ def hold(tape: Memory, arrays: list[np.ndarray]) -> Copies:
         is_small = array.nbytes * _SMALL_PART < whole.nbytes and array.flags.writeable
         part = array if is_small and not layout.overlaps_itself(array) else whole
         covering[id(part)] = part
-    held = [(part, tape.hold(part)) for part in covering.values()]
-    # A view of its own stays writable, whatever is done to the flags of the user's.
-    return [(a.view(np.ndarray), copy) for a, copy in held if copy is not a and a.flags.writeable]
+    copies: Copies = []
+    for part in covering.values():
+        # A view of its own stays writable, whatever is done to the flags of the user's.
+        allocation, own = tape.allocation(part), part.view(np.ndarray)
+        if not tape.private or not own.flags.writeable:
+            allocation.held = True
+        elif part is allocation.primal and allocation.written and own.flags.forc:
+            blocks[allocation] = _in_blocks(own.reshape(-1, order="A"), blocks.get(allocation))
+            copies += blocks[allocation]
+        else:
+            copies.append((own, tape.hold(part)))
+    return copies
+
+
+def _in_blocks(flat: np.ndarray, earlier: Copies | None) -> Copies:
+    """Copies of the parts of an array, which are the `earlier` ones where it has not changed."""
+    if earlier is None:
+        parts = np.array_split(flat, min(flat.nbytes // _SMALLEST_BLOCK + 1, _MOST_BLOCKS))
+        return [(part, part.copy()) for part in parts]
+    return _refreshed(earlier)
+
+
+def _refreshed(copies: Copies) -> Copies:
+    return [(a, a.copy() if _differences(a, copy).any() else copy) for a, copy in copies]
 
 
 @contextlib.contextmanager
@@ -65,7 +88,7 @@ def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
 @contextlib.contextmanager
 def as_before(active: dict[Allocation, bool], copies: Copies) -> Iterator[None]:
     """Inside, arrays hold their `copies`, and allocations are active as `active` says."""
-    present = [(a, a.copy() if _differences(a, copy).any() else copy) for a, copy in copies]
+    present = _refreshed(copies)
     flags = {allocation: allocation.active for allocation in active}
     try:
         _put(active, copies)
