@@ -15,6 +15,7 @@ import operator
 import pickle
 import random
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
 from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
@@ -233,6 +234,8 @@ class Heap:
             return self._variables(scope, scope) if is_users(scope.get("__name__")) else ()
         elif kind in weakref.ProxyTypes or kind is weakref.ref:
             return [referent(item)]
+        elif issubclass(kind, threading.local):
+            return [vars(item), kind]
         elif kind is _CACHE:
             return [item.__wrapped__]  # its table is tied to a list in compiled code
         elif kind is BuiltinFunctionType:
@@ -271,7 +274,7 @@ class Heap:
         found: list[Any] = [function.__closure__, function.__defaults__, function.__kwdefaults__]
         found.append(vars(function))
         if function in REGISTRY.users:
-            found.append(getattr(REGISTRY.rules[function], "function", None))
+            found.append(getattr(REGISTRY.rules.get(function), "function", None))
         scope = function.__globals__
         if not is_users(scope.get("__name__")):
             return found

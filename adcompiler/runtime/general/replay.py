@@ -38,7 +38,7 @@ _SMALL_HEAP, _OBJECTS_PER_RUN = 2000, 50
 _RESPITE_BYTES = 50 * _OBJECTS_PER_RUN  # about what a heap takes to keep that many objects
 _ENTRY_BYTES = 250
 _MOST_GARBAGE_BYTES = 1 << 20
-_FLAGS = ("printed", "keyed", "has_detached")
+_FLAGS = ("printed", "keyed", "has_detached", "walking")
 
 
 @handles(checkpoint.__call__)
@@ -77,6 +77,7 @@ def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any], key: Any) -> 
         log.respites[key] = _respite(heap)
         return body(tape)
     replay = Replay(tape, log, body, heap)
+    tape.roots.clear()  # they go by `written`, which is about to be reset
     calls, unrepeatable, inexact = log.calls, log.unrepeatable, log.inexact
     generators, mark = global_generators(), _Mark(tape)
     with rewinding.watching_writes(replay.active) as written, _opened(log, heap):
@@ -105,7 +106,7 @@ def _can_restore(tape: Tape, heap: Heap) -> bool:
         return False
     if any(iteration.follows(tape, it) or type(it) is np.flatiter for it in heap.iterators):
         return False
-    rules = (REGISTRY.rules[f] for f in REGISTRY.users if id(f) in heap.seen)
+    rules = (REGISTRY.rules.get(f) for f in REGISTRY.users if id(f) in heap.seen)
     code = [getattr(rule, "function", None) for rule in rules if not isinstance(rule, Constant)]
     return not journal.is_loud(Heap(code), heap.seen)
 
@@ -167,7 +168,12 @@ class _Mark:
         tape.entries[self.entries :] = [replay] if has_pullback else []
         for allocation, logged in writes.items():
             tape.entries += rewinding.merged(allocation, logged)
-        tape.forget_classes()  # it holds the body's closures
+        # These caches hold values of the body.
+        tape.forget_classes()
+        tape.roots.clear()
+        for allocation in replay.active:
+            known = (allocation.snapshots or {}).items()
+            allocation.snapshots = {key: pair for key, pair in known if not tape.find(pair[1])}
         # A value that is still alive got out unseen. It must not pass for a constant.
         for stray in self.drop_nodes(set(replay.outputs)):
             tape.entries.append(Distrusted(tape.activate(stray), replay.escaped))
@@ -236,7 +242,7 @@ class Replay:
         finally:
             for writes in mark.older_writes().values():
                 for write in reversed(writes):
-                    write.exchange()
+                    write.undo()
             for table, count in ((self.slots, mark.slots), (self.allocations, mark.allocations)):
                 while len(table) > count:
                     table.popitem()

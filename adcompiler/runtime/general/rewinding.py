@@ -72,13 +72,16 @@ def watching_writes(allocations: Collection[Allocation]) -> Iterator[list[Alloca
 def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
     """Writes that undo the same as those to one allocation, and keep no number twice."""
     whole = allocation.primal.view(np.ndarray)
-    logged = sum(np.asarray(write.other).nbytes + _WRITE_BYTES for write in writes)
+    logged = sum(np.asarray(write.old).nbytes + _WRITE_BYTES for write in writes)
     if logged * _SMALL_PART < whole.nbytes or not whole.flags.writeable:
         return writes
     after = whole.copy()
-    for write in reversed(writes):
-        write.exchange()
-    before, whole[...] = whole.copy(), after
+    try:
+        for write in reversed(writes):
+            write.undo()
+        before = whole.copy()
+    finally:
+        whole[...] = after
     changed = _differences(before, after)
     if whole.ndim and np.count_nonzero(changed) * (1 + whole.ndim) * 2 < whole.size:
         return [Write(whole, index := np.nonzero(changed), before[index])]
