@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Call, Const, Operand, Pack, Value
+from adcompiler.ir.nodes import Call, Const, Operand, Pack, Value, values_in
 from adcompiler.ir.types import Array, Buffered, Scalar, is_complex
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.declared import DeclaredBuffer
@@ -24,6 +24,7 @@ from adcompiler.runtime.registry import (
     find_rule,
     is_users_rule,
 )
+from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import chain, chain_matmul, same_value
 
 _ARRAY = np.ndarray
@@ -54,6 +55,7 @@ _IMPURE = _numpy(
     " get_printoptions shares_memory may_share_memory test"
 )
 WRITES = (operator.setitem, operator.iadd, operator.isub, Buffer.write, Buffer.add)
+CHECKS = (require_type, require_apart)
 
 
 def allocate(dtype: Any, size: int) -> Buffer:
@@ -64,6 +66,27 @@ def allocate(dtype: Any, size: int) -> Buffer:
 def initialise(buffer: Buffer, position: int, value: Any) -> None:
     """In scalar IR, the first write to an element, which there is no need to undo."""
     buffer.data[position] = value
+
+
+def accumulate(buffer: Buffer, position: int, value: Any) -> None:
+    """In scalar IR, an addition to an element that nothing has read yet."""
+    buffer.data[position] += value
+
+
+def multiply(buffer: Buffer, left: Any, right: Any, lengths: Any, careful: bool) -> None:
+    """In scalar IR, fill a new Buffer with a product of real matrices, row by row.
+
+    A matrix is flat data, an offset and two strides. With `careful`, zero cancels infinity.
+    """
+    raise NotImplementedError("compiled as a call of BLAS")
+
+
+def add_product(target: Any, left: Any, right: Any, lengths: Any, careful: bool) -> None:
+    """In a scalar pullback, add such a product to a matrix."""
+    raise NotImplementedError("compiled as a call of BLAS")
+
+
+FIRST_WRITES = (initialise, accumulate, multiply)
 
 
 @dataclass(frozen=True)
@@ -157,7 +180,7 @@ def written(op: Call) -> list[Value]:
     if isinstance(function, KernelCall):
         positions = function.writes
     else:
-        positions = (0,) if function in WRITES or function is initialise else ()
+        positions = (0,) if function in WRITES or function in FIRST_WRITES else ()
     return [target for i in positions if isinstance(target := op.args[i], Value)]
 
 
@@ -168,10 +191,23 @@ def is_shape_query(op: Call) -> bool:
     return op.function in (len, np.shape, np.size)
 
 
+def is_array_pass(op: Call) -> bool:
+    """Whether an operation goes over the elements of an array."""
+    if op.function in CHECKS or op.function is same_value or is_shape_query(op) or viewed(op):
+        return False
+    if op.function in (operator.getitem, operator.setitem) and isinstance(op.args[0].type, Array):
+        index = op.args[1]
+        parts = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+        return sum(isinstance(part.type, Scalar) for part in parts) < op.args[0].type.ndim
+    return any(isinstance(v.type, Array) for v in (*op.results, *values_in(op.args)))
+
+
 def differentiable_operands(op: Call) -> list[Operand]:
     """The operands from which a derivative flows to the results, or to the memory written."""
     function = op.function
-    if function in WRITES or function is initialise:
+    if function is multiply:
+        return list(op.args[1:3])
+    if function in WRITES or function in FIRST_WRITES:
         return [op.args[-1]]
     if function is operator.getitem or function is getattr:
         return [op.args[0]]

@@ -1,4 +1,4 @@
-"""The native tier: a typed loop, compiled by Numba for the layouts of the arrays that it meets."""
+"""The native tier: typed code, compiled by Numba for the layouts of the arrays that it meets."""
 
 from __future__ import annotations
 
@@ -13,26 +13,30 @@ from typing import Any
 import numpy as np
 
 from adcompiler import cache
+from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts, analyse
 from adcompiler.backends.native.kernels import kernel_functions
-from adcompiler.backends.native.operations import machine
+from adcompiler.backends.native.operations import has_machine_code, machine
 from adcompiler.backends.python import write_module
 from adcompiler.compiler import modules
 from adcompiler.compiler.faults import as_untyped
-from adcompiler.ir.nodes import Function, Loop, Untyped, Value, definitions, walk
+from adcompiler.ir.nodes import Call, Function, Loop, Untyped, Value, definitions, values_in, walk
 from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_inexact
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import Abandoned, require
 from adcompiler.runtime.workspace import Workspace
-from adcompiler.transform.outline import outline_loops
+from adcompiler.transform.outline import outline
 from adcompiler.transform.reverse import reverse
-from adcompiler.transform.scalarise import Layout, scalarise
+from adcompiler.transform.scalarise import Layout, is_lowered, scalarise
+from adcompiler.transform.scalarise.library import LIBRARY
 from adcompiler.transform.scalarise.scalars import UNROLLED
 
 _RECOMPUTED_NATIVELY = 60
 _MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
+_MOST_GEOMETRIES = 64
+_LAPACK = (np.linalg.inv, np.linalg.det, np.linalg.solve)
 _DESCRIPTION = "\n# description: "
 
 
@@ -45,11 +49,14 @@ COUNTS = Counts()
 
 
 def outline_kernels(
-    function: Function, facts: Facts, careful: bool
+    function: Function, facts: Facts, careful: bool, fusing: bool
 ) -> tuple[Function, list[Kernel]]:
-    """The function with a call of a kernel in place of each loop that can be one."""
+    """The function with a call of a kernel in place of each loop that can be one.
+
+    With `fusing`, kernels take in the array operations outside loops too.
+    """
     kernels: list[Kernel] = []
-    alone = sum(isinstance(op, Loop) for op in walk(function.body.ops)) == 1
+    alone = sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1
     frozen = Facts(dict(facts.storage), set(facts.active))
 
     def accepts(loop: Function) -> bool:
@@ -57,10 +64,18 @@ def outline_kernels(
         kernels.extend([kernel] if kernel.source() else [])
         return bool(kernels) and kernels[-1] is kernel
 
-    return outline_loops(function, facts, accepts), kernels
+    def fuses(op: Call) -> bool:
+        kinds = [value.type for value in (*op.results, *values_in(op.args)) if value.type]
+        if op.function in _LAPACK or any(kind.dtype.char not in "?ilqfd" for kind in kinds):
+            return False
+        if op.function not in LIBRARY and effects.is_elementwise(op.function):
+            return has_machine_code(op.function) and not op.kwargs
+        return is_lowered(op, frozen)
+
+    return outline(function, facts, accepts, fuses if fusing else None), kernels
 
 
-@dataclass
+@dataclass(eq=False)
 class Machine:
     """`shadowed` are the positions of the arrays, in and out, whose shadows the code touches."""
 
@@ -82,7 +97,9 @@ class Kernel:
         self.outputs: list[Any] = [result.type for result in results]
         self.arrays = [i for i, kind in enumerate(self.inputs) if isinstance(kind, Array)]
         self.seeds = [r.type for r in results if isinstance(r.type, Scalar) and facts.is_active(r)]
+        self.numbers = [i for i in range(len(params)) if i not in self.arrays]
         self.machines: dict[Any, Machine | None] = {}
+        self.prepared: dict[Any, tuple[Machine, list[Any], list[int]]] = {}
         # All that the generated code takes from the facts about the function around the loop.
         arrays = [value for value in _all_values(loop) if value in facts.storage]
         classes: dict[Any, int] = {}
@@ -137,7 +154,7 @@ class Kernel:
             preserved=tuple(mains[i] for i in logged),
         )
         functions, sites = kernel_functions(paired)
-        title = f"The loop at {self.loop.at.location}, and its pullback"
+        title = f"The code from {self.loop.at.location}, and its pullback"
         module = write_module(
             title, list(map(verify, functions)), decorator=machine("kernel").value
         )
@@ -183,26 +200,50 @@ class Kernel:
             raise Abandoned
         return found, layouts
 
+    def _prepare(
+        self, arrays: list[np.ndarray], logged: tuple[int, ...]
+    ) -> tuple[Machine, list[Any], list[int]]:
+        """The code for arrays of these shapes and strides, the arguments that follow from those,
+        and where among them each input belongs."""
+        code, layouts = self._machine(arrays, logged)
+        flat, places, described = [0], [], zip(arrays, layouts, strict=True)
+        for kind in self.inputs:
+            places.append(len(flat))
+            if not isinstance(kind, Array):
+                flat.append(0)
+                continue
+            data, (lengths, dense) = next(described)
+            require(not any(step % data.itemsize for step in data.strides))
+            flat += 0, 0, *(n for n, known in zip(data.shape, lengths, strict=True) if not known)
+            flat += () if dense else (step // data.itemsize for step in data.strides)
+        return code, flat, places
+
     def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
         buffers = {
-            i: args[i] if type(args[i]) is Buffer else Buffer.constant(args[i]) for i in self.arrays
+            i: args[i] if type(args[i]) is Buffer else Buffer(args[i], None, [])
+            for i in self.arrays
         }
-        code, layouts = self._machine([buffer.data for buffer in buffers.values()], logged)
-        workspace, described = Workspace(code.sites), iter(layouts)
-        flat: list[Any] = [workspace.address]
-        for position, (arg, kind) in enumerate(zip(args, self.inputs, strict=True)):
-            if position not in buffers:
-                flat.append(_number(arg, kind))
-                continue
-            data, shadow = buffers[position].data, buffers[position].shadow
+        arrays = [buffer.data for buffer in buffers.values()]
+        geometry = logged, *[(array.shape, array.strides) for array in arrays]
+        if (prepared := self.prepared.get(geometry)) is None:
+            if len(self.prepared) >= _MOST_GEOMETRIES:
+                self.prepared.clear()
+            prepared = self.prepared[geometry] = self._prepare(arrays, logged)
+        code, flat, places = prepared
+        workspace, flat = Workspace(code, code.sites), flat.copy()
+        flat[0] = workspace.address
+        for position in self.numbers:
+            flat[places[position]] = _number(args[position], self.inputs[position])
+        for position, data in zip(self.arrays, arrays, strict=True):
+            place, shadow = places[position], buffers[position].shadow
             if shadow is None and position in code.shadowed_inputs:
                 # A constant that a variable of the loop starts as. Its cotangent is dropped.
                 buffers[position] = Buffer(data, shadow := layout.zeros_alike(data), [])
-            lengths, dense = next(described)
-            require(data.flags.aligned and not any(step % data.itemsize for step in data.strides))
-            flat += layout.address(data), 0 if shadow is None else layout.address(shadow)
-            flat += (n for n, known in zip(data.shape, lengths, strict=True) if known is None)
-            flat += () if dense else (step // data.itemsize for step in data.strides)
+            flat[place] = start = layout.address(data)
+            if start % data.itemsize and not data.flags.aligned:
+                raise Abandoned
+            if shadow is not None:
+                flat[place + 1] = layout.address(shadow)
         returned = iter(code.forward(*flat)[1:])
         COUNTS.runs += 1
         held = workspace, buffers

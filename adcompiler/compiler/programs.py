@@ -19,6 +19,7 @@ from adcompiler.ir.types import Array
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.transform.buffers import introduce_buffers
+from adcompiler.transform.outline import FEWEST_FUSED, array_passes
 from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
 from adcompiler.transform.specialise.outside import Guard, World
@@ -55,6 +56,8 @@ class Program:
         self.function = replace(function, body=replace(function.body, yields=yields))
         self.varying = tuple(i for i, item in enumerate(yields) if self.facts.is_active(item))
         self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
+        passes = array_passes(function.body.ops)
+        self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
         self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
         self.careful = False  # whether plain products have been seen to give NaN
         self.meter = Meter()
@@ -70,7 +73,9 @@ class Program:
         return None
 
     def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
-        """`tier` is "numpy", "native", or "metered": NumPy code that reports to the meter."""
+        """`tier` is "numpy"; "metered", which also reports to the meter; "native", in which loops
+        are machine code; or "fused", in which the array operations around them are too.
+        """
         found = self.codes.get((seeded, careful, tier))
         if found is None:
             with modules.LOCK:
@@ -86,8 +91,10 @@ class Program:
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
         function, facts = self.function, Facts(dict(self.facts.storage), set(self.facts.active))
         kernels: list[Kernel] = []
-        if tier == "native":
-            function, kernels = outline_kernels(function, facts, careful)
+        if tier == "metered" and not self.has_loops:
+            return self.code(seeded, careful, "numpy")
+        if tier in ("native", "fused"):
+            function, kernels = outline_kernels(function, facts, careful, tier == "fused")
             if not kernels:
                 return self.code(seeded, careful, "numpy")
         outlined = [kernel.key for kernel in kernels]

@@ -6,6 +6,7 @@ finished. So it may be abandoned at any point, and the user's arrays are never l
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from adcompiler.compiler import tiers
 from adcompiler.compiler.programs import Code, Program
+from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime import layout
 from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import has_nan
@@ -45,24 +47,37 @@ class Run:
     ) -> None:
         self.program, self.inputs, self.copied = program, inputs, copied
         self.seeded, self.careful = seeded, careful
-        tier = self._tier(backend)
-        if tier != "native":
+        if (tier := self._tier(backend)) == "metered":
             try:
                 self._forward(tier)
                 return
             except tiers.OutOfTime:
-                pass
+                tier = self._tier(backend)
+        if tier == "fused":
+            with contextlib.suppress(Abandoned, Untyped):
+                self._forward(tier)
+                return
+            tier = "native" if program.has_loops else "numpy"
         try:
-            self._forward("native")
+            self._forward(tier)
         except Abandoned:
             if not self.code.kernels:
                 raise
             self._forward("numpy")
 
     def _tier(self, backend: str) -> str:
-        if backend == "numpy" or not self.program.has_loops or not tiers.may_run_natively():
+        program = self.program
+        if backend == "numpy" or not (program.has_loops or program.may_fuse):
             return "numpy"
-        return "native" if backend == "native" or self.program.meter.remaining() < 0 else "metered"
+        if backend == "auto" and program.meter.remaining() > 0:
+            return "metered" if tiers.has_numba() else "numpy"
+        if not tiers.may_run_natively():
+            return "numpy"
+        if not program.may_fuse:
+            return "native"
+        if sum([self.inputs[i].size for i in program.arrays]) >= tiers.FEWEST_ELEMENTS:
+            return "fused"
+        return "native" if program.has_loops else "numpy" if backend == "native" else "fused"
 
     def _forward(self, tier: str) -> None:
         self.code: Code = self.program.code(self.seeded, self.careful, tier)
@@ -72,7 +87,8 @@ class Run:
         if tier == "metered":
             clock = self.program.meter.start()
             try:
-                result, self.saved = self.code.forward(clock, *given)
+                ticking = [clock] * self.program.has_loops
+                result, self.saved = self.code.forward(*ticking, *given)
             finally:
                 clock.stop()
         else:

@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, map_regions
 
+FEWEST_ELEMENTS = 256  # in the inputs; with fewer, `backend="native"` compiles only loops
 _COMPILING_SECONDS = 0.6
 _IMPORTING_SECONDS = 0.3
 _FORWARD_SHARE = 0.4  # of the time of a forward pass and its pullback

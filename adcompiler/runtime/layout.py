@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+_word_at = ctypes.c_size_t.from_address
+_DATA = object.__basicsize__  # in NumPy's C interface, the first field of an array
+
 
 def address(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
+    """Where the first element lies. `__array_interface__` takes ten times as long to say."""
+    if not issubclass(type(array), np.ndarray):
+        raise TypeError(f"a {type(array).__name__} has no address")
+    return _word_at(id(array) + _DATA).value
 
 
 def is_dense(array: np.ndarray) -> bool:

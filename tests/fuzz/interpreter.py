@@ -8,9 +8,11 @@ import contextlib
 import ctypes
 import sys
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
+from adcompiler.compiler import tiers
 from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import chain  # noqa: F401
 
@@ -24,7 +26,9 @@ def installed():
     real = sys.modules.get(_MACHINE)
     sys.modules[_MACHINE] = sys.modules[__name__]
     try:
-        yield
+        # However short its arrays are, a program is fused.
+        with mock.patch.object(tiers, "FEWEST_ELEMENTS", 0):
+            yield
     finally:
         del sys.modules[_MACHINE]
         sys.modules.update({_MACHINE: real} if real else {})
@@ -94,6 +98,23 @@ def select(condition, a, b):
     return np.result_type(a, b).type(a if condition else b)
 
 
+def in_bulk(tape, name, a, b):
+    function = getattr(np, name)
+    return function(*(a, b)[: function.nin])
+
+
+def product(out, left, right, geometry):
+    *_, rows, inner, columns = geometry
+
+    def matrix(data, start, down, across, *shape):
+        elements = [data[start + i * down + j * across] for i, j in np.ndindex(shape)]
+        return np.array(elements, data.dtype).reshape(shape)
+
+    sides = matrix(left, *geometry[:3], rows, inner), matrix(right, *geometry[3:6], inner, columns)
+    for position, value in enumerate(np.matmul(*sides).flat):
+        out[position] = value
+
+
 def memory_at(data, shadow, dtype):
     return Memory(Pointer(data, dtype), Pointer(shadow, dtype))
 
@@ -146,6 +167,16 @@ def pop(tape, dtypes):
     pushed, values = tape.entries.pop()
     assert pushed == dtypes, f"{dtypes} is popped where {pushed} was pushed"
     return values
+
+
+def reserve(tape, dtypes, count):
+    columns = [_block(count, np.dtype(code).type) for code in dtypes.split()]
+    tape.entries.append(((dtypes, count), columns))
+    return columns
+
+
+def release(tape, dtypes, count):
+    return pop(tape, (dtypes, count))
 
 
 def log(tape, data, index):

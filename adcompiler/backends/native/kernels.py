@@ -15,6 +15,7 @@ import numpy as np
 
 from adcompiler.analysis import effects
 from adcompiler.backends.native.operations import Dtype, Operations, checked, machine
+from adcompiler.backends.native.products import blas_product, with_products_expanded
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -39,14 +40,18 @@ from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
 from adcompiler.transform.reverse import Paired
 from adcompiler.transform.simplify import remove_dead_code
-from adcompiler.transform.vectorise import vectorisable
+from adcompiler.transform.vectorise import release, reserve, vectorisable
 
 _MOST_PER_PUSH = 20  # Python builds longer tuples in a way that Numba does not follow
 
 
 def kernel_functions(paired: Paired) -> tuple[list[Function], int]:
     """The two functions in Numba's terms, and how many reusable blocks they need."""
-    forward, pullback, count = paired.forward, paired.pullback, len(paired.saved)
+    forward, pullback = (
+        with_products_expanded(function, paired.unshadowed)
+        for function in vectorisable(paired.forward, paired.pullback)
+    )
+    count = len(paired.saved)
     outputs = forward.body.yields[: len(forward.body.yields) - count]
     saved = zip(paired.saved, forward.body.yields[len(outputs) :], strict=True)
     kept = [(target, source) for target, source in saved if target is not paired.tape]
@@ -59,7 +64,8 @@ def kernel_functions(paired: Paired) -> tuple[list[Function], int]:
         first.yields = [Pack(tuple, (Const(0), *(p for item in outputs for p in out.flat(item))))]
     with out.function(pullback.body.params[count:]) as second:
         out.pop([target for target, _ in kept])
-        out.legalise(vectorisable(pullback).body.ops)
+        out.legalise(pullback.body.ops)
+        out.do(machine("close_tape"), out.tape)
         second.yields = [Pack(tuple, (Const(0), *map(out.read, pullback.body.yields)))]
     pairs = (("forward", first), ("pullback", second))
     return [remove_dead_code(Function(name, body, forward.at)) for name, body in pairs], out.sites
@@ -90,7 +96,7 @@ def _codes(values: Sequence[Operand]) -> str:
 class _Legaliser(Operations):
     def __init__(self, forward: Function, unshadowed: set[Value]) -> None:
         super().__init__(forward.at)
-        self.sites, self.tape = 0, Value()
+        self.sites = 0
         self.renamed: dict[Value, Operand] = {}
         self.unshadowed = unshadowed
         pushes = (op for op in calls(forward.body.ops) if op.function is list.append)
@@ -150,15 +156,20 @@ class _Legaliser(Operations):
                 sides = self.nested(op.then, op.results), self.nested(op.orelse, op.results)
                 self.add(If(op.results, self.read(op.condition), *sides, op.at))
             elif isinstance(op, Loop):
-                source = op.source and self._range(self.read(op.source))
-                inits, body = self.flowing(op.inits, op.carried), self.nested(op.body, op.carried)
-                self.add(replace(op, source=source, inits=inits, body=body))
+                self._loop(op)
             elif isinstance(op, Call):
                 try:
                     self._call(op)
                 except Untyped as failure:
                     failure.at = failure.at or op.at
                     raise
+
+    def _loop(self, op: Loop) -> None:
+        source = op.source and self._range(self.read(op.source))
+        outer, self.in_bulk = self.in_bulk, op.unordered
+        inits, body = self.flowing(op.inits, op.carried), self.nested(op.body, op.carried)
+        self.in_bulk = outer
+        self.add(replace(op, source=source, inits=inits, body=body))
 
     def _range(self, source: Any) -> Pack:
         if source.kind is range:
@@ -184,6 +195,11 @@ class _Legaliser(Operations):
             self.push(items, items)
         elif function is list.pop:
             self.pop(op.results)
+        elif function is reserve or function is release:
+            codes = " ".join(stored(_dtype(column)).str[1:] for column in op.results)
+            self.unpack(op.results, machine(function.__name__), self.tape, codes, args[0])
+        elif function is blas_product:
+            self._product(*args)
         elif function is require:
             self.do(machine("require"), self.cast(args[0], BOOL.dtype), effect=Effect.RAISES)
         elif function is getattr:
@@ -194,6 +210,10 @@ class _Legaliser(Operations):
             if op.kwargs or op.unpack or op.result.type is None or op.result.type.ndim:
                 raise Untyped("a rule does more than arithmetic on scalars")
             self._define(op.result, self.scalar(function, args, _dtype(op.result)))
+
+    def _product(self, out: Operand, left: Any, right: Any, lengths: Any) -> None:
+        geometry = Pack(tuple, (*left.items[1:], *right.items[1:], *lengths.items))
+        self.do(machine("product"), out, left.items[0], right.items[0], geometry)
 
     def _define(self, result: Value, value: Operand) -> None:
         self.renamed[result] = value

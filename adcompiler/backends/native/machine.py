@@ -12,19 +12,25 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from adcompiler.backends.native import blas, elementary
 from adcompiler.runtime import workspace as slots
 from adcompiler.runtime.speculation import Abandoned
 
 _I8, _I64 = ir.IntType(8), ir.IntType(64)
 _TAPE = types.CPointer(types.int64)
-_TOP, _END, _WORKSPACE = range(3)  # a tape's own words, which stay in registers
+_TOP, _END, _WORKSPACE, _DOUBT = range(4)  # a tape's own words, which stay in registers
 _LARGEST_ON_STACK = 64
 _LARGEST_SIZE = 1 << 44
 _SMALLEST_BLOCK = 1 << 14
+_HAS_VECTOR_EXTREMES = binding.llvm_version_info >= (17,)
+
+# By name, since the addresses differ between the processes that share the disk cache.
+for _code in "fd":
+    binding.add_symbol(f"adcompiler_product_{_code}", blas.product_loop(_code))
 
 
 class Memory(NamedTuple):
@@ -146,6 +152,65 @@ def chain(a: Any, b: Any) -> Any:
     return select((product != product) & ((a == 0) | (b == 0)), type(product)(0), product)
 
 
+# Arithmetic on arrays
+
+
+@intrinsic(prefer_literal=True)
+def in_bulk(typing: Any, tape: Any, name: Any, a: Any, b: Any) -> Any:
+    """NumPy's function `name` in a form that vectorises. One of a single operand ignores `b`."""
+    kind, function = types.unliteral(a), name.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        x, y = (elementary.Real(builder, value) for value in args[2:])
+        if function in ("maximum", "minimum"):
+            return _extreme(builder, function, x, y)
+        if function == "logaddexp":
+            return elementary.logaddexp(x, y).value
+        if function in ("sin", "cos"):
+            # Leaving the loop at once would keep it from being vectorised.
+            doubt = _field(builder, args[0], _DOUBT)
+            too_large = builder.zext(abs(x).test(">", elementary.LARGEST_ANGLE), _I64)
+            builder.store(builder.or_(builder.load(doubt), too_large), doubt)
+        return getattr(elementary, function)(x).value
+
+    return kind(tape, name, kind, kind), generate
+
+
+def _extreme(builder: Any, name: str, x: Any, y: Any) -> Any:
+    if _HAS_VECTOR_EXTREMES:
+        kind = x.value.type
+        signature = ir.FunctionType(kind, [kind, kind])
+        function = builder.module.declare_intrinsic(f"llvm.{name}", [kind], signature)
+        return builder.call(function, [x.value, y.value])
+    wins = x.test(">=" if name == "maximum" else "<=", y)
+    return y.unless(builder.or_(wins, builder.not_(x.test("==", x))), x).value
+
+
+@intrinsic
+def product(typing: Any, out: Any, left: Any, right: Any, geometry: Any) -> Any:
+    """`geometry` has the offset and strides of each side, and then the three lengths."""
+    size = out.dtype.bitwidth // 8
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        items = zip(cgutils.unpack_tuple(builder, args[3]), geometry, strict=True)
+        words = [context.cast(builder, item, kind, types.int64) for item, kind in items]
+        steps = [builder.mul(word, _word(size)) for word in words]
+        starts = [builder.ptrtoint(pointer, _I64) for pointer in args[:3]]
+        arrays = [builder.add(starts[1], steps[0]), builder.add(starts[2], steps[3]), starts[0]]
+        strides = [*[_word(0)] * 3, *steps[1:3], *steps[4:6], steps[8], _word(size)]
+        tables = [
+            builder.bitcast(cgutils.alloca_once_value(builder, packed), _I64.as_pointer())
+            for table in (arrays, [_word(1), *words[6:]], strides)
+            for packed in [cgutils.pack_array(builder, table)]
+        ]
+        kind = ir.FunctionType(ir.VoidType(), [_I64.as_pointer()] * 4)
+        name = f"adcompiler_product_{'f' if size == 4 else 'd'}"
+        loop = cgutils.get_or_insert_function(builder.module, kind, name)
+        builder.call(loop, [*tables, ir.Constant(_I64.as_pointer(), None)])
+
+    return types.void(out, left, right, geometry), generate
+
+
 # Memory
 
 
@@ -227,7 +292,7 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = _bytes(context, builder, args[2], dtype.instance_type)
         shadow_size = builder.mul(size, args[1])
-        needed = builder.add(size, shadow_size)
+        needed, link = builder.add(size, shadow_size), _word(slots.LINK)
         free, end, last, grown = (
             _slot(builder, args[0], slot)
             for slot in (slots.FREE, slots.BLOCK_END, slots.LAST_BLOCK, slots.BLOCKS_SIZE)
@@ -236,13 +301,17 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
             ">", builder.add(builder.load(free), needed), builder.load(end)
         )
         with builder.if_then(full, likely=False):
-            so_far = builder.load(grown)
-            total = _larger(builder, _growth(builder, so_far), builder.add(needed, _word(16)))
+            # Before the first block, the size is that of all the blocks of the last run.
+            is_first = builder.icmp_signed("==", builder.load(last), _word(0))
+            wanted = builder.select(is_first, builder.load(grown), _word(0))
+            so_far = builder.sub(builder.load(grown), wanted)
+            total = _larger(builder, _growth(builder, so_far), builder.add(needed, link))
+            total = _larger(builder, total, wanted)
             block = _reallocate(context, builder, _word(0), total)
             builder.store(builder.load(last), _at(builder, block, _I64))  # blocks form a list
             builder.store(block, last)
             builder.store(builder.add(so_far, total), grown)
-            builder.store(builder.add(block, _word(16)), free)
+            builder.store(builder.add(block, link), free)
             builder.store(builder.add(block, total), end)
         data = builder.load(free)
         builder.store(builder.add(data, needed), free)
@@ -260,9 +329,10 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
 def open_tape(typing: Any, workspace: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         tape = builder.bitcast(
-            cgutils.alloca_once(builder, ir.ArrayType(_I64, 3)), _I64.as_pointer()
+            cgutils.alloca_once(builder, ir.ArrayType(_I64, 4)), _I64.as_pointer()
         )
         builder.store(args[0], _field(builder, tape, _WORKSPACE))
+        builder.store(_word(0), _field(builder, tape, _DOUBT))
         for field, slot in ((_TOP, slots.TAPE_TOP), (_END, slots.TAPE_END)):
             builder.store(builder.load(_slot(builder, tape, slot)), _field(builder, tape, field))
         return tape
@@ -275,6 +345,8 @@ def close_tape(typing: Any, tape: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         top = builder.load(_field(builder, args[0], _TOP))
         builder.store(top, _slot(builder, args[0], slots.TAPE_TOP))
+        doubt = builder.load(_field(builder, args[0], _DOUBT))
+        _fail_if(context, builder, builder.icmp_signed("!=", doubt, _word(0)), Abandoned)
 
     return types.void(tape), generate
 
@@ -286,32 +358,40 @@ def _offsets(context: Any, kinds: Any) -> list[int]:
     return offsets
 
 
-def _push(context: Any, builder: Any, tape: Any, kinds: Any, values: Any) -> None:
-    *offsets, size = _offsets(context, kinds)
+def _extend(context: Any, builder: Any, tape: Any, size: Any) -> Any:
+    """The address of `size` more bytes on the tape."""
     top, end = _field(builder, tape, _TOP), _field(builder, tape, _END)
-    full = builder.icmp_unsigned(
-        ">", builder.add(builder.load(top), _word(size)), builder.load(end)
-    )
+    full = builder.icmp_unsigned(">", builder.add(builder.load(top), size), builder.load(end))
     with builder.if_then(full, likely=False):
         start = _slot(builder, tape, slots.TAPE_START)
         used = builder.sub(builder.load(top), builder.load(start))
-        capacity = builder.add(used, _growth(builder, used))
+        capacity = builder.add(builder.add(used, size), _growth(builder, used))
         moved = _reallocate(context, builder, builder.load(start), capacity)
         builder.store(moved, start)
         builder.store(builder.add(moved, used), top)
         builder.store(builder.add(moved, capacity), end)
         builder.store(builder.load(end), _slot(builder, tape, slots.TAPE_END))
-    place = builder.load(top)
+    builder.store(builder.add(place := builder.load(top), size), top)
+    return place
+
+
+def _retract(context: Any, builder: Any, tape: Any, size: Any) -> Any:
+    top = _field(builder, tape, _TOP)
+    builder.store(place := builder.sub(builder.load(top), size), top)
+    return place
+
+
+def _push(context: Any, builder: Any, tape: Any, kinds: Any, values: Any) -> None:
+    *offsets, size = _offsets(context, kinds)
+    place = _extend(context, builder, tape, _word(size))
     for kind, value, offset in zip(kinds, values, offsets, strict=True):
         pointer = _at(builder, place, context.get_data_type(kind), offset)
         context.pack_value(builder, kind, value, pointer, align=8)
-    builder.store(builder.add(place, _word(size)), top)
 
 
 def _pop(context: Any, builder: Any, tape: Any, kinds: Any) -> list[Any]:
     *offsets, size = _offsets(context, kinds)
-    top = _field(builder, tape, _TOP)
-    builder.store(place := builder.sub(builder.load(top), _word(size)), top)
+    place = _retract(context, builder, tape, _word(size))
     pointers = (
         _at(builder, place, context.get_data_type(k), o)
         for k, o in zip(kinds, offsets, strict=True)
@@ -342,6 +422,33 @@ def pop(typing: Any, tape: Any, dtypes: Any) -> Any:
         return context.make_tuple(builder, result, _pop(context, builder, args[0], kinds))
 
     return result(tape, dtypes), generate
+
+
+def _columns(move: Any, tape: Any, dtypes: Any) -> Any:
+    kinds = _kinds(dtypes)
+    result = types.Tuple([types.CPointer(kind) for kind in kinds])
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = [_word(0)]
+        for kind in kinds:
+            starts.append(builder.add(starts[-1], _bytes(context, builder, args[2], kind)))
+        place = move(context, builder, args[0], starts.pop())
+        pairs = zip(starts, map(context.get_data_type, kinds), strict=True)
+        pointers = [_at(builder, builder.add(place, start), kind) for start, kind in pairs]
+        return context.make_tuple(builder, result, pointers)
+
+    return result(tape, dtypes, types.int64), generate
+
+
+@intrinsic(prefer_literal=True)
+def reserve(typing: Any, tape: Any, dtypes: Any, count: Any) -> Any:
+    """Room on the tape for `count` values of each type. It may move at the next push."""
+    return _columns(_extend, tape, dtypes)
+
+
+@intrinsic(prefer_literal=True)
+def release(typing: Any, tape: Any, dtypes: Any, count: Any) -> Any:
+    return _columns(_retract, tape, dtypes)
 
 
 def _kinds(dtypes: Any) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from adcompiler.backends.spelling import Imported
 from adcompiler.ir.builder import Builder
-from adcompiler.ir.nodes import Const, Operand, Untyped
+from adcompiler.ir.nodes import Const, Operand, Origin, Untyped, Value
 from adcompiler.ir.types import BOOL, FLOAT, INT, Flavour, Scalar, is_complex, is_inexact
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.support import chain, same_value
@@ -74,6 +74,8 @@ _UNIFORM = (
     | _named(cmath, "sin cos tan sinh cosh tanh exp log sqrt")
 )
 _AS_THEY_ARE = {abs, np.isnan, np.isinf, np.isfinite}
+# These have forms that vectorise, for the loops of array operations.
+_IN_BULK = _named(np, "exp expm1 tanh log log1p logaddexp sin cos maximum minimum")
 _ARITY = {math.log: 1, cmath.log: 1, math.hypot: 2, round: 1}
 
 
@@ -83,7 +85,20 @@ def checked(dtype: Dtype) -> Dtype:
     return dtype
 
 
+def has_machine_code(function: Any) -> bool:
+    """Whether an elementwise function is compiled."""
+    function = _ALIASES.get(function, function)
+    tables = (_CONVERSIONS, _ROUNDINGS, _COMPARISONS, _UNIFORM, _AS_THEY_ARE)
+    others = (np.where, np.square, operator.pow, chain, np.float32, np.float64)
+    return any(function in table for table in (*tables, others))
+
+
 class Operations(Builder):
+    def __init__(self, at: Origin) -> None:
+        super().__init__(at)
+        self.tape = Value()
+        self.in_bulk = False  # whether the operations go into a loop over the elements of arrays
+
     def cast(self, value: Operand, dtype: Dtype) -> Operand:
         if value.type is None:
             raise Untyped("a rule has a value that is neither a number nor an array")
@@ -127,6 +142,10 @@ class Operations(Builder):
         if function in _AS_THEY_ARE:
             return self.cast(self.call(function, *args, kind=_result_of(function, args[0])), dtype)
         given = [self.cast(arg, dtype) for arg in args]
+        in_bulk = self.in_bulk and dtype.kind == "f"
+        if in_bulk and function in _IN_BULK:
+            name = function.__name__
+            return self.call(machine("in_bulk"), self.tape, name, *(given * 2)[:2], kind=kind)
         if function is np.square:
             function, given = operator.mul, given * 2
         elif function is operator.invert and dtype.kind == "b":
@@ -140,6 +159,8 @@ class Operations(Builder):
             exponent = args[1].value if isinstance(args[1], Const) else None
             if isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent % 1 == 0:
                 given[1] = Const(int(exponent))  # by multiplication
+            elif in_bulk and exponent in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5):
+                given = [self.call(np.sqrt, given[0], kind=kind), Const(int(2 * exponent))]
         elif function is chain:
             function = machine("chain")
         elif function not in _UNIFORM:

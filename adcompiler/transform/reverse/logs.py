@@ -13,7 +13,8 @@ from adcompiler.ir.types import Array
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.support import add_into
 
-_LOGGING = (Buffer.write, Buffer.add, Buffer.undo, effects.initialise)
+_LOGGING = (Buffer.write, Buffer.add, Buffer.undo)
+_UNLOGGED = (effects.initialise, effects.accumulate)
 
 
 def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storage, int]]) -> Region:
@@ -31,8 +32,8 @@ def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storag
             elif isinstance(function, KernelCall):
                 flags = tuple(i for i in function.writes if is_logged(op.args[i], op))
                 ops.append(replace(op, kwargs={"logged": Const(flags)}))
-            elif function not in _LOGGING or (
-                function is not effects.initialise and is_logged(op.args[0], op)
+            elif function not in _UNLOGGED and (
+                function not in _LOGGING or is_logged(op.args[0], op)
             ):
                 ops.append(op)
             elif function is not Buffer.undo:
@@ -45,7 +46,8 @@ def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storag
                 if function is Buffer.add:
                     ops.append(replace(op, callee=Const(add_into), args=(data, Const(...), *rest)))
                 else:
-                    ops.append(replace(op, callee=Const(operator.setitem), args=(data, *rest)))
+                    store = add_into if function is effects.accumulate else operator.setitem
+                    ops.append(replace(op, callee=Const(store), args=(data, *rest)))
         return Region(inner.params, ops, inner.yields)
 
     return rewrite(region)

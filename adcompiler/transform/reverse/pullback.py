@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -128,6 +129,8 @@ class Reverser(Rules):
         function = op.function
         if isinstance(function, KernelCall):
             self._pull_kernel(op)
+        elif function is effects.multiply:
+            self._pull_product(*op.args[:4])
         elif targets := effects.written(op):
             self._pull_write(op, targets[0])
         elif op.results and isinstance(op.result.type, Buffered):
@@ -187,7 +190,7 @@ class Reverser(Rules):
 
     def _pull_write(self, op: Call, buffer: Value) -> None:
         function, value = op.function, op.args[-1]
-        if function is not effects.initialise:
+        if function not in effects.FIRST_WRITES:
             self.do(Buffer.undo, buffer)
         assert buffer.type is not None
         if buffer not in self.facts.active:
@@ -205,6 +208,20 @@ class Reverser(Rules):
         else:
             d = self.call(operator.getitem, self.accumulator(buffer), index, kind=kind, name=name)
         self.send_broadcast(value, d, fits=False, fresh=True)
+
+    def _pull_product(self, buffer: Any, left: Any, right: Any, lengths: Any) -> None:
+        def transposed(matrix: Any) -> Pack:
+            data, offset, down, across = matrix.items
+            return Pack(tuple, (data, offset, across, down))
+
+        rows, inner, columns = lengths.items
+        for side, shape in ((left, (rows, columns, inner)), (right, (inner, rows, columns))):
+            data, *place = side.items
+            if data in self.facts.active:
+                d = Pack(tuple, (self.accumulator(buffer), Const(0), columns, Const(1)))
+                factors = (d, transposed(right)) if side is left else (transposed(left), d)
+                target = Pack(tuple, (self.view_of_cotangent(*self.place(data)), *place))
+                self.do(effects.add_product, target, *factors, Pack(tuple, shape), self.careful)
 
     def _pull_kernel(self, op: Call) -> None:
         seeds = [self.pop_or_zero(result) for result in self._scalars(op.results)]

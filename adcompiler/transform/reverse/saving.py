@@ -10,6 +10,8 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Storage
 from adcompiler.ir.nodes import (
@@ -34,6 +36,8 @@ from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
 from adcompiler.transform.reverse.layout import TOP, Key, Layout
 
 _CHEAP = (operator.add, operator.sub, operator.mul, operator.neg, operator.getitem, float)
+# In a loop that is vectorised, these too cost less than a store and a load.
+_CHEAP_IN_BULK = (operator.truediv, abs, np.absolute, np.square, np.where, np.maximum, np.minimum)
 
 
 def hoist_shapes(pullback: Region, layout: Layout) -> Region:
@@ -196,8 +200,12 @@ class Plan:
             return unchanged and effects.is_basic_index(op.args[1])
         if not all(isinstance(arg.type, Scalar) for arg in op.args):
             return False
+        in_bulk = getattr(self.layout.originals[frame.key[0]], "unordered", False)
         if function is operator.pow:
-            return isinstance(op.args[1], Const) and op.args[1].value == 2
+            powers = (2, 3, 4) if in_bulk else (2,)
+            return isinstance(op.args[1], Const) and op.args[1].value in powers
+        if in_bulk and function in _CHEAP_IN_BULK:
+            return True
         return function in _CHEAP or not is_inexact(kind) or isinstance(function, type)
 
 

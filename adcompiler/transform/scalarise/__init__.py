@@ -6,12 +6,14 @@ code needs only the rules of scalars. Raises Untyped for an operation that it ca
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
 
 from adcompiler.analysis.facts import Facts
-from adcompiler.ir.nodes import Const, Function, Operand, Value
+from adcompiler.ir.nodes import Call, Const, Function, Operand, Region, Untyped, Value, free_values
 from adcompiler.ir.types import INT, Array, Buffered
 from adcompiler.transform.scalarise import algebra  # noqa: F401  (its lowerings)
+from adcompiler.transform.scalarise.library import LIBRARY
 from adcompiler.transform.scalarise.lowering import Lowering
 from adcompiler.transform.scalarise.tensors import ZERO, Strided, is_small
 from adcompiler.transform.simplify import simplify
@@ -69,3 +71,17 @@ def scalarise(
         else:
             out.region.yields.append(out.read(item))
     return Scalarised(simplify(replace(function, body=out.region)), mains)
+
+
+def is_lowered(op: Call, facts: Facts) -> bool:
+    """Whether an operation has a lowering, as a trial on it alone shows."""
+    params = free_values([op])
+    if any(param.type is None for param in params):
+        return op.function is operator.getitem or op.function in LIBRARY
+    arrays = {i: param.type for i, param in enumerate(params) if isinstance(param.type, Array)}
+    layouts: dict[int, Layout] = {i: ((None,) * kind.ndim, True) for i, kind in arrays.items()}
+    try:
+        scalarise(Function("trial", Region(params, [op]), op.at), facts, layouts, False)
+    except Untyped:
+        return False
+    return True

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped
-from adcompiler.ir.types import BOOL, INT, Scalar
+from adcompiler.analysis import effects
+from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
+from adcompiler.ir.types import BOOL, INT, Array, Scalar
+from adcompiler.runtime.support import chain, chain_matmul
 from adcompiler.transform.scalarise.library import (
     LIBRARY,
     NONE,
@@ -25,9 +27,11 @@ from adcompiler.transform.scalarise.tensors import (
     ZERO,
     Index,
     Lazy,
+    Strided,
     Table,
     Tensor,
     Tensors,
+    is_small,
     reads_of,
 )
 
@@ -37,8 +41,8 @@ LARGEST_PRODUCT = 24**3  # multiplications, above which BLAS is ahead despite th
 # Products
 
 
-@lowers("matmul dot", operator.matmul)
-def _matmul(s: Tensors, result: Dtype, a: Any, b: Any, /) -> Tensor:
+def _product(careful: bool, s: Tensors, result: Dtype, a: Any, b: Any, /) -> Tensor:
+    """With `careful`, zero cancels infinity."""
     left, right = (converted(s, side, result) for side in (a, b))
     if not all(len(side.shape) in (1, 2) for side in (left, right)):
         raise Untyped("only products of vectors and matrices are compiled")
@@ -46,17 +50,37 @@ def _matmul(s: Tensors, result: Dtype, a: Any, b: Any, /) -> Tensor:
         left, right = s.computed(left), s.computed(right)
     inner, rows = s.equal(left.shape[-1], right.shape[0]), len(left.shape) - 1
     shape = (*left.shape[:-1], *right.shape[1:])
-    if len(shape) == 2:
+    if shape and result.char in "fd" and not (is_small(left.shape) or is_small(right.shape)):
+        return _by_blas(s, s.in_memory(left), s.in_memory(right), inner, careful)
+    if len(shape) == 2 and not (is_small(left.shape) or is_small(right.shape)):
         s.prefer_numpy_above(LARGEST_PRODUCT, (*shape, inner))
 
     def element(index: Index) -> Operand:
         def term(k: Index) -> Operand:
             factors = s.get(left, (*index[:rows], *k)), s.get(right, (*k, *index[rows:]))
-            return s.op(operator.mul, Scalar(result), *factors)
+            return s.op(chain if careful else operator.mul, Scalar(result), *factors)
 
         return total(s, result, (inner,), term)
 
     return s.computed(Lazy(result, shape, element, reads_of(left, right)))
+
+
+lowers("matmul dot", operator.matmul)(functools.partial(_product, False))
+lowers("", chain_matmul)(functools.partial(_product, True))
+
+
+def _by_blas(s: Tensors, left: Strided, right: Strided, inner: Operand, careful: bool) -> Strided:
+    """A vector is taken as a matrix of one row on the left, and of one column on the right."""
+
+    def matrix(array: Strided, strides: Index) -> Pack:
+        data = s.call(getattr, array.buffer, "data", kind=Array(array.dtype, 1))
+        return Pack(tuple, (data, array.offset, *strides))
+
+    result = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[1:]))
+    lengths = Pack(tuple, ((ONE, *left.shape)[-2], inner, (*right.shape, ONE)[1]))
+    sides = matrix(left, (ZERO, *left.strides)[-2:]), matrix(right, (*right.strides, ZERO)[:2])
+    s.do(effects.multiply, result.buffer, *sides, lengths, careful)
+    return result
 
 
 @lowers("outer")

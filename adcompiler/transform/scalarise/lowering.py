@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import operator
 from dataclasses import replace
@@ -29,16 +28,15 @@ from adcompiler.ir.nodes import (
     calls,
     map_regions,
     operands,
-    regions,
     values_in,
-    walk,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, find_rule
-from adcompiler.runtime.speculation import require, require_apart, require_type
+from adcompiler.runtime.speculation import require, require_apart
 from adcompiler.runtime.support import same_value
 from adcompiler.transform.scalarise import library, selection
+from adcompiler.transform.scalarise.fusion import Fusion
 from adcompiler.transform.scalarise.scalars import LENGTH_BITS, constant, same
 from adcompiler.transform.scalarise.tensors import (
     Index,
@@ -52,10 +50,11 @@ from adcompiler.transform.scalarise.tensors import (
 )
 from adcompiler.transform.simplify import simplify
 
-_CHECKS = (require_type, require_apart)
-# NumPy has vectorised forms of these, and machine code calls the C library for each element.
-_TRANSCENDENTAL = {np.exp, np.log, np.tanh, np.expm1, np.log1p, np.arctan, np.sinh, np.cosh}
-_MOST_TRANSCENDENTALS = 2048
+_ARITHMETIC = {
+    operator.add, operator.sub, operator.mul, operator.neg, operator.lt, operator.le, operator.gt,
+    operator.ge, abs, np.add, np.subtract, np.multiply, np.absolute, np.square,
+}  # fmt: skip
+_MOST_REPEATED, _MOST_NESTED = 3, 100  # the cost of a recipe that has several loops, and of any
 _INDEX_BITS = LENGTH_BITS + 8
 # What is known of an array on every path: its lengths, and then its offset and strides, each an
 # operand or None; and whether it is carried as scalars.
@@ -68,14 +67,8 @@ class Lowering(Tensors):
         self.facts, self.body = facts, _without_compositions(function).body
         self.parts = {op.result for op in calls(self.body.ops) if _is_part(op)}
         self.lowered: dict[Value, Any] = {}
-        self.pending: list[Value] = []  # recipes that their one use has not yet taken
-        self.uses: collections.Counter[Value] = collections.Counter(values_in(self.body.yields))
-        for op in walk(self.body.ops):
-            if not (
-                isinstance(op, Call) and (effects.is_shape_query(op) or op.function in _CHECKS)
-            ):
-                self.uses.update(values_in(operands(op)))
-            self.uses.update(v for region in regions(op) for v in values_in(region.yields))
+        self.pending: list[Value] = []  # recipes that their last use has not yet taken
+        self.fusion = Fusion(self.body)
 
     def read(self, operand: Operand) -> Any:
         if isinstance(operand, Value):
@@ -110,15 +103,15 @@ class Lowering(Tensors):
         less than undoing the writes in order to compute it again.
         """
         changing = any(array.storage and array.storage.writes for array, _ in recipe.reads)
-        return (
-            self.uses[value] <= 1 and not is_small(recipe.shape) and not (value.name and changing)
-        )
+        if is_small(recipe.shape) or (value.name and changing):
+            return False
+        return recipe.cost <= (_MOST_NESTED if value in self.fusion.single else _MOST_REPEATED)
 
     def settle(self, taken: Any = ()) -> None:
         """Compute the recipes that still wait, since memory may change or a region begin."""
         waiting, self.pending = self.pending, []
         for value in waiting:
-            if value not in taken and self.uses[value]:
+            if value not in taken and value in self.fusion.last_use:
                 self.lowered[value] = self.computed(self.lowered[value])
 
     def lower(self, ops: list[Op]) -> None:
@@ -138,19 +131,21 @@ class Lowering(Tensors):
     # Calls
 
     def _call(self, op: Call) -> None:
-        function, args = op.function, [self.read(arg) for arg in op.args]
+        function = op.function
         if effects.is_shape_query(op):
-            self._query(op, args[0])
+            self._query(op, self.read(op.args[0]))
             return
         is_part = function is require_apart and op.args[0] in self.parts
         if is_part and any(map(self.facts.is_written, op.args)):
             raise Untyped("a part of an array that is written is a view of it")
-        if function in _CHECKS:
+        if function in effects.CHECKS:
             # Any other lowering gives a result of the predicted type, in memory of its own.
             return
-        taken = set(values_in(operands(op)))
+        taken = {v for v in values_in(operands(op)) if self.fusion.last_use[v] is op}
         if effects.written(op):
             self.settle(taken)
+        args = [self.read(arg) for arg in op.args]
+        if effects.written(op):
             self._write(op, args)
             return
         self.pending = [value for value in self.pending if value not in taken]
@@ -201,9 +196,10 @@ class Lowering(Tensors):
             return self.apply(function, kind, [self.get(tensor, ()) for tensor in tensors])
         each = Scalar(kind.dtype)
         result = self.elementwise(kind.dtype, lambda *xs: self.apply(function, each, xs), *tensors)
-        if function in _TRANSCENDENTAL:
-            self.prefer_numpy_above(_MOST_TRANSCENDENTALS, result.shape)
-        return result
+        is_square = function is operator.pow and constant(args[1]) == 2
+        if function in _ARITHMETIC or is_square:
+            return result
+        return replace(result, cost=result.cost + _MOST_REPEATED)
 
     def _write(self, op: Call, args: list[Any]) -> None:
         target, value = args[0], self.tensor(args[-1])
@@ -380,7 +376,7 @@ def _without_compositions(function: Function) -> Function:
     for op in every:
         if op in pairs:
             changed[op] = replace(op, args=op.args[1:] if op.args[0] in rare else op.args[:1])
-        elif op.function in _CHECKS and op.args[0] in rare:
+        elif op.function in effects.CHECKS and op.args[0] in rare:
             changed[op] = replace(op, effect=Effect.NONE)
 
     def visit(region: Region) -> Region:

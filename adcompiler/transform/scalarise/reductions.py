@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis.effects import signature
+from adcompiler.analysis.effects import accumulate, signature
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
 from adcompiler.ir.types import BOOL, FLOAT, INT, Scalar
 from adcompiler.runtime.support import same_value
@@ -29,8 +30,10 @@ from adcompiler.transform.scalarise.tensors import (
     ZERO,
     Index,
     Lazy,
+    Strided,
     Tensor,
     Tensors,
+    is_small,
     reads_of,
 )
 
@@ -51,42 +54,93 @@ def total(s: Tensors, dtype: Dtype, shape: Index, term: Getter) -> Operand:
     return s.cast(s.each(shape, step, [zero_of(kind.dtype)], unordered=True)[0], dtype)
 
 
-def _reduction(reduce: Callable[..., Operand], passes: int = 1) -> Callable[..., Tensor]:
-    """A lowering that calls `reduce(s, dtype, shape, get)` for each element of the result."""
+def _lowering(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`reduce(s, dtype, source, axes)` gives the result with its reduced axes, of length one."""
 
     def lowering(
         s: Tensors, result: Dtype, a: Any, axis: Any = NONE, *, keepdims: Any = FALSE, **more: Any
     ) -> Tensor:
         is_cast = more.pop("dtype", None) is not None or isinstance(a, (tuple, list))
         source = converted(s, a, result) if is_cast else s.tensor(a)
-        source = s.computed(source) if passes > 1 else source
         ndim, chosen = len(source.shape), fixed(axis)
-        if source.dtype.kind == "c" and passes > 1:
-            raise Untyped("this reduction of complex numbers is not compiled")
-        axes = range(ndim) if chosen is None else np.atleast_1d(chosen) % max(ndim, 1)
-        reduced = [i for i in range(ndim) if i in axes]
-        others = [i for i in range(ndim) if i not in reduced or fixed(keepdims)]
+        given = range(ndim) if chosen is None else np.atleast_1d(chosen) % max(ndim, 1)
+        axes = [i for i in range(ndim) if i in given]
         try:
-            reducing = functools.partial(reduce, s, result, **more)
-            signature(reduce).bind(s, result, (), None, **more)
+            signature(reduce).bind(s, result, source, axes, **more)
         except TypeError:
             raise Untyped("a keyword of this reduction is not compiled") from None
-
-        def element(index: Index) -> Operand:
-            def get(inner: Index) -> Operand:
-                at = dict(zip(others, index, strict=True)) | dict(zip(reduced, inner, strict=True))
-                return s.get(source, tuple(at[i] for i in range(ndim)))
-
-            return reducing(tuple(source.shape[i] for i in reduced), get)
-
-        shape = tuple(ONE if i in reduced else source.shape[i] for i in others)
-        return s.computed(Lazy(result, shape, element, reads_of(source)))
+        reduced = s.computed(reduce(s, result, source, axes, **more))
+        others = [i for i in range(ndim) if i not in axes or fixed(keepdims)]
+        if not isinstance(reduced, Strided):
+            return s.restrided(
+                reduced, (ZERO,) * ndim, [(i, reduced.shape[i], ONE) for i in others]
+            )
+        shape = tuple(reduced.shape[i] for i in others)
+        return replace(reduced, shape=shape, strides=s.dense_strides(shape))
 
     return lowering
 
 
-def _mean(s: Tensors, dtype: Dtype, shape: Index, get: Getter) -> Operand:
-    return s.op(operator.truediv, Scalar(dtype), total(s, dtype, shape, get), s.product(shape))
+def _kept_shape(source: Tensor, axes: list[int]) -> Index:
+    return tuple(ONE if i in axes else length for i, length in enumerate(source.shape))
+
+
+def _by_element(
+    reduce: Callable[..., Operand], s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]
+) -> Lazy:
+    """Calls `reduce(s, dtype, shape, get)` for each element of the result."""
+
+    def element(index: Index) -> Operand:
+        def get(inner: Index) -> Operand:
+            at = dict(zip(axes, inner, strict=True))
+            return s.get(source, tuple(at.get(i, own) for i, own in enumerate(index)))
+
+        return reduce(s, dtype, tuple(source.shape[i] for i in axes), get)
+
+    return Lazy(dtype, _kept_shape(source, axes), element, reads_of(source))
+
+
+def _stored_reals(s: Tensors, source: Tensor) -> Tensor:
+    """The operand of a reduction that goes over it twice."""
+    if source.dtype.kind == "c":
+        raise Untyped("this reduction of complex numbers is not compiled")
+    return s.computed(source)
+
+
+def _searching(
+    reduce: Callable[..., Operand], s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]
+) -> Tensor:
+    return _by_element(reduce, s, dtype, _stored_reals(s, source), axes)
+
+
+def _sum(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+    rolled = [i for i, length in enumerate(source.shape) if not is_small((length,))]
+    if dtype.kind != "f" or not rolled or rolled[-1] in axes or not set(rolled) & set(axes):
+        return _by_element(total, s, dtype, source, axes)
+    # Whole rows are added up, so that memory is read in order.
+    sums = s.copied(Lazy(FLOAT.dtype, _kept_shape(source, axes), lambda _: Const(0.0)))
+
+    def add(index: Index) -> None:
+        place = s.offset(sums, tuple(ZERO if i in axes else own for i, own in enumerate(index)))
+        s.do(accumulate, sums.buffer, place, s.cast(s.get(source, index), sums.dtype))
+
+    s.each(source.shape, add, unordered=True)
+    return converted(s, sums, dtype)
+
+
+def _mapped(s: Tensors, function: Any, dtype: Dtype, *operands: Any) -> Tensor:
+    each = functools.partial(s.op, function, Scalar(dtype))
+    return s.elementwise(dtype, each, *map(s.tensor, operands))
+
+
+def _terms(s: Tensors, source: Tensor, axes: list[int]) -> Operand:
+    return s.product([source.shape[i] for i in axes])
+
+
+def _mean(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+    return _mapped(
+        s, operator.truediv, dtype, _sum(s, dtype, source, axes), _terms(s, source, axes)
+    )
 
 
 def _fold(
@@ -106,8 +160,10 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
     def stopped(index: Index) -> Operand:
         return s.op(stop_gradient, kind, get(index))
 
-    first = stopped((ZERO,) * len(shape))
-    (best,) = s.each(shape, lambda i, so_far: [s.op(function, kind, so_far, stopped(i))], [first])
+    def step(index: Index, so_far: Operand) -> list[Operand]:
+        return [s.op(function, kind, so_far, stopped(index))]
+
+    (best,) = s.each(shape, step, [stopped((ZERO,) * len(shape))], unordered=True)
     if dtype.kind != "f":
         return best
 
@@ -119,7 +175,7 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
         share = s.select(attains, value, zero_of(dtype), kind)
         return [s.op(operator.add, kind, tied, share), s.op(operator.add, INT, count, attains)]
 
-    tied, count = s.each(shape, tally, [zero_of(dtype), ZERO])
+    tied, count = s.each(shape, tally, [zero_of(dtype), ZERO], unordered=True)
     return s.op(same_value, kind, best, s.op(operator.truediv, kind, tied, count))
 
 
@@ -139,45 +195,51 @@ def place_of(beats: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter) ->
     return s.each(shape, step, [s.op(stop_gradient, kind, first), ZERO])[1]
 
 
-def _squares(s: Tensors, dtype: Dtype, shape: Index, get: Getter) -> Operand:
-    def square(index: Index) -> Operand:
-        return s.op(np.square, Scalar(dtype), s.cast(get(index), dtype))
-
-    return total(s, dtype, shape, square)
+def _squares(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+    return _sum(s, dtype, _mapped(s, np.square, dtype, converted(s, source, dtype)), axes)
 
 
-def _variance(s: Tensors, dtype: Dtype, shape: Index, get: Getter, ddof: Any = ZERO) -> Operand:
-    kind, mean = Scalar(dtype), _mean(s, dtype, shape, get)
-    squares = _squares(s, dtype, shape, lambda index: s.op(operator.sub, kind, get(index), mean))
-    count = s.op(operator.sub, FLOAT, s.product(shape), ddof)
+def _variance(
+    s: Tensors, dtype: Dtype, source: Tensor, axes: list[int], ddof: Any = ZERO
+) -> Tensor:
+    source = _stored_reals(s, source)
+    count = s.op(operator.sub, FLOAT, _terms(s, source, axes), ddof)
     s.require(s.op(operator.gt, BOOL, count, 0))
-    return s.op(operator.truediv, kind, squares, count)
+    centred = _mapped(s, operator.sub, dtype, source, _mean(s, dtype, source, axes))
+    return _mapped(s, operator.truediv, dtype, _squares(s, dtype, centred, axes), count)
 
 
-def _deviation(s: Tensors, dtype: Dtype, shape: Index, get: Getter, ddof: Any = ZERO) -> Operand:
-    return s.op(np.sqrt, Scalar(dtype), _variance(s, dtype, shape, get, ddof))
+def _deviation(
+    s: Tensors, dtype: Dtype, source: Tensor, axes: list[int], ddof: Any = ZERO
+) -> Tensor:
+    return _mapped(s, np.sqrt, dtype, _variance(s, dtype, source, axes, ddof))
 
 
-def _length(s: Tensors, dtype: Dtype, shape: Index, get: Getter) -> Operand:
-    return s.op(np.sqrt, Scalar(dtype), _squares(s, dtype, shape, get))
+def _length(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+    if source.dtype.kind == "c":
+        raise Untyped("the norm of complex numbers is not compiled")
+    return _mapped(s, np.sqrt, dtype, _squares(s, dtype, source, axes))
 
 
-lowers("sum")(_reduction(total))
-lowers("mean")(_reduction(_mean))
-lowers("prod")(_reduction(functools.partial(_fold, operator.mul, 1)))
-lowers("any")(_reduction(functools.partial(_fold, operator.or_, 0)))
-lowers("all")(_reduction(functools.partial(_fold, operator.and_, 1)))
-lowers("max amax")(_reduction(functools.partial(_extreme, np.maximum), passes=2))
-lowers("min amin")(_reduction(functools.partial(_extreme, np.minimum), passes=2))
-lowers("argmax")(_reduction(functools.partial(place_of, operator.gt), passes=2))
-lowers("argmin")(_reduction(functools.partial(place_of, operator.lt), passes=2))
-lowers("var")(_reduction(_variance, passes=2))
-lowers("std")(_reduction(_deviation, passes=2))
+for _names, _walk, _reduce in (
+    ("prod", _by_element, functools.partial(_fold, operator.mul, 1)),
+    ("any", _by_element, functools.partial(_fold, operator.or_, 0)),
+    ("all", _by_element, functools.partial(_fold, operator.and_, 1)),
+    ("max amax", _searching, functools.partial(_extreme, np.maximum)),
+    ("min amin", _searching, functools.partial(_extreme, np.minimum)),
+    ("argmax", _searching, functools.partial(place_of, operator.gt)),
+    ("argmin", _searching, functools.partial(place_of, operator.lt)),
+):
+    lowers(_names)(_lowering(functools.partial(_walk, _reduce)))
+lowers("sum")(_lowering(_sum))
+lowers("mean")(_lowering(_mean))
+lowers("var")(_lowering(_variance))
+lowers("std")(_lowering(_deviation))
 
 
 @lowers("", np.linalg.norm)
 def _norm(s: Tensors, result: Dtype, x: Any, *, axis: Any = NONE, keepdims: Any = FALSE) -> Tensor:
-    return _reduction(_length, passes=2)(s, result, x, axis, keepdims=keepdims)
+    return _lowering(_length)(s, result, x, axis, keepdims=keepdims)
 
 
 def _running(function: Any, s: Tensors, result: Dtype, a: Any, axis: Any = NONE) -> Tensor:

@@ -17,8 +17,8 @@ import numpy as np
 
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Storage
-from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
-from adcompiler.ir.types import BOOL, Array, Buffered, Scalar
+from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value, operand_key
+from adcompiler.ir.types import BOOL, FLOAT, Array, Buffered, Scalar
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.transform.scalarise.scalars import UNROLLED, Scalars, constant, same, wrapped
 
@@ -41,12 +41,16 @@ class Strided:
 
 @dataclass(frozen=True, eq=False)
 class Lazy:
-    """`reads` are the arrays that `element` loads from, each with whether at the same index."""
+    """`reads` are the arrays that `element` loads from, each with whether at the same index.
+
+    `cost` is about how many multiplications an element takes.
+    """
 
     dtype: np.dtype[Any]
     shape: Index
     element: Callable[[Index], Operand]
     reads: tuple[tuple[Strided, bool], ...] = ()
+    cost: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +81,7 @@ def reads_of(*tensors: Tensor, aligned: bool = False) -> tuple[tuple[Strided, bo
     for tensor in tensors:
         inner = [(tensor, True)] if isinstance(tensor, Strided) else getattr(tensor, "reads", ())
         found += [(array, aligned and alike) for array, alike in inner]
-    return tuple(found)
+    return tuple(dict.fromkeys(found))
 
 
 class Tensors(Scalars):
@@ -106,7 +110,11 @@ class Tensors(Scalars):
 
     def get(self, tensor: Tensor, index: Index) -> Operand:
         if isinstance(tensor, Lazy):
-            return tensor.element(index)
+            key = (tensor, *map(operand_key, index))
+            if key not in self.known:
+                self.known[key] = tensor.element(index)
+            element: Operand = self.known[key]
+            return element
         if isinstance(tensor, Table):
             if (fixed := tuple(map(constant, index))) in tensor.items:
                 return tensor.items[fixed]
@@ -185,7 +193,15 @@ class Tensors(Scalars):
         def where(index: Index) -> Index:
             return tuple(ZERO if s else i for i, s in zip(index[extra:], stretched, strict=True))
 
-        return self.rearranged(self.computed(tensor), shape, where)
+        source = self.computed(tensor)
+        if isinstance(source, Table) and source.dtype == np.float32 and not is_small(shape):
+            # The cotangent of each number is a long sum, which is thus taken in double precision.
+            items = {at: self.cast(item, FLOAT.dtype) for at, item in source.items.items()}
+            wide = Table(FLOAT.dtype, source.shape, items)
+            return Lazy(
+                tensor.dtype, shape, lambda i: self.cast(self.get(wide, where(i)), tensor.dtype)
+            )
+        return self.rearranged(source, shape, where)
 
     def elementwise(
         self, dtype: np.dtype[Any], function: Callable[..., Operand], *operands: Tensor
@@ -196,7 +212,8 @@ class Tensors(Scalars):
         def element(index: Index) -> Operand:
             return function(*(self.get(part, index) for part in parts))
 
-        return Lazy(dtype, shape, element, reads_of(*parts, aligned=True))
+        cost = 1 + sum(getattr(part, "cost", 0) for part in set(parts))
+        return Lazy(dtype, shape, element, reads_of(*parts, aligned=True), cost)
 
     # Indexing
 
