@@ -17,9 +17,10 @@ from adcompiler.api.check import check
 from adcompiler.api.decorator import Differentiable
 from adcompiler.api.inspection import source
 from adcompiler.api.targets import Call, UsageError, evaluate_arguments, load_target
+from adcompiler.backends.highlighting import for_terminal
 from adcompiler.backends.printing import comment
 from adcompiler.compiler.options import BACKENDS, MUTATIONS
-from adcompiler.errors import ADError, is_library
+from adcompiler.errors import ADError, is_fault, is_library, tidied
 from adcompiler.version import VERSION
 
 _REFUSED, _MISUSED = 1, 2
@@ -36,13 +37,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         # What the user's code prints must not become part of a dumped module.
         with contextlib.redirect_stdout(sys.stderr):
             text = options.run(options)
-        _write(text, options.output)
+        is_shown = options.command == "dump" and options.output is None
+        _write(for_terminal(text) if is_shown and _has_colours() else text, options.output)
     except ADError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return _REFUSED
     except Exception as error:
         place = _users_line(error.__cause__ or error)
-        if not place and not isinstance(error, (UsageError, TypeError, ValueError)):
+        is_users = place or isinstance(error, (UsageError, TypeError, ValueError))
+        if is_fault(error) or not is_users:
+            tidied(error)
             raise
         kind = f"{type(error).__name__}: " if place and not isinstance(error, UsageError) else ""
         print(f"adcompiler: {kind}{error}{place}", file=sys.stderr)
@@ -139,6 +143,11 @@ def _rules(options: argparse.Namespace) -> str:
     return "".join(f"{name}\n" for name in rule_names() if options.word.lower() in name.lower())
 
 
+def _has_colours() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM", "dumb") == "dumb"
+    return sys.stdout.isatty() and not plain
+
+
 def _write(text: str, path: Path | None) -> None:
     if path is not None:
         try:
@@ -147,7 +156,8 @@ def _write(text: str, path: Path | None) -> None:
             raise UsageError(f"{path} cannot be written: {error.strerror}") from None
         return
     try:
-        print(text, end="", flush=True)
+        encoding = sys.stdout.encoding or "utf-8"  # the user's comments may not fit it
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

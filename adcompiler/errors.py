@@ -81,6 +81,11 @@ def is_library(filename: str) -> bool:
     return installed or is_ours(filename) or filename.startswith(_LIBRARIES)
 
 
+def is_entry_point(code: CodeType) -> bool:
+    """Whether a frame of this code lies between a differentiated call and whoever asked for it."""
+    return code.co_filename.startswith(_API)
+
+
 def is_hidden(code: CodeType) -> bool:
     """Whether the plain call would have no frame of this code."""
     return is_ours(code.co_filename) or code.co_qualname == _RELAY
@@ -111,7 +116,7 @@ def running_locations() -> list[Location]:
     frame: FrameType | None = sys._getframe(1)
     inside = 0
     while frame is not None:
-        if frame.f_code.co_filename.startswith(_API):
+        if is_entry_point(frame.f_code):
             inside = len(frames)
         elif not is_hidden(frame.f_code):
             frames.append(frame)
@@ -204,7 +209,7 @@ def tidied(error: BaseException) -> BaseException:
     A bare `raise` adds no frame, and leaves the exception's cause and context as they are. Nested
     entry points may each do it. ADCOMPILER_TRACEBACK=full keeps all frames.
     """
-    if _is_fault(error):
+    if is_fault(error):
         if _FAULT not in getattr(error, "__notes__", ()):
             error.add_note(_FAULT)
     elif os.environ.get("ADCOMPILER_TRACEBACK") != "full":
@@ -263,7 +268,7 @@ def _shown(entries: list[TracebackType]) -> TracebackType | None:
     return shown
 
 
-def _is_fault(error: BaseException) -> bool:
+def is_fault(error: BaseException) -> bool:
     """Whether the plain call could not have raised this, and we did not mean to."""
     expected = (ADError, MemoryError, RecursionError, Warning)
     if not isinstance(error, Exception) or isinstance(error, expected):

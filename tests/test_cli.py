@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -205,3 +206,24 @@ def test_a_method_in_a_package_through_python_dash_m(tmp_path, target):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "def loss_pullback(" in done.stdout
+
+
+def test_a_terminal_gets_the_same_text_in_colour(run, monkeypatch, tmp_path):
+    plain = run("dump", "model.py:smooth", "--backend", "numpy")[1]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    coloured = run("dump", "model.py:smooth", "--backend", "numpy")[1]
+    assert coloured != plain == re.sub("\x1b.*?m", "", coloured)
+    run("dump", "model.py:smooth", "--backend", "numpy", "-o", "saved.py")
+    assert (tmp_path / "saved.py").read_text() == plain
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert run("dump", "model.py:smooth", "--backend", "numpy")[1] == plain
+
+
+def test_a_fault_is_not_blamed_on_the_user(run, monkeypatch):
+    monkeypatch.setattr("adcompiler.compiler.faults.Fault.strict", False)
+    monkeypatch.setattr("adcompiler.frontend.lower.parameter_names", None)
+    with pytest.raises(TypeError) as caught:
+        run("dump", "model.py:product", "--args", "(1.0, 2.0),")
+    assert "fault in adcompiler" in caught.value.__notes__[0]

@@ -17,6 +17,7 @@ from adcompiler.api.conventions import (
 from adcompiler.cache import COUNTS, CacheInfo
 from adcompiler.compiler import entry
 from adcompiler.compiler.description import Source, describe
+from adcompiler.errors import tidied
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
 
@@ -30,11 +31,15 @@ def source(
     mutation: str | None = None,
 ) -> Source:
     """The code that is generated for `f`, given arguments of these types. `f` is not run."""
-    options = options_for(f, backend, mutation)
-    if mismatch := call_mismatch(f, args, kwargs or {}):
-        raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
-    arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
-    return describe(undecorated(f), arguments, kwargs or {}, options)
+    try:
+        options = options_for(f, backend, mutation)
+        if mismatch := call_mismatch(f, args, kwargs or {}):
+            raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
+        arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
+        return describe(undecorated(f), arguments, kwargs or {}, options)
+    except BaseException as error:
+        tidied(error)
+        raise
 
 
 def call_mismatch(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from adcompiler.backends.highlighting import as_html
 from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
 from adcompiler.compiler.faults import as_untyped
@@ -57,6 +59,13 @@ class Source:
     def __str__(self) -> str:
         return self._module
 
+    def _repr_html_(self) -> str:
+        return as_html([self.forward, self.pullback], _notes(self.dynamic_lines, "is dynamic"))
+
+
+def _notes(lines: Iterable[DynamicLine], verdict: str) -> list[str]:
+    return [f"{os.path.basename(name)}:{lineno} {verdict}: {why}" for name, lineno, why in lines]
+
 
 def describe(
     function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
@@ -66,7 +75,6 @@ def describe(
         raise SourceError(
             f"{dotted_name(function)} has {has}, so no code is generated for it",
             "Ask for the source of a Python function that calls it.",
-            where=[],
         )
     try:
         return _typed(typed_program(function, arguments, kwargs), options)
@@ -123,10 +131,7 @@ def _general(function: Any, failures: list[Untyped]) -> Source:
         if is_ours(at.filename):
             at, reason = untyped.at.location, "it calls adcompiler itself"
         lines.setdefault((at.filename, at.lineno), DynamicLine(at.filename, at.lineno, reason))
-    notes = "".join(
-        comment(f"{os.path.basename(filename)}:{lineno} is dynamic: {reason}") + "\n"
-        for filename, lineno, reason in lines.values()
-    )
+    notes = "".join(comment(note) + "\n" for note in _notes(lines.values(), "is dynamic"))
     title, _, rest = module.text.partition("\n")
     pullback = _GENERAL_PULLBACK.format(name=untyped.name)
     text = f"{title}\n{notes}{rest}\n\n{pullback}"

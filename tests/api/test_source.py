@@ -1,6 +1,9 @@
+import io
 import linecache
 import math
+import pdb
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -117,3 +120,36 @@ def test_mistakes():
         ad.source(np.sin, 0.5)
     with pytest.raises(ad.SourceError):
         ad.source(eval("lambda x: x * x"), 0.5)
+
+
+def test_a_notebook_shows_each_line_beside_its_derivative():
+    def f(x):
+        y = np.sin(x)  # </pre><script>alert(1)</script> &amp;
+        return np.sum(y * y)
+
+    source, page = ad.source(f, X), ElementTree.fromstring(ad.source(f, X)._repr_html_())
+    rows = [["".join(cell.itertext()) for cell in row] for row in page.iter("tr")]
+    [*_, (place, users, generated)] = (row for row in rows if "np.sin" in row[1])
+    assert place == f"test_source.py:{f.__code__.co_firstlineno + 1}" and "np.cos(x)" in generated
+    assert users == "y = np.sin(x)  # </pre><script>alert(1)</script> &amp;"
+    code = [line for line in (source.forward + source.pullback).splitlines() if "#" not in line]
+    assert "\n".join(row[2] for row in rows).splitlines() == code
+    assert {part.tag for part in page.iter()} == {"div", "table", "tr", "td", "pre", "span"}
+    assert "is dynamic: this call of sorted" in ad.source(median_of, X)._repr_html_()
+
+
+def test_pdb_steps_through_generated_source():
+    gradient, screen = ad.grad(smooth, backend="numpy"), io.StringIO()
+    gradient(0.5, X)
+
+    class Debugger(pdb.Pdb):
+        user_call = user_return = user_exception = lambda *_: None
+
+        def user_line(self, frame):
+            if frame.f_code.co_name == "smooth_pullback":
+                super().user_line(frame)
+
+    keys = io.StringIO("list\ncontinue\n")
+    Debugger(stdin=keys, stdout=screen, nosigint=True, readrc=False).runcall(gradient, 0.5, X)
+    for line in ad.source(smooth, 0.5, X, backend="numpy").pullback.splitlines()[:4]:
+        assert line in screen.getvalue()
