@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from adcompiler.errors import Location, is_library, is_ours, relay
+from adcompiler.errors import Location, is_entry_point, is_hidden, is_library, is_ours, relay
 
 _FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
+_MOST_CALLERS = 6  # each rule notes them, also deep in a recursion
 
 
 def caller(frame: FrameType) -> FrameType:
@@ -21,14 +22,17 @@ def caller(frame: FrameType) -> FrameType:
 
 
 def call_site() -> Callable[[], list[Location]]:
-    """The user's line that is running, for an error that the pullback may have to raise."""
+    """The user's line that is running, and its callers, for an error of the pullback."""
+    steps: list[tuple[CodeType, int]] = []
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_library(frame.f_code.co_filename):
+    while frame is not None and len(steps) < _MOST_CALLERS:
+        code = frame.f_code
+        if not is_library(code.co_filename):
+            steps += [] if is_hidden(code) else [(code, frame.f_lasti)]
+        elif steps and is_entry_point(code):
+            break
         frame = frame.f_back
-    if frame is None:
-        return list
-    code, offset = frame.f_code, frame.f_lasti
-    return lambda: [Location.of_instruction(code, offset)]
+    return lambda: [Location.of_instruction(*step) for step in steps]
 
 
 def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
