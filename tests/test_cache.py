@@ -1,7 +1,10 @@
 """Cached code is found again, and is never used once what it was made from has changed."""
 
+import errno
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -10,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import adcompiler as ad
+from adcompiler import cache
 
 both_back_ends = pytest.mark.parametrize("backend", ["numpy", "native"])
 
@@ -51,10 +55,14 @@ class Project:
     def edit(self, exponent):
         (self.folder / "helper.py").write_text(HELPER.format(exponent))
 
-    def run(self, backend):
+    def start(self, backend, preamble=""):
         environment = {**os.environ, "ADCOMPILER_CACHE_DIR": str(self.cache)}
-        command = [sys.executable, "-B", self.folder / "main.py", backend]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        command = [sys.executable, "-B", "-c", f"{preamble}\nimport main", backend]
+        options = {"env": environment, "cwd": self.folder, "capture_output": True, "text": True}
+        return subprocess.run(command, **options)
+
+    def run(self, backend, preamble=""):
+        done = self.start(backend, preamble)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
@@ -106,6 +114,93 @@ def test_a_directory_that_others_can_write_to_is_not_used(project):
     project.cache.chmod(0o777)
     assert project.run("numpy")["gradient"] == [2, 4, 6]
     assert list(project.cache.iterdir()) == []
+
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and limits on files")
+EIGHT_PROCESSES = """
+import os, adcompiler
+children = []
+while len(children) < 7 and (child := os.fork()):
+    children.append(child)
+import atexit
+atexit.register(lambda: child and [os.waitpid(other, 0) for other in children])
+"""
+# A write beyond the limit fails as on a full disk, or else ends the process with a signal.
+SMALL_FILES = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
+KILLED = f"{SMALL_FILES}; import signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL)"
+
+
+@posix
+def test_eight_processes_fill_one_cache(project):
+    done = project.start("numpy", EIGHT_PROCESSES)
+    assert (done.stderr, done.stdout.count('"gradient": [2.0, 4.0, 6.0]')) == ("", 8)
+    assert project.run("numpy")["compiled"] == 0
+    assert not list(project.cache.glob("tmp-*"))
+
+
+@posix
+def test_a_process_that_is_killed_while_it_writes(project):
+    no_core = "resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
+    assert project.start("numpy", f"{KILLED}; {no_core}").returncode == -signal.SIGXFSZ
+    [unfinished] = project.cache.iterdir()
+    assert unfinished.stat().st_size == 200
+    os.utime(unfinished, (0, 0))
+    assert project.run("numpy")["gradient"] == [2, 4, 6]
+    assert not unfinished.exists()
+
+
+@posix
+def test_a_full_disk(project):
+    assert project.run("native", SMALL_FILES)["gradient"] == [2, 4, 6]
+    assert list(project.cache.iterdir()) == []
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ADCOMPILER_CACHE_DIR", str(tmp_path / "cache"))
+    return cache.directory()
+
+
+def stored(name):
+    return cache.fetch(cache.digest(name), ".py", lambda: name * 1000)
+
+
+def test_a_read_only_cache_is_still_read(folder, monkeypatch):
+    def refuse(*args, **kwargs):  # a file's mode does not stop root
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    kept = stored("a")
+    for name in ("open", "utime", "unlink"):
+        monkeypatch.setattr(os, name, refuse)
+    assert stored("a") == kept and stored("b") == ("b" * 1000, None)
+    assert ad.grad(lambda x: 3 * x * x)(1.0) == 6.0
+    assert list(folder.iterdir()) == [kept[1]]
+
+
+def test_past_the_size_limit_the_least_recently_used_go(folder, monkeypatch):
+    monkeypatch.setenv("ADCOMPILER_CACHE_MB", "0.004")
+    monkeypatch.setattr(cache, "_WRITES", itertools.count(1))
+    old, used, new = (stored(name)[1] for name in "abc")
+    (machine_code := folder / "__pycache__" / f"{old.stem}.forward-9.py311.1.nbc").parent.mkdir()
+    machine_code.write_bytes(bytes(1000))
+    (foreign := folder / "notes.txt").write_bytes(bytes(9000))
+    for age, path in enumerate([used, old, machine_code, new]):
+        os.utime(path, (age, age))
+    stored("b")
+    assert used.stat().st_mtime == 0  # Numba would take its machine code to be stale
+    monkeypatch.setattr(cache, "_WRITES", itertools.count())
+    latest = stored("d")[1]
+    assert set(filter(os.path.isfile, folder.rglob("*"))) == {used, new, latest, foreign}
+
+
+def test_a_long_process_keeps_to_the_size_limit(folder, monkeypatch):
+    monkeypatch.setenv("ADCOMPILER_CACHE_MB", "0.03")
+    for number in range(200):
+        stored(f"{number:03}")
+    assert 0 < len(list(folder.iterdir())) <= 10 + 32
+    monkeypatch.setenv("ADCOMPILER_CACHE_MB", "1 GB")
+    with pytest.warns(UserWarning, match="ADCOMPILER_CACHE_MB is '1 GB'"):
+        assert all(stored(f"x{number}")[1] for number in range(32))
 
 
 X = np.array([1.0, 2.0, 3.0])

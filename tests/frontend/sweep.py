@@ -1,8 +1,8 @@
-"""Takes every function of some packages through the frontend, and on to the general form's code.
+"""Takes every function of some packages through the frontend, to verified IR or an ADError.
 
-    python tests/frontend/sweep.py [stdlib] [numpy] [scipy] [--every N]
+    python tests/frontend/sweep.py [stdlib] [numpy] [scipy] [--every N] [--general]
 
-Each must give verified IR that compiles, or an ADError. The files are compiled, never imported.
+The files are compiled, never imported.
 """
 
 import argparse
@@ -48,37 +48,40 @@ def functions_in(path):
             yield FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 
 
-def outcome_of(function):
+def outcome_of(function, general=True):
     try:
         verify(lowered(function))
-        general_form(function)
+        if general:
+            general_form(function)
     except ad.ADError as error:
         return f"{type(error).__name__}: {error.cause.replace(function.__qualname__, 'it', 1)}"
-    return "compiled"
+    return "verified"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("packages", nargs="*", default=PACKAGES)
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take each Nth file")
+    parser.add_argument("--general", action="store_true", help="also generate and compile code")
     options = parser.parse_args()
     os.environ["ADCOMPILER_CACHE_DIR"] = os.devnull  # no directory, so nothing is stored
-    outcomes = collections.Counter()
+    crashed = False
     for package in options.packages:
+        outcomes = collections.Counter()
         for path in files_of(package)[:: options.every]:
             for function in functions_in(path):
                 try:
-                    outcome = outcome_of(function)
+                    outcome = outcome_of(function, options.general)
                 except Exception:
-                    outcome = "CRASH"
+                    outcome, crashed = "CRASH", True
                     print(traceback.format_exc(limit=-2))
-                outcomes[package, outcome] += 1
-                if outcome != "compiled" and "async" not in outcome:
+                outcomes[outcome] += 1
+                if outcome != "verified" and "async" not in outcome:
                     print(f"{path}:{function.__code__.co_firstlineno}: {outcome}", flush=True)
             linecache.clearcache()
-    for (package, outcome), count in sorted(outcomes.items()):
-        print(f"{package:8}{count:8}  {outcome}")
-    return any(outcome == "CRASH" for _, outcome in outcomes)
+        for outcome, count in sorted(outcomes.items()):
+            print(f"{package:8}{count:8}  {outcome}", flush=True)
+    return crashed
 
 
 if __name__ == "__main__":

@@ -16,5 +16,5 @@ def test_library_functions_compile_unless_they_are_async(package):
         for path in paths[:: len(paths) // FILES]
         for function in list(functions_in(path))[:FUNCTIONS_PER_FILE]
     )
-    assert outcomes.pop("compiled") > 50
+    assert outcomes.pop("verified") > 50
     assert all("`async`" in outcome for outcome in outcomes), outcomes
