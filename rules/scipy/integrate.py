@@ -1,4 +1,4 @@
-"""`scipy.integrate`: quadrature of sampled functions."""
+"""`scipy.integrate`: quadrature of sampled functions. Its siblings have the solvers."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 import scipy.integrate
 
 from adcompiler.runtime.registry import composition_rule
+
+from . import initial_values, quadrature  # noqa: F401
 
 
 def _samples_and_steps(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:

@@ -22,7 +22,7 @@ from adcompiler.runtime.support import chain, unbroadcast
 from ..numpy.degeneracy import slack
 from ..numpy.matrices import adjoint, cholesky_cotangent, cofactors, per_matrix, triangle
 from ..numpy.norms import kept, norm_slope
-from . import spectra, systems  # noqa: F401
+from . import riccati, spectra, systems  # noqa: F401
 
 nondifferentiable(la.bandwidth, la.issymmetric, la.ishermitian)
 

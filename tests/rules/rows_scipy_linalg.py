@@ -1,17 +1,11 @@
-"""Rows for `scipy.linalg` and `scipy.sparse`."""
+"""Rows for `scipy.linalg`."""
 
 import numpy as np
 import scipy.linalg as la
-import scipy.sparse as sparse
-import scipy.sparse.linalg as sla
 from rows_linalg import both, regular, spectral
 from table import Row, given
 
 STRUCTURES = ("gen", "diagonal", "upper triangular", "lower triangular", "sym", "her", "pos")
-DENSE = np.array([[4.0, 0, 1], [0, 3, 0], [2, -1, 5]])
-SQUARE = sparse.csr_array(DENSE)
-WIDE = sparse.csr_array(DENSE[:2] * (1 + 2j))
-FACTORS = sla.splu(sparse.csc_array(DENSE + 1j * np.eye(3, k=1)))
 
 
 def structured_systems(a, b):
@@ -48,11 +42,6 @@ def generalised(kind, lower):
     return both(
         lambda a, b: la.eigh(a, b, type=kind, lower=lower), spectral(3, 3), regular(3, 3), slack=3
     )
-
-
-def other_formats(x):
-    formats = (sparse.csc_array, sparse.coo_array, sparse.dia_array, sparse.csr_matrix)
-    return np.stack([kind(DENSE) @ x + kind(DENSE).T.dot(x) for kind in formats])
 
 
 ROWS = [
@@ -127,20 +116,4 @@ ROWS = [
     generalised(2, False),
     generalised(3, True),
     Row(lambda a: a * la.bandwidth(a)[0] * (1 + la.issymmetric(a) + la.ishermitian(a)), (2, 2)),
-    # Sparse matrices
-    both(lambda x: SQUARE @ x, (3,), covers=[sparse.csr_array.__matmul__]),
-    both(lambda x: WIDE.dot(x), (3, 2)),
-    both(lambda x: x @ WIDE, (2,), covers=[sparse.csr_array.__rmatmul__]),
-    both(lambda x: x @ WIDE, (3, 2)),
-    both(lambda x: sparse.csr_matrix(WIDE) * x, (3,), covers=[sparse.csr_matrix.__mul__]),
-    both(lambda x: sparse.coo_array(DENSE[0]) @ x + x.T @ sparse.coo_array(DENSE[2]), (3, 2)),
-    Row(other_formats, (3,)),
-    both(lambda b: sla.spsolve(SQUARE, b), (3,)),
-    both(lambda b: sla.spsolve(SQUARE.tocsc() * (1 + 2j), b, "NATURAL"), (3, 2)),
-    both(sla.spsolve, regular(3, 3), (3, 1)),
-    both(
-        lambda b: np.stack([FACTORS.solve(b, trans) for trans in "NTH"]),
-        (3,),
-        covers=[sla.SuperLU.solve],
-    ),
 ]

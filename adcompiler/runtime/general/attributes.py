@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
-from adcompiler.runtime.general import arrays, flat, opaque
+from adcompiler.runtime.general import arrays, flat, kept_zeros, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC
 from adcompiler.runtime.general.special import CACHE, lookup, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
@@ -48,6 +48,8 @@ def is_plain(tape: Tape, kind: type, name: str) -> bool:
         return False
     if (issubclass(kind, NUMERIC) and name in _OF_NUMBERS) or _runs_code(lookup(kind, name)):
         return False
+    if kept_zeros.is_storage(kind, name):
+        return False
     tape.plain_attributes.setdefault(kind, set()).add(name)
     return True
 
@@ -81,6 +83,8 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         return tape.call(vars(owner)["__getattr__"], name)
     if issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
         return _part_of_number(tape, owner, name)
+    if kept_zeros.is_storage(type(owner), name):
+        kept_zeros.check_read(tape, owner, name)
     try:
         if method := python_method(owner, "__getattribute__"):
             return tape.call(method, owner, name)

@@ -1,0 +1,68 @@
+"""`implicit`: the solution of an equation, differentiated through that equation.
+
+The solver runs untouched. From its result, the tape follows Newton steps in which the Jacobian is
+a constant. They leave the value as it is, and each makes one more order of derivatives right.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from adcompiler.api.callbacks import call_opaque, convert_on
+from adcompiler.api.linearised import Linearised, numbers_in
+from adcompiler.runtime import trees
+from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.tape import Tape, handles
+
+
+def implicit(residual: Callable[..., Any], solve: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of `*args` that gives `x = solve(*args)`, where `residual(x, *args)` is zero.
+
+    Only `residual` is differentiated, so `solve` may be compiled code. `x` is a float, an array or
+    a structure of them, and there is one residual for each number in it.
+    """
+    if not (callable(residual) and callable(solve)):
+        raise TypeError("implicit takes two functions: residual(x, *args) and solve(*args)")
+    return functools.partial(_solution, residual, solve)
+
+
+def _solution(residual: Any, solve: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call_opaque(solve, *args, **kwargs)
+
+
+@handles(_solution)
+def _differentiated(tape: Tape, residual: Any, solve: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def equations(x: Any) -> Any:
+        return residual(x, *args, **kwargs)
+
+    if not opaque.reaches_active(tape, [equations, solve]):
+        return tape.call(call_opaque, solve, *args, **kwargs)
+    converted, leaves = convert_on(tape, equations)
+    root = trees.stop_gradient(tape.call(call_opaque, solve, *args, **kwargs))
+    if not any(trees.is_float_leaf(leaf) for leaf in trees.leaves(root)):
+        raise TypeError(
+            f"solve returned a {type(root).__name__} with no float in it. Return floats."
+        )
+    system, x = Linearised(converted, root), root
+    for _ in range(tape.depth + 1):
+        # The residual may write to its argument.
+        residuals = numbers_in(tape.call(converted, leaves, tape.call(_copied, x)))
+        unknowns = [leaf for leaf in trees.leaves(x) if trees.is_float_leaf(leaf)]
+        stepped = iter(tape.call(newton_step, unknowns, residuals, system))
+        x = trees.tree_map(lambda leaf: next(stepped), root)  # noqa: B023
+    return x
+
+
+def _copied(x: Any) -> Any:
+    return trees.tree_map(lambda leaf: leaf * 1, x)
+
+
+def newton_step(unknowns: list[Any], residuals: list[Any], system: Linearised) -> list[Any]:
+    """`unknowns - solved(residuals, system, False)`, where the residuals count as zero."""
+    return trees.stop_gradient(unknowns)
+
+
+def solved(parts: list[Any], system: Linearised, transposed: bool) -> list[Any]:
+    return system.solve(parts, transposed)

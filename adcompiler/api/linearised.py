@@ -1,0 +1,164 @@
+"""The Jacobian of a residual at its root: checked, and then solved with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adcompiler.api.callbacks import Converted
+from adcompiler.api.pullback import pullback
+from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
+from adcompiler.runtime import trees
+from adcompiler.runtime.general.frames import call_site
+from adcompiler.runtime.krylov import gmres
+
+_LARGEST_SMALL = 100  # unknowns; up to here the whole Jacobian costs no more than an iteration
+_LARGEST_DENSE = 4000  # unknowns; for a system on which the iteration fails
+_RESTARTS = 50
+_FARTHEST = 1e-3  # from a root, relative to numbers larger than one
+# At a multiple root, a Newton step changes the slope by half or more. At a simple one, by nothing.
+_LARGEST_CHANGE = 0.2
+
+
+def numbers_in(tree: Any) -> list[Any]:
+    numeric = (int, float, complex, np.number, np.ndarray)
+    return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, numeric)]
+
+
+def _packed(parts: Sequence[Any], like: Sequence[Any]) -> np.ndarray:
+    """One real vector, in which a complex number takes two entries."""
+    kinds = [complex if np.iscomplexobj(leaf) else float for leaf in like]
+    pairs = zip(parts, kinds, strict=True)
+    flat = [np.array(part if kind is complex else np.real(part), kind) for part, kind in pairs]
+    return np.concatenate([part.ravel().view(float) for part in flat])
+
+
+def _unpacked(vector: np.ndarray, like: Sequence[Any]) -> list[Any]:
+    parts, start = [], 0
+    for leaf in like:
+        is_complex = np.iscomplexobj(leaf)
+        part = np.array(vector[start : (start := start + np.size(leaf) * (1 + is_complex))])
+        part = (part.view(complex) if is_complex else part).reshape(np.shape(leaf))
+        part = part.astype(np.result_type(leaf, 0.0))
+        if not isinstance(leaf, np.ndarray):
+            part = type(leaf)(part) if type(leaf) in (float, complex) else part[()]
+        parts.append(part)
+    return parts
+
+
+def _numbers_of(unknowns: list[Any], residual: Converted, like: Any) -> list[Any]:
+    given = iter(unknowns)
+    x = trees.tree_map(lambda leaf: next(given), like)
+    return numbers_in(residual(residual.constants, x))
+
+
+class Linearised:
+    """`residual(x)` near `x = root`. Making one refuses a point that is no simple root."""
+
+    def __init__(self, residual: Converted, root: Any) -> None:
+        self.residual, self.root, self.where = residual, root, call_site()
+        self.unknowns = [leaf for leaf in trees.leaves(root) if trees.is_float_leaf(leaf)]
+        self.values, self.pull = self._at(self.unknowns)
+        x, r = (_packed(parts, parts) for parts in (self.unknowns, self.values))
+        if len(x) != len(r):
+            cause = f"{len(r)} real equations are given for {len(x)} real unknowns"
+            raise UnsupportedError(cause, "Return one residual for each unknown.")
+        if not (np.isfinite(x).all() and np.isfinite(r).all()):
+            raise not_converged("its result or the residual there is not finite")
+        self.size = len(x)
+        self.eps = max(np.finfo(np.result_type(leaf, 0.0)).eps for leaf in self.unknowns)
+        self.diagonal: np.ndarray | None = self._diagonal()
+        self.inverse: np.ndarray | None = None
+        if self.diagonal is None and self.size <= _LARGEST_SMALL:
+            self._invert()
+        self._check_step(x, r)
+
+    def solve(self, parts: Sequence[Any], transposed: bool) -> list[Any]:
+        """Residuals times the inverse of the Jacobian; or unknowns, times its transpose."""
+        given, found = (self.unknowns, self.values) if transposed else (self.values, self.unknowns)
+        return _unpacked(self._solved(_packed(parts, given), transposed, self.eps**0.7), found)
+
+    def _at(self, unknowns: list[Any]) -> tuple[list[Any], Callable[[np.ndarray], np.ndarray]]:
+        """The residuals at a point, and the product with the transposed Jacobian there."""
+        backend = self.residual.options.backend
+        values, back = pullback(
+            _numbers_of, unknowns, self.residual, self.root, argnums=0, backend=backend
+        )
+        return values, lambda v: _packed(back(_unpacked(v, values))[0], unknowns)
+
+    def _diagonal(self) -> np.ndarray | None:
+        """The diagonal, if the equations are separate."""
+        diagonal = self.pull(np.ones(self.size))
+        if self.size > 1:
+            probe = np.random.default_rng(0).uniform(1, 2, self.size)
+            if not np.allclose(self.pull(probe), probe * diagonal, 16 * self.eps, 0):
+                return None
+        if not (np.isfinite(diagonal).all() and diagonal.all()):
+            raise self._singular()
+        return diagonal
+
+    def _invert(self) -> None:
+        jacobian = np.array([self.pull(row) for row in np.eye(self.size)])
+        with np.errstate(all="ignore"):
+            # Equations and unknowns have units of their own, which must not decide the condition.
+            rows = np.abs(jacobian).max(axis=1, keepdims=True)
+            columns = np.abs(jacobian / rows).max(axis=0, keepdims=True)
+            scaled = jacobian / rows / columns
+            try:
+                inverse = np.linalg.inv(scaled)
+            except np.linalg.LinAlgError:
+                raise self._singular() from None
+        if not np.linalg.norm(scaled, 1) * np.linalg.norm(inverse, 1) * self.eps < 0.01:
+            raise self._singular()
+        self.inverse = inverse / columns.T / rows.T
+
+    def _solved(self, b: np.ndarray, transposed: bool, rtol: float) -> np.ndarray:
+        if self.diagonal is not None:
+            return b / self.diagonal
+        if not np.isfinite(b).all():
+            return np.full(self.size, np.nan)
+        if self.inverse is None:
+            restarts = 1 if self.size <= _LARGEST_DENSE else _RESTARTS
+            if transposed and (x := gmres(self.pull, b, rtol, restarts)) is not None:
+                return x
+            if self.size > _LARGEST_DENSE:
+                raise NonFiniteError(
+                    "the iteration on the Jacobian at this root did not converge: it is singular"
+                    " or badly conditioned",
+                    "Precondition the residual, as by solving with its linear part in it.",
+                    self.where(),
+                )
+            self._invert()
+        assert self.inverse is not None
+        return b @ self.inverse if transposed else self.inverse @ b
+
+    def _check_step(self, x: np.ndarray, r: np.ndarray) -> None:
+        step = self._solved(r, False, 1e-3)
+        distance = np.abs(step).max()
+        if distance > _FARTHEST * max(np.abs(x).max(), 1):
+            raise not_converged(f"a Newton step would still move its result by {distance:.2g}")
+        if np.array_equal(x - step, x):
+            return
+        # Each of separate equations has a root of its own, which may be the one that is multiple.
+        u = step / distance if self.diagonal is None else np.ones(self.size)
+        _, pull = self._at(_unpacked(x - step, self.unknowns))
+        weights = self._solved(u, True, 1e-3)
+        if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
+            raise self._singular()
+
+    def _singular(self) -> ADError:
+        return NonFiniteError(
+            "the Jacobian of the equations is singular or not finite at this root",
+            "A multiple root, or one of a continuum, has no derivative. Rewrite the equations so"
+            " that they fix one simple root.",
+            self.where(),
+        )
+
+
+def not_converged(reason: str) -> ADError:
+    return NonFiniteError(
+        f"the solver did not converge, so its result has no derivative: {reason}",
+        "Start it nearer to the solution, allow it more steps, or change its tolerance.",
+    )

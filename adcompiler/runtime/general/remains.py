@@ -1,0 +1,44 @@
+"""Runs a solver untouched on active values, and distrusts every number that it computed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adcompiler.runtime import trees
+from adcompiler.runtime.general import arrays, opaque
+
+if TYPE_CHECKING:
+    from adcompiler.runtime.general.tape import Tape
+
+
+def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Unlike `opaque.watch`, this allows writes, such as those to a callback's work arrays."""
+    roots = (function, *args, *kwargs.values())
+    before = list(opaque.reachable(roots))
+    if not any(opaque.is_active(tape, item) for item in before):
+        return opaque.run_on_constants(tape, function, args, kwargs, before)
+    known = {id(opaque._storage(item)) for item in before}
+    snapshots = [(array, array.copy()) for array in opaque._writable(before)]
+    result = None
+    try:
+        result = opaque.as_user(function, args, kwargs)
+    finally:
+        _write_again(tape, snapshots, function)
+        for item in list(opaque.reachable((result, *roots))):
+            if trees.is_float_leaf(item) and id(opaque._storage(item)) not in known:
+                opaque._distrust(tape, item, function)
+    return result
+
+
+def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]], function: Any) -> None:
+    """Undo what was written to these arrays, and repeat it on the tape."""
+    changes = [(array, opaque._changes(array, old), old) for array, old in snapshots]
+    writes = [(array, mask, array[mask], old) for array, mask, old in changes if mask.any()]
+    for array, mask, _, old in writes:
+        array[mask] = old[mask]
+    for array, mask, new, _ in writes:
+        if trees.is_float_leaf(new):
+            opaque._distrust(tape, new, function)
+        arrays.write(tape, array, mask, new)

@@ -1,0 +1,179 @@
+"""`solve_ivp` and `odeint`. Their values are the library's, and their pullback is an adjoint."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+import scipy.integrate as integrate
+
+from adcompiler import UnsupportedError, nondifferentiable, pullback_rule, stop_gradient
+from adcompiler.api.callbacks import call_opaque, closure_convert
+from adcompiler.api.implicit import implicit
+from adcompiler.runtime.registry import composition_rule
+
+from ..own import with_value
+from .adjoints import Trajectory
+from .solving import arguments_of, constant_copy, final, require_converged, require_repeatable
+
+_ODEINT_TOLERANCE = 1.49012e-8
+
+nondifferentiable(Trajectory)
+
+
+def states_at(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
+    """The state at each time, as the rows of `known`. Leaves beyond the path's own are unused."""
+    return known.copy(order="K")
+
+
+@pullback_rule(states_at)
+def _(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
+    def back(dy: Any) -> Any:
+        inputs = leaves, y0, t0
+        d_leaves, d_y0, d_t0 = final(path, inputs, times, known, dy, "start")
+        d_leaves += [np.zeros_like(leaf) for leaf in leaves[len(d_leaves) :]]
+        d_times = functools.partial(final, path, inputs, times, known, dy, "times")
+        return None, d_leaves, np.reshape(d_y0, np.shape(y0)), d_t0, d_times
+
+    return states_at(path, leaves, y0, t0, times, known), back
+
+
+def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[Any, Any]:
+    """The solver's result, and the arguments and value of its last call of the function `name`."""
+    function, last = given[name], list[Any]()
+
+    def noted(first: Any, second: Any, *extra: Any) -> Any:
+        last[:] = copy.copy(first), copy.copy(second)  # LSODA reuses its array
+        last.append(function(first, second, *extra))
+        return last[2]
+
+    return solver(**(given | {name: noted})), last
+
+
+class DenseSolution:
+    """Stands for an `OdeSolution`. Each call of it costs one integration of the adjoint."""
+
+    def __init__(self, plain: Any, states: Any, first: Any, last: Any) -> None:
+        self.plain, self.states, self.n_segments = plain, states, plain.n_segments
+        self.ts = np.concatenate([[first], plain.ts[1:-1], [last]])
+        self.t_min, self.t_max = (first, last) if plain.ascending else (last, first)
+
+    def __call__(self, t: Any) -> Any:
+        known, times = self.plain(stop_gradient(t)), np.asarray(np.ravel(t), float)
+        slack = 1e-12 * (self.plain.t_max - self.plain.t_min)
+        if np.any(times < self.plain.t_min - slack) or np.any(times > self.plain.t_max + slack):
+            cause = "the dense output is differentiated outside the span that was solved"
+            raise UnsupportedError(cause, "Extend t_span to the times at which it is called.")
+        states = self.states(times, np.atleast_2d(known.T))
+        return states.T if known.ndim == 2 else states[0]
+
+
+def _ends(given: dict[str, Any], plain: Any) -> tuple[Any, Any]:
+    """The span's first and last time as floats, and the times of the solver's output."""
+    first, last = (float(t) for t in given["t_span"])
+    if given["t_eval"] is not None:
+        return (first, last), np.asarray(given["t_eval"], float)[: len(plain.t)]
+    return (first, last), np.concatenate([[first], plain.t[1:-1], [last]])
+
+
+def _crossing(event: Any, extra: Any, path: Trajectory, time: Any, state: Any) -> tuple[Any, Any]:
+    """An event's time and state. To first order, the state moves on along its tangent."""
+    slope = path.slope(time, stop_gradient(state))
+    t = implicit(lambda t: event(t, state + (t - time) * slope, *extra), lambda: time)()
+    return t, state + (t - time) * slope
+
+
+@composition_rule(integrate.solve_ivp, writes=True)
+def _(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(integrate.solve_ivp, args, kwargs)
+    fun, extra = given["fun"], () if given["args"] is None else given["args"]
+    events = [given["events"]] if callable(given["events"]) else list(given["events"] or ())
+    is_vectorized = given["vectorized"]
+    converted, leaves = closure_convert(
+        (lambda t, y: np.ravel(fun(t, y[:, None], *extra)))
+        if is_vectorized
+        else (lambda t, y: fun(t, y, *extra))
+    )
+    result, last_call = call_opaque(_noting_last_call, integrate.solve_ivp, "fun", given)
+    require_converged(result.success, result.message)
+    plain, constants = stop_gradient(result), stop_gradient(leaves)
+    if last_call and not is_vectorized:
+        t, y, value = stop_gradient(last_call)
+        require_repeatable(value, converted(constants, t, y))
+
+    (first, last), times = _ends(given, plain)
+    crossings = [(k, t) for k in range(len(events)) for t in plain.t_events[k]]
+    stop = None
+    if plain.status == 1:
+        stop = max(range(len(crossings)), key=lambda i: abs(crossings[i][1] - first))
+        last = crossings[stop][1]
+        times = np.concatenate([times[:-1], [last]]) if given["t_eval"] is None else times
+    y0 = np.array(given["y0"])
+    rows = np.reshape(np.transpose(plain.y), (len(times), len(y0)))
+    options = _options(given, extra)
+    span, start, check = stop_gradient([(first, last), y0, (times, rows)])
+    path = Trajectory(converted, constants, span, start, options, check)
+    # The events' own leaves go along, so that a second derivative in them is refused as well.
+    leaves += closure_convert(lambda: (events, extra))[1] if crossings else []
+    states = functools.partial(states_at, path, leaves, y0, first)
+
+    found = [np.reshape(y, (-1, len(y0))) for y in plain.y_events or ()]
+    rows = states(
+        np.concatenate([times, [t for _, t in crossings]]), np.concatenate([rows, *found])
+    )
+    moved = [
+        _crossing(events[k], extra, path, t, rows[len(times) + i])
+        for i, (k, t) in enumerate(crossings)
+    ]
+    rows = rows[: len(times)]
+    for k in {k for k, _ in crossings}:
+        own = [pair for pair, crossing in zip(moved, crossings, strict=True) if crossing[0] == k]
+        result.t_events[k] = np.array([t for t, _ in own])
+        result.y_events[k] = np.array([y for _, y in own])
+    if stop is not None:
+        last = moved[stop][0]
+        if given["t_eval"] is None:
+            times = np.concatenate([times[:-1], [last]])
+            rows = np.concatenate([rows[:-1], [moved[stop][1]]])
+    if len(times):
+        result["t"], result["y"] = with_value(plain.t, times), with_value(plain.y, rows.T)
+    if plain.sol is not None:
+        result["sol"] = DenseSolution(plain.sol, states, first, last)
+    return result
+
+
+def _options(given: dict[str, Any], extra: Any) -> dict[str, Any]:
+    """What decides the steps."""
+    others = ("fun", "t_span", "y0", "t_eval", "dense_output", "events", "vectorized", "args")
+    options = {name: value for name, value in given.items() if name not in others}
+    if callable(jacobian := options.get("jac")):
+        options["jac"] = lambda t, y: jacobian(t, y, *extra)
+    options.pop("first_step", None)  # it may be longer than the span up to an event
+    return constant_copy(options)
+
+
+@composition_rule(integrate.odeint, writes=True)
+def _(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(integrate.odeint, args, kwargs)
+    func, extra, is_time_first = given["func"], given["args"], given["tfirst"]
+    converted, leaves = closure_convert(
+        (lambda t, y: func(t, y, *extra)) if is_time_first else (lambda t, y: func(y, t, *extra))
+    )
+    reporting = given | {"full_output": True}
+    (rows, report), last_call = call_opaque(_noting_last_call, integrate.odeint, "func", reporting)
+    require_converged(report["message"].startswith(("Integration s", "Nothing")), report["message"])
+    constants, rows = stop_gradient((leaves, rows))
+    if last_call:
+        *point, value = stop_gradient(last_call)
+        require_repeatable(value, converted(constants, *point[:: 1 if is_time_first else -1]))
+
+    times, y0 = np.array(given["t"], float), np.array(given["y0"], float)
+    options = {"method": "LSODA", "max_step": given["hmax"] or np.inf}
+    for name in ("rtol", "atol"):
+        options[name] = _ODEINT_TOLERANCE if given[name] is None else given[name]
+    if given["ml"] is not None or given["mu"] is not None:
+        options |= {"lband": given["ml"], "uband": given["mu"]}
+    fixed, start, options = stop_gradient([times, y0, options])
+    path = Trajectory(converted, constants, (fixed[0], fixed[-1]), start, options, (fixed, rows))
+    rows = states_at(path, leaves, y0, times[0], times, rows)
+    return (rows, report) if given["full_output"] else rows

@@ -1,0 +1,137 @@
+"""`scipy.interpolate`: piecewise polynomials, and interpolation on a grid.
+
+The constructors are SciPy's own Python code, which is followed.
+"""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import scipy.interpolate as interpolate
+
+from adcompiler import MissingRuleError, stop_gradient
+from adcompiler.runtime.registry import composition_rule
+
+from ..own import with_value
+
+
+def _located(breaks: Any, x: Any) -> tuple[Any, Any]:
+    """The piece in which each point lies, and the point's distance from its start."""
+    sign = 1 if breaks[-1] >= breaks[0] else -1
+    piece = np.clip(np.searchsorted(sign * breaks, sign * x, "right") - 1, 0, len(breaks) - 2)
+    return piece, x - breaks[piece]
+
+
+def _polynomial(c: Any, offsets: Any, nu: int) -> Any:
+    """The derivative of order `nu`, or for -1 the integral. `c` has a column for each offset."""
+    offsets, y = np.reshape(offsets, (-1,) + (1,) * (c.ndim - 2)), np.zeros(c.shape[1:], c.dtype)
+    for power in range(len(c) - 1, max(nu, 0) - 1, -1):
+        y = y * offsets + c[len(c) - 1 - power] * (
+            math.perm(power, nu) if nu >= 0 else 1 / (power + 1)
+        )
+    return y * offsets if nu < 0 else y
+
+
+def _period(breaks: Any, x: Any) -> tuple[Any, Any]:
+    """How many periods lie before each point, and the point in the first."""
+    turns = np.floor((x - breaks[0]) / (breaks[-1] - breaks[0]))
+    return turns, x - turns * (breaks[-1] - breaks[0])
+
+
+@composition_rule(interpolate.PPoly.__call__)
+def _(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+    if not isinstance(self, interpolate.PPoly):
+        cause = f"no derivative is known for {type(self).__name__}"
+        raise MissingRuleError(cause, "Convert it with PPoly.from_bernstein_basis.")
+    extrapolate, points = self.extrapolate if extrapolate is None else extrapolate, np.ravel(x)
+    breaks, c = self.x, self.c
+    points = _period(breaks, points)[1] if extrapolate == "periodic" else points
+    piece, offsets = _located(breaks, points)
+    y = _polynomial(c[:, piece], offsets, nu)
+    if not extrapolate:  # NaN outside is a constant, which the program may replace
+        is_inside = (points - breaks[0]) * (points - breaks[-1]) <= 0
+        y = np.where(np.reshape(is_inside, (-1,) + (1,) * (y.ndim - 1)), y, 0)
+    y, count = np.reshape(y, np.shape(x) + c.shape[2:]), np.ndim(x)
+    return np.moveaxis(y, range(count), range(self.axis, self.axis + count))
+
+
+def _areas_before(c: Any, breaks: Any) -> Any:
+    """The integral from the first break to each."""
+    areas = np.cumsum(_polynomial(c, np.diff(breaks), -1), axis=0)
+    return np.concatenate([np.zeros((1, *areas.shape[1:]), areas.dtype), areas])
+
+
+@composition_rule(interpolate.PPoly.integrate)
+def _(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+    breaks, c, limits = self.x, self.c, np.array([a, b], float)
+    areas, whole = _areas_before(c, breaks), 0
+    if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
+        turns, limits = _period(breaks, limits)
+        whole = (turns[1] - turns[0]) * areas[-1]
+    piece, offsets = _located(breaks, limits)
+    ends = areas[piece] + _polynomial(c[:, piece], offsets, -1)
+    return ends[1] - ends[0] + whole
+
+
+@composition_rule(interpolate.PPoly.antiderivative, writes=True)
+def _(self: Any, nu: int = 1) -> Any:
+    if nu <= 0:
+        return self.derivative(-nu)
+    result, c = stop_gradient(self).antiderivative(nu), self.c
+    for _ in range(nu):
+        powers = np.reshape(np.arange(len(c), 0, -1), (-1,) + (1,) * (c.ndim - 1))
+        c = np.concatenate([c / powers, _areas_before(c, self.x)[None, :-1]])
+    result.c, result.x = with_value(result.c, c), self.x
+    return result
+
+
+@composition_rule(interpolate.RegularGridInterpolator.__call__)
+def _(self: Any, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
+    method, grid, values = method or self.method, self.grid, self.values
+    if isinstance(xi, tuple) and len(xi) > 1:
+        xi = np.stack(np.broadcast_arrays(*xi), axis=-1)
+    xi = np.asarray(xi[0] if isinstance(xi, tuple) else xi)
+    shape = (xi.size // len(grid),) if xi.ndim == 1 else xi.shape[:-1]
+    points = np.reshape(xi, (-1, len(grid)))
+    trailing = (-1,) + (1,) * (values.ndim - len(grid))
+    if method == "cubic":
+        y = _tensor_spline(grid, values, points, [0] * len(grid) if nu is None else nu)
+    elif method in ("linear", "slinear", "nearest") and nu is None:
+        axes, y = [_corners(grid[k], points[:, k], method) for k in range(len(grid))], 0
+        for corner in itertools.product(*axes):
+            weight = math.prod([weight for _, weight in corner])
+            y = y + np.reshape(weight, trailing) * values[tuple([place for place, _ in corner])]
+    else:
+        cause = f"the rule for RegularGridInterpolator does not cover this use of {method=}"
+        raise MissingRuleError(cause, 'Use "linear", "nearest" or "cubic".')
+    if not self.bounds_error and self.fill_value is not None:
+        low, high = (np.array([axis[end] for axis in grid]) for end in (0, -1))
+        is_outside = np.any((points < low) | (points > high), axis=1)
+        y = np.where(np.reshape(is_outside, trailing), self.fill_value, y)
+    return np.reshape(y, shape + values.shape[len(grid) :])
+
+
+def _corners(axis: Any, x: Any, method: str) -> list[tuple[Any, Any]]:
+    """The places on one axis that each point draws on, with their weights."""
+    if len(axis) == 1:
+        return [(np.zeros(len(x), int), np.ones(len(x)))]
+    piece, offsets = _located(axis, x)
+    share = offsets / (axis[piece + 1] - axis[piece])
+    if method == "nearest":
+        return [(piece + (share > 0.5), np.ones(len(x)))]
+    return [(piece, 1 - share), (piece + 1, share)]
+
+
+def _tensor_spline(grid: Any, values: Any, points: Any, orders: Any) -> Any:
+    y = interpolate.CubicSpline(grid[0], values)(points[:, 0], orders[0])
+    for k in range(1, len(grid)):
+        weights = interpolate.CubicSpline(grid[k], np.eye(len(grid[k])))(points[:, k], orders[k])
+        y = np.einsum("pi,pi...->p...", weights, y)
+    return y
+
+
+@composition_rule(interpolate.RegularGridInterpolator._construct_spline, writes=True)
+def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Only the plain call reads this spline."""
+    return stop_gradient(self)._construct_spline(*args, **kwargs)

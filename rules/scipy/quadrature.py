@@ -1,0 +1,189 @@
+"""`scipy.integrate.quad`, by Leibniz's rule. The integrand's slope gets a quadrature of its own."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.integrate as integrate
+
+from adcompiler import (
+    MissingRuleError,
+    NonFiniteError,
+    UnsupportedError,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
+from adcompiler.api.callbacks import call_opaque, closure_convert
+from adcompiler.runtime.general.frames import call_site
+from adcompiler.runtime.registry import composition_rule
+
+from .jumps import moving_jump
+from .solving import (
+    Layout,
+    arguments_of,
+    as_tuple,
+    final,
+    require_converged,
+    require_repeatable,
+)
+
+# Up to so many slopes are integrated one by one, with extrapolation. More share their subintervals.
+_MOST_SEPARATE = 8
+_MOST_SUBINTERVALS = 2000
+_PASSED_ON = ("epsabs", "epsrel", "points", "weight", "wvar", "maxp1", "limlst")
+
+
+def _sampled_quad(given: dict[str, Any], integrand: Any) -> tuple[Any, Any, Any]:
+    """The library's result with its report, where it called the integrand, and the last value."""
+    samples: list[float] = []
+    last = [0.0]
+
+    def noted(t: float) -> Any:
+        samples.append(t)
+        last[0] = integrand(t)
+        return last[0]
+
+    result = integrate.quad(**(given | {"func": noted, "args": (), "full_output": True}))
+    return result, np.array(samples), last[0]
+
+
+def _complaint(result: Any, is_complex: bool) -> Any:
+    reports = result[2].values() if is_complex else [result[2:]]
+    return next((report[1] for report in reports if isinstance(report, tuple) and report[1:]), None)
+
+
+class _Integral:
+    refusal = (
+        "scipy.integrate.quad has first derivatives only",
+        "For second derivatives, use a fixed rule such as np.polynomial.legendre.leggauss.",
+    )
+
+    def __init__(self, converted: Any, leaves: Any, given: dict[str, Any], samples: Any) -> None:
+        self.converted, self.leaves, self.layout = converted, leaves, Layout(leaves)
+        self.limits, self.samples = (given["a"], given["b"]), np.unique(samples)
+        self.options = {name: given[name] for name in _PASSED_ON}
+        self.units = (1.0, 1j)[: 1 + bool(given["complex_func"])]
+        self.where, self.found = call_site(), dict[str, Any]()
+
+    def pull(self, part: str) -> Any:
+        if part not in self.found:
+            with warnings.catch_warnings(action="ignore"):
+                is_limit = part in ("a", "b")
+                self.found[part] = self._height("ab".index(part)) if is_limit else self._slopes()
+        return self.found[part]
+
+    def _height(self, end: int) -> Any:
+        limit, other = self.limits[end], self.limits[1 - end]
+        if np.isinf(limit):
+            return 0.0
+        if self.options["weight"] is not None:
+            cause = "the rule for scipy.integrate.quad does not cover the limits, given a weight"
+            raise MissingRuleError(cause, "Put the weight into the integrand.", self.where())
+        function, span = self.converted.bind(self.leaves), np.clip(other - limit, -1, 1)
+        try:
+            height, near, far = (function(float(limit + k * span)) for k in (0, 1e-9, 1e-3))
+        except (ArithmeticError, ValueError):
+            height = near = far = np.nan
+        if not abs(height - near) <= 0.1 * max(abs(near), abs(far)):
+            raise NonFiniteError(
+                "the integrand is singular or jumps at a limit that is being differentiated",
+                "Integrate over u in [0, 1] instead, with t = a + (b - a) * u.",
+                self.where(),
+            )
+        return height
+
+    def _slopes(self) -> list[list[Any]]:
+        """The gradient of the real part, and of any imaginary part."""
+        if not len(self.samples):
+            return [self.layout.split(np.zeros(self.layout.size)) for _ in self.units]
+        if (place := moving_jump(self.converted, self.leaves, self.samples)) is not None:
+            raise UnsupportedError(
+                f"the integrand jumps at {place:.6g}, and that place is being differentiated",
+                "Split the integral there, so that the place is a limit.",
+                self.where(),
+            )
+        return [self.layout.split(self._integrated(unit)) for unit in self.units]
+
+    def _integrated(self, unit: complex) -> Any:
+        @functools.cache
+        def slopes(t: float) -> Any:
+            return self.layout.joined(self.converted.cotangents(unit, t)[0])
+
+        options, (a, b) = self.options, self.limits
+        if self.layout.size > _MOST_SEPARATE and options["weight"] is None:
+            shared = {name: options[name] for name in ("epsabs", "epsrel", "points")}
+            total, _, report = integrate.quad_vec(
+                slopes, min(a, b), max(a, b), norm="max", full_output=True, **shared
+            )
+            failed, total = report.status not in (0, 2), total if a < b else -total
+        else:
+            options = options | {"limit": _MOST_SUBINTERVALS, "full_output": True}
+            results = [
+                integrate.quad(lambda t, k: slopes(t)[k], a, b, (k,), **options)
+                for k in range(self.layout.size)
+            ]
+            total = np.array([result[0] for result in results])
+            # A slope that cancels cannot meet a relative tolerance, and QUADPACK reports roundoff.
+            floor = max(options["epsabs"], options["epsrel"] * np.abs(total).max())
+            failed = any(
+                result[3:]
+                and ("occurrence of roundoff" not in result[3] or result[1] > 100 * floor)
+                for result in results
+            )
+        if failed or not np.isfinite(total).all():
+            raise NonFiniteError(
+                "the integral of the integrand's derivative did not converge",
+                "Remove its singularities by a change of variable, or loosen the tolerances.",
+                self.where(),
+            )
+        return total
+
+
+nondifferentiable(_Integral, _complaint)
+
+
+def integral(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: Any) -> Any:
+    return stop_gradient(known)
+
+
+@pullback_rule(integral)
+def _(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: Any) -> Any:
+    def back(dy: Any) -> Any:
+        def d_leaves() -> Any:
+            real, *imaginary = final(problem, (leaves, a, b), "leaves")
+            d = [np.real(dy) * slope for slope in real]
+            for slopes in imaginary:
+                d = [part + np.imag(dy) * slope for part, slope in zip(d, slopes, strict=True)]
+            return d
+
+        def d_limit(name: str) -> Any:
+            return np.real(dy * np.conj(final(problem, (leaves, a, b), name)))
+
+        return None, d_leaves, lambda: -d_limit("a"), lambda: d_limit("b")
+
+    return integral(problem, leaves, a, b, wvar, known), back
+
+
+@composition_rule(integrate.quad, writes=True)
+def _(*args: Any, **kwargs: Any) -> Any:
+    given = arguments_of(integrate.quad, args, kwargs)
+    func, extra, is_complex = given.pop("func"), as_tuple(given.pop("args")), given["complex_func"]
+    if not callable(func) or (is_complex and given["b"] < given["a"]):
+        cause = "the rule for scipy.integrate.quad does not cover this integrand or these limits"
+        raise MissingRuleError(cause, "Pass a Python function, and complex ones rising limits.")
+
+    def integrand(t: Any) -> Any:
+        return func(t, *extra)
+
+    converted, leaves = closure_convert(integrand)
+    result, samples, last = call_opaque(_sampled_quad, given, integrand)
+    complaint, samples = _complaint(result, is_complex), stop_gradient(samples)
+    require_converged(complaint is None, complaint)
+    constants = stop_gradient(leaves)
+    if len(samples):
+        require_repeatable(stop_gradient(last), converted(constants, float(samples[-1])))
+    problem = _Integral(converted, constants, stop_gradient(given), samples)
+    y = integral(problem, leaves, given["a"], given["b"], given["wvar"], stop_gradient(result[0]))
+    return (y, *result[1 : None if given["full_output"] else 2])

@@ -1,0 +1,92 @@
+"""What the rules of SciPy's solvers have in common."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from adcompiler import (
+    MissingRuleError,
+    NonFiniteError,
+    UnsupportedError,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
+from adcompiler.api.callbacks import closure_convert
+
+
+def arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Each argument of a call by its name, with the defaults of the installed SciPy."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return dict(zip(bound.signature.parameters, bound.args, strict=False)) | bound.kwargs
+
+
+# It only moves references, so the differentiated values in its result stay so.
+nondifferentiable(arguments_of)
+
+
+def as_tuple(args: Any) -> tuple[Any, ...]:
+    return args if isinstance(args, tuple) else (args,)
+
+
+def require_converged(converged: Any, reason: Any) -> None:
+    if not converged:
+        raise NonFiniteError(
+            "the solver did not converge, so its result has no derivative: "
+            + " ".join(str(reason).split()),
+            "Start it nearer to the solution, allow it more steps, or change its tolerance.",
+        )
+
+
+def constant_copy(value: Any) -> Any:
+    """`value` as it is now, with constants also in the closures of the functions that it holds."""
+    converted, leaves = closure_convert(lambda: value)
+    return converted(stop_gradient(leaves))
+
+
+def require_repeatable(before: Any, again: Any) -> None:
+    """Compare what a callback gave the solver with what its copy gives at the same point."""
+    size = np.max(np.abs(before), initial=0, where=np.isfinite(before))
+    if not np.allclose(np.ravel(before), np.ravel(again), 0, 1e-5 * size, equal_nan=True):
+        raise UnsupportedError(
+            "the callback gave two values at one point, so it defines no equation to differentiate",
+            "Draw random numbers beforehand, and keep no state that changes its result.",
+        )
+
+
+def final(problem: Any, inputs: Any, *cotangents: Any) -> Any:
+    """`problem.pull(*cotangents)`, a pullback that is not differentiated again.
+
+    It depends on `inputs`, which are passed so that such an attempt is noticed.
+    """
+    return problem.pull(*cotangents)
+
+
+@pullback_rule(final)
+def _(problem: Any, inputs: Any, *cotangents: Any) -> Any:
+    cause, remedy = problem.refusal
+    raise MissingRuleError(cause, remedy, problem.where())
+
+
+class Layout:
+    """Where each of a list of leaves lies in one real vector. A complex number takes two places."""
+
+    def __init__(self, leaves: list[Any]) -> None:
+        self.shapes = [np.shape(leaf) for leaf in leaves]
+        self.kinds = [complex if np.iscomplexobj(leaf) else float for leaf in leaves]
+        sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in leaves]
+        ends = np.cumsum([0, *sizes]).tolist()
+        self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
+
+    def joined(self, parts: list[Any]) -> Any:
+        vector = np.empty(self.size)
+        for span, kind, part in zip(self.spans, self.kinds, parts, strict=True):
+            part = np.asarray(part).ravel()
+            vector[span] = part.real if kind is float else part.astype(complex).view(float)
+        return vector
+
+    def split(self, vector: Any) -> list[Any]:
+        places = zip(self.spans, self.kinds, self.shapes, strict=True)
+        return [vector[span].copy().view(kind).reshape(shape) for span, kind, shape in places]
