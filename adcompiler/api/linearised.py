@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.callbacks import Converted
+from adcompiler.api.forward import jvp
 from adcompiler.api.pullback import pullback
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
@@ -121,7 +122,13 @@ class Linearised:
             return np.full(self.size, np.nan)
         if self.inverse is None:
             restarts = 1 if self.size <= _LARGEST_DENSE else _RESTARTS
-            if transposed and (x := gmres(self.pull, b, rtol, restarts)) is not None:
+            try:
+                x = gmres(self.pull if transposed else self._push, b, rtol, restarts)
+            except ADError:
+                if transposed or self.size > _LARGEST_DENSE:
+                    raise
+                x = None  # the residual has no forward mode
+            if x is not None:
                 return x
             if self.size > _LARGEST_DENSE:
                 raise NonFiniteError(
@@ -133,6 +140,13 @@ class Linearised:
             self._invert()
         assert self.inverse is not None
         return b @ self.inverse if transposed else self.inverse @ b
+
+    def _push(self, v: np.ndarray) -> np.ndarray:
+        primals = self.unknowns, self.residual, self.root
+        tangents = _unpacked(v, self.unknowns), None, None
+        _, moved = jvp(_numbers_of, primals, tangents, backend=self.residual.options.backend)
+        pairs = zip(moved, self.values, strict=True)
+        return _packed([np.zeros_like(y) if t is None else t for t, y in pairs], self.values)
 
     def _check_step(self, x: np.ndarray, r: np.ndarray) -> None:
         step = self._solved(r, False, 1e-3)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.integrate as integrate
 
-from adcompiler import UnsupportedError, nondifferentiable, pullback_rule, stop_gradient
+from adcompiler import UnsupportedError, jvp_rule, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.implicit import implicit
 from adcompiler.runtime.registry import composition_rule
 
 from ..own import with_value
-from .adjoints import Trajectory
 from .solving import arguments_of, constant_copy, final, require_converged, require_repeatable
+from .trajectories import Trajectory
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -30,12 +30,25 @@ def states_at(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known
 def _(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
     def back(dy: Any) -> Any:
         inputs = leaves, y0, t0
-        d_leaves, d_y0, d_t0 = final(path, inputs, times, known, dy, "start")
+        d_leaves, d_y0, d_t0 = final(path, "cotangents", inputs, times, dy)
         d_leaves += [np.zeros_like(leaf) for leaf in leaves[len(d_leaves) :]]
-        d_times = functools.partial(final, path, inputs, times, known, dy, "times")
+
+        def d_times() -> Any:
+            return np.sum(
+                np.real(dy * np.conj(final(path, "slopes", inputs, times, known))), axis=1
+            )
+
         return None, d_leaves, np.reshape(d_y0, np.shape(y0)), d_t0, d_times
 
     return states_at(path, leaves, y0, t0, times, known), back
+
+
+@jvp_rule(states_at)
+def _(primals: Any, tangents: Any) -> Any:
+    (path, *inputs, times, known), (_, *moved, d_times, _) = primals, tangents
+    d_states = final(path, "tangents", inputs, times, *moved)
+    along = final(path, "slopes", inputs, times, known) * d_times[:, None]
+    return states_at(*primals), d_states + along
 
 
 def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[Any, Any]:
@@ -78,7 +91,7 @@ def _ends(given: dict[str, Any], plain: Any) -> tuple[Any, Any]:
 
 def _crossing(event: Any, extra: Any, path: Trajectory, time: Any, state: Any) -> tuple[Any, Any]:
     """An event's time and state. To first order, the state moves on along its tangent."""
-    slope = path.slope(time, stop_gradient(state))
+    slope = final(path, "slopes", (), [time], stop_gradient(state)[None])[0]
     t = implicit(lambda t: event(t, state + (t - time) * slope, *extra), lambda: time)()
     return t, state + (t - time) * slope
 

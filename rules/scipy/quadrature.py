@@ -55,26 +55,18 @@ def _complaint(result: Any, is_complex: bool) -> Any:
 
 
 class _Integral:
-    refusal = (
-        "scipy.integrate.quad has first derivatives only",
-        "For second derivatives, use a fixed rule such as np.polynomial.legendre.leggauss.",
-    )
+    name = "quad"
+    remedy = "For higher ones, use a fixed rule such as np.polynomial.legendre.leggauss."
 
     def __init__(self, converted: Any, leaves: Any, given: dict[str, Any], samples: Any) -> None:
         self.converted, self.leaves, self.layout = converted, leaves, Layout(leaves)
         self.limits, self.samples = (given["a"], given["b"]), np.unique(samples)
         self.options = {name: given[name] for name in _PASSED_ON}
         self.units = (1.0, 1j)[: 1 + bool(given["complex_func"])]
-        self.where, self.found = call_site(), dict[str, Any]()
+        self.where, self.gradients = call_site(), list[Any]()
 
-    def pull(self, part: str) -> Any:
-        if part not in self.found:
-            with warnings.catch_warnings(action="ignore"):
-                is_limit = part in ("a", "b")
-                self.found[part] = self._height("ab".index(part)) if is_limit else self._slopes()
-        return self.found[part]
-
-    def _height(self, end: int) -> Any:
+    def height(self, end: int) -> Any:
+        """The integrand at the first limit or at the second."""
         limit, other = self.limits[end], self.limits[1 - end]
         if np.isinf(limit):
             return 0.0
@@ -94,8 +86,13 @@ class _Integral:
             )
         return height
 
-    def _slopes(self) -> list[list[Any]]:
+    def slopes(self) -> list[list[Any]]:
         """The gradient of the real part, and of any imaginary part."""
+        with warnings.catch_warnings(action="ignore"):
+            self.gradients = self.gradients or self._slopes()
+        return self.gradients
+
+    def _slopes(self) -> Any:
         if not len(self.samples):
             return [self.layout.split(np.zeros(self.layout.size)) for _ in self.units]
         if (place := moving_jump(self.converted, self.leaves, self.samples)) is not None:
@@ -152,16 +149,16 @@ def integral(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: 
 def _(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: Any) -> Any:
     def back(dy: Any) -> Any:
         def d_leaves() -> Any:
-            real, *imaginary = final(problem, (leaves, a, b), "leaves")
+            real, *imaginary = final(problem, "slopes", (leaves, a, b))
             d = [np.real(dy) * slope for slope in real]
             for slopes in imaginary:
                 d = [part + np.imag(dy) * slope for part, slope in zip(d, slopes, strict=True)]
             return d
 
-        def d_limit(name: str) -> Any:
-            return np.real(dy * np.conj(final(problem, (leaves, a, b), name)))
+        def d_limit(end: int) -> Any:
+            return np.real(dy * np.conj(final(problem, "height", (leaves, a, b), end)))
 
-        return None, d_leaves, lambda: -d_limit("a"), lambda: d_limit("b")
+        return None, d_leaves, lambda: -d_limit(0), lambda: d_limit(1)
 
     return integral(problem, leaves, a, b, wvar, known), back
 

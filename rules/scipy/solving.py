@@ -56,18 +56,18 @@ def require_repeatable(before: Any, again: Any) -> None:
         )
 
 
-def final(problem: Any, inputs: Any, *cotangents: Any) -> Any:
-    """`problem.pull(*cotangents)`, a pullback that is not differentiated again.
+def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
+    """Call a method of `problem` that gives first derivatives, which are not differentiated again.
 
-    It depends on `inputs`, which are passed so that such an attempt is noticed.
+    They depend on `inputs`, which are passed so that such an attempt is noticed.
     """
-    return problem.pull(*cotangents)
+    return getattr(problem, method)(*args)
 
 
 @pullback_rule(final)
-def _(problem: Any, inputs: Any, *cotangents: Any) -> Any:
-    cause, remedy = problem.refusal
-    raise MissingRuleError(cause, remedy, problem.where())
+def _(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
+    cause = f"the rule for {problem.name} gives first derivatives only"
+    raise MissingRuleError(cause, problem.remedy, problem.where())
 
 
 class Layout:

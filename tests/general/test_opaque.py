@@ -90,14 +90,10 @@ ESCAPES = {
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
     "ufunc": lambda v: scipy.special.struve(0, v),
     "nditer": lambda v: sum(np.nditer(np.array([v]))),
-    "newton": lambda v: scipy.optimize.newton(lambda t: t - v, 0.6),
-    "fsolve": lambda v: scipy.optimize.fsolve(lambda t: t - v, 0.6)[0],
-    "fixed_point": lambda v: scipy.optimize.fixed_point(lambda t: v + 0 * t, 0.6),
     "minimize_scalar": lambda v: scipy.optimize.minimize_scalar(lambda t: (t - v) ** 2).x,
     "simplex": lambda v: scipy.optimize.fmin(lambda t: (t[0] - v) ** 2, [0.0], disp=False)[0],
     "quad_vec": lambda v: scipy.integrate.quad_vec(lambda t: t * v, 0, 1)[0],
-    "cg": lambda v: scipy.sparse.linalg.cg(np.eye(2), np.array([v, 1.0]))[0][0],
-    "gmres": lambda v: scipy.sparse.linalg.gmres(np.eye(2) * v, np.ones(2))[0][0],
+    "lsqr": lambda v: scipy.sparse.linalg.lsqr(np.eye(2), np.array([v, 1.0]))[0][0],
 }
 
 
@@ -120,10 +116,10 @@ def test_library_code_with_generated_helpers(x):
 STATE = {}
 
 
-@refused("brentq")
+@right
 def test_callback_that_reads_a_global_by_name(x):
     STATE["level"] = x[0]
-    return scipy.optimize.brentq(lambda t: t - globals()["STATE"]["level"], 0, 2)
+    return scipy.optimize.brentq(lambda t: t - globals()["STATE"]["level"], 0, 2, xtol=1e-15)
 
 
 def test_generator_made_outside_reads_an_active_global():

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.linalg as la
 from rows_linalg import both, regular, spectral
+from scipy.sparse.linalg import spsolve
 from table import Row, given
 
 STRUCTURES = ("gen", "diagonal", "upper triangular", "lower triangular", "sym", "her", "pos")
@@ -116,4 +117,5 @@ ROWS = [
     generalised(2, False),
     generalised(3, True),
     Row(lambda a: a * la.bandwidth(a)[0] * (1 + la.issymmetric(a) + la.ishermitian(a)), (2, 2)),
+    both(spsolve, regular(3, 3), (3, 1)),
 ]

@@ -5,7 +5,7 @@ import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
 from adcompiler.rules.scipy.sparse import entries, linalg, products, structure
 from adcompiler.rules.scipy.sparse.entries import methods
-from rows_linalg import both, regular
+from rows_linalg import both
 from table import Row, given
 
 DENSE = np.array([[4.0, 0, 1], [0, 3, 0], [2, -1, 5]])
@@ -120,7 +120,6 @@ ROWS = [
     Row(other_formats, (3,)),
     both(lambda b: sla.spsolve(SQUARE, b), (3,)),
     both(lambda b: sla.spsolve(SQUARE.tocsc() * (1 + 2j), b, "NATURAL"), (3, 2)),
-    both(sla.spsolve, regular(3, 3), (3, 1)),
     both(
         lambda b: np.stack([FACTORS.solve(b, trans) for trans in "NTH"]),
         (3,),

@@ -148,12 +148,6 @@ def test_real_coefficients_with_a_complex_right_side_are_right_or_refused(solve)
     ad.check(solve, np.array([[-1.0, 3.0], [0.0, -2.0]]), X[:2, :2] + 1j, argnums=1)
 
 
-def with_data(values):
-    matrix = sparse.csr_array(X)
-    matrix.data = values.ravel()
-    return matrix
-
-
 @pytest.mark.parametrize(
     "f",
     [
@@ -166,10 +160,6 @@ def with_data(values):
         lambda x: distance.pdist(x, lambda u, v: u @ v),
         lambda x: np.fft.fftn(x, axes=(0, 0)),
         lambda x: st.multivariate_normal.logpdf(x, cov=np.ones((3, 3)), allow_singular=True),
-        lambda x: with_data(x) @ X,
-        lambda x: (with_data(x) @ with_data(X)).toarray(),
-        lambda x: sparse.csr_array(x) @ X,
-        lambda x: (sparse.csr_matrix(X) * x[0, 0]) @ X,
     ],
 )
 def test_refusals_name_the_line(f):

@@ -39,18 +39,14 @@ class Refusal(NamedTuple):
     error: type[ADError] = UnsupportedError
 
 
-_NESTED = Refusal(
-    "a derivative inside a differentiated function is not supported",
-    "Write the inner derivative out, or take it beforehand.",
-)
 _CONCURRENT = Refusal(
     "a differentiated value cannot be handed to another thread or process, as {} may do",
     "Call the function directly, or use ad.stop_gradient.",
 )
 _SOLVER = Refusal(
     "no derivative is known for {}: the slope of a solver's steps is not that of its solution",
-    "Give the function that calls it a rule with ad.pullback_rule, or solve with constants"
-    " (ad.stop_gradient) and then take one Newton step with the differentiated values.",
+    "State the equation that its result solves with ad.implicit (for a minimum, that the gradient"
+    " is zero), or give the function that calls it a rule with ad.pullback_rule.",
     MissingRuleError,
 )
 _TABLES = Refusal(
@@ -75,18 +71,16 @@ _DECLARED: dict[Treatment | Refusal, str] = {
         inspect abc typing dataclasses.dataclass dataclasses.make_dataclass functools.wraps
         functools.update_wrapper functools.total_ordering numpy.testing _pytest.assertion
     """,
-    _NESTED: "adcompiler.api.gradient adcompiler.api.pullback adcompiler.compiler",
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
     _TABLES: "pandas",
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate
-        scipy.integrate._ivp.ivp scipy.integrate._odepack_py scipy.integrate._ode
+        scipy.integrate._ode
         scipy.integrate._bvp scipy.integrate._quadpack_py scipy.integrate._quad_vec
         scipy.integrate._tanhsinh scipy.integrate._cubature
         scipy.integrate._ivp.bdf scipy.integrate._ivp.radau scipy.integrate._ivp.lsoda
         scipy.sparse.linalg._isolve scipy.sparse.linalg._eigen scipy.sparse.linalg._svdp
         scipy.sparse.linalg._expm_multiply scipy.sparse.linalg._funm_multiply_krylov
-        scipy.linalg._solvers.solve_continuous_are scipy.linalg._solvers.solve_discrete_are
     """,
 }
 _BY_PREFIX = {name: treatment for treatment, names in _DECLARED.items() for name in names.split()}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.runtime import trees
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays, journal, opaque
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -23,7 +23,7 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     snapshots = [(array, array.copy()) for array in opaque._writable(before)]
     result = None
     try:
-        result = opaque.as_user(function, args, kwargs)
+        result = journal.run(tape, function, args, kwargs)
     finally:
         _write_again(tape, snapshots, function)
         for item in list(opaque.reachable((result, *roots))):
