@@ -40,29 +40,24 @@ def closure_convert(function: Callable[..., Any]) -> tuple[Converted, list[Any]]
     `leaves` are the differentiated floats and arrays that `function` can reach through its closure,
     its globals or the object that it is bound to. In a plain call there are none.
     """
-    return convert(function, lambda value: False, resolve_options(None, None))
+    return _convert(function, lambda value: False, resolve_options(None, None))
 
 
 @handles(closure_convert)
 def _closure_convert(tape: Tape, function: Callable[..., Any]) -> tuple[Converted, list[Any]]:
-    converted, leaves = convert_on(tape, function)
+    options = Options(getattr(tape.compiler, "options").backend, "rewrite")  # noqa: B009
+    converted, leaves = _convert(function, tape.node, options)
     if opaque.reaches_active(tape, [converted.function]):
         raise UnsupportedError(
             "a callback reaches a differentiated value through a class, a cache, an iterator or"
             " compiled code",
             "Pass the value as an argument, or keep it in the callback's closure or its object.",
         )
-    return converted, leaves
-
-
-def convert_on(tape: Tape, function: Callable[..., Any]) -> tuple[Converted, list[Any]]:
-    """The same on a tape. An array among the leaves is a copy, which later writes do not reach."""
-    options = Options(getattr(tape.compiler, "options").backend, "rewrite")  # noqa: B009
-    converted, leaves = convert(function, tape.node, options)
+    # Later writes do not reach these copies.
     return converted, [tape.call(np.copy, x) if isinstance(x, np.ndarray) else x for x in leaves]
 
 
-def convert(function: Any, is_leaf: Any, options: Options) -> tuple[Converted, list[Any]]:
+def _convert(function: Any, is_leaf: Any, options: Options) -> tuple[Converted, list[Any]]:
     leaves, constants = [], []
 
     def stand_in(leaf: Any) -> Any:

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from adcompiler.api.callbacks import call_opaque, convert_on
+from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.linearised import Linearised, numbers_in
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import opaque
@@ -39,7 +39,7 @@ def _differentiated(tape: Tape, residual: Any, solve: Any, /, *args: Any, **kwar
 
     if not opaque.reaches_active(tape, [equations, solve]):
         return tape.call(call_opaque, solve, *args, **kwargs)
-    converted, leaves = convert_on(tape, equations)
+    converted, leaves = tape.call(closure_convert, equations)
     root = trees.stop_gradient(tape.call(call_opaque, solve, *args, **kwargs))
     if not any(trees.is_float_leaf(leaf) for leaf in trees.leaves(root)):
         raise TypeError(

@@ -116,10 +116,10 @@ def test_library_code_with_generated_helpers(x):
 STATE = {}
 
 
-@right
+@refused("callback reaches")
 def test_callback_that_reads_a_global_by_name(x):
     STATE["level"] = x[0]
-    return scipy.optimize.brentq(lambda t: t - globals()["STATE"]["level"], 0, 2, xtol=1e-15)
+    return scipy.optimize.brentq(lambda t: t - globals()["STATE"]["level"], 0, 2)
 
 
 def test_generator_made_outside_reads_an_active_global():

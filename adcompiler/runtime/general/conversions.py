@@ -24,6 +24,8 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
 _RAW_ARRAYS = (*BUFFERS, memoryview)
+# These take an `np.matrix`, as SciPy's sparse matrices return, for the array that it is.
+_TO_PLAIN_ARRAY = (np.asarray, np.array, np.ravel)
 _SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
 
 
@@ -35,6 +37,8 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(rule, Composition) and getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
         # The function and its composition both go over the data.
         args = tuple(tape.call(list, arg) if isinstance(arg, Iterator) else arg for arg in args)
+    if args and type(args[0]) is np.matrix and any(function is f for f in _TO_PLAIN_ARRAY):
+        args = (args[0].view(np.ndarray), *args[1:])
     values = (*args, *kwargs.values())
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
         if isinstance(rule, Constant):

@@ -10,7 +10,7 @@ from adcompiler.runtime.registry import composition_rule
 from .entries import adopted, entries, methods, on_copies, store, uncovered
 
 
-def _inside(matrix: Any, row: Any, column: Any) -> tuple[int, int]:
+def inside(matrix: Any, row: Any, column: Any) -> tuple[int, int]:
     for name, index, length in zip(("row", "column"), (row, column), matrix.shape, strict=True):
         if not -length <= index < length:
             raise IndexError(f"{name} index ({index}) out of bounds")
@@ -19,7 +19,7 @@ def _inside(matrix: Any, row: Any, column: Any) -> tuple[int, int]:
 
 @composition_rule(*methods("_get_intXint", "lil"), writes=True)
 def _(self: Any, row: Any, col: Any) -> Any:
-    row, column = _inside(self, row, col)
+    row, column = inside(self, row, col)
     place = bisect.bisect_left(self.rows[row], column)
     is_stored = self.rows[row][place : place + 1] == [column]
     return self.dtype.type(self.data[row][place] if is_stored else 0)
@@ -31,7 +31,7 @@ def _(self: Any, row: Any, col: Any) -> Any:
 def _(self: Any, row: Any, col: Any, x: Any) -> None:
     values = np.ravel(np.asarray(x, self.dtype))
     for i, j, value in zip(np.ravel(row).tolist(), np.ravel(col).tolist(), values, strict=True):
-        store(self, *_inside(self, i, j), value)
+        store(self, *inside(self, i, j), value)
 
 
 @composition_rule(*methods("_set_int", "dok"), *methods("_set_array", "dok"), writes=True)

@@ -67,8 +67,8 @@ def entries(matrix: Any) -> tuple[Any, Any, Any]:
     if matrix.format in ("dok", "lil"):
         if matrix.ndim != 2:
             raise uncovered("a dok_array with one axis")
-        rows, columns, values = _listed(matrix)
-        return rows, columns, np.array(values, matrix.dtype)
+        rows, columns, numbers = _listed(matrix)
+        return rows, columns, np.array(numbers, matrix.dtype)
     rows, columns, places = coordinates(matrix)
     values = np.ravel(matrix.data)
     return rows, columns, values if len(places) == len(values) else values[places]
@@ -128,9 +128,11 @@ def adopted(plain: Any, rows: Any, columns: Any, values: Any) -> Any:
 
 
 def adopted_dense(plain: Any, followed: Any) -> Any:
-    if not isinstance(plain, np.matrix):
-        return with_value(plain, np.reshape(followed, np.shape(plain))[()])
-    return _as_matrix(adopted_dense(stop_gradient(plain.A), followed))
+    if isinstance(plain, np.matrix):
+        return _as_matrix(adopted_dense(plain.A, followed))
+    # A number may be the very object that a matrix of lists holds.
+    plain = plain if isinstance(plain, np.ndarray) else stop_gradient(plain)
+    return with_value(plain, np.reshape(followed, np.shape(plain))[()])
 
 
 def _as_matrix(array: Any) -> Any:

@@ -12,6 +12,7 @@ from adcompiler import nondifferentiable
 from adcompiler.runtime.general.kept_zeros import note_kept_zeros
 from adcompiler.runtime.registry import composition_rule
 
+from .assembly import inside
 from .entries import adopted, adopted_dense, changed, entries, methods, on_copies, summed, uncovered
 
 
@@ -146,6 +147,9 @@ def _moved(function: Any, blocks: Any, depth: int, args: Any, kwargs: Any) -> An
 def _selection_rule(method: Any) -> None:
     @composition_rule(method, writes=True)
     def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        key = args[0] if args and self.format == "dok" and self.ndim == 2 else None
+        if type(key) is tuple and len(key) == 2 and all(map(np.isscalar, key)):
+            return self._get_intXint(*inside(self, *key))  # in constant time, for assembly
         return _moved(method, self, 0, args, kwargs)
 
 
