@@ -19,6 +19,7 @@ from adcompiler.api.inspection import source
 from adcompiler.api.targets import Call, UsageError, evaluate_arguments, load_target
 from adcompiler.backends.highlighting import for_terminal
 from adcompiler.backends.printing import comment
+from adcompiler.compiler.description import DYNAMIC, NOT_NATIVE, notes_on
 from adcompiler.compiler.options import BACKENDS, MUTATIONS
 from adcompiler.errors import ADError, is_fault, is_library, tidied
 from adcompiler.version import VERSION
@@ -115,6 +116,10 @@ def _dump(options: argparse.Namespace) -> str:
     found = source(f, *args, argnums=argnums, kwargs=kwargs, **settings)
     if header and found.dynamic_lines:
         header += "# If those are not the real types, that may be why lines are dynamic.\n"
+    # The module names its own dynamic lines.
+    notes = notes_on(found.dynamic_lines * (options.show != "module"), DYNAMIC)
+    notes += notes_on(found.numpy_loops, NOT_NATIVE)
+    header += "".join(comment(note) + "\n" for note in notes)
     text = str(found) if options.show == "module" else getattr(found, options.show)
     if text is None and found.dynamic_lines:
         text = "# The function has dynamic lines, so its loops are compiled only as they run.\n"

@@ -111,7 +111,7 @@ def test_show(run, part, start):
 
 
 def test_show_native(run):
-    assert "# The loop at model.py:" in run("dump", "model.py:smooth", "--show", "native")[1]
+    assert "# The code from model.py:" in run("dump", "model.py:smooth", "--show", "native")[1]
     assert "No loop" in run("dump", "model.py:product", "--show", "native")[1]
     assert "dynamic lines" in run("dump", "model.py:opaque", "--show", "native")[1]
 
@@ -227,3 +227,20 @@ def test_a_fault_is_not_blamed_on_the_user(run, monkeypatch):
     with pytest.raises(TypeError) as caught:
         run("dump", "model.py:product", "--args", "(1.0, 2.0),")
     assert "fault in adcompiler" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("part", ["module", "pullback", "native"])
+def test_the_dump_says_what_is_slow_and_why(run, tmp_path, part):
+    (tmp_path / "slow.py").write_text(
+        "import numpy as np\n"
+        "def dynamic(x):\n    return sorted(x)[0]\n"
+        "def looping(x):\n    for _ in range(len(x)):\n        x = np.fft.fft(x).real\n"
+        "    return x[0]\n"
+    )
+    notes = {
+        "dynamic": "# slow.py:3 is dynamic: this call of sorted",
+        "looping": "# slow.py:5 is a loop that is not native: numpy.fft.fft",
+    }
+    for name, note in notes.items():
+        text = run("dump", f"slow.py:{name}", "--args", "np.ones(3)", "--show", part)[1]
+        assert text.count(note) == 1

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from adcompiler.backends.highlighting import as_html
 from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
+from adcompiler.compiler.declined import declined_loops
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
@@ -26,6 +27,7 @@ from adcompiler.runtime.registry import find_rule
 from adcompiler.transform.lowered import lowered
 from adcompiler.transform.specialise.outside import World
 
+DYNAMIC, NOT_NATIVE = "is dynamic", "is a loop that is not native"
 _GENERAL_PULLBACK = """\
 def {name}_pullback(tape):
     # Each call above left its pullback on the tape. They run last to first, and undo each write.
@@ -34,7 +36,7 @@ def {name}_pullback(tape):
 
 
 class DynamicLine(NamedTuple):
-    """A line that keeps its function on the general path."""
+    """A line that keeps its function on the general path, or a loop that stays on NumPy."""
 
     filename: str
     lineno: int
@@ -46,7 +48,8 @@ class Source:
     """The code generated for one signature of a function. `str` gives it as a module that runs.
 
     `native` is the text that Numba compiles, or None if no loop is native. Where `dynamic_lines`
-    is not empty the code is the general form, which serves all types.
+    is not empty the code is the general form, which serves all types. `numpy_loops` are the loops
+    of typed code that the native back end leaves to NumPy.
     """
 
     forward: str = field(repr=False)
@@ -54,16 +57,18 @@ class Source:
     ir: str = field(repr=False)
     native: str | None = field(repr=False)
     dynamic_lines: list[DynamicLine]
+    numpy_loops: list[DynamicLine]
     _module: str = field(repr=False)
 
     def __str__(self) -> str:
         return self._module
 
     def _repr_html_(self) -> str:
-        return as_html([self.forward, self.pullback], _notes(self.dynamic_lines, "is dynamic"))
+        notes = [*notes_on(self.dynamic_lines, DYNAMIC), *notes_on(self.numpy_loops, NOT_NATIVE)]
+        return as_html([self.forward, self.pullback], notes)
 
 
-def _notes(lines: Iterable[DynamicLine], verdict: str) -> list[str]:
+def notes_on(lines: Iterable[DynamicLine], verdict: str) -> list[str]:
     return [f"{os.path.basename(name)}:{lineno} {verdict}: {why}" for name, lineno, why in lines]
 
 
@@ -112,12 +117,16 @@ def _typed(program: Program, options: Options) -> Source:
     if options.mutation == "reject" and (write := program.rejected_write()):
         raise rejected_write([write.at.location])
     module = program.code(program.varying, False, "numpy").module
-    native = None
+    native, declined = None, {}
     if options.backend != "numpy" and program.has_loops and tiers.has_numba():
         kernels = program.code(program.varying, False, "native").kernels
         native = "\n\n".join(filter(None, (kernel.source() for kernel in kernels))) or None
+        with LOCK:
+            declined = declined_loops(program, kernels)
     forward, pullback = module.functions
-    return Source(forward, pullback, format_function(program.function), native, [], module.text)
+    loops = [DynamicLine(at.filename, at.lineno, reason) for at, reason in declined.items()]
+    ir = format_function(program.function)
+    return Source(forward, pullback, ir, native, [], loops, module.text)
 
 
 def _general(function: Any, failures: list[Untyped]) -> Source:
@@ -131,9 +140,9 @@ def _general(function: Any, failures: list[Untyped]) -> Source:
         if is_ours(at.filename):
             at, reason = untyped.at.location, "it calls adcompiler itself"
         lines.setdefault((at.filename, at.lineno), DynamicLine(at.filename, at.lineno, reason))
-    notes = "".join(comment(note) + "\n" for note in _notes(lines.values(), "is dynamic"))
+    notes = "".join(comment(note) + "\n" for note in notes_on(lines.values(), DYNAMIC))
     title, _, rest = module.text.partition("\n")
     pullback = _GENERAL_PULLBACK.format(name=untyped.name)
     text = f"{title}\n{notes}{rest}\n\n{pullback}"
     ir = format_function(untyped)
-    return Source(module.functions[0], pullback, ir, None, list(lines.values()), text)
+    return Source(module.functions[0], pullback, ir, None, list(lines.values()), [], text)

@@ -153,3 +153,26 @@ def test_pdb_steps_through_generated_source():
     Debugger(stdin=keys, stdout=screen, nosigint=True, readrc=False).runcall(gradient, 0.5, X)
     for line in ad.source(smooth, 0.5, X, backend="numpy").pullback.splitlines()[:4]:
         assert line in screen.getvalue()
+
+
+def test_loops_that_stay_on_numpy_say_why():
+    def filtered(x):
+        for _ in range(len(x)):
+            x = np.fft.fft(x).real
+            for i in range(len(x)):
+                x[i] = x[i] ** 2
+        return np.sum(x)
+
+    def laid_out(x):
+        for _ in range(len(x)):
+            x = 2 * x.T
+        x.reshape(-1)[0] = 1
+        return np.sum(x)
+
+    first, source = filtered.__code__.co_firstlineno, ad.source(filtered, X)
+    [(filename, lineno, reason)] = source.numpy_loops
+    assert source.native and (filename, lineno) == (__file__, first + 1)
+    assert "numpy.fft.fft is not compiled" in reason and f"test_source.py:{first + 2}" in reason
+    [(_, _, reason)] = ad.source(laid_out, np.ones((2, 2))).numpy_loops
+    assert "order" in reason
+    assert ad.source(smooth, 0.5, X).numpy_loops == []
