@@ -261,7 +261,9 @@ def _shown(entries: list[TracebackType]) -> TracebackType | None:
     shown = None
     for entry in reversed(entries):
         frame = entry.tb_frame
-        if not is_hidden(frame.f_code):
+        # A library's frame that calls typed code is our own use of NumPy's errstate.
+        runs_typed = entry.tb_next is not None and LOCATIONS in entry.tb_next.tb_frame.f_globals
+        if not (is_hidden(frame.f_code) or (runs_typed and is_library(frame.f_code.co_filename))):
             shown = TracebackType(shown, frame, entry.tb_lasti, entry.tb_lineno)
         elif place := generated_location(frame, entry.tb_lineno):
             shown = entry_at(place, shown)
