@@ -18,6 +18,7 @@ from adcompiler.errors import (
     UnsupportedError,
 )
 from adcompiler.runtime.blocks import ignore_derivatives
+from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
 from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
@@ -38,6 +39,8 @@ __all__ = [
     "bufferfrom",
     "cache_info",
     "check",
+    "checkpoint",
+    "checkpointed",
     "clear_cache",
     "differentiable",
     "elementwise_grad",
