@@ -43,13 +43,13 @@ class TypedLoop:
         done, tier = self._attempt(tape, args, options, iterations)
         if journal:
             journal.inexact += tier == "auto"
-            journal.write(self, "native" if tier == "auto" else tier)
+            journal.write(self, tier)
         return done
 
     def _attempt(
         self, tape: Tape, args: tuple[Any, ...], options: Options, iterations: int
     ) -> tuple[Any, str | None]:
-        """The results, and the back end that gave them: "auto" if it changed on the way."""
+        """The results, and the back end that gave them: "auto" where that is not known."""
         selected = self.variants.select(
             args, tape.node, options, lambda world: specialise_loop(world, self.function, args)
         )
@@ -61,7 +61,7 @@ class TypedLoop:
             return None, None
         tier, was_due = options.backend, program.meter.remaining() < 0
         done = recorded.record(tape, *selected, tier)
-        if tier == "auto" and was_due == (program.meter.remaining() < 0):
+        if tier == "auto" and not tape.depth and was_due == (program.meter.remaining() < 0):
             tier = "native" if was_due else "numpy"
         return (done[0], tier) if done else (None, None)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import dis
 import functools
 import gc
 import operator
@@ -88,6 +89,16 @@ def _mapping(pairs: Any, store: Any, delete: Any) -> Access:
     return Access(lambda target: tuple([part for pair in pairs(target) for part in pair]), write)
 
 
+def _write_class(cls: type, contents: Contents) -> None:
+    count = len(contents) // 2
+    wanted = dict(zip(contents[:count], contents[count:], strict=True))
+    for name in vars(cls).keys() - wanted.keys():
+        type.__delattr__(cls, name)
+    for name, value in wanted.items():
+        if vars(cls).get(name, UNBOUND) is not value:
+            type.__setattr__(cls, name, value)
+
+
 def _write_variables(target: tuple[dict[str, Any], tuple[str, ...]], contents: Contents) -> None:
     scope, names = target
     for name, value in zip(names, contents, strict=True):
@@ -143,7 +154,7 @@ _CONTAINERS: dict[type, Access] = {
     bytearray: Access(lambda target: (target[:],), _write_buffer, by_value=True),
     array.array: Access(lambda target: (target[:],), _write_buffer, by_value=True),
 }
-_CLASS = _mapping(lambda cls: vars(cls).items(), type.__setattr__, type.__delattr__)
+_CLASS = Access(lambda cls: (*vars(cls), *vars(cls).values()), _write_class)
 _VARIABLES = Access(
     lambda at: tuple([at[0].get(name, UNBOUND) for name in at[1]]), _write_variables
 )
@@ -237,7 +248,8 @@ class Heap:
         elif issubclass(kind, threading.local):
             return [vars(item), kind]
         elif kind is _CACHE:
-            return [item.__wrapped__]  # its table is tied to a list in compiled code
+            # Its table is tied to a list in compiled code, and is left alone.
+            return [part for part in gc.get_referents(item) if callable(part)]
         elif kind is BuiltinFunctionType:
             return () if isinstance(item.__self__, ModuleType) else [item.__self__]
         else:
@@ -278,10 +290,10 @@ class Heap:
         scope = function.__globals__
         if not is_users(scope.get("__name__")):
             return found
-        names = _names(function.__code__)
+        names, imported = _names(function.__code__)
         self.names.update(names)
         found += self._variables(scope, names if _READS_GLOBALS.isdisjoint(names) else scope)
-        found += [sys.modules[name] for name in names if name in sys.modules]
+        found += map(sys.modules.get, imported)
         if "modules" in names:
             found.append(sys.modules.get(scope.get("__name__", "")))
         if not _READS_MODULES.isdisjoint(names):
@@ -338,6 +350,11 @@ def _is_hashed_by_value(item: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: CodeType) -> tuple[str, ...]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return tuple(sorted(set(code.co_names).union(*inner)))
+def _names(code: CodeType) -> tuple[list[str], list[str]]:
+    """The names in some code, at any depth, and the modules that it imports."""
+    names = [*code.co_names]
+    imported = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    imported += [module.partition(".")[0] for module in imported]
+    for inner in (_names(item) for item in code.co_consts if isinstance(item, CodeType)):
+        names, imported = names + inner[0], imported + inner[1]
+    return list(dict.fromkeys(names)), imported

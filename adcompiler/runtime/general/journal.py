@@ -52,10 +52,9 @@ _WRITERS = _words(
 )
 _LOUD_NAMES = _WRITERS | _words("breakpoint input open print spawn SystemRandom")
 _ADVANCES = _words("next send throw __next__")
-# These only fetch, store or spell what they are given.
-_HANDLING = _words(
-    "format getattr getitem hasattr isinstance len mod repr setattr setitem str type"
-)
+# These only fetch or spell what they are given.
+_HANDLING = _words("format getattr getitem hasattr isinstance len mod repr str type")
+_ACCESSES = _words("get items keys pop setdefault setitem values")
 _DATA = {list, tuple, dict, set, str, collections.deque, collections.defaultdict}
 _PLAIN = {str, int, float, bool, type(None), np.ndarray, np.float64, np.int64}
 _VALUES = (datetime.date, datetime.timedelta, pathlib.PurePath)
@@ -198,7 +197,7 @@ def _is_harmless(name: str, given: Args, kwargs: Kwargs) -> bool:
         return True
     if name in _LOUD_NAMES or name in ("seed", "__init__"):
         return False
-    if given and type(given[0]) in _DATA and name in ("get", "pop", "setdefault", "items", "keys"):
+    if given and type(given[0]) in _DATA and name in _ACCESSES:
         return True
     if given and isinstance(given[0], (np.random.Generator, np.random.RandomState)):
         given = given[1:]

@@ -165,9 +165,7 @@ class _Mark:
     def replace_entries(self, replay: Replay) -> None:
         tape, writes = self.tape, self.older_writes()
         has_pullback = any(type(entry) is not Write for entry in tape.entries[self.entries :])
-        tape.entries[self.entries :] = [replay] if has_pullback else []
-        for allocation, logged in writes.items():
-            tape.entries += rewinding.merged(allocation, logged)
+        del tape.entries[self.entries :]
         # These caches hold values of the body.
         tape.forget_classes()
         tape.roots.clear()
@@ -177,6 +175,9 @@ class _Mark:
         # A value that is still alive got out unseen. It must not pass for a constant.
         for stray in self.drop_nodes(set(replay.outputs)):
             tape.entries.append(Distrusted(tape.activate(stray), replay.escaped))
+        tape.entries += [replay] * has_pullback
+        for allocation, logged in writes.items():
+            tape.entries += rewinding.merged(allocation, logged)
 
     def drop_nodes(self, kept: set[Output]) -> list[Any]:
         """Forget the new nodes but `kept`, and return the active values that outlive them."""
