@@ -63,9 +63,9 @@ def identifier(name: str) -> str:
 def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
     """The IR of a function, or of `code`, which is nested in it."""
     code = code or function.__code__
+    if known := _LOWERED.get(code):
+        return known
     with LOCK, HEADROOM:
-        if known := _LOWERED.get(code):
-            return known
         result = simplify(lower(code, function.__globals__))
         result.name = identifier(result.name)
         return _LOWERED.put(code, result)

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 import threading
+import traceback
 import types
 import warnings
 
@@ -85,15 +86,18 @@ def test_a_child_forked_while_another_thread_compiles():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def is_cleaning_up(frame):
+    """Python swallows what a finaliser raises, and cannot guard an `__exit__`."""
+    names = (outer.f_code.co_name for outer, _ in itertools.islice(traceback.walk_stack(frame), 4))
+    return frame.f_code.co_flags & inspect.CO_GENERATOR or {"__del__", "__exit__"} & set(names)
+
+
 def failing_at(count, error, call):
     """Make `call`, and raise `error` as its function number `count` starts. Say if it got there."""
     calls, before = itertools.count(), sys.gettrace()
 
     def trace(frame, event, _):
-        # Python swallows what is raised while it finalises a generator or an object.
-        code = frame.f_code
-        may_finalise = code.co_flags & inspect.CO_GENERATOR or code.co_name == "__del__"
-        if not may_finalise and next(calls) == count:
+        if not is_cleaning_up(frame) and next(calls) == count:
             raise error
 
     sys.settrace(trace)
@@ -143,9 +147,9 @@ def test_a_failure_in_the_pullback_leaves_the_writes_of_the_forward_pass(error):
 @pytest.mark.parametrize("general", [False, True])
 def test_an_interrupt_while_compiling(general, empty_cache):
     limit = sys.getrecursionlimit()
-    for count in (int(40 * 1.5**k) for k in itertools.count()):
+    for count in (40 * 2**k for k in itertools.count()):
         ad.clear_cache()
-        gradient = ad.grad(advance, backend="numpy")
+        gradient = ad.grad(uncompiled(advance), backend="numpy")
         call = functools.partial(gradient, X, np.ones(3), general)
         if not failing_at(count, KeyboardInterrupt, call):
             break
