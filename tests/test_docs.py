@@ -22,6 +22,8 @@ def program_of(page):
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FAILING = ROOT / "docs" / "troubleshooting.md"  # each of its examples raises
+PROGRAMS = [page for page in PAGES if page != FAILING and program_of(page).strip()]
 
 
 def output_of(program, path):
@@ -32,7 +34,7 @@ def output_of(program, path):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if program_of(p).strip()], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PROGRAMS, ids=lambda page: page.name)
 def test_blocks_run(page, tmp_path):
     output_of(program_of(page), tmp_path / f"{page.stem}_page.py")
 
@@ -44,6 +46,16 @@ def test_the_readme_shows_what_its_example_prints(tmp_path):
     if os.environ.get("UPDATE_SNAPSHOTS"):
         (ROOT / "README.md").write_text(text.replace(shown, shown := printed), encoding="utf-8")
     assert printed == shown, "to accept the change, run this test with UPDATE_SNAPSHOTS=1"
+
+
+def test_the_troubleshooting_page_shows_what_its_examples_raise():
+    command = [sys.executable, "-X", "utf8", ROOT / "tests/errors/troubleshooting.py", FAILING]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        FAILING.write_text(done.stdout, encoding="utf-8")
+    shown = FAILING.read_text(encoding="utf-8")
+    assert done.stdout == shown, "to accept the change, run this test with UPDATE_SNAPSHOTS=1"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
