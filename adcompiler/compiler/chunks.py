@@ -16,7 +16,7 @@ from adcompiler.compiler.options import Options
 from adcompiler.ir.nodes import Call, Const, Function, Loop, Operand, Region, Untyped, Value, uses
 from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.general import windows
-from adcompiler.runtime.general.replay import can_replay, run_checkpointed
+from adcompiler.runtime.general.checkpointing import can_replay, run_checkpointed
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.windows import Source
 from adcompiler.transform.record import record_part, resumable

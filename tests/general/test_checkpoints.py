@@ -1,6 +1,7 @@
 """Checkpoints: the gradient of the code as written, each effect once, and less memory."""
 
 import collections
+import functools
 import io
 import itertools
 import logging
@@ -18,7 +19,8 @@ import pytest
 from general.verdicts import POINT
 
 import adcompiler as ad
-from adcompiler.runtime.checkpoints import checkpoint, checkpointed
+from adcompiler import checkpoint, checkpointed
+from adcompiler.compiler import kernels, tiers
 from adcompiler.runtime.general.replay import Replay
 
 X = np.array(POINT)
@@ -225,6 +227,37 @@ def test_a_generator_of_the_differentiated_code(x):
     return take() @ take() + take()[0]
 
 
+@kept
+def test_a_cache_of_the_differentiated_code(x):
+    term = functools.cache(lambda n: np.sin(n * x))
+    return checkpoint(lambda: term(1) * term(2))() @ term(1)
+
+
+@replayed
+def test_derivatives_inside_and_around(x):
+    def energy(q):
+        for _ in checkpointed(range(3)):
+            q = checkpoint(step)(q, x)
+        return q @ q
+
+    u = x
+    for _ in checkpointed(range(4)):
+        u = u - 0.1 * ad.grad(energy)(u)
+    return u @ u
+
+
+def test_a_large_heap_beside_a_small_body_is_not_walked_at_each_call(replays):
+    def run(x):
+        history = [x[0]] * 3000
+        extend = checkpoint(lambda: history.append(np.sin(history[-1]) * x[1]))
+        for _ in range(30):
+            extend()
+        return history[-1]
+
+    check(run)
+    assert not replays
+
+
 # Loops
 
 
@@ -329,6 +362,48 @@ def test_memory_grows_as_the_root_of_the_length(backend):
     wanted = ad.grad(heat, backend="numpy")(0.2, 100, lambda items: items)
     assert ad.grad(heat, backend=backend)(0.2, 100) == pytest.approx(wanted, rel=1e-9)
     assert peak(1600) < 6 * peak(100)
+
+
+def test_the_tier_may_change_during_a_chaotic_loop(monkeypatch, replays):
+    def chaos(rate, steps):
+        u = np.linspace(0.1, 0.8, 50)
+        for i, _ in enumerate(checkpointed(range(steps))):
+            u[:] = rate * u * (1 - u) + 1e-3 * np.sin(u * i)
+        return u @ u
+
+    remaining = iter([1.0] * 12)
+    monkeypatch.setattr(tiers.Meter, "remaining", lambda meter: next(remaining, -1.0))
+    runs = kernels.COUNTS.runs
+    # Each part of the loop magnifies rounding far enough to tell the tiers apart.
+    ad.grad(chaos, backend="auto")(3.9, 10_000)
+    assert 0 < kernels.COUNTS.runs - runs < 2 * len(replays)
+
+
+def test_forward_mode_and_second_derivatives():
+    plain = functools.partial(heat, mark=lambda items: items)
+    for derivative in (
+        ad.hessian,
+        lambda f: lambda *a: ad.jvp(lambda r: f(r, 9), a[:1], (1.0,))[1],
+    ):
+        assert derivative(heat)(0.2, 9) == pytest.approx(derivative(plain)(0.2, 9), rel=1e-9)
+
+
+def test_a_pullback_keeps_one_copy_of_a_table_that_is_filled_by_rows():
+    def fill(x):
+        table = np.full((400, 1000), x)
+        for i in checkpointed(range(1, 400)):
+            table[i] = np.sin(table[i - 1])
+        return table[-1, 0]
+
+    tracemalloc.start()
+    try:
+        gradient = ad.pullback(fill, 1.0, backend="numpy")[1](1.0)[0]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    sines = list(itertools.accumulate(range(398), lambda u, _: np.sin(u), initial=1.0))
+    assert gradient == pytest.approx(np.prod(np.cos(sines)))
+    assert peak < 10 * 400 * 1000 * 8  # half of a copy for each of the 20 states
 
 
 def test_rejected_writes_are_rejected_inside():

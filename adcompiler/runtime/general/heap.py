@@ -45,6 +45,7 @@ COMPUTING = frozenset(
 )
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, type(UNBOUND)}
 _FLOATS = {float, complex, np.float64, np.float32}
+_WRITEABLE_BIT = 0x400  # reading `flags.writeable` warns for what `broadcast_arrays` gives
 _CACHE = type(functools.cache(abs))
 _READS_GLOBALS = frozenset(("globals", "eval", "exec"))
 _READS_MODULES = frozenset(("getattr", "setattr", "vars", "__dict__", "modules"))
@@ -160,7 +161,7 @@ _VARIABLES = Access(
 )
 _SLOTS = Access(_read_slots, _write_slots)
 _OBJECTS = Access(lambda target: tuple(target.flat), _write_objects)
-_WRITEABLE = Access(lambda target: (target.flags.writeable,), _write_flag)
+_WRITEABLE = Access(lambda target: (bool(target.flags.num & _WRITEABLE_BIT),), _write_flag)
 _BITS = _state(lambda bits: bits.state, lambda bits, state: setattr(bits, "state", state))
 _LEGACY = _state(lambda rng: rng.get_state(legacy=False), lambda rng, state: rng.set_state(state))
 _TWISTER: Any = random.Random.__base__  # the rest of the state is in attributes
@@ -169,9 +170,11 @@ _STANDARD = _state(_TWISTER.getstate, _TWISTER.setstate)
 Held = tuple[Access, Any, Contents]
 
 
-def global_generators() -> Heap:
+def global_generators() -> list[Held]:
     """The states behind `np.random.rand` and `random.random`, which any library may draw from."""
-    return Heap([np.random.rand, random.random])
+    legacy, standard = vars(np.random.mtrand)["_rand"], vars(random)["_inst"]
+    found = (_LEGACY, legacy), (_STANDARD, standard), (_CONTAINERS[dict], vars(standard))
+    return [(access, target, access.read(target)) for access, target in found]
 
 
 def package_of(module: Any) -> str:
@@ -208,22 +211,6 @@ class Heap:
             elif kind not in _INERT and id(item) not in seen and id(item) not in known:
                 seen[id(item)] = item
                 pending += self._parts(item, kind)
-
-    def changed(self) -> Iterator[Any]:
-        """The present contents of whatever has changed since the walk."""
-        for access, target, contents in self.held:
-            if not access.same(now := access.read(target), contents):
-                yield () if access.by_value else frozenset(now) if isinstance(target, set) else now
-
-    @contextlib.contextmanager
-    def restored(self) -> Iterator[None]:
-        """Inside, all is as it was at the walk. Afterwards it is as it is now."""
-        present = [(access, target, access.read(target)) for access, target, _ in self.held]
-        try:
-            _put(self.held)
-            yield
-        finally:
-            _put(present)
 
     def _hold(self, access: Access, target: Any) -> Contents:
         self.held.append((access, target, contents := access.read(target)))
@@ -311,6 +298,38 @@ class Heap:
 
     def _variables(self, scope: dict[str, Any], names: Iterable[str]) -> Contents:
         return self._hold(_VARIABLES, (scope, tuple(n for n in names if not n.endswith("__"))))
+
+
+def changed(held: list[Held]) -> list[Any]:
+    """The present contents of whatever has changed since it was held."""
+    return [
+        () if access.by_value else frozenset(now) if isinstance(target, set) else now
+        for access, target, contents in held
+        if not access.same(now := access.read(target), contents)
+    ]
+
+
+def survivors(result: Any, held: list[Held], older: Container[int]) -> Heap:
+    """The new objects that some code has returned, or has left in those that are `older`."""
+    return Heap((result, *changed(held)), older)
+
+
+def shared(held: list[Held], earlier: list[Held]) -> list[Held]:
+    """The same as `held`, in the `earlier` records where those are equal."""
+    known = {id(record[1]): record for record in earlier}
+    pairs = ((new, known.get(id(new[1]), new)) for new in held)
+    return [old if old[0] is new[0] and new[0].same(old[2], new[2]) else new for new, old in pairs]
+
+
+@contextlib.contextmanager
+def restored(held: list[Held]) -> Iterator[None]:
+    """Inside, all is as it was held. Afterwards it is as it is now."""
+    present = [(access, target, access.read(target)) for access, target, _ in held]
+    try:
+        _put(held)
+        yield
+    finally:
+        _put(present)
 
 
 def _put(held: list[Held]) -> None:

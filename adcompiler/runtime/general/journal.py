@@ -8,6 +8,7 @@ run again at all, and keeps its intermediates.
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
 import datetime
 import inspect
@@ -16,7 +17,8 @@ import pathlib
 import random
 import sys
 import threading
-from collections.abc import Callable, Container
+import warnings
+from collections.abc import Callable, Container, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +28,7 @@ from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime import blocks
 from adcompiler.runtime.binding import bind
 from adcompiler.runtime.general.frames import as_user
-from adcompiler.runtime.general.heap import COMPUTING, Heap, is_users, package_of
+from adcompiler.runtime.general.heap import COMPUTING, Heap, Held, is_users, package_of
 from adcompiler.runtime.general.rewinding import Blocks
 from adcompiler.runtime.naming import dotted_name
 
@@ -73,6 +75,8 @@ class Journal:
         self.outside: list[Container[int]] = []  # for each open checkpoint, what is older than it
         # Counts, which a checkpoint compares before and after its body.
         self.calls = self.unrepeatable = self.inexact = 0
+        # What the last checkpoints kept, of which the next one shares the unchanged parts.
+        self.held: list[Held] = []
         self.blocks: Blocks = {}
         self.respites: dict[Any, int] = {}  # how many more times each body is to run plainly
 
@@ -85,6 +89,15 @@ class Journal:
             raise Diverged
         self.position += 1
         return self.records[self.position - 1][1]
+
+    @contextlib.contextmanager
+    def opened(self, older: Container[int]) -> Iterator[None]:
+        """Run a checkpoint, before which the objects with these identities were made."""
+        self.outside.append(older)
+        try:
+            yield
+        finally:
+            self.outside.pop()
 
     def give_up(self) -> None:
         if self.is_replay:
@@ -257,3 +270,26 @@ def _follower(tape: Tape, function: Any) -> Callable[[Args, Kwargs], Any] | None
             tape.call(blocks.end)
 
     return follow
+
+
+class _ThisThread:
+    """Stands for the pattern of a warning filter, and matches the warnings of one thread."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self.thread
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Unlike `catch_warnings`, this leaves alone other threads and the record of past warnings."""
+    filters: Any = warnings.filters
+    filters.insert(0, mute := ("ignore", _ThisThread(), Warning, None, 0))
+    modes: Any = {kind: "ignore" for kind, mode in np.geterr().items() if mode != "raise"}
+    try:
+        with np.errstate(**modes):
+            yield
+    finally:
+        filters[:] = [item for item in filters if item is not mute]

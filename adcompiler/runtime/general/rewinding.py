@@ -26,8 +26,8 @@ def hold(tape: Memory, arrays: list[np.ndarray], blocks: Blocks) -> Copies:
     covering: dict[int, np.ndarray] = {}
     for array in arrays:
         whole = tape.allocation(array).primal
-        is_small = array.nbytes * _SMALL_PART < whole.nbytes and array.flags.writeable
-        part = array if is_small and not layout.overlaps_itself(array) else whole
+        is_small = array.nbytes * _SMALL_PART < whole.nbytes and not layout.overlaps_itself(array)
+        part = array if is_small and array.flags.writeable else whole
         covering[id(part)] = part
     copies: Copies = []
     for part in covering.values():
@@ -35,12 +35,16 @@ def hold(tape: Memory, arrays: list[np.ndarray], blocks: Blocks) -> Copies:
         allocation, own = tape.allocation(part), part.view(np.ndarray)
         if not tape.private or not own.flags.writeable:
             allocation.held = True
-        elif part is allocation.primal and allocation.written and own.flags.forc:
+        elif part is allocation.primal and allocation.written and _is_worth_blocks(own):
             blocks[allocation] = _in_blocks(own.reshape(-1, order="A"), blocks.get(allocation))
             copies += blocks[allocation]
         else:
             copies.append((own, tape.hold(part)))
     return copies
+
+
+def _is_worth_blocks(array: np.ndarray) -> bool:
+    return array.nbytes > _SMALLEST_BLOCK and array.flags.forc
 
 
 def _in_blocks(flat: np.ndarray, earlier: Copies | None) -> Copies:
@@ -89,20 +93,20 @@ def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
 
 
 @contextlib.contextmanager
-def as_before(active: dict[Allocation, bool], copies: Copies) -> Iterator[None]:
-    """Inside, arrays hold their `copies`, and allocations are active as `active` says."""
+def as_before(allocations: list[Allocation], active: bytes, copies: Copies) -> Iterator[None]:
+    """Inside, arrays hold their `copies`, and `allocations` are active as `active` says."""
     present = _refreshed(copies)
-    flags = {allocation: allocation.active for allocation in active}
+    flags = bytes(allocation.active for allocation in allocations)
     try:
-        _put(active, copies)
+        _put(allocations, active, copies)
         yield
     finally:
-        _put(flags, present)
+        _put(allocations, flags, present)
 
 
-def _put(active: dict[Allocation, bool], copies: Copies) -> None:
-    for allocation, flag in active.items():
-        allocation.active, allocation.snapshots = flag, None
+def _put(allocations: list[Allocation], active: bytes, copies: Copies) -> None:
+    for allocation, flag in zip(allocations, active, strict=True):
+        allocation.active, allocation.snapshots = bool(flag), None
     for array, contents in copies:
         if _differences(array, contents).any():
             array[...] = contents
