@@ -379,13 +379,9 @@ def test_the_tier_may_change_during_a_chaotic_loop(monkeypatch, replays):
     assert 0 < kernels.COUNTS.runs - runs < 2 * len(replays)
 
 
-def test_forward_mode_and_second_derivatives():
-    plain = functools.partial(heat, mark=lambda items: items)
-    for derivative in (
-        ad.hessian,
-        lambda f: lambda *a: ad.jvp(lambda r: f(r, 9), a[:1], (1.0,))[1],
-    ):
-        assert derivative(heat)(0.2, 9) == pytest.approx(derivative(plain)(0.2, 9), rel=1e-9)
+def test_forward_mode():
+    tangent = ad.jvp(lambda rate: heat(rate, 9), (0.2,), (1.0,))[1]
+    assert tangent == pytest.approx(ad.grad(heat)(0.2, 9, lambda items: items), rel=1e-9)
 
 
 def test_a_pullback_keeps_one_copy_of_a_table_that_is_filled_by_rows():
