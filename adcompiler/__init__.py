@@ -4,6 +4,7 @@ from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
 from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
+from adcompiler.api.implicit import implicit
 from adcompiler.api.inspection import cache_info, clear_cache, source
 from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
 from adcompiler.api.pullback import pullback
@@ -21,6 +22,7 @@ from adcompiler.runtime.blocks import ignore_derivatives
 from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
+from adcompiler.runtime.general.debugging import debug_nans
 from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
 from adcompiler.runtime.trees import hook, stop_gradient, tree_map
 from adcompiler.version import VERSION as __version__
@@ -42,6 +44,7 @@ __all__ = [
     "checkpoint",
     "checkpointed",
     "clear_cache",
+    "debug_nans",
     "differentiable",
     "elementwise_grad",
     "elementwise_rule",
@@ -50,6 +53,7 @@ __all__ = [
     "hook",
     "hvp",
     "ignore_derivatives",
+    "implicit",
     "jacobian",
     "jvp",
     "jvp_rule",

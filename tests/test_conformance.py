@@ -5,11 +5,14 @@ import linecache
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from run import judge, load
 
 import adcompiler as ad
+from adcompiler.api.seeds import float_leaves
 from adcompiler.compiler import kernels
+from adcompiler.runtime.arguments import Arguments
 
 FILES = sorted((Path(__file__).parent / "conformance/cases").glob("*.py"))
 CASES = {f"{path.stem}.{case.function.__name__}": case for path in FILES for case in load(path)}
@@ -41,6 +44,40 @@ def test_case(name, backend):
     if verdict == "refused" and name.startswith(NOT_YET):
         pytest.xfail(reason.partition("\n")[0])
     assert verdict == "right", reason
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tangent_agrees_with_the_gradient(name):
+    case, rng = CASES[name], np.random.default_rng(0)
+    try:
+        value, gradient = ad.value_and_grad(case.function, backend="numpy")(*case.args())
+    except ad.ADError:
+        assert case.may_refuse
+        return
+    first, *rest = case.args()
+    # Where an integer is differentiated as a float, the gradient has the place of its tangent.
+    arguments = Arguments((first,), [0])
+    (first,) = (
+        arguments.with_leaves(arguments.leaves)
+        if arguments.converted or type(first) is int
+        else (first,)
+    )
+    direction = ad.tree_map(
+        lambda d: rng.normal(size=(*np.shape(d), 2)) @ [1, 1j * np.iscomplexobj(d)], gradient
+    )
+    direction = ad.tree_map(lambda d, v: v if np.iscomplexobj(d) else v.real, gradient, direction)
+    y, slope = ad.jvp(
+        case.function, (first, *rest), (direction, *[None] * len(rest)), backend="numpy"
+    )
+    terms = [
+        np.real(np.conj(d) * v)
+        for d, v in zip(float_leaves(gradient), float_leaves(direction), strict=True)
+    ]
+    size = sum(np.sum(np.abs(term)) for term in terms)
+    assert y == pytest.approx(value, case.tolerance)
+    assert slope == pytest.approx(
+        sum(map(np.sum, terms)), abs=case.tolerance * (size + 1e-6), nan_ok=True
+    )
 
 
 def test_the_cases_are_found():

@@ -18,9 +18,11 @@ from adcompiler.api.conventions import (
     options_for,
     positions_in,
 )
+from adcompiler.api.forward import jvp
 from adcompiler.api.gradient import value_and_grad
 from adcompiler.api.pullback import pullback
-from adcompiler.errors import CheckError, Location, UnsupportedError, is_library
+from adcompiler.api.seeds import holding_floats
+from adcompiler.errors import CheckError, Location, MissingRuleError, is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
@@ -45,34 +47,27 @@ def check(
 ) -> None:
     """Raise `CheckError` unless the derivatives of `f` at `args` agree with finite differences.
 
-    Every call is made on fresh copies of the arguments. By default all that hold floats are
+    Both modes are checked, up to `order`; forward mode is left out if a rule lacks it. Every call
+    is made on fresh copies of the arguments. By default all that hold floats are
     checked, `rtol` is 1e-6 in double precision and 2e-3 in single, and `atol` is the error of the
     differences themselves. Steps are tried from large to small, unless `step` gives one, which is
     relative to numbers that are larger than one.
     """
     options_for(f, backend, mutation)
     _check_settings(order, rtol, atol, step)
-    if argnums is None:
-        argnums = [i for i, arg in enumerate(args) if _float_leaves(arg)]
-        if not argnums:
-            raise TypeError("no argument holds a float. Pass floats, or name one with argnums=.")
+    argnums = holding_floats(args) if argnums is None else argnums
     positions = list(dict.fromkeys(positions_in(args, checked_argnums(argnums))))
-    call = _Call(f, args, kwargs or {}, positions)
-    gradients = call.gradients({"backend": backend, "mutation": mutation})
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        for number, leaf in enumerate(call.arguments.leaves):
-            for place, direction in _directions(leaf, call.rng):
-                claimed = [gradient[number] for gradient in gradients]
-                fault = call.fault(number, direction, claimed, rtol, atol, step)
-                if fault:
-                    raise call.error(f"the derivative in {call.names[number]}{place} {fault}")
+    options = {"backend": backend, "mutation": mutation}
+    call = _Call(f, args, kwargs or {}, positions, f, 1)
+    for _ in range(order):
+        call.check(options, rtol, atol, step)
+        if call.order < order:
+            call = call.of_pullback(options)
 
 
 def _check_settings(order: int, rtol: Any, atol: Any, step: Any) -> None:
     if type(order) is not int or order < 1:
         raise ValueError(f"order is {order!r}; give a positive integer")
-    if order > 1:
-        raise UnsupportedError("only first derivatives can be checked", "Use order=1.")
     for name, value in (("rtol", rtol), ("atol", atol), ("step", step)):
         if value is not None and not (value > 0 or (value == 0 and name != "step")):
             raise ValueError(f"{name} is {value!r}; give a positive number, or None")
@@ -138,6 +133,8 @@ class _Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     positions: list[int]
+    subject: Callable[..., Any]  # the user's function, of which `f` may be a derivative
+    order: int
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(0)
@@ -152,6 +149,29 @@ class _Call:
         self.weights, self.values = _vector(self.dy)[self.used], _vector(self.y)[self.used]
         if self.used.size and not self.used.any():
             raise self.error("the result is not finite, so no derivative can be checked here")
+
+    def check(self, options: dict[str, Any], rtol: Any, atol: Any, step: Any) -> None:
+        gradients = self.gradients(options)
+        what = "derivative" if self.order == 1 else f"derivative of order {self.order}"
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            for number, leaf in enumerate(self.arguments.leaves):
+                for place, direction in _directions(leaf, self.rng):
+                    claimed = [gradient[number] for gradient in gradients]
+                    slopes = self.slopes(number, direction, options)
+                    if fault := self.fault(number, direction, claimed, slopes, rtol, atol, step):
+                        raise self.error(f"the {what} in {self.names[number]}{place} {fault}")
+
+    def of_pullback(self, options: dict[str, Any]) -> _Call:
+        """The call whose first derivatives are this one's second. The cotangent varies too."""
+        f, positions = self.f, self.positions
+
+        def cotangents(*args: Any, **kwargs: Any) -> Any:
+            return pullback(f, *args[:-1], argnums=positions, kwargs=kwargs, **options)[1](args[-1])
+
+        args, varied = (*self.args, self.dy), [*positions, len(self.args)]
+        call = _Call(cotangents, args, self.kwargs, varied, self.subject, self.order + 1)
+        call.names = dict.fromkeys(call.names, "the cotangent") | self.names
+        return call
 
     def _cotangent(self, leaf: Any) -> Any:
         if not trees.is_float_leaf(leaf):
@@ -193,6 +213,23 @@ class _Call:
             found.append(dict(zip(self.positions, gradient, strict=True)))
         return [{number: d for number, _, d in self._leaves_of(parts)} for parts in found]
 
+    def slopes(self, number: int, direction: Any, options: dict[str, Any]) -> list[float]:
+        """The slope as one leaf moves, from forward mode, if the rules have that."""
+        args, kwargs = _copied((self.args, self.kwargs))
+        arguments = Arguments(args, self.positions)
+        moved = [direction if i == number else None for i in range(len(arguments.leaves))]
+        tangents = [
+            arguments.gradient(i, moved) if i in self.positions else None for i in range(len(args))
+        ]
+        try:
+            y, dy = jvp(
+                self.f, arguments.with_leaves(arguments.leaves), tangents, kwargs=kwargs, **options
+            )
+        except MissingRuleError:
+            return []
+        self._compare_value(y)
+        return [float(self.weights @ _vector(dy)[self.used])]
+
     def _compare_value(self, y: Any) -> None:
         found, plain = _vector(y), _vector(self.y)
         slack = math.sqrt(_epsilon(_float_leaves(y)))
@@ -204,10 +241,18 @@ class _Call:
             )
 
     def fault(
-        self, number: int, direction: Any, gradients: list[Any], rtol: Any, atol: Any, step: Any
+        self,
+        number: int,
+        direction: Any,
+        gradients: list[Any],
+        slopes: list[float],
+        rtol: Any,
+        atol: Any,
+        step: Any,
     ) -> str | None:
         """What is wrong with one leaf's gradients in one direction, if anything."""
         claims = [float(np.sum(chain(np.conj(gradient), direction)).real) for gradient in gradients]
+        claims += slopes
         eps = _epsilon([self.arguments.leaves[number], *_float_leaves(self.y)])
         rtol = (1e-6 if eps < 1e-15 else 6 * math.sqrt(eps)) if rtol is None else rtol
 
@@ -239,10 +284,11 @@ class _Call:
         rounding = 64 * eps * (largest * unit + (not slope))
         if wrong := misses(slope, 4 * error + rounding if atol is None else atol):
             found = f"{slope / unit:.9g} ± {error / unit:.1g}"
-            return f"is {wrong[0] / unit:.9g}, but finite differences give {found}"
+            mode = " in forward mode" * (wrong == slopes)
+            return f"is {wrong[0] / unit:.9g}{mode}, but finite differences give {found}"
         return None
 
     def error(self, cause: str, remedy: str = _REMEDY) -> CheckError:
-        code = getattr(getattr(self.f, "__wrapped__", self.f), "__code__", None)
+        code = getattr(getattr(self.subject, "__wrapped__", self.subject), "__code__", None)
         where = [Location.of_code(code)] if code and not is_library(code.co_filename) else None
-        return CheckError(f"for {dotted_name(self.f)}, {cause}", remedy, where)
+        return CheckError(f"for {dotted_name(self.subject)}, {cause}", remedy, where)

@@ -13,6 +13,7 @@ from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Program
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.support import has_nan
 
@@ -41,6 +42,8 @@ def _along(
 ) -> tuple[Any, list[Any], dict[int, Any]] | None:
     function, arguments, kwargs, options = call
     check_parameters(function, arguments)
+    if DEBUGGING.get():
+        return None
     leaves = distinct_leaves(arguments)
     positions = {id(leaf): position for position, leaf in enumerate(leaves)}
     roots = function, arguments.with_leaves(leaves), kwargs

@@ -73,6 +73,8 @@ def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> A
 def _typed_if_possible(
     tape: Tape, function: Any, options: Options, /, *args: Any, **kwargs: Any
 ) -> Any:
+    if tape.is_debugging:
+        return tape.call(function, *args, **kwargs)
     selected = select_for_tape((function, args, kwargs), tape.node, options)
     done = selected and recorded.record(tape, *selected, options.backend)
     return done[0] if done else tape.call(function, *args, **kwargs)

@@ -15,7 +15,7 @@ from fuzz import interpreter
 from fuzz.library import Box
 
 import adcompiler as ad
-from adcompiler.compiler import running
+from adcompiler.compiler import recorded, running, tangents
 from adcompiler.compiler.faults import Fault
 from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.speculation import Abandoned
@@ -116,15 +116,20 @@ def watched():
                     crashes.append(error)
                 raise
 
-    with mock.patch.object(running, "Run", Run), mock.patch.object(Fault, "strict", True):
+    with (
+        mock.patch.object(running, "Run", Run),
+        mock.patch.object(recorded, "Run", Run),
+        mock.patch.object(tangents, "Run", Run),
+        mock.patch.object(Fault, "strict", True),
+    ):
         yield runs, crashes
 
 
 class Oracle:
     """What the plain call does, and the slope of each of its outputs in one random direction."""
 
-    def __init__(self, program, f):
-        self.program, self.f = program, f
+    def __init__(self, program, f, ways):
+        self.program, self.f, self.ways = program, f, ways
         rng, args = np.random.default_rng(program.seed + 1), arguments(program)
         self.direction = [rng.uniform(0.3, 1, np.shape(a)) * _signs(rng, a) for a in args[:3]]
         self.raised = self.slopes = None
@@ -136,6 +141,7 @@ class Oracle:
         self.state = _state(args)
         self.weights = [rng.uniform(0.5, 1.5, np.shape(y))[()] for y in self.outputs]
         self.is_robust = self._is_robust(rng)
+        self.other = [rng.uniform(-1, 1, np.shape(a)) for a in args[:3]]
         if self.is_robust and not self.raised:
             with contextlib.suppress(Exception):
                 self.slopes = self._slopes()
@@ -150,17 +156,17 @@ class Oracle:
         found, wanted = [*outputs, *_state(args)], [*self.outputs, *self.state]
         return _agree(found, wanted, self.reordering_tolerance / 10)
 
-    def _weighted(self, outputs):
+    def weighted(self, outputs):
         return np.array([np.sum(y * w) for y, w in zip(outputs, self.weights, strict=True)])
 
     def _at(self, step):
         shift = [step * part for part in self.direction]
-        return self._weighted(_outputs(self.f(*arguments(self.program, shift))))
+        return self.weighted(_outputs(self.f(*arguments(self.program, shift))))
 
     def _slopes(self):
         """None at a kink or a jump, or where rounding spoils the differences."""
         middle, found = self._at(0.0), []
-        if not np.allclose(self._weighted(self.outputs), middle, 1e-6, 1e-6):
+        if not np.allclose(self.weighted(self.outputs), middle, 1e-6, 1e-6):
             return None
         if np.max(abs(middle)) > _LARGEST:
             return None
@@ -173,9 +179,32 @@ class Oracle:
         stable = np.maximum(abs(found[0] - found[1]), rounding) <= _STABLE * (1 + abs(found[0]))
         return found[0] if stable.all() else None
 
-    def check_slope(self, what, gradients, slopes):
-        found = sum(np.sum(g * part) for g, part in zip(gradients, self.direction, strict=True))
-        tolerance = _SINGLE_TOLERANCE if self.program.is_single else _TOLERANCE
+    @functools.cached_property
+    def curvature(self):
+        """The change along `direction` of the value's slope along `other`, if that is smooth.
+
+        It is a difference of gradients, which are themselves checked.
+        """
+        if self.slopes is None:
+            return None
+
+        def slope_at(step):
+            args = arguments(self.program, [step * part for part in self.direction])
+            gradients = ad.grad(self.f, ARGNUMS, has_aux=True, backend="numpy")(*args)[0]
+            return sum(np.sum(g * part) for g, part in zip(gradients, self.other, strict=True))
+
+        middle, step = slope_at(0.0), _STEPS[0]
+        ahead, behind = (slope_at(step) - middle) / step, (middle - slope_at(-step)) / step
+        found, rounding = (ahead + behind) / 2, np.finfo(float).eps * abs(middle) / step
+        is_smooth = abs(ahead - behind) <= _SMOOTH * (1 + abs(found))
+        return found if is_smooth and rounding <= _STABLE * (1 + abs(found)) else None
+
+    def check_slope(self, what, gradients, slopes, direction=None, slack=1):
+        pairs = zip(gradients, direction or self.direction, strict=True)
+        self.compare(what, sum(np.sum(g * part) for g, part in pairs), slopes, slack)
+
+    def compare(self, what, found, slopes, slack=1):
+        tolerance = slack * (_SINGLE_TOLERANCE if self.program.is_single else _TOLERANCE)
         if not abs(found - np.sum(slopes)) <= tolerance * np.sum(1 + abs(slopes)):
             raise Mismatch("gradient", f"{what} gives a slope of {found}, not {np.sum(slopes)}")
 
@@ -218,6 +247,39 @@ def _by_pullback(oracle, args, backend):
     return _outputs(result)
 
 
+def _by_jvp(oracle, args, backend):
+    moved = (*oracle.direction, *[None] * (len(args) - len(ARGNUMS)))
+    result, moved = ad.jvp(oracle.f, args, moved, backend=backend)
+    if oracle.slopes is not None and len(_outputs(result)) == len(oracle.outputs):
+        found = oracle.weighted([0.0 if t is None else t for t in _outputs(moved)])
+        for slope, wanted in zip(found, oracle.slopes, strict=True):
+            oracle.compare("jvp", slope, wanted)
+    return _outputs(result)
+
+
+def _by_hvp(oracle, args, backend):
+    """By turns: a product with the Hessian, a gradient of a gradient, and one of a tangent."""
+    f = oracle.f
+
+    def value(moving, *rest):
+        return f(*moving, *rest)[0]
+
+    def along_gradient(moving, *rest):
+        pairs = zip(ad.grad(value)(moving, *rest), oracle.direction, strict=True)
+        return sum(np.sum(d * part) for d, part in pairs)
+
+    def tangent(moving, *rest):
+        return ad.jvp(value, (moving, *rest), (oracle.direction, *[None] * len(rest)))[1] or 0.0
+
+    if turn := oracle.program.seed % 3:
+        found = ad.grad([tangent, along_gradient][turn - 1], backend=backend)(args[:3], *args[3:])
+    else:
+        found = ad.hvp(value, backend=backend)(args[:3], oracle.direction, *args[3:])
+    if oracle.curvature is not None:
+        oracle.check_slope("hvp", found, oracle.curvature, oracle.other, 20)
+    return oracle.outputs
+
+
 def _check(way, oracle, backend):
     """Returns the forward passes of typed code."""
     args, what, raised = arguments(oracle.program), way.__name__[4:], None
@@ -242,13 +304,17 @@ def _check(way, oracle, backend):
     return runs
 
 
+WAYS = (_by_pullback, _by_jvp, _by_hvp)
+
+
 def _judged(oracle, backend):
     if backend == "interpreted":
         with interpreter.installed():
             return _judged(oracle, "native")
     try:
         runs = _check(_by_grad, oracle, backend)
-        _check(_by_pullback, oracle, backend)
+        for way in WAYS[: oracle.ways]:
+            _check(way, oracle, backend)
     except Rereads:
         return ["refused"]
     if oracle.raised:
@@ -256,17 +322,19 @@ def _judged(oracle, backend):
     whole = any(run.program.function.name == "f" for run in runs)
     path = "typed" if whole else "typed loops" if runs else "general"
     native = ["kernels"] * any(run.code.kernels for run in runs)
-    return [path, *native, "unstable" if oracle.slopes is None else "differenced"]
+    twice = ["twice"] * (oracle.ways == len(WAYS) and oracle.curvature is not None)
+    return [path, *native, "unstable" if oracle.slopes is None else "differenced", *twice]
 
 
 @contextlib.contextmanager
-def trial(program):
+def trial(program, ways=3):
     """Gives a function of a back end, which raises Mismatch or says what ran and was compared.
 
-    The back end "interpreted" is the native one, with its kernels run by Python.
+    The back end "interpreted" is the native one, with its kernels run by Python. After the
+    gradient, the first `ways` of WAYS are checked.
     """
     with imported(program) as f, warnings.catch_warnings(action="ignore"):
-        yield functools.partial(_judged, Oracle(program, f))
+        yield functools.partial(_judged, Oracle(program, f, ways))
 
 
 def judge(program, backend):

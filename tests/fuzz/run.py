@@ -66,11 +66,11 @@ def report(seed, backend, program, fault):
     sys.stdout.flush()
 
 
-def try_program(seed, chosen, tallies):
+def try_program(seed, chosen, ways, tallies):
     """Returns how many back ends had a fault."""
     program, faults = generate(random.Random(seed).randrange), 0
     native = "interpreted" if seed % _PROGRAMS_PER_COMPILATION else "native"
-    with trial(program) as verdict:
+    with trial(program, ways) as verdict:
         for backend in ["numpy", native] if chosen == "all" else [chosen]:
             try:
                 tallies[backend].update(["programs", *verdict(backend)])
@@ -91,6 +91,7 @@ def main():
         default="all",
         help="'interpreted' runs native kernels in Python; 'all' gives Numba one program in 100",
     )
+    parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")
     options = parser.parse_args()
@@ -108,7 +109,7 @@ def main():
             for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
                 if is_over():
                     break
-                faults += try_program(seed, options.backend, tallies)
+                faults += try_program(seed, options.backend, 1 if options.reverse else 3, tallies)
         for backend, tally in tallies.items():
             counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())
             print(f"{backend}: {counts}", flush=True)

@@ -201,7 +201,7 @@ SELECTIONS = [
     Row(np.sort, EMPTY),
     Row(lambda a: np.sort(a, axis=0, kind="stable") * np.sort(a, None, stable=True)[2], (4, 2)),
     Row(lambda a: np.sort([a[0], 0.1, a[1]]), (2,)),
-    Row(np.sort, given([[2, 1, 2], [3, 4, 3]])),
+    Row(np.sort, given([[2, 1, 2], [3, 4, 3]]), twice=False),
     moving(np.sort_complex, (4,)),
     moving(lambda a: np.partition(a, 7), (2, 40)),
     Row(lambda a: (np.partition(a, (0, 2), axis=0), np.partition(a, -2, None)), (4, 2)),

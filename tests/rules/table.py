@@ -73,12 +73,21 @@ class Row:
     `any_shape`: also with empty arrays, arrays with no axes, and Python numbers.
     `covers`: the functions with rules that the row calls without naming them.
     `slack`: a factor on the tolerances, for a call that is itself ill-conditioned or inexact.
+    `twice`: False if the call has no second derivative at these arguments, or refuses it.
     """
 
     def __init__(
-        self, call, *arguments, complex=False, single=True, any_shape=False, covers=(), slack=1
+        self,
+        call,
+        *arguments,
+        complex=False,
+        single=True,
+        any_shape=False,
+        covers=(),
+        slack=1,
+        twice=True,
     ):
-        self.call = call
+        self.call, self.twice = call, twice
         self.arguments = [normal(*a) if isinstance(a, tuple) else a for a in arguments]
         self.complex, self.single, self.any_shape, self.slack = complex, single, any_shape, slack
         self.is_written_here = isinstance(call, FunctionType) and not find_rule(call)
@@ -233,7 +242,7 @@ def _noting(context):
 
 
 def check(row):
-    """Compare a row's gradients with finite differences, on the tape and through `ad.grad`."""
+    """Compare a row's derivatives with finite differences: in both modes, and at second order."""
     for name, args in row.cases():
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             _check_case(row, name, args)
@@ -255,3 +264,44 @@ def _check_case(row, name, args):
         value, gradients = differentiated(*_copies(args))
         np.testing.assert_allclose(value, loss(*_copies(args)), tolerance / 100, tolerance / 100)
         _assert_close(gradients, expected, args, tolerance)
+    rng = np.random.default_rng(2)
+    direction = [_weights(arg, rng) for arg in args]
+    with _noting(f"{name}, through ad.jvp"):
+        short = [v / 1024 for v in direction]  # so that a tangent fits in half precision too
+        y, dy = ad.jvp(row.call, _copies(args), short, backend="numpy")
+        _assert_same_value(y, plain)
+        scale = sum(np.sum(np.abs(g * v)) for g, v in zip(expected, direction, strict=True))
+        slope = _paired(expected, direction)
+        is_half = getattr(dy, "dtype", None) == np.float16
+        coarsest = np.finfo(np.float16).eps.item() if is_half else tolerance
+        np.testing.assert_allclose(
+            1024 * float(_paired(dy, weights)), slope, 0, coarsest * max(scale, 1)
+        )
+    if row.twice and name == ("complex" if row.complex else "real"):
+        with _noting(f"{name}, at second order"):
+            _check_second_order(row.call, args, weights, direction, 20 * tolerance)
+
+
+def _check_second_order(call, args, weights, direction, tolerance):
+    """The loss is not linear in the result, so that the cotangent too has a derivative."""
+
+    def loss(args):
+        with np.errstate(all="ignore"):  # this keeps it on the tape, where every rule is run
+            score = _paired(call(*args), weights)
+        return score + score * score / 8
+
+    def gradient_at(step):
+        moved = _copies(args)
+        for k, v in enumerate(direction):
+            moved[k] += step * v
+        return ad.grad(loss)(moved)
+
+    def slope(args):
+        return _paired(ad.grad(loss)(args), direction)
+
+    pairs = zip(gradient_at(STEP), gradient_at(-STEP), strict=True)
+    expected = [(ahead - behind) / (2 * STEP) for ahead, behind in pairs]
+    _assert_close(
+        ad.hvp(loss, backend="numpy")(_copies(args), direction), expected, args, tolerance
+    )
+    _assert_close(ad.grad(slope, backend="numpy")(_copies(args)), expected, args, tolerance)

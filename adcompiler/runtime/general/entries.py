@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from adcompiler.errors import ADError
+from adcompiler.errors import ADError, Location, entry_at
 from adcompiler.runtime.general.memory import Node, Window
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 
@@ -33,6 +33,12 @@ class Entry:
 
     def push(self, walk: Walk) -> None:
         raise NotImplementedError
+
+
+def show_at(error: BaseException, site: Callable[[], list[Location]]) -> None:
+    """Put the lines of a call into the traceback of what its pullback raised."""
+    for place in site():
+        error.__traceback__ = entry_at(place, error.__traceback__)
 
 
 def total(walk: Outermost, terms: Iterable[Any]) -> Any:

@@ -103,7 +103,8 @@ class Recording(Pass):
         walked: bool = False,
     ) -> None:
         super().__init__(tape := Tape(compiler, private), arguments, where)
-        tape.is_walked, self.entries = walked, tape.entries
+        tape.is_walked |= walked
+        self.entries = tape.entries
         try:
             self._run(function, kwargs)
         finally:

@@ -14,19 +14,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import ADError, MissingRuleError, NonFiniteError, UnsupportedError
+from adcompiler.errors import ADError, Location, MissingRuleError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import links, trees
 from adcompiler.runtime.general import sweeps
 from adcompiler.runtime.general.cotangents import (
     Outputs,
     Parts,
-    Where,
     leaves_of,
     matched,
     tangent_of,
     zero_or_none,
 )
-from adcompiler.runtime.general.entries import Ends, Entry, total
+from adcompiler.runtime.general.entries import Ends, Entry, show_at, total
+from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.memory import Node, owner_of
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.walks import Outermost, Walk
@@ -62,9 +62,8 @@ class Ruled(Entry):
         rule: Pullback,
         call: tuple[list[Any], dict[str, Any]],
         sources: list[Node | Parts | None],
-        where: Where,
     ) -> None:
-        self.function, self.rule, self.sources, self.where = function, rule, sources, where
+        self.function, self.rule, self.sources, self.site = function, rule, sources, call_site()
         self.args, self.kwargs = call
         self.new_tape, self.is_users = tape.new_tape, is_users_rule(function)
         self.stand_ins: dict[int, tuple[Any, Any]] | None = {} if tape.depth else None
@@ -74,14 +73,23 @@ class Ruled(Entry):
     def name(self) -> str:
         return dotted_name(self.function)
 
+    def where(self) -> list[Location]:
+        """The line of a user's rule, and the calls that led to it."""
+        return [Location.of_code(self.rule.function.__code__)] * self.is_users + self.site()
+
     def ends(self) -> Ends:
         return [node for source in self.sources for node in leaves_of(source)], self.outputs.nodes
 
     def pull(self, walk: Outermost) -> None:
-        if (dy := self.outputs.take(walk)) is not None:
+        if (dy := self.outputs.take(walk)) is None:
+            return
+        try:
             entries = walk.call(self._back_on(walk.tape), self._apart(walk, dy))
             for node, d in self._cotangents(walk.call, entries, walk.wants):
                 walk.send(node, self._apart(walk, d))
+        except BaseException as error:
+            show_at(error, self.site)
+            raise
 
     def _apart(self, walk: Outermost, value: Any) -> Any:
         """A user's rule may keep or change the arrays that it is given, and that it gives."""

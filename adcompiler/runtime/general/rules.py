@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MissingRuleError, MutationError, UnsupportedError
+from adcompiler.errors import MissingRuleError, MutationError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
@@ -163,8 +163,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     pairs = zip(nodes, bound.args, strict=True)
     held = [hold(arg) if node or type(arg) in _HELD else arg for node, arg in pairs]
     keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
-    where = (lambda: [Location.of_code(rule.function.__code__)]) if users else opaque.call_site()
-    entry = Ruled(tape, function, rule, (held, keywords), nodes, where)
+    entry = Ruled(tape, function, rule, (held, keywords), nodes)
     if tape.stream and function in REGISTRY.forward:
         y, dy = entry.by_jvp_rule(tape.stream)
         entry.outputs = Outputs(tape, y, copy=True, inputs=held)
@@ -173,7 +172,8 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     returned = _run_users_rule(entry) if users else rule.function(*held, **keywords)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         cause = f"the rule for {name} returned {type(returned).__name__}"
-        raise MissingRuleError(cause, "Return (y, back), where back(dy) gives a tuple.", where())
+        remedy = "Return (y, back), where back(dy) gives a tuple."
+        raise MissingRuleError(cause, remedy, entry.where())
     y, entry.back = returned
     on_copies = tape.private or tape.depth > 0
     if not users and _is_view_of(y, held):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.general.entries import Entry
+from adcompiler.runtime.general.debugging import checked
 from adcompiler.runtime.general.memory import Allocation, Slot, Write
 from adcompiler.runtime.general.tape import Compiler, Tape
 from adcompiler.runtime.general.walks import Walk
@@ -53,11 +53,12 @@ class _Stream(list[Any]):
     def __init__(self, tape: StreamingTape) -> None:
         self.tape, self.credit = tape, _FEWEST_BYTES
 
-    def append(self, entry: Entry | Write) -> None:
+    def append(self, entry: Any) -> None:
         if isinstance(entry, Write):
             return
         tape = self.tape
         assert tape.tangents is not None
+        entry = checked(entry) if tape.is_debugging else entry
         with np.errstate(all="ignore"):
             entry.push(tape.tangents)
         if not tape.stream:

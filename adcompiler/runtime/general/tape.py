@@ -20,6 +20,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares
+from adcompiler.runtime.general.debugging import DEBUGGING, CheckedEntries
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.general.special import lookup, special_method
@@ -78,7 +79,10 @@ class Tape(Memory):
         self.printed = False  # whether an active value has been turned into text
         self.keyed = False  # whether an active value has been made the key of a dict
         self.depth = 0  # how many derivatives are being taken inside the outermost one
-        self.is_walked = False  # whether entries will be walked in other ways than pulled once
+        # In `debug_nans` each operation is an entry of its own, and no typed code runs.
+        self.is_debugging = DEBUGGING.get()
+        self.entries = CheckedEntries() if self.is_debugging else []
+        self.is_walked = self.is_debugging  # whether entries are walked, and not just called
         self.walking = 0  # how many walks of inner derivatives are computing through this tape
         self.tangents: Walk | None = None  # in forward mode, those of the outermost derivative
         self.roots: dict[int, squares.Root] = {}
@@ -132,7 +136,9 @@ class Tape(Memory):
         return lambda *args, **kwargs: self.call(function, *args, **kwargs)
 
     def typed_loop(self, function: FunctionType, number: int, *args: Any) -> Any:
-        return None if self.ignoring else self.compiler.typed_loop(self, function, number, args)
+        if self.ignoring or self.is_debugging:
+            return None
+        return self.compiler.typed_loop(self, function, number, args)
 
     def forget_classes(self) -> None:
         """Drop what is known about functions and classes, since one may have changed."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from adcompiler.errors import Location, NonFiniteError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, owner_of, root_of
 from adcompiler.runtime.support import is_basic, take_cotangent, unbroadcast
@@ -32,6 +33,17 @@ class Outermost:
 
     tape: Tape | None = None
     call = staticmethod(caller_on(None))
+    site: Callable[[], list[Location]] | None = None  # the line being checked, in `debug_nans`
+
+    def check(self, d: Any) -> None:
+        if self.site and d is not None and not np.all(np.isfinite(d)):
+            kind = "NaN" if np.any(np.isnan(d)) else "infinite"
+            raise NonFiniteError(
+                f"the derivative first becomes {kind} here",
+                "Keep this operation's operands finite and inside its domain, or leave such"
+                " entries out with np.where, both before it and after it.",
+                self.site(),
+            )
 
     def wants(self, node: Node) -> bool:
         return True
@@ -47,6 +59,7 @@ class Outermost:
 
     def send(self, node: Node, d: Any) -> None:
         """Add a cotangent to a node, summed over broadcast axes and cast to the primal's dtype."""
+        self.check(d)
         node.add(self.reduced(d, node.primal))
 
     def send_at(self, window: Window, index: Any, d: Any) -> None:
@@ -143,6 +156,7 @@ class Walk(Outermost):
     def send(self, node: Node, d: Any) -> None:
         if not self.wants(node):
             return
+        self.check(d)
         d = self.reduced(d, node.primal)
         if isinstance(node, Window):
             self.send_at(node, ..., d)
@@ -179,6 +193,7 @@ class Walk(Outermost):
         primal = node.primal
         if t is None:
             return
+        self.check(t)
         if isinstance(node, Window):
             self.put_at(node, ..., t)
         elif isinstance(node, Slot):
