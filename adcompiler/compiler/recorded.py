@@ -190,7 +190,7 @@ def transpose(
         found = [Outermost().like(d, inputs[i]) for d, i in zip(found, program.active, strict=True)]
         found = list(map(trees.fresh, found))
         kept = {position: tape.hold(d) for position, d in seeds.items() if d is not None}
-        nodes = {position: tape.node(d) for position, d in kept.items()}
+        nodes = {position: tape.node(seeds[position]) for position in kept}
         held, sources = _held(tape, program, inputs)
         targets = list(map(tape.activate, found))
         tape.entries.append(Transposition(program, backend, held, kept, sources, nodes, targets))

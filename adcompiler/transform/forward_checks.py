@@ -12,7 +12,18 @@ import numpy as np
 
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.builder import Builder
-from adcompiler.ir.nodes import Call, Const, Effect, Function, Op, Region, Value, calls, map_regions
+from adcompiler.ir.nodes import (
+    Call,
+    Const,
+    Effect,
+    Function,
+    Op,
+    Region,
+    Value,
+    calls,
+    map_regions,
+    operand_key,
+)
 from adcompiler.ir.types import BOOL, Array
 from adcompiler.runtime.general.squares import CONVERSIONS, POWERS, PRODUCTS, QUOTIENTS
 from adcompiler.runtime.registry import REGISTRY
@@ -39,18 +50,19 @@ def off_zero(function: Function, facts: Facts, order: int) -> Function | None:
 
 def _squared_roots(ops: list[Call]) -> set[Call]:
     """The calls of `abs`, `norm` and their like whose results are squared."""
-    roots: dict[object, set[Call]] = {}
-    squared: set[Call] = set()
+    origins = {op: (op.function, *map(operand_key, op.args)) for op in ops}
+    roots: dict[object, set[object]] = {}
+    squared: set[object] = set()
     for op in ops:
         function, found = op.function, [roots.get(arg, set()) for arg in op.args]
         if function in REGISTRY.squares:
-            roots[op.result] = {op}
+            roots[op.result] = {origins[op]}
         elif function in POWERS and all(getattr(n, "value", 2) == 2 for n in op.args[1:]):
             squared |= found[0]
         elif function in (*PRODUCTS, *QUOTIENTS, *CONVERSIONS):
             squared |= found[0] & found[1] if function in PRODUCTS else set()
             roots[op.result] = set().union(*found)
-    return squared
+    return {op for op in ops if origins[op] in squared}
 
 
 def _check(y: Value, op: Op) -> list[Op]:

@@ -26,11 +26,12 @@ CONVERSIONS = (float, np.float64)
 
 
 class Root(NamedTuple):
-    """`value` is `scale` times the square root of `square`."""
+    """`value` is `scale` times the square root of `square`, and came from the call `origin`."""
 
     value: Any
     square: Any
     scale: Any
+    origin: tuple[Any, ...]
 
 
 def watched(tape: Tape, function: Any, callee: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +49,7 @@ def _note_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> Any
     if tape.node(y) and not np.all(y) and "out" not in kwargs:
         square = tape.call(REGISTRY.squares[function], *args, **kwargs)
         if square is not None:
-            tape.roots[id(y)] = Root(y, square, 1.0)
+            tape.roots[id(y)] = Root(y, square, 1.0, (function, *args, *kwargs.values()))
     return y
 
 
@@ -58,7 +59,7 @@ def _follow_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> A
     first, second = [*(_root(tape, arg) for arg in args), None][:2]
     if function in POWERS and first and np.all(np.equal(args[1:], 2)):
         function, second = operator.mul, first
-    if function in PRODUCTS and first and second and first.square is second.square:
+    if function in PRODUCTS and first and second and _are_alike(tape, first, second):
         scale = tape.call(operator.mul, first.scale, second.scale)
         smooth = tape.call(operator.mul, scale, first.square)
         smooth = tape.call(np.broadcast_to, smooth, np.shape(y))
@@ -67,11 +68,20 @@ def _follow_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> A
         first, args = second, args[::-1]
     if first and function not in POWERS:
         scale = tape.call(function, first.scale, *args[1:])
-        tape.roots[id(y)] = Root(y, first.square, scale)
+        tape.roots[id(y)] = first._replace(value=y, scale=scale)
     return y
 
 
 def _root(tape: Tape, value: Any) -> Root | None:
     root: Root | None = tape.roots.get(id(value))
-    is_changed = root and isinstance(value, np.ndarray) and tape.allocation(value).written
-    return None if is_changed else root
+    return None if root and _is_written(tape, value) else root
+
+
+def _are_alike(tape: Tape, a: Root, b: Root) -> bool:
+    """Whether two roots are of one square, as in `abs(x) * abs(x)`."""
+    same = len(a.origin) == len(b.origin) and all(map(operator.is_, a.origin, b.origin))
+    return a.square is b.square or (same and not any(_is_written(tape, x) for x in a.origin))
+
+
+def _is_written(tape: Tape, value: Any) -> bool:
+    return isinstance(value, np.ndarray) and tape.allocation(value).written
