@@ -384,6 +384,11 @@ def test_forward_mode():
     assert tangent == pytest.approx(ad.grad(heat)(0.2, 9, lambda items: items), rel=1e-9)
 
 
+def test_a_second_derivative():
+    slopes = [ad.grad(heat)(0.2 + shift, 9) for shift in (1e-4, -1e-4)]
+    assert ad.hessian(heat)(0.2, 9) == pytest.approx((slopes[0] - slopes[1]) / 2e-4, rel=1e-6)
+
+
 def test_a_pullback_keeps_one_copy_of_a_table_that_is_filled_by_rows():
     def fill(x):
         table = np.full((400, 1000), x)
