@@ -14,6 +14,7 @@ from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.krylov import gmres
+from adcompiler.runtime.vectors import Layout
 
 _LARGEST_SMALL = 100  # unknowns; up to here the whole Jacobian costs no more than an iteration
 _LARGEST_DENSE = 4000  # unknowns; for a system on which the iteration fails
@@ -28,27 +29,6 @@ def numbers_in(tree: Any) -> list[Any]:
     return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, numeric)]
 
 
-def _packed(parts: Sequence[Any], like: Sequence[Any]) -> np.ndarray:
-    """One real vector, in which a complex number takes two entries."""
-    kinds = [complex if np.iscomplexobj(leaf) else float for leaf in like]
-    pairs = zip(parts, kinds, strict=True)
-    flat = [np.array(part if kind is complex else np.real(part), kind) for part, kind in pairs]
-    return np.concatenate([part.ravel().view(float) for part in flat])
-
-
-def _unpacked(vector: np.ndarray, like: Sequence[Any]) -> list[Any]:
-    parts, start = [], 0
-    for leaf in like:
-        is_complex = np.iscomplexobj(leaf)
-        part = np.array(vector[start : (start := start + np.size(leaf) * (1 + is_complex))])
-        part = (part.view(complex) if is_complex else part).reshape(np.shape(leaf))
-        part = part.astype(np.result_type(leaf, 0.0))
-        if not isinstance(leaf, np.ndarray):
-            part = type(leaf)(part) if type(leaf) in (float, complex) else part[()]
-        parts.append(part)
-    return parts
-
-
 def _numbers_of(unknowns: list[Any], residual: Converted, like: Any) -> list[Any]:
     given = iter(unknowns)
     x = trees.tree_map(lambda leaf: next(given), like)
@@ -60,9 +40,10 @@ class Linearised:
 
     def __init__(self, residual: Converted, root: Any) -> None:
         self.residual, self.root, self.where = residual, root, call_site()
-        self.unknowns = [leaf for leaf in trees.leaves(root) if trees.is_float_leaf(leaf)]
-        self.values, self.pull = self._at(self.unknowns)
-        x, r = (_packed(parts, parts) for parts in (self.unknowns, self.values))
+        self.unknowns = list(map(trees.fresh, filter(trees.is_float_leaf, trees.leaves(root))))
+        self.columns = Layout(self.unknowns)
+        self.rows, self.pull = self._at(self.unknowns)
+        x, r = (layout.joined(layout.leaves) for layout in (self.columns, self.rows))
         if len(x) != len(r):
             cause = f"{len(r)} real equations are given for {len(x)} real unknowns"
             raise UnsupportedError(cause, "Return one residual for each unknown.")
@@ -78,16 +59,17 @@ class Linearised:
 
     def solve(self, parts: Sequence[Any], transposed: bool) -> list[Any]:
         """Residuals times the inverse of the Jacobian; or unknowns, times its transpose."""
-        given, found = (self.unknowns, self.values) if transposed else (self.values, self.unknowns)
-        return _unpacked(self._solved(_packed(parts, given), transposed, self.eps**0.7), found)
+        given, found = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        return found.split(self._solved(given.joined(parts), transposed, self.eps**0.7))
 
-    def _at(self, unknowns: list[Any]) -> tuple[list[Any], Callable[[np.ndarray], np.ndarray]]:
+    def _at(self, unknowns: list[Any]) -> tuple[Layout, Callable[[np.ndarray], np.ndarray]]:
         """The residuals at a point, and the product with the transposed Jacobian there."""
         backend = self.residual.options.backend
         values, back = pullback(
             _numbers_of, unknowns, self.residual, self.root, argnums=0, backend=backend
         )
-        return values, lambda v: _packed(back(_unpacked(v, values))[0], unknowns)
+        rows = Layout(values)
+        return rows, lambda v: self.columns.joined(back(rows.split(v))[0])
 
     def _diagonal(self) -> np.ndarray | None:
         """The diagonal, if the equations are separate."""
@@ -143,10 +125,9 @@ class Linearised:
 
     def _push(self, v: np.ndarray) -> np.ndarray:
         primals = self.unknowns, self.residual, self.root
-        tangents = _unpacked(v, self.unknowns), None, None
+        tangents = self.columns.split(v), None, None
         _, moved = jvp(_numbers_of, primals, tangents, backend=self.residual.options.backend)
-        pairs = zip(moved, self.values, strict=True)
-        return _packed([np.zeros_like(y) if t is None else t for t, y in pairs], self.values)
+        return self.rows.joined(moved)
 
     def _check_step(self, x: np.ndarray, r: np.ndarray) -> None:
         step = self._solved(r, False, 1e-3)
@@ -157,7 +138,7 @@ class Linearised:
             return
         # Each of separate equations has a root of its own, which may be the one that is multiple.
         u = step / distance if self.diagonal is None else np.ones(self.size)
-        _, pull = self._at(_unpacked(x - step, self.unknowns))
+        _, pull = self._at(self.columns.split(x - step))
         weights = self._solved(u, True, 1e-3)
         if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
             raise self._singular()

@@ -14,7 +14,7 @@ from adcompiler.runtime.registry import composition_rule
 
 from ..own import with_value
 from .solving import arguments_of, constant_copy, final, require_converged, require_repeatable
-from .trajectories import Trajectory
+from .trajectories import Steps, Trajectory
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -51,6 +51,21 @@ def _(primals: Any, tangents: Any) -> Any:
     return states_at(*primals), d_states + along
 
 
+# Partials of these compile to typed code. Closures that are made in a file of rules do not.
+
+
+def _time_first(function: Any, extra: Any, t: Any, y: Any) -> Any:
+    return function(t, y, *extra)
+
+
+def _state_first(function: Any, extra: Any, t: Any, y: Any) -> Any:
+    return function(y, t, *extra)
+
+
+def _vectorized(function: Any, extra: Any, t: Any, y: Any) -> Any:
+    return np.ravel(function(t, y[:, None], *extra))
+
+
 def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[Any, Any]:
     """The solver's result, and the arguments and value of its last call of the function `name`."""
     function, last = given[name], list[Any]()
@@ -61,6 +76,15 @@ def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[An
         return last[2]
 
     return solver(**(given | {name: noted})), last
+
+
+def _stepped(given: dict[str, Any]) -> tuple[Any, Any, Steps | None]:
+    """The result of `solve_ivp`, its last call, and its steps if keeping them changes nothing."""
+    is_free = given["dense_output"] or given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA")
+    result, last = _noting_last_call(integrate.solve_ivp, "fun", given | {"dense_output": is_free})
+    steps = Steps.of(result) if is_free and result.success else None
+    result.sol = result.sol if given["dense_output"] else None
+    return result, last, steps
 
 
 class DenseSolution:
@@ -102,12 +126,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     fun, extra = given["fun"], () if given["args"] is None else given["args"]
     events = [given["events"]] if callable(given["events"]) else list(given["events"] or ())
     is_vectorized = given["vectorized"]
-    converted, leaves = closure_convert(
-        (lambda t, y: np.ravel(fun(t, y[:, None], *extra)))
-        if is_vectorized
-        else (lambda t, y: fun(t, y, *extra))
-    )
-    result, last_call = call_opaque(_noting_last_call, integrate.solve_ivp, "fun", given)
+    form = _vectorized if is_vectorized else _time_first
+    converted, leaves = closure_convert(functools.partial(form, fun, tuple(extra)))
+    result, last_call, steps = call_opaque(_stepped, given)
     require_converged(result.success, result.message)
     plain, constants = stop_gradient(result), stop_gradient(leaves)
     if last_call and not is_vectorized:
@@ -124,8 +145,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
     y0 = np.array(given["y0"])
     rows = np.reshape(np.transpose(plain.y), (len(times), len(y0)))
     options = _options(given, extra)
-    span, start, check = stop_gradient([(first, last), y0, (times, rows)])
-    path = Trajectory(converted, constants, span, start, options, check)
+    span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
+    path = Trajectory(converted, constants, span, start, options, known)
     # The events' own leaves go along, so that a second derivative in them is refused as well.
     leaves += closure_convert(lambda: (events, extra))[1] if crossings else []
     states = functools.partial(states_at, path, leaves, y0, first)
@@ -169,9 +190,8 @@ def _options(given: dict[str, Any], extra: Any) -> dict[str, Any]:
 def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(integrate.odeint, args, kwargs)
     func, extra, is_time_first = given["func"], given["args"], given["tfirst"]
-    converted, leaves = closure_convert(
-        (lambda t, y: func(t, y, *extra)) if is_time_first else (lambda t, y: func(y, t, *extra))
-    )
+    form = _time_first if is_time_first else _state_first
+    converted, leaves = closure_convert(functools.partial(form, func, extra))
     reporting = given | {"full_output": True}
     (rows, report), last_call = call_opaque(_noting_last_call, integrate.odeint, "func", reporting)
     require_converged(report["message"].startswith(("Integration s", "Nothing")), report["message"])

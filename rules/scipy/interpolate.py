@@ -10,27 +10,54 @@ from typing import Any
 import numpy as np
 import scipy.interpolate as interpolate
 
-from adcompiler import MissingRuleError, stop_gradient
+from adcompiler import MissingRuleError, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.support import chain
 
 from ..own import with_value
 
 
-def _located(breaks: Any, x: Any) -> tuple[Any, Any]:
-    """The piece in which each point lies, and the point's distance from its start."""
+def _piece_of(breaks: Any, x: Any) -> Any:
     sign = 1 if breaks[-1] >= breaks[0] else -1
-    piece = np.clip(np.searchsorted(sign * breaks, sign * x, "right") - 1, 0, len(breaks) - 2)
-    return piece, x - breaks[piece]
+    return np.clip(np.searchsorted(sign * breaks, sign * x, "right") - 1, 0, len(breaks) - 2)
 
 
-def _polynomial(c: Any, offsets: Any, nu: int) -> Any:
-    """The derivative of order `nu`, or for -1 the integral. `c` has a column for each offset."""
-    offsets, y = np.reshape(offsets, (-1,) + (1,) * (c.ndim - 2)), np.zeros(c.shape[1:], c.dtype)
-    for power in range(len(c) - 1, max(nu, 0) - 1, -1):
-        y = y * offsets + c[len(c) - 1 - power] * (
-            math.perm(power, nu) if nu >= 0 else 1 / (power + 1)
-        )
-    return y * offsets if nu < 0 else y
+def _factors(count: int, nu: int, ndim: int) -> tuple[Any, Any]:
+    """The factor and the exponent in each term's derivative of order `nu`; for -1, its integral."""
+    powers = range(count - 1, -1, -1)
+    factors = [math.perm(power, nu) if nu >= 0 else 1 / (power + 1) for power in powers]
+    shape = (-1,) + (1,) * (ndim - 1)
+    return np.reshape(factors, shape), np.reshape(np.maximum(np.subtract(powers, nu), 0), shape)
+
+
+def _terms(c: Any, offsets: Any, nu: int) -> Any:
+    factors, exponents = _factors(len(c), nu, c.ndim)
+    return factors * np.reshape(offsets, (-1,) + (1,) * (c.ndim - 2)) ** exponents
+
+
+def polynomials(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
+    """The derivative of order `nu` of these pieces, at these distances from their starts."""
+    return np.sum(c[:, piece] * _terms(c, offsets, nu), axis=0)
+
+
+@pullback_rule(polynomials)
+def _(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
+    def back(dy: Any) -> Any:
+        def d_c() -> Any:
+            d = np.zeros(c.shape, dy.dtype)
+            np.add.at(d, (slice(None), piece), chain(dy, _terms(c, offsets, nu)))
+            return d
+
+        def d_offsets() -> Any:
+            slopes = np.conj(polynomials(c, piece, offsets, nu + 1))
+            return np.sum(chain(dy, slopes), axis=tuple(range(1, dy.ndim)))
+
+        return d_c, None, d_offsets
+
+    return polynomials(c, piece, offsets, nu), back
+
+
+nondifferentiable(_piece_of, _factors)
 
 
 def _period(breaks: Any, x: Any) -> tuple[Any, Any]:
@@ -47,18 +74,18 @@ def _(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     extrapolate, points = self.extrapolate if extrapolate is None else extrapolate, np.ravel(x)
     breaks, c = self.x, self.c
     points = _period(breaks, points)[1] if extrapolate == "periodic" else points
-    piece, offsets = _located(breaks, points)
-    y = _polynomial(c[:, piece], offsets, nu)
+    piece = _piece_of(breaks, points)
+    y = polynomials(c, piece, points - breaks[piece], nu)
     if not extrapolate:  # NaN outside is a constant, which the program may replace
         is_inside = (points - breaks[0]) * (points - breaks[-1]) <= 0
         y = np.where(np.reshape(is_inside, (-1,) + (1,) * (y.ndim - 1)), y, 0)
     y, count = np.reshape(y, np.shape(x) + c.shape[2:]), np.ndim(x)
-    return np.moveaxis(y, range(count), range(self.axis, self.axis + count))
+    return np.moveaxis(y, range(count), range(self.axis, self.axis + count)) if self.axis else y
 
 
 def _areas_before(c: Any, breaks: Any) -> Any:
     """The integral from the first break to each."""
-    areas = np.cumsum(_polynomial(c, np.diff(breaks), -1), axis=0)
+    areas = np.cumsum(polynomials(c, np.arange(c.shape[1]), np.diff(breaks), -1), axis=0)
     return np.concatenate([np.zeros((1, *areas.shape[1:]), areas.dtype), areas])
 
 
@@ -69,8 +96,8 @@ def _(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
         turns, limits = _period(breaks, limits)
         whole = (turns[1] - turns[0]) * areas[-1]
-    piece, offsets = _located(breaks, limits)
-    ends = areas[piece] + _polynomial(c[:, piece], offsets, -1)
+    piece = _piece_of(breaks, limits)
+    ends = areas[piece] + polynomials(c, piece, limits - breaks[piece], -1)
     return ends[1] - ends[0] + whole
 
 
@@ -91,8 +118,10 @@ def _(self: Any, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
     method, grid, values = method or self.method, self.grid, self.values
     if isinstance(xi, tuple) and len(xi) > 1:
         xi = np.stack(np.broadcast_arrays(*xi), axis=-1)
-    xi = np.asarray(xi[0] if isinstance(xi, tuple) else xi)
-    shape = (xi.size // len(grid),) if xi.ndim == 1 else xi.shape[:-1]
+    else:
+        xi = np.asarray(xi[0] if isinstance(xi, tuple) else xi)
+        xi = np.reshape(xi, (-1, len(grid))) if xi.ndim == 1 else xi
+    shape = xi.shape[:-1]
     points = np.reshape(xi, (-1, len(grid)))
     trailing = (-1,) + (1,) * (values.ndim - len(grid))
     if method == "cubic":
@@ -116,8 +145,8 @@ def _corners(axis: Any, x: Any, method: str) -> list[tuple[Any, Any]]:
     """The places on one axis that each point draws on, with their weights."""
     if len(axis) == 1:
         return [(np.zeros(len(x), int), np.ones(len(x)))]
-    piece, offsets = _located(axis, x)
-    share = offsets / (axis[piece + 1] - axis[piece])
+    piece = _piece_of(axis, x)
+    share = (x - axis[piece]) / (axis[piece + 1] - axis[piece])
     if method == "nearest":
         return [(piece + (share > 0.5), np.ones(len(x)))]
     return [(piece, 1 - share), (piece + 1, share)]
@@ -135,3 +164,15 @@ def _tensor_spline(grid: Any, values: Any, points: Any, orders: Any) -> Any:
 def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Only the plain call reads this spline."""
     return stop_gradient(self)._construct_spline(*args, **kwargs)
+
+
+@composition_rule(interpolate.interpn)
+def _(
+    points: Any,
+    values: Any,
+    xi: Any,
+    method: str = "linear",
+    bounds_error: bool = True,
+    fill_value: Any = np.nan,
+) -> Any:
+    return interpolate.RegularGridInterpolator(points, values, method, bounds_error, fill_value)(xi)

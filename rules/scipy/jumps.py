@@ -48,7 +48,7 @@ def _nudge(rng: np.random.Generator, size: Any) -> Any:
 def _defined(f: Callable[[Any], Any], point: Any) -> Any:
     """The solver did not ask for this point, which may lie outside the function's domain."""
     try:
-        return f(point) * 1.0
+        return f(point) + 0.0
     except (ArithmeticError, ValueError):
         return np.nan
 
@@ -59,7 +59,9 @@ def _jumps(f: Callable[[Any], Any], points: Any) -> Iterator[tuple[Any, Any]]:
     steps = np.diff(points, axis=0)[:, None] * np.arange(4)[:, None] / 4
     fine = np.concatenate([(points[:-1, None] + steps).reshape(-1, points.shape[1]), points[-1:]])
     first = f(points[0])
-    values = np.array([np.broadcast_to(_defined(f, point), first.shape) for point in fine])
+    values = np.empty((len(fine), len(first)), np.result_type(first, points))
+    for k, point in enumerate(fine):
+        values[k] = _defined(f, point)
     floor = _SMALLEST * np.max(np.abs(values), 0, initial=1e-300, where=np.isfinite(values))
     scales = np.abs(_bend(values[::2])) + floor
     halves = np.nan_to_num(np.abs(_bend(values)) / np.repeat(scales, 2, axis=0)).max(axis=1)

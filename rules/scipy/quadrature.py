@@ -18,10 +18,10 @@ from adcompiler import (
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.vectors import Layout
 
 from .jumps import moving_jump
 from .solving import (
-    Layout,
     arguments_of,
     as_tuple,
     final,
@@ -33,6 +33,10 @@ from .solving import (
 _MOST_SEPARATE = 8
 _MOST_SUBINTERVALS = 2000
 _PASSED_ON = ("epsabs", "epsrel", "points", "weight", "wvar", "maxp1", "limlst")
+
+
+def _integrand(function: Any, extra: Any, t: Any) -> Any:
+    return function(t, *extra)
 
 
 def _sampled_quad(given: dict[str, Any], integrand: Any) -> tuple[Any, Any, Any]:
@@ -88,7 +92,7 @@ class _Integral:
 
     def slopes(self) -> list[list[Any]]:
         """The gradient of the real part, and of any imaginary part."""
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             self.gradients = self.gradients or self._slopes()
         return self.gradients
 
@@ -106,7 +110,7 @@ class _Integral:
     def _integrated(self, unit: complex) -> Any:
         @functools.cache
         def slopes(t: float) -> Any:
-            return self.layout.joined(self.converted.cotangents(unit, t)[0])
+            return self.converted.gradient(unit, t)
 
         options, (a, b) = self.options, self.limits
         if self.layout.size > _MOST_SEPARATE and options["weight"] is None:
@@ -171,9 +175,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
         cause = "the rule for scipy.integrate.quad does not cover this integrand or these limits"
         raise MissingRuleError(cause, "Pass a Python function, and complex ones rising limits.")
 
-    def integrand(t: Any) -> Any:
-        return func(t, *extra)
-
+    integrand = functools.partial(_integrand, func, extra)
     converted, leaves = closure_convert(integrand)
     result, samples, last = call_opaque(_sampled_quad, given, integrand)
     complaint, samples = _complaint(result, is_complex), stop_gradient(samples)

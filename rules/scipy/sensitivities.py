@@ -18,12 +18,13 @@ _STEPS_SPANNED = 4
 _LARGEST_DENSE = 100
 _MOST_ROWS = 12  # for so few states, a pullback for each is faster than forward mode
 _TIGHTEST = 1e-13
+_FADING = 0.8  # in each step
 
 
 class _Linear:
     """`scales` are the sizes that the entries of `z` are expected to reach."""
 
-    def __init__(self, path: Any, scales: Any) -> None:
+    def __init__(self, path: Any, scales: Any, segments: int) -> None:
         self.path, self.count, self.dtype, options = path, path.count, path.y0.dtype, path.options
         first = path.converted(path.leaves, path.span[0], path.y0.copy())
         self.is_broadcast = np.size(first) != len(path.y0)
@@ -32,14 +33,16 @@ class _Linear:
         # The solver bounds a mean over all of `z`, in which a few states would count for little.
         share = np.sqrt(self.count / len(scales))
         self.rtol, self.atol = max(rtol * share, _TIGHTEST), max(atol * share, _TIGHTEST) * scales
-        is_smooth = options["method"] in ("DOP853", integrate.DOP853) or self.rtol < 1e-9
+        # A method of high order gains only where its long steps are not cut short.
+        is_smooth = rtol <= 1e-6 and 2 * segments < len(path.knots)
         self.method = integrate.DOP853 if is_smooth else integrate.RK45
-        if path.solution.njev or path.solution.nlu:
+        if path.steps.is_stiff:
             self.method = integrate.Radau
         # LSODA sees no stiffness in a state at rest. An explicit method then takes too many steps.
         is_automatic = options["method"] in ("LSODA", integrate.LSODA)
         self.patience = 20 * len(path.knots) + 1000 if is_automatic else np.inf
         self.matrix: Any = None
+        self.recent: Any = 0.0
         self.is_starting, self.step = True, 0.0
 
     def rate(self, t: float, z: Any) -> Any:
@@ -49,12 +52,16 @@ class _Linear:
         """The rate's Jacobian in the first `count` entries of `z`."""
         raise NotImplementedError
 
+    def tolerances(self, z: Any) -> Any:
+        """An entry that passes through zero is measured by the size that it has just had."""
+        self.recent = np.maximum(_FADING * self.recent, np.abs(z))
+        return self.atol + self.rtol * self.recent
+
     def pulled(self, t: float, weights: Any) -> Any:
         """The cotangents of the state and of the leaves, for a cotangent of the right side."""
         weights = weights.view(self.dtype)
         weights = weights.sum(keepdims=True) if self.is_broadcast else weights
-        d_leaves, (_, d_y) = self.path.converted.cotangents(weights, float(t), self.path.state(t))
-        return self.path.layout.joined([d_y, *d_leaves])
+        return self.path.converted.gradient(weights, t := float(t), self.path.state(t))
 
     def rows(self, t: float, width: int) -> Any:
         """The right side's Jacobian, in the first `width` of the state and the leaves."""
@@ -87,6 +94,7 @@ class _Linear:
                 yield from self.steps(solver.t, solver.y, end)
                 return
             solver.max_step = self._longest_step(solver.t, solver.direction * self.path.direction)
+            solver.atol = self.tolerances(solver.y)
             self.step, self.patience = solver.h_abs, self.patience - 1
             solver.step()
             if solver.status == "failed":
@@ -97,23 +105,26 @@ class _Linear:
     def _longest_step(self, t: float, sign: float) -> float:
         path, longest = self.path, self.path.options.get("max_step", np.inf)
         farthest = path.step_at(t) + (_STEPS_SPANNED if sign > 0 else 1 - _STEPS_SPANNED)
-        if not 0 < farthest < len(path.pieces):
+        if not 0 < farthest < len(path.knots) - 1:
             return longest
         return min(longest, abs(path.direction * t - path.knots[farthest]))
-
-
-def _largest_state(path: Any) -> float:
-    return min(np.abs(path.solution.y).max() or 1, 1)
 
 
 class Adjoint(_Linear):
     """`z` holds the cotangents of the state and of the leaves."""
 
-    def __init__(self, path: Any) -> None:
+    def __init__(self, path: Any, times: Any, d_states: Any) -> None:
+        self.times, self.d_states = times, d_states
         sizes = np.abs(path.layout.joined([path.y0, *path.leaves]))
-        scales = _largest_state(path) / np.maximum(sizes, 1)
+        scales = min(path.largest or 1, 1) / np.maximum(sizes, 1)
         scales[: path.count] = 1
-        super().__init__(path, scales)
+        super().__init__(path, scales, np.count_nonzero(d_states.any(axis=1)))
+        self.weights = np.maximum(sizes, 1) * (np.arange(len(sizes)) >= path.count)
+        self.units = self.weights / np.maximum(sizes, 1) ** 2
+
+    def tolerances(self, z: Any) -> Any:
+        """The leaves' entries are sums that may cancel, so each is measured by the largest."""
+        return super().tolerances(z) + self.rtol * np.abs(z * self.weights).max() * self.units
 
     def rate(self, t: float, z: Any) -> Any:
         return self.pulled(t, -z[: self.count])
@@ -123,8 +134,9 @@ class Adjoint(_Linear):
         size = self.path.layout.size
         return -self.rows(t, size if size <= _LARGEST_DENSE else self.count).T
 
-    def integrated(self, times: Any, d_states: Any) -> Any:
-        z, path = np.zeros(self.path.layout.size), self.path
+    def integrated(self) -> Any:
+        path, times, d_states = self.path, self.times, self.d_states
+        z = np.zeros(path.layout.size)
         order = [k for k in np.argsort(-path.direction * times) if d_states[k].any()]
         for k, end in zip(order, [*times[order[1:]], path.span[0]], strict=True):
             z[: self.count] += np.array(d_states[k], self.dtype).view(float)
@@ -138,8 +150,8 @@ class Tangent(_Linear):
 
     def __init__(self, path: Any, moved: Any) -> None:
         leaves = np.abs(path.layout.joined([0 * path.y0, *path.leaves]))
-        scale = _largest_state(path) / max(leaves[moved != 0].max(), 1)
-        super().__init__(path, np.full(path.count, scale))
+        scale = min(path.largest or 1, 1) / max(leaves[moved != 0].max(), 1)
+        super().__init__(path, np.full(path.count, scale), 1)
         self.moved, self.d_leaves = moved, path.layout.split(moved)[1:]
 
     def rate(self, t: float, z: Any) -> Any:

@@ -68,25 +68,3 @@ def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
 def _(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
     cause = f"the rule for {problem.name} gives first derivatives only"
     raise MissingRuleError(cause, problem.remedy, problem.where())
-
-
-class Layout:
-    """Where each of a list of leaves lies in one real vector. A complex number takes two places."""
-
-    def __init__(self, leaves: list[Any]) -> None:
-        self.shapes = [np.shape(leaf) for leaf in leaves]
-        self.kinds = [complex if np.iscomplexobj(leaf) else float for leaf in leaves]
-        sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in leaves]
-        ends = np.cumsum([0, *sizes]).tolist()
-        self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
-
-    def joined(self, parts: list[Any]) -> Any:
-        vector = np.empty(self.size)
-        for span, kind, part in zip(self.spans, self.kinds, parts, strict=True):
-            part = np.asarray(part).ravel()
-            vector[span] = part.real if kind is float else part.astype(complex).view(float)
-        return vector
-
-    def split(self, vector: Any) -> list[Any]:
-        places = zip(self.spans, self.kinds, self.shapes, strict=True)
-        return [vector[span].copy().view(kind).reshape(shape) for span, kind, shape in places]

@@ -2,37 +2,57 @@
 
 import bisect
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.integrate as integrate
 
 from adcompiler import NonFiniteError, UnsupportedError
 from adcompiler.runtime.general.frames import call_site
+from adcompiler.runtime.vectors import Layout
 
 from .jumps import moving_jump
 from .sensitivities import Adjoint, Tangent
-from .solving import Layout
+
+_POWERS = np.arange(8.0)  # as many as DOP853 has; higher orders come with far shorter steps
+_NODES = np.cos(np.pi * _POWERS / _POWERS[-1])
+_FIT = np.linalg.inv(_NODES[:, None] ** _POWERS)
+
+
+class Steps(NamedTuple):
+    """A dense solution, in a form that is several times faster to evaluate than SciPy's."""
+
+    times: Any
+    coefficients: Any  # for each step, of a polynomial on [-1, 1]
+    is_stiff: bool
+
+    @classmethod
+    def of(cls, found: Any) -> "Steps":
+        times = found.sol.ts
+        nodes = (times[1:, None] * (1 + _NODES) + times[:-1, None] * (1 - _NODES)) / 2
+        values = [piece(t).T for piece, t in zip(found.sol.interpolants, nodes, strict=True)]
+        return cls(times, _FIT @ np.array(values), bool(found.njev or found.nlu))
 
 
 class Trajectory:
     """The solution of `y' = converted(leaves, t, y)`. All that it holds is constant.
 
-    `options` are those of `solve_ivp`. `check` has times and states that the user's call gave.
+    `options` are those of `solve_ivp`. `known` is the `Steps` of the user's call, or else
+    the times and states that it gave.
     """
 
     name = "solve_ivp and odeint"
     remedy = "For higher ones, take differences of gradients, or write the integrator's steps out."
 
     def __init__(
-        self, converted: Any, leaves: Any, span: Any, y0: Any, options: dict[str, Any], check: Any
+        self, converted: Any, leaves: Any, span: Any, y0: Any, options: dict[str, Any], known: Any
     ) -> None:
-        self.converted, self.leaves, self.options, self.check = converted, leaves, options, check
+        self.converted, self.leaves, self.options, self.known = converted, leaves, options, known
         self.y0 = np.array(y0, complex if np.iscomplexobj(y0) else float, ndmin=1)
         self.span, self.direction = span, -1 if span[1] < span[0] else 1
         self.layout, self.count = Layout([self.y0, *leaves]), self.y0.view(float).size
         self.where = call_site()
-        self.solution: Any = None
+        self.knots: list[float] = []
 
     def slopes(self, times: Any, states: Any) -> Any:
         function, slopes = self.converted.bind(self.leaves), np.zeros_like(states, self.y0.dtype)
@@ -45,8 +65,8 @@ class Trajectory:
         size = np.abs(d_states).max(initial=0)
         z = np.full(self.layout.size, size and np.nan)
         if 0 < size < np.inf:
-            with warnings.catch_warnings(action="ignore"):
-                z = size * Adjoint(self._solved()).integrated(times, d_states / size)
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                z = size * Adjoint(self._solved(), times, d_states / size).integrated()
         d_y0, *d_leaves = self.layout.split(z)
         return d_leaves, d_y0, -np.vdot(d_y0, self._first_slope()).real
 
@@ -56,44 +76,46 @@ class Trajectory:
         z = self.layout.joined([start, *d_leaves[: len(self.leaves)]])
         if not 0 < (size := np.abs(z).max()) < np.inf:
             return np.full((len(times), len(self.y0)), size and np.nan)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return size * Tangent(self._solved(), z / size).integrated(times)
 
     def _first_slope(self) -> Any:
         return self.slopes(self.span[:1], self.y0[None])[0]
 
     def _solved(self) -> "Trajectory":
-        """The user's call kept no interpolants, so the copy of the callback is integrated again."""
-        if self.solution is not None:
+        if self.knots:
             return self
-        function = self.converted.bind(self.leaves)
-        found = integrate.solve_ivp(function, self.span, self.y0, dense_output=True, **self.options)
-        if not (found.success and self._agrees(found)):
-            raise self.failure("a second solution of the equation differs from the first")
-        if (place := moving_jump(self.converted, self.leaves, found.t, found.y.T)) is not None:
+        steps = self.known if isinstance(self.known, Steps) else self._solved_again()
+        states = np.vstack([self.y0, steps.coefficients.sum(axis=1)])
+        if (place := moving_jump(self.converted, self.leaves, steps.times, states)) is not None:
             raise UnsupportedError(
                 f"the right side jumps near t = {place:.6g}, at a place that depends on the"
                 " state or on a differentiated value",
                 "Stop there, with a terminal event or the end of t_span, and start a new call.",
                 self.where(),
             )
-        self.solution, self.knots = found, (self.direction * found.sol.ts).tolist()
-        self.pieces = found.sol.interpolants
+        self.steps, self.largest = steps, np.abs(states).max()
+        self.knots = (self.direction * steps.times).tolist()
         return self
 
-    def _agrees(self, found: Any) -> bool:
-        times, states = self.check
-        sizes = np.abs(found.y).max(axis=1)
+    def _solved_again(self) -> Steps:
+        function, (times, states) = self.converted.bind(self.leaves), self.known
+        found = integrate.solve_ivp(function, self.span, self.y0, dense_output=True, **self.options)
         rtol, atol = self.options.get("rtol", 1e-3), self.options.get("atol", 1e-6)
-        bound = np.maximum(0.01, 100 * np.asarray(rtol)) * sizes + 100 * np.asarray(atol)
-        return not len(times) or bool(np.all(np.abs(found.sol(times).T - states) <= bound))
+        share = np.maximum(0.01, 100 * np.asarray(rtol))
+        bound = share * np.abs(found.y).max(axis=1) + 100 * np.asarray(atol)
+        if not found.success or (len(times) and np.any(abs(found.sol(times).T - states) > bound)):
+            raise self.failure("a second solution of the equation differs from the first")
+        return Steps.of(found)
 
     def step_at(self, t: float) -> int:
         """The number of the step that covers a time."""
-        return bisect.bisect_left(self.knots, self.direction * t, 1, len(self.pieces)) - 1
+        return bisect.bisect_left(self.knots, self.direction * t, 1, len(self.knots) - 1) - 1
 
     def state(self, t: float) -> Any:
-        return self.pieces[self.step_at(t)](t)
+        start, end = self.knots[(k := self.step_at(t))], self.knots[k + 1]
+        x = (2 * self.direction * t - start - end) / (end - start or 1.0)
+        return np.dot(x**_POWERS, self.steps.coefficients[k])
 
     def failure(self, reason: str) -> NonFiniteError:
         remedy = "Tighten rtol and atol, limit the step, or shorten the span."

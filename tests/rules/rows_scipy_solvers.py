@@ -4,6 +4,7 @@ import numpy as np
 import scipy.interpolate as interpolate
 import scipy.linalg as la
 import scipy.optimize as optimize
+from adcompiler.rules.scipy.interpolate import polynomials
 from scipy.sparse.linalg import spsolve
 from table import Row, real, uniform
 
@@ -96,7 +97,7 @@ ROWS = [
     row(regulators, (2, 2), (2, 2), (2, 2), slack=10),
     row(lambda a, b: regulators(a, b, a), (2, 2), (2, 1), complex=True, slack=10),
     row(general_regulators, (2, 2), (2, 1), (2, 2), slack=10),
-    row(splines, (5,), real(3, low=-1, high=4), covers=[interpolate.PPoly.__call__]),
+    row(splines, (5,), real(3, low=-1, high=4), covers=[interpolate.PPoly.__call__, polynomials]),
     row(periodic, (2, 4), real(1, 2), complex=True, covers=[interpolate.PPoly.integrate]),
     row(integrated, (5,), real(6, low=-1, high=3), covers=[interpolate.PPoly.antiderivative]),
     row(
@@ -106,7 +107,7 @@ ROWS = [
         complex=True,
         covers=[interpolate.RegularGridInterpolator.__call__],
     ),
-    row(lambda v, x: on_grid(v, x, method="nearest"), (5, 4), real(2, low=0, high=3)),
+    row(lambda v, x: interpolate.interpn(GRID, v, x, "nearest"), (5, 4), real(2, low=0, high=3)),
     row(
         cubic_on_grid,
         (5, 4),

@@ -76,7 +76,7 @@ _DECLARED: dict[Treatment | Refusal, str] = {
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate
         scipy.integrate._ode
-        scipy.integrate._bvp scipy.integrate._quadpack_py scipy.integrate._quad_vec
+        scipy.integrate._bvp scipy.integrate._quad_vec
         scipy.integrate._tanhsinh scipy.integrate._cubature
         scipy.integrate._ivp.bdf scipy.integrate._ivp.radau scipy.integrate._ivp.lsoda
         scipy.sparse.linalg._isolve scipy.sparse.linalg._eigen scipy.sparse.linalg._svdp

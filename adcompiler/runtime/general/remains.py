@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from adcompiler.runtime.general import arrays, journal, opaque
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
+
+# The function itself is a rule's helper, whose name would tell the user nothing.
+_CULPRIT = SimpleNamespace(__qualname__="a solver or its callback")
 
 
 def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -25,14 +29,14 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         result = journal.run(tape, function, args, kwargs)
     finally:
-        _write_again(tape, snapshots, function)
+        _write_again(tape, snapshots)
         for item in list(opaque.reachable((result, *roots))):
             if trees.is_float_leaf(item) and id(opaque._storage(item)) not in known:
-                opaque._distrust(tape, item, function)
+                opaque._distrust(tape, item, _CULPRIT)
     return result
 
 
-def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]], function: Any) -> None:
+def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]]) -> None:
     """Undo what was written to these arrays, and repeat it on the tape."""
     changes = [(array, opaque._changes(array, old), old) for array, old in snapshots]
     writes = [(array, mask, array[mask], old) for array, mask, old in changes if mask.any()]
@@ -40,5 +44,5 @@ def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]], fun
         array[mask] = old[mask]
     for array, mask, new, _ in writes:
         if trees.is_float_leaf(new):
-            opaque._distrust(tape, new, function)
+            opaque._distrust(tape, new, _CULPRIT)
         arrays.write(tape, array, mask, new)

@@ -40,19 +40,14 @@ def _(pattern: Any, data: Any, x: Any, transposed: bool) -> Any:
     return times(pattern, data, x, transposed), back
 
 
-def _traits(matrix: Any, other: Any) -> tuple[str, int, bool]:
-    return matrix.format, matrix.ndim, sparse.issparse(other)
-
-
 def _product(matrix: Any, other: Any, on_left: bool) -> Any:
     """`matrix @ other`, or with `on_left`, `other @ matrix`."""
-    kind, ndim, is_sparse = _traits(matrix, other)
-    operands = (other, matrix) if on_left else (matrix, other)
-    if is_sparse:
+    operands, ndim = (other, matrix) if on_left else (matrix, other), matrix.ndim
+    if sparse.issparse(other):
         return _sparse_product(*operands)
     x = np.asarray(other)
     if ndim == 2 and x.ndim in (1, 2) and not isinstance(other, np.matrix):
-        matrix = matrix.tocsr() if kind in ("dok", "lil") else matrix
+        matrix = matrix.tocsr() if matrix.format in ("dok", "lil") else matrix
         y = times(pattern_of(matrix), matrix.data, x.T if on_left else x, on_left)
         return y.T if on_left else y
     plain = on_copies(operator.matmul, *operands)
@@ -84,17 +79,22 @@ def _sparse_product(a: Any, b: Any) -> Any:
     return adopted(plain, rows[i], columns[j], left[i] * right[j])
 
 
-def _is_scalar(value: Any) -> bool:
-    return not sparse.issparse(value) and not np.ndim(value)
+def _parts_if_usual(matrix: Any, other: Any) -> Any:
+    """The pattern and the data for a product with a vector, which loops repeat, or else None."""
+    is_vector = type(other) is np.ndarray and other.ndim == 1
+    is_usual = is_vector and matrix.ndim == 2 and matrix.format not in ("dok", "lil")
+    return (pattern_of(matrix), matrix.data) if is_usual else None
 
 
-nondifferentiable(_traits, _matches, _is_scalar)
+nondifferentiable(_matches, _parts_if_usual)
 
 
 def _product_rule(method: Any, on_left: bool, scales: bool) -> None:
     @composition_rule(method, writes=True)
     def _(self: Any, other: Any) -> Any:
-        if not _is_scalar(other):
+        if parts := _parts_if_usual(self, other):
+            return times(parts[0], parts[1], other, on_left)
+        if sparse.issparse(other) or np.ndim(other):
             return _product(self, other, on_left)
         return self.multiply(other) if scales else on_copies(method, self, other)  # which raises
 

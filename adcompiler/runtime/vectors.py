@@ -1,0 +1,42 @@
+"""Lists of floats and arrays as one real vector, for the linear algebra of solvers' rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Layout:
+    """Where each leaf lies in the vector. A complex number takes two places, side by side."""
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        self.leaves = leaves
+        self.kinds = [complex if np.iscomplexobj(leaf) else float for leaf in leaves]
+        ends = np.cumsum([0, *(np.size(x) * (1 + np.iscomplexobj(x)) for x in leaves)]).tolist()
+        self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
+
+    def joined(self, parts: Sequence[Any]) -> np.ndarray:
+        """A part that is None is zero."""
+        vector = np.zeros(self.size)
+        for span, kind, part in zip(self.spans, self.kinds, parts, strict=True):
+            if part is None:
+                continue
+            part = part.ravel() if isinstance(part, np.ndarray) else part
+            if kind is complex:
+                vector[span] = np.array(part, complex, ndmin=1).view(float)
+            else:
+                vector[span] = part.real
+        return vector
+
+    def split(self, vector: np.ndarray) -> list[Any]:
+        """New objects, each of its leaf's kind and precision."""
+        parts = []
+        for span, kind, leaf in zip(self.spans, self.kinds, self.leaves, strict=True):
+            part = vector[span].copy().view(kind).reshape(np.shape(leaf))
+            part = part.astype(np.result_type(leaf, 0.0), copy=False)
+            if not isinstance(leaf, np.ndarray):
+                part = type(leaf)(part) if type(leaf) in (float, complex) else part[()]
+            parts.append(part)
+        return parts
