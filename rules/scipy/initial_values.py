@@ -78,6 +78,12 @@ def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[An
     return solver(**(given | {name: noted})), last
 
 
+def _require_repeatable(converted: Any, constants: Any, t: Any, y: Any, value: Any) -> None:
+    # At an equilibrium the value is all rounding, which a copy of an array need not repeat.
+    floor = 1e-10 * np.max(np.abs(y), initial=0) / (abs(t) or 1)
+    require_repeatable(value, converted(constants, t, y), floor)
+
+
 def _stepped(given: dict[str, Any]) -> tuple[Any, Any, Steps | None]:
     """The result of `solve_ivp`, its last call, and its steps if keeping them changes nothing."""
     is_free = given["dense_output"] or given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA")
@@ -132,8 +138,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_converged(result.success, result.message)
     plain, constants = stop_gradient(result), stop_gradient(leaves)
     if last_call and not is_vectorized:
-        t, y, value = stop_gradient(last_call)
-        require_repeatable(value, converted(constants, t, y))
+        _require_repeatable(converted, constants, *stop_gradient(last_call))
 
     (first, last), times = _ends(given, plain)
     crossings = [(k, t) for k in range(len(events)) for t in plain.t_events[k]]
@@ -142,7 +147,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
         stop = max(range(len(crossings)), key=lambda i: abs(crossings[i][1] - first))
         last = crossings[stop][1]
         times = np.concatenate([times[:-1], [last]]) if given["t_eval"] is None else times
-    y0 = np.array(given["y0"])
+    y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
     rows = np.reshape(np.transpose(plain.y), (len(times), len(y0)))
     options = _options(given, extra)
     span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
@@ -198,7 +203,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     constants, rows = stop_gradient((leaves, rows))
     if last_call:
         *point, value = stop_gradient(last_call)
-        require_repeatable(value, converted(constants, *point[:: 1 if is_time_first else -1]))
+        _require_repeatable(converted, constants, *point[:: 1 if is_time_first else -1], value)
 
     times, y0 = np.array(given["t"], float), np.array(given["y0"], float)
     options = {"method": "LSODA", "max_step": given["hmax"] or np.inf}

@@ -3,6 +3,7 @@
 The constructors are SciPy's own Python code, which is followed.
 """
 
+import copy
 import itertools
 import math
 from typing import Any
@@ -44,9 +45,9 @@ def polynomials(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
 def _(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
     def back(dy: Any) -> Any:
         def d_c() -> Any:
-            d = np.zeros(c.shape, dy.dtype)
-            np.add.at(d, (slice(None), piece), chain(dy, _terms(c, offsets, nu)))
-            return d
+            d = np.zeros((c.shape[1], len(c), *c.shape[2:]), dy.dtype)
+            np.add.at(d, piece, np.swapaxes(chain(dy, _terms(c, offsets, nu)), 0, 1))
+            return np.swapaxes(d, 0, 1)
 
         def d_offsets() -> Any:
             slopes = np.conj(polynomials(c, piece, offsets, nu + 1))
@@ -57,7 +58,12 @@ def _(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
     return polynomials(c, piece, offsets, nu), back
 
 
-nondifferentiable(_piece_of, _factors)
+def _plainly(method: Any, spline: Any, /, *args: Any) -> Any:
+    """The library's value. The method may replace the arrays of the spline that it is given."""
+    return method(copy.copy(spline), *args)
+
+
+nondifferentiable(_piece_of, _factors, _plainly)
 
 
 def _period(breaks: Any, x: Any) -> tuple[Any, Any]:
@@ -66,11 +72,12 @@ def _period(breaks: Any, x: Any) -> tuple[Any, Any]:
     return turns, x - turns * (breaks[-1] - breaks[0])
 
 
-@composition_rule(interpolate.PPoly.__call__)
+@composition_rule(interpolate.PPoly.__call__, writes=True)
 def _(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     if not isinstance(self, interpolate.PPoly):
         cause = f"no derivative is known for {type(self).__name__}"
         raise MissingRuleError(cause, "Convert it with PPoly.from_bernstein_basis.")
+    plain = _plainly(interpolate.PPoly.__call__, self, x, nu, extrapolate)
     extrapolate, points = self.extrapolate if extrapolate is None else extrapolate, np.ravel(x)
     breaks, c = self.x, self.c
     points = _period(breaks, points)[1] if extrapolate == "periodic" else points
@@ -80,7 +87,8 @@ def _(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         is_inside = (points - breaks[0]) * (points - breaks[-1]) <= 0
         y = np.where(np.reshape(is_inside, (-1,) + (1,) * (y.ndim - 1)), y, 0)
     y, count = np.reshape(y, np.shape(x) + c.shape[2:]), np.ndim(x)
-    return np.moveaxis(y, range(count), range(self.axis, self.axis + count)) if self.axis else y
+    y = np.moveaxis(y, range(count), range(self.axis, self.axis + count)) if self.axis else y
+    return with_value(plain, y)
 
 
 def _areas_before(c: Any, breaks: Any) -> Any:
@@ -89,8 +97,9 @@ def _areas_before(c: Any, breaks: Any) -> Any:
     return np.concatenate([np.zeros((1, *areas.shape[1:]), areas.dtype), areas])
 
 
-@composition_rule(interpolate.PPoly.integrate)
+@composition_rule(interpolate.PPoly.integrate, writes=True)
 def _(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
+    plain = _plainly(interpolate.PPoly.integrate, self, a, b, extrapolate)
     breaks, c, limits = self.x, self.c, np.array([a, b], float)
     areas, whole = _areas_before(c, breaks), 0
     if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
@@ -98,7 +107,7 @@ def _(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
         whole = (turns[1] - turns[0]) * areas[-1]
     piece = _piece_of(breaks, limits)
     ends = areas[piece] + polynomials(c, piece, limits - breaks[piece], -1)
-    return ends[1] - ends[0] + whole
+    return with_value(plain, ends[1] - ends[0] + whole)
 
 
 @composition_rule(interpolate.PPoly.antiderivative, writes=True)

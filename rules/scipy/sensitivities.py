@@ -24,7 +24,7 @@ _FADING = 0.8  # in each step
 class _Linear:
     """`scales` are the sizes that the entries of `z` are expected to reach."""
 
-    def __init__(self, path: Any, scales: Any, segments: int) -> None:
+    def __init__(self, path: Any, scales: Any, segments: Any) -> None:
         self.path, self.count, self.dtype, options = path, path.count, path.y0.dtype, path.options
         first = path.converted(path.leaves, path.span[0], path.y0.copy())
         self.is_broadcast = np.size(first) != len(path.y0)

@@ -46,10 +46,10 @@ def constant_copy(value: Any) -> Any:
     return converted(stop_gradient(leaves))
 
 
-def require_repeatable(before: Any, again: Any) -> None:
+def require_repeatable(before: Any, again: Any, floor: float = 0) -> None:
     """Compare what a callback gave the solver with what its copy gives at the same point."""
     size = np.max(np.abs(before), initial=0, where=np.isfinite(before))
-    if not np.allclose(np.ravel(before), np.ravel(again), 0, 1e-5 * size, equal_nan=True):
+    if not np.allclose(np.ravel(before), np.ravel(again), 0, 1e-5 * size + floor, equal_nan=True):
         raise UnsupportedError(
             "the callback gave two values at one point, so it defines no equation to differentiate",
             "Draw random numbers beforehand, and keep no state that changes its result.",

@@ -6,6 +6,7 @@ program changes later, and the program does not see what the copy changes, print
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
 import io
@@ -27,6 +28,7 @@ from adcompiler.runtime.registry import find_rule
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = (list, tuple, dict)
+_WITH_METHODS = (*_CONTAINERS, *_GENERATORS, collections.deque, set, np.ndarray)
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 
 
@@ -88,7 +90,7 @@ class Copier:
             return value if find_rule(value) else self._function(value)
         if kind is MethodType:
             return value if find_rule(value) else self._method(value)
-        if kind is BuiltinMethodType and isinstance(value.__self__, _CONTAINERS + _GENERATORS):
+        if kind is BuiltinMethodType and isinstance(value.__self__, _WITH_METHODS):
             return getattr(self(value.__self__), value.__name__)
         if kind is functools.partial:
             return functools.partial(self(value.func), *self(value.args), **self(value.keywords))
