@@ -2,6 +2,7 @@
 
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
+from adcompiler.api.flattening import flatten
 from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.implicit import implicit
@@ -48,6 +49,7 @@ __all__ = [
     "differentiable",
     "elementwise_grad",
     "elementwise_rule",
+    "flatten",
     "grad",
     "hessian",
     "hook",

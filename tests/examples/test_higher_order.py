@@ -1,0 +1,23 @@
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def load(name):
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
+
+
+def test_network_solves_the_heat_equation_to_the_stated_error():
+    pinn = load("pinn")
+    params = pinn.train(*pinn.grid(100))
+    assert np.max(np.abs(pinn.errors(params, *pinn.grid(137)))) < 0.002
+
+
+def test_newton_method_recovers_the_parameters():
+    newton = load("newton")
+    found, errors = newton.fit(newton.measure())
+    assert np.all(errors < 0.01) and np.all(np.abs(found / newton.TRUE - 1) < 4 * errors)
