@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adcompiler as ad
 from adcompiler.compiler.modules import LOCK
+from adcompiler.runtime.general.frames import HEADROOM
 
 X = np.array([0.5, 1.0, 1.5])
 PATHS = [(False, "numpy"), (False, "native"), (True, "numpy")]
@@ -156,3 +157,11 @@ def test_an_interrupt_while_compiling(general, empty_cache):
         check(gradient, general)
         assert sys.getrecursionlimit() == limit
     assert count > 5000
+
+
+def test_the_next_call_restores_a_recursion_limit_that_an_interrupt_left_raised():
+    limit = sys.getrecursionlimit()
+    (lambda: HEADROOM.__enter__())()
+    assert sys.getrecursionlimit() > limit
+    check(ad.grad(advance, backend="numpy"), general=True)
+    assert sys.getrecursionlimit() == limit

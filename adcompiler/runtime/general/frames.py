@@ -43,25 +43,40 @@ def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 
 class _Headroom:
-    """Raises the recursion limit while any thread is in a forward pass."""
+    """Raises the recursion limit while any thread is in a `with` block of this.
+
+    Ctrl-C can skip `__exit__`. So a block counts only while its frame is on the stack, and the
+    thread's next one puts things right.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.users = self.before = self.raised = 0
+        self.outermost: dict[int, FrameType] = {}  # by thread
+        self.before = self.raised = 0
 
     def __enter__(self) -> None:
+        frame, thread = sys._getframe(1), threading.get_ident()
+        outer, known = frame.f_back, self.outermost.get(thread)
+        while known and outer and outer is not known:
+            outer = outer.f_back
+        if known and outer:
+            return
         with self.lock:
-            self.users += 1
-            if self.users == 1:
-                self.before = sys.getrecursionlimit()
-                self.raised = max(self.before, min(self.before * _FRAMES_PER_CALL, _SAFE_DEPTH))
+            self.outermost[thread] = frame
+            if (limit := sys.getrecursionlimit()) != self.raised:
+                self.before = limit
+                self.raised = max(limit, min(limit * _FRAMES_PER_CALL, _SAFE_DEPTH))
                 sys.setrecursionlimit(self.raised)
 
     def __exit__(self, *error: object) -> None:
+        if self.outermost.get(thread := threading.get_ident()) is not sys._getframe(1):
+            return
         with self.lock:
-            self.users -= 1
-            if not self.users and sys.getrecursionlimit() == self.raised:
-                sys.setrecursionlimit(self.before)
+            del self.outermost[thread]
+            if not self.outermost:
+                if sys.getrecursionlimit() == self.raised:
+                    sys.setrecursionlimit(self.before)
+                self.raised = 0
 
 
 _SAFE_DEPTH = 12_000  # Python 3.11 uses the C stack for these frames, and crashes if that runs out
