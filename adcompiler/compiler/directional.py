@@ -54,7 +54,9 @@ def _along(
     if program is None or not tangents.may_ignore_errors():
         return None
     numbers = [positions[id(inputs[position])] for position in program.active]
-    given = tangents.conformed(program, inputs, [seeds[number] for number in numbers])
+    given = tangents.conformed(
+        program, inputs, {i: seeds[n] for i, n in zip(program.active, numbers, strict=True)}
+    )
     attempt = _first_order if order == 1 else _second_order
     try:
         for careful in (False, True):
@@ -72,21 +74,21 @@ def _along(
 
 
 def _first_order(program: Program, given: list[Any], careful: bool, backend: str) -> Found:
-    beside = tangents.tangent_program(program, "none", careful)
-    run = tangents.run(beside, given, (), careful, backend)
-    own = (position for position in program.varying if position < program.count)
-    moved = {
-        position: run.outputs[tangents.tangent_position(program, position)] for position in own
-    }
+    beside = tangents.tangent_program(program, program.active, careful)
+    run = tangents.run(tangents.restricted(beside, ()), given, (), careful, backend)
+    places = tangents.tangent_positions(program, program.active)
+    moved = {i: run.outputs[place] for i, place in places.items() if i < program.count}
     return run.exported()[0], [run.given[i] for i in program.written], moved
 
 
 def _second_order(program: Program, given: list[Any], careful: bool, backend: str) -> Found:
-    beside, value = tangents.tangent_program(program, "primals", careful), program.typed.value
+    beside = tangents.tangent_program(program, program.active, careful)
+    beside, value = tangents.restricted(beside, program.active), program.typed.value
     seeded: tuple[int, ...] = ()
     if value and value.type and not value.type.ndim and program.facts.is_active(value):
-        position = tangents.tangent_position(program, program.function.body.yields.index(value))
-        seeded = (position,) if position in beside.varying else ()
+        position = program.function.body.yields.index(value)
+        place = tangents.tangent_positions(program, program.active)[position]
+        seeded = (place,) if place in beside.varying else ()
     run = tangents.run(beside, given, seeded, careful, backend)
     outputs, finals = run.exported()[0], [run.given[i].copy() for i in program.written]
     return outputs, finals, dict(enumerate(run.pull(*(np.float64(1) for _ in seeded))))

@@ -1,15 +1,11 @@
-"""Typed programs that compute tangents, and the two pure maps that all their derivatives are.
-
-`evaluate` runs a program, and `transpose` its pullback. The derivative of either is again one of
-the two, on the program's tangent program. So derivatives of any order run as typed code.
-"""
+"""The programs that are derived from a typed one: with tangents, and with fewer active inputs."""
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +13,12 @@ from adcompiler.compiler import modules
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.programs import Program
 from adcompiler.compiler.running import Run
-from adcompiler.ir.nodes import Function, Untyped, Value
+from adcompiler.ir.nodes import Function, Untyped
 from adcompiler.runtime import layout
 from adcompiler.transform.forward import with_tangents
 from adcompiler.transform.forward_checks import off_zero
 
-Active = Literal["none", "primals", "all"]
+Positions = Sequence[int]
 _DERIVED: weakref.WeakKeyDictionary[Program, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -40,36 +36,41 @@ def _derived(program: Program, key: Any, make: Callable[[], Any]) -> Any:
     return known[key]
 
 
-def _like(program: Program, function: Function, active: list[Value]) -> Program:
+def _like(program: Program, function: Function, active: Positions) -> Program:
     """A program for a function whose first results are those of `program`."""
-    made = Program(replace(program.typed, function=function, active=active), False)
+    params = [function.body.params[position] for position in active]
+    made = Program(replace(program.typed, function=function, active=params), False)
     made.count = program.count
     return made
 
 
-def tangent_program(program: Program, active: Active = "all", careful: bool = True) -> Program:
-    """It also takes the tangents of the active inputs, and gives those of the varying outputs.
-
-    `active` says in which of its inputs it can be differentiated. Raises Untyped if there is none.
-    """
-
-    def transformed() -> Function:
-        return with_tangents(program.function, program.facts, program.active, careful)
-
-    def make() -> Program:
-        function = _derived(program, ("function", careful), transformed)
-        params, count = function.body.params, len(program.function.body.params)
-        primals = [params[position] for position in program.active]
-        chosen = {"none": [], "primals": primals, "all": [*primals, *params[count:]]}[active]
-        return _like(program, function, chosen)
-
-    made: Program = _derived(program, (active, careful), make)
+def restricted(program: Program, active: Positions) -> Program:
+    """The same program, with only the inputs at some positions active."""
+    if list(active) == program.active:
+        return program
+    made: Program = _derived(program, (*active,), lambda: _like(program, program.function, active))
     return made
 
 
-def tangent_position(program: Program, position: int) -> int:
-    """Where the tangent of an output is among the outputs of the tangent program."""
-    return len(program.function.body.yields) + program.varying.index(position)
+def tangent_program(program: Program, moving: Positions, careful: bool = True) -> Program:
+    """It also takes tangents for the inputs at `moving`, and gives those of what they change.
+
+    The tangents are active, as is all that was. Raises Untyped if there is no such program.
+    """
+
+    def make() -> Program:
+        facts, count = restricted(program, moving).facts, len(program.function.body.params)
+        function = with_tangents(program.function, facts, moving, careful)
+        return _like(program, function, [*program.active, *range(count, count + len(moving))])
+
+    made: Program = _derived(program, ("tangents", careful, *moving), make)
+    return made
+
+
+def tangent_positions(program: Program, moving: Positions) -> dict[int, int]:
+    """For each output that has a tangent, where that is among the tangent program's outputs."""
+    numbered = enumerate(restricted(program, moving).varying, len(program.function.body.yields))
+    return {position: place for place, position in numbered}
 
 
 def for_order(program: Program, order: int, tangents: int) -> Program | None:
@@ -81,22 +82,21 @@ def for_order(program: Program, order: int, tangents: int) -> Program | None:
         function = off_zero(program.function, program.facts, order)
         if function is None:
             return None  # not `program` itself, which would then never be freed
-        return _like(program, function, [function.body.params[i] for i in program.active])
+        return _like(program, function, program.active)
 
     checked = deepest = _derived(program, min(order, 2), make) or program
     try:
-        for _ in range(tangents - 1):
-            deepest = tangent_program(deepest)
-        tangent_program(deepest, "none")
+        for _ in range(tangents):
+            deepest = tangent_program(deepest, deepest.active)
     except Untyped:
         return None
     return checked
 
 
-def conformed(program: Program, inputs: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+def conformed(program: Program, inputs: Sequence[Any], tangents: dict[int, Any]) -> list[Any]:
     """The inputs of the tangent program. A tangent that is written lies as its primal does."""
     given = list(inputs)
-    for position, t in zip(program.active, tangents, strict=True):
+    for position, t in tangents.items():
         primal = inputs[position]
         if position in program.written:
             given.append(layout.zeros_alike(primal))

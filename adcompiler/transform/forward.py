@@ -45,7 +45,9 @@ from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import Abstract, Group
 
 
-def with_tangents(function: Function, facts: Facts, moving: list[int], careful: bool) -> Function:
+def with_tangents(
+    function: Function, facts: Facts, moving: Iterable[int], careful: bool
+) -> Function:
     """The function that also takes a tangent for each parameter at a position in `moving`.
 
     After its own results it gives the tangent of each active one. With `careful`, zero cancels

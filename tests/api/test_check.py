@@ -137,7 +137,6 @@ def test_every_call_has_fresh_arguments():
         (ValueError, np.sin, X, {"step": 0}),
         (ValueError, np.sin, X, {"rtol": -1}),
         (ValueError, np.sin, X, {"backend": "fast"}),
-        (ad.UnsupportedError, np.sin, X, {"order": 2}),
     ],
 )
 def test_misuse(error, f, x, options):

@@ -11,7 +11,8 @@ def load(name):
     return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
 
 
-def test_network_solves_the_heat_equation_to_the_stated_error():
+def test_network_solves_the_heat_equation_to_the_stated_error(monkeypatch):
+    monkeypatch.setenv("ADCOMPILER_BACKEND", "numpy")
     pinn = load("pinn")
     params = pinn.train(*pinn.grid(100))
     assert np.max(np.abs(pinn.errors(params, *pinn.grid(137)))) < 0.002

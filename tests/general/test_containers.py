@@ -329,3 +329,9 @@ def test_memo_keyed_by_a_hash(x):
 @refused("key")
 def test_membership_in_a_memo(x):
     return x[1] if (1, x[0]) in {(1, 0.6): None} else x[2]
+
+
+@right
+def test_deep_copy_of_a_constant_array_after_an_active_one(x):
+    first, second = copy.deepcopy([x * x, np.arange(4.0)])
+    return first @ second

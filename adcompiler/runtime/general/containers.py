@@ -272,7 +272,9 @@ moves(*_methods([functools.partial, BaseException], "__setstate__"))
 @handles(*_methods([np.ndarray], "__copy__ __deepcopy__"))
 def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
     if not tape.node(array):
-        return opaque.call(tape, copy.deepcopy if memo else copy.copy, (array, *memo), {})
+        # The memo may reach active copies, and only an array of objects needs it.
+        args = (array, *memo) if array.dtype.hasobject else (array,)
+        return opaque.call(tape, copy.deepcopy if memo else copy.copy, args, {})
     return tape.call(np.ndarray.copy, array, order="K")
 
 

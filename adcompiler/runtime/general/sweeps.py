@@ -26,13 +26,8 @@ def pulled(
     tape: Tape | None, entries: Iterable[Any], inputs: Nodes, outputs: Nodes, seeds: Sequence[Any]
 ) -> list[Any]:
     """The cotangent of each input, or None where it is zero."""
-    walk, needed = Walk(tape), []
-    walk.wanted = reached = _roots(inputs)
-    for entry in _linear_maps(entries):
-        sources, targets = entry.ends()
-        if not sources or not reached.isdisjoint(_roots(sources)):
-            reached |= _roots(targets)
-            needed.append(entry)
+    walk = Walk(tape)
+    walk.wanted, needed = _between(entries, inputs, outputs)
     with walking(tape):
         for node, d in zip(outputs, seeds, strict=True):
             if node and d is not None:
@@ -46,13 +41,8 @@ def pushed(
     tape: Tape | None, entries: Iterable[Any], inputs: Nodes, outputs: Nodes, seeds: Sequence[Any]
 ) -> list[Any]:
     """The tangent of each output, or None where it is zero."""
-    walk, needed, used = Walk(tape), [], _roots(outputs)
-    for entry in reversed(_linear_maps(entries)):
-        sources, targets = entry.ends()
-        if not used.isdisjoint(_roots(targets)):
-            used |= _roots(sources)
-            needed.append(entry)
-    needed.reverse()
+    walk = Walk(tape)
+    walk.wanted, needed = _between(entries, inputs, outputs)
     with walking(tape):
         for node, t in zip(inputs, seeds, strict=True):
             if node:
@@ -90,6 +80,21 @@ def walking(tape: Tape | None) -> Iterator[None]:
     finally:
         if tape is not None:
             tape.walking -= 1
+
+
+def _between(entries: Iterable[Any], inputs: Nodes, outputs: Nodes) -> tuple[set[Any], list[Entry]]:
+    """All that depends on `inputs`, and the entries on the way from them to `outputs`."""
+    reached, used, following, needed = _roots(inputs), _roots(outputs), [], []
+    for entry in _linear_maps(entries):
+        sources, targets = map(_roots, entry.ends())
+        if not sources or not reached.isdisjoint(sources):
+            reached |= targets
+            following.append((entry, sources, targets))
+    for entry, sources, targets in reversed(following):
+        if not used.isdisjoint(targets):
+            used |= sources
+            needed.append(entry)
+    return reached, needed[::-1]
 
 
 def _roots(nodes: Iterable[Node | None]) -> set[Any]:

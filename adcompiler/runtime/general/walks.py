@@ -104,7 +104,7 @@ _COMPLEX = (complex, np.complexfloating)
 class Walk(Outermost):
     """An array in `values` is never changed, unless it is one of the `shadows`.
 
-    `wanted` are the slots and allocations whose cotangents matter, if not all do.
+    `wanted` are the slots and allocations that depend on its inputs, if not all do.
     """
 
     def __init__(self, tape: Tape | None) -> None:
