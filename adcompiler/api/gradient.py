@@ -16,6 +16,8 @@ from adcompiler.api.conventions import (
 )
 from adcompiler.compiler.entry import value_and_cotangents
 from adcompiler.compiler.options import Options
+from adcompiler.compiler.shortcuts import Shortcuts
+from adcompiler.errors import tidied
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 
@@ -28,6 +30,7 @@ class Gradient:
     ) -> None:
         self.function, self.argnums, self.options = f, checked_argnums(argnums), options
         self.has_aux, self.with_value = has_aux, with_value
+        self._shortcuts = Shortcuts(self.argnums)
         kind = "value_and_grad" if with_value else "grad"
         self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
 
@@ -38,21 +41,34 @@ class Gradient:
         return real_scalar(split_aux(result)[0] if self.has_aux else result)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        positions = positions_in(args, self.argnums)
-        arguments = Arguments(args, positions)
-        result, cotangents = value_and_cotangents(
-            undecorated(self.function), arguments, kwargs, self.options, self._scalar_of
-        )
-        if isinstance(self.argnums, int):
-            gradient = arguments.gradient(positions[0], cotangents)
-        else:
-            gradient = tuple(
-                arguments.gradient(position, _unshared(cotangents, position in positions[:i]))
-                for i, position in enumerate(positions)
-            )
+        try:
+            for shortcut in self._shortcuts.known:
+                if found := shortcut(args, kwargs):
+                    result, gradient = found
+                    if self.has_aux or not isinstance(result, float):
+                        self._scalar_of(result)
+                    break
+            else:
+                result, gradient = self._result_and_gradient(args, kwargs)
+        except BaseException as error:
+            tidied(error)
+            raise
         if self.with_value:
             return (tuple(result) if self.has_aux else result), gradient
         return (gradient, result[1]) if self.has_aux else gradient
+
+    def _result_and_gradient(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        positions = positions_in(args, self.argnums)
+        arguments, function = Arguments(args, positions), undecorated(self.function)
+        result, cotangents = value_and_cotangents(
+            function, arguments, kwargs, self.options, self._scalar_of, self._shortcuts
+        )
+        if isinstance(self.argnums, int):
+            return result, arguments.gradient(positions[0], cotangents)
+        return result, tuple(
+            arguments.gradient(position, _unshared(cotangents, position in positions[:i]))
+            for i, position in enumerate(positions)
+        )
 
 
 def _unshared(cotangents: list[Any], used_before: bool) -> list[Any]:

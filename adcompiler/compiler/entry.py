@@ -17,15 +17,16 @@ from adcompiler.compiler import running
 from adcompiler.compiler.general import GENERAL, TapeCompiler
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Program, Variants
+from adcompiler.compiler.shortcuts import Shortcuts
 from adcompiler.errors import Location
 from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
-from adcompiler.runtime.registry import Wrapper
+from adcompiler.runtime.registry import REGISTRY, Wrapper
 from adcompiler.runtime.speculation import Abandoned
-from adcompiler.runtime.support import cotangent_like
+from adcompiler.runtime.support import handed_over
 from adcompiler.transform.lowered import ByCode, identifier
 from adcompiler.transform.specialise import Typed, specialise_call
 from adcompiler.transform.specialise.outside import World
@@ -39,6 +40,8 @@ _FOR_TAPES: ByCode[Variants] = ByCode()
 def clear_caches() -> None:
     for table in (_FOR_GRADIENTS, _FOR_TAPES, GENERAL):
         table.clear()
+    with REGISTRY.lock:
+        REGISTRY.epoch += 1  # so that no shortcut is taken either
     cache.clear_disk()
 
 
@@ -97,6 +100,7 @@ def value_and_cotangents(
     kwargs: dict[str, Any],
     options: Options,
     scalar_of: Callable[[Any], Any],
+    shortcuts: Shortcuts,
 ) -> tuple[Any, list[Any]]:
     """The result, and for each leaf the gradient of the scalar that `scalar_of` finds in it."""
     check_parameters(function, arguments)
@@ -108,33 +112,25 @@ def value_and_cotangents(
     if selected and is_separate(*selected[:2], leaves, arguments):
         program, inputs, exports = selected
         try:
-            result, found = running.gradient(program, inputs, exports, options.backend)
+            outputs, found = running.gradient(program, inputs, options.backend)
         except Exception as error:
             failure: type[Exception] = type(error)
         else:
+            result = program.typed.results.finish(outputs, exports)
             if program.typed.results.changes:
                 arguments.restore_structures(leaves, where)
             scalar_of(result)
             cotangents = [0] * len(leaves)
-            for position, d in zip(program.active, found, strict=True):
-                cotangents[positions[id(inputs[position])]] = d
-            return result, _handed_over(cotangents, arguments.leaves)
+            order = [positions[id(inputs[position])] for position in program.active]
+            for position, d in zip(order, found, strict=True):
+                cotangents[position] = d
+            shortcuts.learn(function, arguments, program, order, options.backend)
+            return result, handed_over(cotangents, arguments.leaves)
         if not issubclass(failure, (Untyped, Abandoned)):
             _raise_as_written(program, inputs, roots)
     recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
     return recording.result, recording.pull(nodes, [1.0])
-
-
-def _handed_over(cotangents: list[Any], leaves: list[Any]) -> list[Any]:
-    """Each cotangent like its leaf. An array that a finished pullback made needs no copy."""
-    gradients, taken = [], set()
-    for d, leaf in zip(cotangents, leaves, strict=True):
-        is_own = type(d) is np.ndarray and d.base is None and id(d) not in taken
-        fits = is_own and isinstance(leaf, np.ndarray) and d.shape == leaf.shape
-        gradients.append(d if fits and d.dtype == leaf.dtype else cotangent_like(d, leaf))
-        taken.add(id(d))
-    return gradients
 
 
 def is_separate(

@@ -40,7 +40,7 @@ class Program:
     """`active` and `written` are positions among the inputs, and `varying` among the outputs.
 
     After its own outputs, the function may return its written inputs, for a caller that has their
-    cotangents.
+    cotangents. A gradient is taken of the output that is `seeded`, if that varies.
     """
 
     def __init__(self, typed: Typed, returns_written: bool) -> None:
@@ -55,12 +55,17 @@ class Program:
         yields = [*function.body.yields, *(params[i] for i in self.written if returns_written)]
         self.function = replace(function, body=replace(function.body, yields=yields))
         self.varying = tuple(i for i, item in enumerate(yields) if self.facts.is_active(item))
+        # A value whose type is complex may be real on the path that ran.
+        value = typed.value
+        scalar = value and value.type and not value.type.ndim and self.facts.is_active(value)
+        self.seeded = (yields.index(value),) if value and scalar and value in yields else ()
         self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
         passes = array_passes(function.body.ops)
         self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
         self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
         self.careful = False  # whether plain products have been seen to give NaN
-        self.meter = Meter()
+        self.meter = Meter(function)
+        self.guard: Guard | None = None
 
     def rejected_write(self) -> Call | None:
         """The first write that `mutation="reject"` would refuse if it ran."""
@@ -172,4 +177,5 @@ class Variants:
             except Exception as error:
                 as_untyped(error)
                 return world.guard(), None, False
-        return world.guard(), program, program.rejected_write() is not None
+        program.guard = world.guard()
+        return program.guard, program, program.rejected_write() is not None

@@ -7,7 +7,8 @@ finished. So it may be abandoned at any point, and the user's arrays are never l
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import contextvars
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,21 @@ import numpy as np
 from adcompiler.compiler import tiers
 from adcompiler.compiler.programs import Code, Program
 from adcompiler.ir.nodes import Untyped
+from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
 from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import has_nan
+
+
+def _in_mode(mode: Any) -> contextvars.Context:
+    """Running in a copy of this is like entering `np.errstate`, and takes a tenth of the time."""
+    context = contextvars.Context()
+    context.run(np.seterr, all=mode)
+    return context
+
+
+_QUIET, _STRICT = _in_mode("ignore"), _in_mode("raise")
+Found = tuple[list[Any], Sequence[Any]]  # a program's outputs, and its active inputs' cotangents
 
 
 def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -> bool:
@@ -120,29 +133,21 @@ class Run:
     def pull(self, *seeds: Any) -> Sequence[Any]:
         """The cotangent of each active input. This uses up the forward pass."""
         saved, self.saved, self.outputs = self.saved, None, []
-        with np.errstate(all="ignore"):
-            result = self.code.pullback(saved, *seeds)
+        result = _QUIET.copy().run(self.code.pullback, saved, *seeds)
         return (result,) if len(self.program.active) == 1 else result or ()
 
 
-def gradient(
-    program: Program, inputs: list[Any], exports: list[Any], backend: str
-) -> tuple[Any, Sequence[Any]]:
-    """The program's result, and the cotangent of each active input.
-
-    Products are first taken plainly. Where zero had to cancel an infinity, that leaves NaN in the
-    gradient, and the program runs again with careful products.
+def gradient(program: Program, inputs: list[Any], backend: str) -> Found:
+    """Products are first taken plainly. Where zero had to cancel an infinity, that leaves NaN in
+    the gradient, and the program runs again with careful products.
     """
-    value, yields = program.typed.value, program.function.body.yields
-    # A value whose type is complex may be real on the path that ran.
-    scalar = value and value.type and not value.type.ndim
-    seeded = (yields.index(value),) if value and scalar and program.facts.is_active(value) else ()
+    seeded = program.seeded
 
     def attempt(careful: bool) -> tuple[list[Any], list[Any], Sequence[Any] | None]:
         run = Run(program, inputs, program.written, seeded, careful, backend)
         outputs, finals = run.exported()[0], [run.given[i].copy() for i in program.written]
         try:
-            cotangents = run.pull(*(1.0 for _ in seeded))
+            cotangents = run.pull(*[1.0] * len(seeded))
         except ArithmeticError:
             if careful:
                 raise
@@ -157,4 +162,44 @@ def gradient(
     for position, final in zip(program.written, finals, strict=True):
         inputs[position][...] = final
     assert cotangents is not None
-    return program.typed.results.finish(outputs, exports), cotangents
+    return outputs, cotangents
+
+
+def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | None]:
+    """`gradient` for a program that writes to no input. It gives None if the typed code fails."""
+
+    def in_full(inputs: list[Any]) -> Found | None:
+        try:
+            return gradient(program, inputs, backend)
+        except Exception:
+            return None
+
+    outputs = program.function.body.yields
+    may_compile = backend != "numpy" and (program.has_loops or program.may_fuse)
+    if may_compile or not program.seeded or not all(isinstance(o.type, Scalar) for o in outputs):
+        return in_full
+    code = program.code(program.seeded, program.careful, "numpy")
+    forward, pullback, is_plain = code.forward, code.pullback, True
+    one_output, one_input = len(outputs) == 1, len(program.active) == 1
+
+    def both(inputs: list[Any]) -> Found | None:
+        result, saved = forward(*inputs)
+        cotangents = (pullback(saved, 1.0),) if one_input else pullback(saved, 1.0)
+        for d in cotangents:
+            if d != d if isinstance(d, float) else has_nan(d):
+                return None
+        return [result] if one_output else list(result), cotangents
+
+    def directly(inputs: list[Any]) -> Found | None:
+        """Code that meets no floating-point error need not know what the caller does about one."""
+        nonlocal is_plain
+        if is_plain:
+            try:
+                if found := _STRICT.copy().run(both, inputs):
+                    return found
+            except Exception:
+                pass
+            is_plain = False
+        return in_full(inputs)
+
+    return directly

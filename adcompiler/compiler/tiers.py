@@ -15,11 +15,13 @@ from time import perf_counter
 
 import numpy as np
 
-from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, map_regions
+from adcompiler.analysis.effects import is_array_pass
+from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, calls, map_regions
 
 FEWEST_ELEMENTS = 256  # in the inputs; with fewer, `backend="native"` compiles only loops
-_COMPILING_SECONDS = 0.6
-_IMPORTING_SECONDS = 0.3
+# What compiling takes: to import Numba, for any kernel, and for each operation in it.
+_IMPORTING_SECONDS, _KERNEL_SECONDS = 0.5, 0.25
+_ARRAY_SECONDS, _SCALAR_SECONDS, _MOST_SECONDS = 0.05, 0.003, 5.0
 _FORWARD_SHARE = 0.4  # of the time of a forward pass and its pullback
 _ITERATIONS_PER_READING = 16
 
@@ -44,12 +46,14 @@ def may_run_natively() -> bool:
 class Meter:
     """The time that one program has spent in forward passes on NumPy."""
 
-    def __init__(self) -> None:
-        self.spent = 0.0
+    def __init__(self, function: Function) -> None:
+        every = list(calls(function.body.ops))
+        work = _ARRAY_SECONDS * sum(map(is_array_pass, every)) + _SCALAR_SECONDS * len(every)
+        self.spent, self.compiling = 0.0, min(_KERNEL_SECONDS + work, _MOST_SECONDS)
 
     def remaining(self) -> float:
         importing = 0 if "numba" in sys.modules else _IMPORTING_SECONDS
-        return (_COMPILING_SECONDS + importing) * _FORWARD_SHARE - self.spent
+        return (self.compiling + importing) * _FORWARD_SHARE - self.spent
 
     def start(self) -> Clock:
         return Clock(self)

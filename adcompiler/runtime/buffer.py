@@ -49,7 +49,7 @@ class Buffer:
     def write(self, index: Any, value: Any) -> None:
         data = self.data
         old = data[index]
-        if isinstance(old, np.ndarray):
+        if type(old) is not np.float64 and isinstance(old, np.ndarray):
             old, index = old.copy(), _copied(index)
         data[index] = value
         self.log.append((data, index, old))

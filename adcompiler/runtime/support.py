@@ -55,14 +55,23 @@ def has_nan(x: Any) -> bool:
 
 def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
     """Sum a cotangent over the axes along which an operand of `shape` was broadcast."""
-    given = np.shape(d)
+    given = d.shape if type(d) is np.ndarray else np.shape(d)
     if given == shape:
         return d
+    if shape and given[1:] == shape:
+        return np.add.reduce(d, 0)
     extra = len(given) - len(shape)
     if extra < 0:  # an assignment may drop leading axes of length one
         return unbroadcast(np.reshape(d, (1,) * -extra + given), shape)
     stretched = [extra + i for i, n in enumerate(shape) if n == 1 and given[extra + i] != 1]
     return np.add.reduce(d, (*range(extra), *stretched)).reshape(shape)
+
+
+def unbroadcast_number(d: Any, given: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    """The same for a cotangent of the shape `given` whose elements are all `d`, as one number."""
+    if given == shape:
+        return d
+    return chain(d, math.prod(given) // max(math.prod(shape), 1))
 
 
 def add_into(target: Any, index: Any, value: Any) -> None:
@@ -144,8 +153,8 @@ def take_cotangent(shadow: Any, index: Any) -> Any:
     Where an index names an element twice, only the last value was kept.
     """
     taken = shadow[index]
-    if not isinstance(taken, np.ndarray):
-        shadow[index] = 0
+    if type(taken) is np.float64 or not isinstance(taken, np.ndarray):
+        shadow[index] = 0.0
         return taken
     if is_basic(index):
         taken = taken.copy()
@@ -172,6 +181,17 @@ def cotangent_like(d: Any, primal: Any) -> Any:
     if isinstance(primal, np.ndarray):
         return np.array(np.broadcast_to(d, primal.shape), dtype, order="K", subok=False)
     return type(primal)(d)
+
+
+def handed_over(cotangents: list[Any], leaves: list[Any]) -> list[Any]:
+    """Each cotangent like its leaf. An array that a finished pullback made needs no copy."""
+    gradients, taken = [], set()
+    for d, leaf in zip(cotangents, leaves, strict=True):
+        is_own = type(d) is np.ndarray and d.base is None and id(d) not in taken
+        fits = is_own and isinstance(leaf, np.ndarray) and d.shape == leaf.shape
+        gradients.append(d if fits and d.dtype == leaf.dtype else cotangent_like(d, leaf))
+        taken.add(id(d))
+    return gradients
 
 
 def received(entry: Any, real: bool) -> Any:

@@ -98,12 +98,20 @@ def select(condition, a, b):
     return np.result_type(a, b).type(a if condition else b)
 
 
+def spend(tape, start, stop):
+    pass
+
+
+def poll(tape):
+    pass
+
+
 def in_bulk(tape, name, a, b):
     function = getattr(np, name)
     return function(*(a, b)[: function.nin])
 
 
-def product(out, left, right, geometry):
+def product(tape, out, left, right, geometry):
     *_, rows, inner, columns = geometry
 
     def matrix(data, start, down, across, *shape):

@@ -32,6 +32,7 @@ from adcompiler.ir.nodes import (
     calls,
     map_operand,
     values_in,
+    walk,
 )
 from adcompiler.ir.types import BOOL, INT, Buffered, Scalar, is_inexact
 from adcompiler.runtime import intrinsics
@@ -39,6 +40,7 @@ from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
 from adcompiler.transform.reverse import Paired
+from adcompiler.transform.scalarise.scalars import within
 from adcompiler.transform.simplify import remove_dead_code
 from adcompiler.transform.vectorise import release, reserve, vectorisable
 
@@ -93,12 +95,26 @@ def _codes(values: Sequence[Operand]) -> str:
     )
 
 
+def _has_loops(region: Region) -> bool:
+    return any(isinstance(op, Loop) for op in walk(region.ops))
+
+
+def _is_brief(loop: Loop) -> bool:
+    """Whether a loop is a single pass over an array, which need not look out for signals."""
+    if loop.unordered or _has_loops(loop.body) or loop.source is None:
+        return loop.unordered
+    checks = (op for op in loop.body.ops if isinstance(op, Call) and op.function is within)
+    return any(op.args[0] is loop.body.params[0] for op in checks)
+
+
 class _Legaliser(Operations):
     def __init__(self, forward: Function, unshadowed: set[Value]) -> None:
         super().__init__(forward.at)
         self.sites = 0
         self.renamed: dict[Value, Operand] = {}
         self.unshadowed = unshadowed
+        loops = (op for op in walk(forward.body.ops) if isinstance(op, Loop))
+        self.polled = {op.at.step for op in loops if not _is_brief(op)}
         pushes = (op for op in calls(forward.body.ops) if op.function is list.append)
         self.pushed = {value for op in pushes for value in values_in(op.args[1:])}
         self.pushed.update(values_in(forward.body.yields))
@@ -169,6 +185,10 @@ class _Legaliser(Operations):
         outer, self.in_bulk = self.in_bulk, op.unordered
         inits, body = self.flowing(op.inits, op.carried), self.nested(op.body, op.carried)
         self.in_bulk = outer
+        if op.at.step in self.polled and not op.unordered:
+            body.ops.insert(0, Call([], machine("poll"), (self.tape,), {}, op.at))
+        elif isinstance(source, Pack) and self.polled and not _has_loops(op.body):
+            self.do(machine("spend"), self.tape, *source.items[:2])
         self.add(replace(op, source=source, inits=inits, body=body))
 
     def _range(self, source: Any) -> Pack:
@@ -213,7 +233,7 @@ class _Legaliser(Operations):
 
     def _product(self, out: Operand, left: Any, right: Any, lengths: Any) -> None:
         geometry = Pack(tuple, (*left.items[1:], *right.items[1:], *lengths.items))
-        self.do(machine("product"), out, left.items[0], right.items[0], geometry)
+        self.do(machine("product"), self.tape, out, left.items[0], right.items[0], geometry)
 
     def _define(self, result: Value, value: Operand) -> None:
         self.renamed[result] = value

@@ -1,13 +1,12 @@
 """What generated kernels call: pointers, the tape and the allocator, as Numba intrinsics.
 
-This is the one module that imports Numba. A kernel takes and returns only numbers, so it holds no
+Numba is not imported until this module is. A kernel takes and returns only numbers, so it holds no
 reference that an exception could leak: all its memory belongs to a Workspace.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
+import functools
 from typing import Any, NamedTuple
 
 import numba
@@ -17,15 +16,17 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from adcompiler.backends.native import blas, elementary
+from adcompiler.backends.native.compiling import compiled, kernel  # noqa: F401
 from adcompiler.runtime import workspace as slots
 from adcompiler.runtime.speculation import Abandoned
 
 _I8, _I64 = ir.IntType(8), ir.IntType(64)
 _TAPE = types.CPointer(types.int64)
-_TOP, _END, _WORKSPACE, _DOUBT = range(4)  # a tape's own words, which stay in registers
+_TOP, _END, _WORKSPACE, _DOUBT, _WORK = range(5)  # a tape's own words, which stay in registers
 _LARGEST_ON_STACK = 64
 _LARGEST_SIZE = 1 << 44
 _SMALLEST_BLOCK = 1 << 14
+_WORK_PER_SIGNAL_CHECK, _WORK_PER_POLL = 1 << 25, 4  # in turns of a simple loop
 _HAS_VECTOR_EXTREMES = binding.llvm_version_info >= (17,)
 
 # By name, since the addresses differ between the processes that share the disk cache.
@@ -38,27 +39,6 @@ class Memory(NamedTuple):
 
     data: Any
     shadow: Any
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Sums may be reassociated and products contracted; infinities and NaN keep their meaning."""
-    return numba.njit(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-
-
-def compiled(function: Any, dtypes: list[str], cached: bool) -> Any:
-    """The machine code of a kernel for parameters of `dtypes`, kept on disk if it is `cached`."""
-    signature = tuple(numba.from_dtype(np.dtype(name)) for name in dtypes)
-    if cached:
-        try:
-            function.enable_caching()
-            return function.compile(signature)
-        except numba.core.errors.NumbaError:
-            raise
-        except Exception:
-            # Numba's files are damaged or cannot be written. They are made again next time.
-            with contextlib.suppress(Exception):
-                function._cache.flush()
-    return kernel(function.py_func).compile(signature)
 
 
 def _word(value: int) -> Any:
@@ -89,6 +69,11 @@ def _growth(builder: Any, size: Any) -> Any:
 def _fail_if(context: Any, builder: Any, condition: Any, error: type[Exception]) -> None:
     with builder.if_then(condition, likely=False):
         context.call_conv.return_user_exc(builder, error, ())
+
+
+def _fail_if_in_doubt(context: Any, builder: Any, tape: Any) -> None:
+    doubt = builder.load(_field(builder, tape, _DOUBT))
+    _fail_if(context, builder, builder.icmp_signed("!=", doubt, _word(0)), Abandoned)
 
 
 def _reallocate(context: Any, builder: Any, address: Any, size: Any) -> Any:
@@ -152,6 +137,47 @@ def chain(a: Any, b: Any) -> Any:
     return select((product != product) & ((a == 0) | (b == 0)), type(product)(0), product)
 
 
+# Signals
+
+
+def _add_work(builder: Any, tape: Any, amount: Any) -> Any:
+    total = builder.add(builder.load(_field(builder, tape, _WORK)), amount)
+    builder.store(total, _field(builder, tape, _WORK))
+    return total
+
+
+@intrinsic
+def spend(typing: Any, tape: Any, start: Any, stop: Any) -> Any:
+    """Count the turns of a loop that does not poll."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        span = builder.sub(args[2], args[1])
+        _add_work(builder, args[0], _larger(builder, span, builder.neg(span)))
+
+    return types.void(tape, types.int64, types.int64), generate
+
+
+@intrinsic
+def poll(typing: Any, tape: Any) -> Any:
+    """Now and then, run Python's signal handlers, and pass on what they raise."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        work = _add_work(builder, args[0], _word(_WORK_PER_POLL))
+        is_due = builder.icmp_unsigned(">", work, _word(_WORK_PER_SIGNAL_CHECK))
+        with builder.if_then(is_due, likely=False):
+            builder.store(_word(0), _field(builder, args[0], _WORK))
+            _fail_if_in_doubt(context, builder, args[0])
+            python, kind = context.get_python_api(builder), ir.FunctionType(ir.IntType(32), [])
+            check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
+            state = python.gil_ensure()
+            status = builder.call(check, [])
+            python.gil_release(state)
+            with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
+                context.call_conv.return_exc(builder)
+
+    return types.void(tape), generate
+
+
 # Arithmetic on arrays
 
 
@@ -187,11 +213,12 @@ def _extreme(builder: Any, name: str, x: Any, y: Any) -> Any:
 
 
 @intrinsic
-def product(typing: Any, out: Any, left: Any, right: Any, geometry: Any) -> Any:
+def product(typing: Any, tape: Any, out: Any, left: Any, right: Any, geometry: Any) -> Any:
     """`geometry` has the offset and strides of each side, and then the three lengths."""
     size = out.dtype.bitwidth // 8
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        registers, *args = args
         items = zip(cgutils.unpack_tuple(builder, args[3]), geometry, strict=True)
         words = [context.cast(builder, item, kind, types.int64) for item, kind in items]
         steps = [builder.mul(word, _word(size)) for word in words]
@@ -207,8 +234,11 @@ def product(typing: Any, out: Any, left: Any, right: Any, geometry: Any) -> Any:
         name = f"adcompiler_product_{'f' if size == 4 else 'd'}"
         loop = cgutils.get_or_insert_function(builder.module, kind, name)
         builder.call(loop, [*tables, ir.Constant(_I64.as_pointer(), None)])
+        _add_work(
+            builder, registers, builder.lshr(functools.reduce(builder.mul, words[6:]), _word(3))
+        )
 
-    return types.void(out, left, right, geometry), generate
+    return types.void(tape, out, left, right, geometry), generate
 
 
 # Memory
@@ -329,10 +359,11 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
 def open_tape(typing: Any, workspace: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         tape = builder.bitcast(
-            cgutils.alloca_once(builder, ir.ArrayType(_I64, 4)), _I64.as_pointer()
+            cgutils.alloca_once(builder, ir.ArrayType(_I64, 5)), _I64.as_pointer()
         )
         builder.store(args[0], _field(builder, tape, _WORKSPACE))
-        builder.store(_word(0), _field(builder, tape, _DOUBT))
+        for field in (_DOUBT, _WORK):
+            builder.store(_word(0), _field(builder, tape, field))
         for field, slot in ((_TOP, slots.TAPE_TOP), (_END, slots.TAPE_END)):
             builder.store(builder.load(_slot(builder, tape, slot)), _field(builder, tape, field))
         return tape
@@ -345,8 +376,7 @@ def close_tape(typing: Any, tape: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         top = builder.load(_field(builder, args[0], _TOP))
         builder.store(top, _slot(builder, args[0], slots.TAPE_TOP))
-        doubt = builder.load(_field(builder, args[0], _DOUBT))
-        _fail_if(context, builder, builder.icmp_signed("!=", doubt, _word(0)), Abandoned)
+        _fail_if_in_doubt(context, builder, args[0])
 
     return types.void(tape), generate
 

@@ -158,9 +158,10 @@ class Operations(Builder):
         elif function is operator.pow:
             exponent = args[1].value if isinstance(args[1], Const) else None
             if isinstance(exponent, int | float) and abs(exponent) <= 16 and exponent % 1 == 0:
-                given[1] = Const(int(exponent))  # by multiplication
-            elif in_bulk and exponent in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5):
-                given = [self.call(np.sqrt, given[0], kind=kind), Const(int(2 * exponent))]
+                return self._power(given[0], int(exponent), dtype)
+            if in_bulk and exponent in (-2.5, -1.5, -0.5, 0.5, 1.5, 2.5):
+                root = self.scalar(np.sqrt, (given[0],), dtype)
+                return self._power(root, int(2 * exponent), dtype)
         elif function is chain:
             function = machine("chain")
         elif function not in _UNIFORM:
@@ -168,6 +169,15 @@ class Operations(Builder):
         if dtype.char in "lqdD":
             return self.call(function, *given, kind=kind)
         return self.call(dtype.type, self.call(function, *given, kind=kind), kind=kind)
+
+    def _power(self, base: Operand, exponent: int, dtype: Dtype) -> Operand:
+        if exponent < 0:
+            inverse = self._power(base, -exponent, dtype)
+            return self.scalar(operator.truediv, (Const(1), inverse), dtype)
+        if exponent < 2:
+            return base if exponent else self.cast(Const(1), dtype)
+        square = self.scalar(np.square, (self._power(base, exponent // 2, dtype),), dtype)
+        return self.scalar(operator.mul, (square, base), dtype) if exponent % 2 else square
 
 
 def _result_of(function: Any, arg: Operand) -> Scalar:

@@ -16,7 +16,7 @@ from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Call, Const, Op, Operand, Origin, Pack, Value
 from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_complex
-from adcompiler.runtime.support import add_at, add_into, unbroadcast
+from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
 from adcompiler.transform.specialise.state import Mode
@@ -178,10 +178,23 @@ class Cotangents(Specialiser):
         if not self.facts.is_active(target):
             return
         assert target.type is not None and d.type is not None
-        dtype = d.type.dtype
-        if not target.type.ndim and d.type.ndim:
-            d = self.call(np.ndarray.sum, d, kind=Scalar(dtype))
-        elif target.type.ndim and not fits:
-            kind = Array(dtype, target.type.ndim)
-            d = self.call(unbroadcast, d, self.shape(target), kind=kind)
-        self.send(target, d, fresh)
+        dtype, ndim = d.type.dtype, target.type.ndim
+        if fits if ndim else not d.type.ndim:
+            self.send(target, d, fresh)
+            return
+        spread = self.made_by(d, np.broadcast_to)
+        if ndim and spread and isinstance(spread[0].type, Scalar):
+            shape = self.shape(target)
+            each = self.call(
+                unbroadcast_number, *spread, shape, kind=cotangent_type(spread[0].type)
+            )
+            self.send(target, self.call(np.broadcast_to, each, shape, kind=Array(dtype, ndim)))
+            return
+        # A sign is put on after the sum, where there is less to negate, or `-=` takes it.
+        opposite = self.made_by(d, operator.neg)
+        terms, kind = opposite[0] if opposite else d, Array(dtype, ndim) if ndim else Scalar(dtype)
+        if ndim:
+            d = self.call(unbroadcast, terms, self.shape(target), kind=kind)
+        else:
+            d = self.call(np.ndarray.sum, terms, kind=kind)
+        self.send(target, self.call(operator.neg, d, kind=kind) if opposite else d, fresh)

@@ -32,6 +32,8 @@ from adcompiler.ir.nodes import (
     calls,
     definitions,
     free_values,
+    uses,
+    values_in,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_inexact
 from adcompiler.runtime.buffer import Buffer
@@ -109,13 +111,15 @@ class Reverser(Rules):
 
     def backward(self, ops: list[Op]) -> None:
         outer = self.at
-        for op in reversed(ops):
+        remaining = list(ops)
+        while remaining:
+            op = remaining.pop()
             self.at = op.at
             try:
                 if isinstance(op, Call):
                     self._pull_call(op)
                 elif self._matters(op):
-                    self._pull_if(op) if isinstance(op, If) else self._pull_loop(op)
+                    self._pull_if(op, remaining) if isinstance(op, If) else self._pull_loop(op)
             except Untyped as failure:
                 failure.at = failure.at or op.at
                 raise
@@ -256,7 +260,30 @@ class Reverser(Rules):
     def _like(self, values: list[Value]) -> list[Value]:
         return [Value(cotangent_type(value.type), cotangent_name(value)) for value in values]
 
-    def _pull_if(self, op: If) -> None:
+    def _widened(self, op: If, before: list[Op]) -> If:
+        """The branch, with the last operations `before` it moved into the side that uses them.
+
+        On the other side their cotangents are zero, so their pullbacks need not run.
+        """
+        then, orelse = ({*uses(s.ops), *values_in(s.yields)} for s in (op.then, op.orelse))
+        moved: tuple[list[Op], list[Op]] = [], []
+        while before and isinstance(last := before[-1], Call) and last.effect is not Effect.WRITES:
+            results = self.facts.active.intersection(last.results)
+            sides = [not results.isdisjoint(used) for used in (then, orelse)]
+            if all(sides) or any(r in self.d or isinstance(r.type, Buffered) for r in results):
+                break
+            if results:
+                (then, orelse)[sides[1]].update(uses([last]))
+                moved[sides[1]].append(last)
+            before.pop()
+        wider = (
+            Region([], [*reversed(first), *side.ops], side.yields)
+            for first, side in zip(moved, (op.then, op.orelse), strict=True)
+        )
+        return If(op.results, op.condition, next(wider), next(wider), op.at)
+
+    def _pull_if(self, op: If, earlier: list[Op]) -> None:
+        op = self._widened(op, earlier)
         seeds = {i: self.pop(op.results[i]) for i in self._flowing(op.results)}
         scalars, sides = self._prepare(op), []
         before = {value: self.d.get(value) for value in scalars}

@@ -22,7 +22,7 @@ from adcompiler.ir.nodes import (
     Value,
     substitute,
 )
-from adcompiler.ir.types import Flavour, is_complex, is_inexact
+from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
 from adcompiler.runtime.support import (
@@ -62,6 +62,11 @@ class Rules(Cotangents):
             self.shapes[op.result] = sources.pop() if len(sources) == 1 else operand
         return self.shapes[op.result]
 
+    def shape(self, value: Operand) -> Operand:
+        """It is asked of an operand that has the same, so that a temporary need not be named."""
+        source = self.shape_source(value)
+        return super().shape(source if source and isinstance(source.type, Array) else value)
+
     def pull_elementwise(self, op: Call, rule: Elementwise, d: Operand) -> None:
         y, whole = op.result, self.shape_source(op.result)
         narrow, precise = self.unspread(d), [self._as_precise(arg, op.result) for arg in op.args]
@@ -100,6 +105,8 @@ class Rules(Cotangents):
             return d if slope.value == 1 else self._negated(d)
         if inner := self._parts(slope, operator.neg):
             return self._negated(self._times(d, inner[0]))
+        if isinstance(d.type, Array) and (inner := self.made_by(d, operator.neg)):
+            return self._negated(self._times(inner[0], slope))
         kind = promoted(d, slope)
         if isinstance(slope, Const) and 0 < abs(slope.value) < np.inf:
             return self.call(operator.mul, slope, d, kind=kind)

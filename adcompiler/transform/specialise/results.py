@@ -28,10 +28,13 @@ class Results:
             for slot, value in state.store.items()
             if not isinstance(slot, Local)
         ]
+        self.is_first_output = isinstance(result, Value) and not self.changes
         del self.state
 
     def finish(self, outputs: list[Any], exports: list[Any]) -> Any:
         """Make the call's changes to outside objects, and return its result."""
+        if self.is_first_output:
+            return outputs[0]
         made: dict[Any, Any] = {}
         for position, name, recipe in self.changes:
             owner, value = exports[position], recipe(outputs, exports, made)
