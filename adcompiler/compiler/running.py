@@ -179,7 +179,8 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
     if may_compile or not program.seeded or not all(isinstance(o.type, Scalar) for o in outputs):
         return in_full
     code = program.code(program.seeded, program.careful, "numpy")
-    forward, pullback, is_plain = code.forward, code.pullback, True
+    pullback, is_plain = code.pullback, True
+    forward = pullback.__globals__[f"{program.function.name}_forward"]  # without its warnings
     one_output, one_input = len(outputs) == 1, len(program.active) == 1
 
     def both(inputs: list[Any]) -> Found | None:

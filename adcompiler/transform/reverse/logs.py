@@ -56,17 +56,15 @@ def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storag
 def fuse_unwrites(region: Region) -> Region:
     """Write an undo and the taking of the same write's cotangent as one `unwrite`."""
     ops: list[Op] = []
+    undo: Op | None = None  # the last, while nothing that may read memory has followed it
     for op in region.ops:
-        if (
-            isinstance(op, Call)
-            and op.function is Buffer.take
-            and effects.is_basic_index(op.args[1])
-        ):
-            # Only the index's arithmetic can lie between the two.
-            undos = [o for o in ops if o.at.step == op.at.step and o.function is Buffer.undo]  # type: ignore[union-attr]
-            between = ops[ops.index(undos[-1]) + 1 :] if undos else []
-            if undos and not any(getattr(o, "function", None) is operator.getitem for o in between):
-                ops.remove(undos[-1])
-                op = replace(op, callee=Const(Buffer.unwrite))
+        function = op.function if isinstance(op, Call) else None
+        if isinstance(op, Call) and function is Buffer.take and effects.is_basic_index(op.args[1]):
+            if undo and undo.at.step == op.at.step:
+                # Only the index's arithmetic can lie between the two.
+                del ops[next(-i for i, other in enumerate(reversed(ops), 1) if other is undo)]
+                op, undo = replace(op, callee=Const(Buffer.unwrite)), None
+        elif function is Buffer.undo or function is operator.getitem:
+            undo = op if function is Buffer.undo else None
         ops.append(map_regions(op, fuse_unwrites))
     return Region(region.params, ops, region.yields)

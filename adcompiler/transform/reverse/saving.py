@@ -94,9 +94,15 @@ class Plan:
 
     def logged(self) -> set[tuple[Storage, int]]:
         """The writes whose old contents a pullback may read."""
+        # Of the reads in the same loops, the first two have all the writes that any has after it.
+        firsts: dict[tuple[Storage, tuple[int, ...]], list[int]] = {}
+        for storage, read in self.reads:
+            steps = firsts.setdefault((storage, self.layout.loops[read]), [])
+            steps[:] = sorted([*steps, read])[:2]
         return {
             (storage, write)
-            for storage, read in self.reads
+            for (storage, _), steps in firsts.items()
+            for read in steps
             for write in self.layout.writes.get(storage, ())
             if self.layout.may_overwrite(storage, write, read)
         }

@@ -1,0 +1,57 @@
+"""The elementary functions of kernels, beside NumPy's in extended precision."""
+
+import numpy as np
+import pytest
+
+import adcompiler as ad
+from adcompiler.compiler.kernels import COUNTS
+
+FUNCTIONS = (np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos, np.logaddexp)
+SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -103.9, 709.7, 709.8, -745.1]
+
+
+def every_function(unused, x, y, angles):
+    waves = np.sin(angles), np.cos(angles)
+    ys = np.exp(x), np.expm1(x), np.tanh(x), np.log(x), np.log1p(x), *waves, np.logaddexp(x, y)
+    return unused, (*ys, np.maximum(x, y), np.minimum(x, y))
+
+
+def samples(dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    exponents = rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 4000)
+    spans = [rng.uniform(-width, width, 4000) for width in (1e-3, 1, 20, 800)]
+    poles = np.pi / 2 * rng.integers(1, 600_000, 2000)
+    signed = rng.choice([-1, 1], 4000) * 2.0**exponents
+    return np.concatenate([SPECIAL, signed, *spans, 1 + spans[0], poles]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_each_is_within_four_units_in_the_last_place(dtype):
+    x = samples(dtype)
+    y, angles = np.abs(np.roll(x, 1)), np.where(np.abs(x) > 1e6, dtype(3), x)
+    y[: len(SPECIAL)] = np.where(np.isfinite(SPECIAL), y[: len(SPECIAL)], SPECIAL)
+    before = COUNTS.runs
+    with np.errstate(all="ignore"):
+        _, found = ad.grad(every_function, has_aux=True, backend="native")(1.0, x, y, angles)
+        _, exact = every_function(1.0, *(a.astype(np.longdouble) for a in (x, y, angles)))
+        assert COUNTS.runs == before + 1
+        for function, ours, theirs in zip(FUNCTIONS, found, exact, strict=False):
+            wanted = theirs.astype(dtype)
+            finite = np.isfinite(wanted)
+            assert ours.dtype == dtype
+            np.testing.assert_array_equal(ours[~finite], wanted[~finite], function.__name__)
+            # An error in the gap of `logaddexp` is one in its result, however small that is.
+            scale = np.maximum(abs(wanted), function is np.logaddexp)
+            errors = abs(ours - theirs)[finite] / np.spacing(scale[finite])
+            assert errors.max() <= 4, function.__name__
+    np.testing.assert_array_equal(found[-2:], np.array(exact[-2:], dtype))
+
+
+def test_the_sine_of_a_huge_angle_is_left_to_numpy():
+    def f(x):
+        return np.sum(np.sin(x) * x + x)
+
+    x = np.linspace(1, 2, 300)
+    gradient = ad.grad(f, backend="native")
+    for x[7] in (1.5, 1e7, 1e22):
+        np.testing.assert_allclose(gradient(x), np.cos(x) * x + np.sin(x) + 1, rtol=1e-12)
