@@ -47,6 +47,8 @@ PREDICTABLE = _numpy(
     " cumprod dot outer trace clip where concatenate stack roll round"
 ) | {DeclaredBuffer, operator.matmul, np.linalg.inv, np.linalg.det, np.linalg.solve, np.linalg.norm}
 PREDICTABLE.add(chain_matmul)
+# Functions that read only the shape and type of their first operand.
+LIKE = _numpy("zeros_like ones_like empty_like full_like")
 # The rest of NumPy's namespace neither writes nor has other effects.
 _IMPURE = _numpy(
     "put place putmask copyto fill_diagonal put_along_axis save savez savez_compressed savetxt load"

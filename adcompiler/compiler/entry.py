@@ -112,11 +112,10 @@ def value_and_cotangents(
     if selected and is_separate(*selected[:2], leaves, arguments):
         program, inputs, exports = selected
         try:
-            outputs, found = running.gradient(program, inputs, options.backend)
+            result, found = running.gradient(program, inputs, exports, options.backend)
         except Exception as error:
             failure: type[Exception] = type(error)
         else:
-            result = program.typed.results.finish(outputs, exports)
             if program.typed.results.changes:
                 arguments.restore_structures(leaves, where)
             scalar_of(result)

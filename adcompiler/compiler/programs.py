@@ -19,6 +19,7 @@ from adcompiler.ir.types import Array
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.transform.buffers import introduce_buffers
+from adcompiler.transform.first_writes import mark_first_writes
 from adcompiler.transform.outline import FEWEST_FUSED, array_passes
 from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
@@ -94,7 +95,8 @@ class Program:
         return found
 
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
-        function, facts = self.function, Facts(dict(self.facts.storage), set(self.facts.active))
+        function = mark_first_writes(self.function, self.facts)
+        facts = Facts(dict(self.facts.storage), set(self.facts.active))
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")

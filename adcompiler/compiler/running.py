@@ -137,7 +137,15 @@ class Run:
         return (result,) if len(self.program.active) == 1 else result or ()
 
 
-def gradient(program: Program, inputs: list[Any], backend: str) -> Found:
+def gradient(
+    program: Program, inputs: list[Any], exports: list[Any], backend: str
+) -> tuple[Any, Sequence[Any]]:
+    """The program's result, and the cotangent of each active input."""
+    outputs, cotangents = _differentiate(program, inputs, backend)
+    return program.typed.results.finish(outputs, exports), cotangents
+
+
+def _differentiate(program: Program, inputs: list[Any], backend: str) -> Found:
     """Products are first taken plainly. Where zero had to cancel an infinity, that leaves NaN in
     the gradient, and the program runs again with careful products.
     """
@@ -166,11 +174,11 @@ def gradient(program: Program, inputs: list[Any], backend: str) -> Found:
 
 
 def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | None]:
-    """`gradient` for a program that writes to no input. It gives None if the typed code fails."""
+    """Differentiates a program that writes to no input, or gives None if the typed code fails."""
 
     def in_full(inputs: list[Any]) -> Found | None:
         try:
-            return gradient(program, inputs, backend)
+            return _differentiate(program, inputs, backend)
         except Exception:
             return None
 

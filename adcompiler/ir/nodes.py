@@ -49,12 +49,14 @@ class Origin(NamedTuple):
     """The user's expression that an operation came from, and the statement around it.
 
     The reverse transform numbers the operations in `step`, which their pullbacks then share.
+    `is_first_write` marks a write to elements that nothing has read.
     """
 
     location: Location
     statement: int
     text: str
     step: int = 0
+    is_first_write: bool = False
 
 
 class Untyped(Exception):

@@ -142,7 +142,8 @@ class _Outliner:
         kept = {*wanted, *uses(after)} - self.shapes.keys()
         results = [v for op in run for v in op.results if v in kept]
         ops: list[Op] = [*(self.shapes[v] for v in free_values(run) if v in self.shapes), *run]
-        params, name, at = free_values(ops), f"kernel_{self.count + 1}", run[0].at
+        params, name = free_values(ops), f"kernel_{self.count + 1}"
+        at = run[0].at._replace(is_first_write=False)
         if not self.accepts(Function(name, Region(params, ops, [*results]), at)):
             return None
         self.count += 1

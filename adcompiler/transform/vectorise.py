@@ -1,7 +1,7 @@
 """Reshapes the loops of array operations, and their pullbacks, so that LLVM can vectorise them.
 
 What such a loop's pullback loads is data, or the cotangent of its own result, to which it never
-adds. So its additions may be made in any order.
+adds before it has taken it. So its additions may be made in any order.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import collections
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,9 +34,9 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
-from adcompiler.ir.types import BOOL, Array, Scalar, is_inexact
+from adcompiler.ir.types import BOOL, INT, Array, Scalar, is_inexact
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.runtime.support import add_into, chain
+from adcompiler.runtime.support import add_into, chain, take_cotangent
 from adcompiler.transform.simplify import remove_dead_code
 
 _ADDRESSING = (operator.add, operator.sub, operator.mul, getattr)
@@ -53,29 +53,39 @@ def release(count: int) -> Any:
     raise NotImplementedError("compiled as an intrinsic")
 
 
-_ON_TAPE = (list.append, list.pop, Buffer.write, Buffer.undo, reserve, release)
+def log_run(buffer: Buffer, first: int, stride: int, count: int) -> None:
+    """Note the elements that a loop is about to overwrite."""
+    raise NotImplementedError("compiled as an intrinsic")
+
+
+def undo_run(buffer: Buffer) -> None:
+    raise NotImplementedError("compiled as an intrinsic")
+
+
+_ON_TAPE = (list.append, list.pop, Buffer.write, Buffer.undo, reserve, release, log_run, undo_run)
+_TAKES = (Buffer.take, take_cotangent)
 
 
 def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Function]:
-    columned = {op.at.step for op in walk(forward.body.ops) if _only_pushes(op)}
+    innermost = {op.at.step for op in walk(forward.body.ops) if _is_innermost(op)}
 
     def saving(loop: Loop) -> list[Op]:
-        return _pushed_as_columns(loop) if loop.at.step in columned else [loop]
+        if loop.at.step not in innermost:
+            return [loop]
+        logs, loop = _logged_as_runs(loop)
+        return [*logs, *_pushed_as_columns(loop)]
 
     def pulling(loop: Loop) -> list[Op]:
         assert isinstance(loop.source, Pack)
         ascending = replace(loop, source=loop.source.items[0])
-        before: list[Op] = []
-        if loop.at.step in columned:
-            before, ascending = _popped_as_columns(ascending)
-        if any(call.function in _ON_TAPE for call in calls([ascending])):
-            return [loop]
-        if not all(
-            op.effect is Effect.NONE or op.function is add_into for op in calls([ascending])
-        ):
-            return [*before, ascending]
+        if loop.at.step not in innermost:
+            return [loop if any(op.function in _ON_TAPE for op in calls([loop])) else ascending]
+        before, ascending = _popped_as_columns(ascending)
+        undos = [op for op in calls([ascending]) if op.function is Buffer.undo]
+        before += (replace(op, callee=Const(undo_run)) for op in undos)
+        ascending = _with_ops(ascending, [op for op in ascending.body.ops if op not in undos])
         if not all(isinstance(op, Call) for op in loop.body.ops):
-            return [ascending]
+            return [*before, ascending]
         hoisted, summing, after = _with_running_sums(_merged(ascending))
         return [*before, *hoisted, *_distributed(summing), *after]
 
@@ -106,15 +116,41 @@ def _with_ops(loop: Loop, ops: list[Any]) -> Loop:
 # Saved values. With a column for each, no iteration has to check that the tape has room.
 
 
-def _only_pushes(op: Op) -> bool:
+def _is_innermost(op: Op) -> bool:
     if not isinstance(op, Loop) or not op.unordered:
         return False
-    if not all(isinstance(inner, Call) for inner in op.body.ops):
-        return False
-    taped = [call for call in calls(op.body.ops) if call.function in _ON_TAPE]
-    if [call.function for call in taped] != [list.append]:
-        return False
-    return all(isinstance(item.type, Scalar) for item in _pushed(taped[0]))
+    pushes = (call for call in calls(op.body.ops) if call.function is list.append)
+    return all(isinstance(inner, Call) for inner in op.body.ops) and all(
+        isinstance(item.type, Scalar) for push in pushes for item in _pushed(push)
+    )
+
+
+def _logged_as_runs(loop: Loop) -> tuple[list[Op], Loop]:
+    """Such a loop writes at offsets that are evenly spaced, so the first two give them all."""
+    out, ops = Builder(loop.at), list[Op]()
+    made = {op.result: op for op in calls(loop.body.ops) if op.results}
+
+    def at_turn(operand: Operand, turn: int) -> Operand:
+        if operand is loop.body.params[0]:
+            return Const(turn)
+        if not isinstance(operand, Value) or operand not in made:
+            return operand
+        op = made[operand]
+        assert op.function in _ADDRESSING
+        return out.call(op.callee, *(at_turn(arg, turn) for arg in op.args), kind=INT)
+
+    for op in calls(loop.body.ops):
+        if op.function is Buffer.write:
+            buffer, first, second = op.args[0], at_turn(op.args[1], 0), at_turn(op.args[1], 1)
+            stride = out.call(operator.sub, second, first, kind=INT)
+            out.do(log_run, buffer, first, stride, _count(loop))
+            (data,) = _columns([buffer])
+            ops.append(
+                Call([data], Const(getattr), (buffer, Const("data")), {}, op.at, Effect.NONE)
+            )
+            op = replace(op, callee=Const(operator.setitem), args=(data, *op.args[1:]))
+        ops.append(op)
+    return out.region.ops, _with_ops(loop, ops)
 
 
 def _pushed(push: Call) -> tuple[Operand, ...]:
@@ -126,6 +162,8 @@ def _columns(items: Any) -> list[Value]:
 
 
 def _pushed_as_columns(loop: Loop) -> list[Op]:
+    if not any(op.function is list.append for op in calls([loop])):
+        return [loop]
     *ops, push = calls(loop.body.ops)
     columns, index = _columns(_pushed(push)), loop.body.params[0]
     stores = (
@@ -137,7 +175,9 @@ def _pushed_as_columns(loop: Loop) -> list[Op]:
 
 
 def _popped_as_columns(loop: Loop) -> tuple[list[Op], Loop]:
-    pop, *ops = calls(loop.body.ops)
+    if not any(op.function is list.pop for op in calls([loop])):
+        return [], loop
+    pop, *ops = cast(list[Call], loop.body.ops)
     columns, index = _columns(pop.results), loop.body.params[0]
     loads = (
         Call([item], Const(operator.getitem), (column, index), {}, pop.at, Effect.NONE)
@@ -208,15 +248,33 @@ def _distributed(loop: Loop) -> list[Loop]:
     """
     targets = _targets(loop)
     rest = [op for op in calls(loop.body.ops) if op not in targets]
+    takes = [op for op in rest if op.function in _TAKES]
+    # Where a write may have read its own target, those additions must follow the taking.
+    taken = {op.args[0] for op in takes if not op.at.is_first_write}
+    late = [op for op, target in targets.items() if target in taken]
     rounds: dict[int, list[Call]] = collections.defaultdict(list)
-    taken = collections.Counter[Operand]()
+    counts = collections.Counter[Operand]()
     for op, target in targets.items():
-        rounds[taken[target]].append(op)
-        taken[target] += 1
-    if len(rounds) < 2 or not all(map(_is_cheap, rest)):
+        if target not in taken:
+            rounds[counts[target]].append(op)
+            counts[target] += 1
+    if len(rounds) < 2 or not all(op in takes or _is_cheap(op) for op in rest):
         return [loop]
-    first, *others = (_with_ops(loop, [*rest, *additions]) for additions in rounds.values())
-    return [first, *map(_renewed, others)]
+    peeking = [part for op in rest for part in (_as_load(op) if op in takes else [op])]
+    first, *others = rounds.values()
+    earlier = (_renewed(_with_ops(loop, [*peeking, *additions])) for additions in others)
+    return [*earlier, _with_ops(loop, [*rest, *first, *late])]
+
+
+def _as_load(take: Call) -> list[Call]:
+    load = replace(take, callee=Const(operator.getitem), effect=Effect.NONE)
+    if take.function is take_cotangent:
+        return [load]
+    (shadow,) = _columns(take.results)
+    found = Call(
+        [shadow], Const(getattr), (take.args[0], Const("shadow")), {}, take.at, Effect.NONE
+    )
+    return [found, replace(load, args=(shadow, take.args[1]))]
 
 
 def _is_cheap(op: Call) -> bool:

@@ -191,6 +191,16 @@ def log(tape, data, index):
     tape.entries.append((data.dtype, (data, index, data[index])))
 
 
+def log_run(tape, data, first, stride, count):
+    places = [first + turn * stride for turn in range(count)]
+    tape.entries.append((("run", data.dtype), [(data, index, data[index]) for index in places]))
+
+
+def undo_run(tape, dtype):
+    for data, index, old in pop(tape, ("run", dtype)):
+        data[index] = old
+
+
 def undo(tape, dtype):
     data, index, old = pop(tape, dtype)
     data[index] = old

@@ -42,7 +42,7 @@ from adcompiler.runtime.support import add_into, take_cotangent
 from adcompiler.transform.reverse import Paired
 from adcompiler.transform.scalarise.scalars import within
 from adcompiler.transform.simplify import remove_dead_code
-from adcompiler.transform.vectorise import release, reserve, vectorisable
+from adcompiler.transform.vectorise import log_run, release, reserve, undo_run, vectorisable
 
 _MOST_PER_PUSH = 20  # Python builds longer tuples in a way that Numba does not follow
 
@@ -255,8 +255,10 @@ class _Legaliser(Operations):
     def _access(self, op: Call, args: tuple[Operand, ...]) -> bool:
         """Emit a load, a store or an undoing, if that is what `op` is."""
         function = op.function
-        if function is Buffer.undo:
-            self.do(machine("undo"), self.tape, stored(_dtype(args[0])).type)
+        if function is Buffer.undo or function is undo_run:
+            self.do(machine(function.__name__), self.tape, stored(_dtype(args[0])).type)
+        elif function is log_run:
+            self.do(machine("log_run"), self.tape, self.call(getattr, args[0], "data"), *args[1:])
         elif function is Buffer.write:
             self.do(machine("log"), self.tape, self.call(getattr, args[0], "data"), args[1])
             self._store(operator.setitem, self.call(getattr, args[0], "data"), op, args)

@@ -45,7 +45,8 @@ class Layout:
             self._define(op.results, key, loops)
             if isinstance(op, Call):
                 self.definitions.update(dict.fromkeys(op.results, op))
-                for target in () if op.function in effects.FIRST_WRITES else effects.written(op):
+                is_first = op.at.is_first_write or op.function in effects.FIRST_WRITES
+                for target in () if is_first else effects.written(op):
                     self.writes.setdefault(self.facts.storage[target], []).append(step)
             elif self.is_control(op):
                 inside = (*loops, step) if isinstance(op, Loop) else loops

@@ -283,7 +283,7 @@ class Tensors(Scalars):
     def assign(self, target: Strided, value: Tensor) -> None:
         """`target[...] = value`, as if all of the value were read before any of it is written."""
         source = value = self.broadcast(value, target.shape)
-        if self.overlaps(value, target):
+        if not self.at.is_first_write and self.overlaps(value, target):
             value = self.table(value) if is_small(value.shape) else self.copied(value)
         self._fill(target, value, first=False)
         if value is not source and isinstance(source, Strided) and len(source.shape) == 1:
