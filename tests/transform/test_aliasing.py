@@ -20,6 +20,13 @@ def test_a_factor_outlives_the_array_that_it_was_made_from(derived):
     check(f)
 
 
+@typed
+def test_a_negated_cotangent_is_added_to_in_place(x):
+    y = x * x + np.sin(x) * np.ones(1)
+    first = y[0] ** 2 + np.sum(y * x)
+    return first + np.sum(np.cos(x - y))
+
+
 def test_one_array_passed_twice_after_two_were():
     def f(x, source, target):
         target[0] = 5.0

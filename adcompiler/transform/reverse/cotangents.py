@@ -53,6 +53,7 @@ class Cotangents(Specialiser):
         self.shapes: dict[Value, Operand | None] = {}  # for each array, one of the same shape
         self.d: dict[Value, Operand] = {}
         self.owned: set[Value] = set()  # whose cotangent is an array that nothing else holds
+        self.updated: set[Operand] = set()  # arrays that are no longer what their call made
 
     def add(self, op: Op) -> None:
         super().add(op)
@@ -62,7 +63,8 @@ class Cotangents(Specialiser):
     def made_by(self, operand: Operand, function: Any) -> tuple[Operand, ...] | None:
         """The arguments of the call of `function` that defines `operand`, if one does."""
         op = self.definitions.get(operand) if isinstance(operand, Value) else None
-        return op.args if op is not None and op.function is function else None
+        is_made = op is not None and op.function is function and operand not in self.updated
+        return op.args if op and is_made else None
 
     def shape(self, value: Operand) -> Operand:
         return self.call(getattr, value, "shape")
@@ -108,7 +110,10 @@ class Cotangents(Specialiser):
             self.owned.add(root)
             if earlier is not None:
                 self.do(add_into, self.d[root], WHOLE, self.unspread(earlier))
-        return self.d[root]
+        self.updated.add(d := self.d[root])
+        if isinstance(d, Value):
+            d.name = d.name or "d_array"  # so that it is printed as a variable
+        return d
 
     def view_of_cotangent(self, root: Value, path: list[Operand]) -> Operand:
         target = self.accumulator(root)
