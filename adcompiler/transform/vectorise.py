@@ -1,7 +1,7 @@
 """Reshapes the loops of array operations, and their pullbacks, so that LLVM can vectorise them.
 
 What such a loop's pullback loads is data, or the cotangent of its own result, to which it never
-adds before it has taken it. So its additions may be made in any order.
+adds before it has taken it. So its additions may be made in any order, unless it has temporaries.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Funct
         undos = [op for op in calls([ascending]) if op.function is Buffer.undo]
         before += (replace(op, callee=Const(undo_run)) for op in undos)
         ascending = _with_ops(ascending, [op for op in ascending.body.ops if op not in undos])
-        if not all(isinstance(op, Call) for op in loop.body.ops):
+        if not all(map(_is_flat, loop.body.ops)):
             return [*before, ascending]
         hoisted, summing, after = _with_running_sums(_merged(ascending))
         return [*before, *hoisted, *_distributed(summing), *after]
@@ -195,6 +195,11 @@ def _targets(loop: Loop) -> dict[Call, Operand]:
     body = list(calls(loop.body.ops))
     buffers: dict[Operand, Operand] = {o.result: o.args[0] for o in body if o.function is getattr}
     return {op: buffers.get(op.args[0], op.args[0]) for op in body if op.function is add_into}
+
+
+def _is_flat(op: Op) -> bool:
+    """A temporary within the loop has a cotangent that is read after it was added to."""
+    return isinstance(op, Call) and op.function is not np.zeros
 
 
 def _merged(loop: Loop) -> Loop:

@@ -75,10 +75,18 @@ def on_one_side(w, x):
     return total + (np.sum(y) if x[0, 0] <= w[0, 0] else 0.0)
 
 
+def short_operand_of_a_long_loop(w, x):
+    a = x[0] + 1.0
+    a[1::2] += np.array([w[0, 0], w[1, 1], 2.0])
+    return np.sum(np.sin(a) * a)
+
+
 PROGRAMS = [layers, stencil, pairs, written_between_uses, around_a_loop, on_one_side]
 
 
-@pytest.mark.parametrize("function", [*PROGRAMS, sorted_between, composed])
+@pytest.mark.parametrize(
+    "function", [*PROGRAMS, sorted_between, composed, short_operand_of_a_long_loop]
+)
 def test_gradient_with_the_kernels_interpreted(function):
     w, x, before = draw(6, 6) - 1, draw(7, 6), COUNTS.runs
     with interpreter.installed():
