@@ -58,8 +58,8 @@ def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None
             check_size(code, node)
             return Definition(gast.ast_to_gast(node), lines, file.classes[node])
         raise SourceError(
-            f"{code.co_qualname} cannot be told from another definition on its line",
-            "Put each on a line of its own.",
+            f"{code.co_qualname} has no definition that can be told from the rest of its line",
+            "Write it as a `def` or a lambda on a line of its own.",
             [Location.of_code(code), *running_locations()],
         )
     if not found_text or filename.startswith(ANONYMOUS):

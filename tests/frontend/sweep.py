@@ -25,6 +25,7 @@ from adcompiler.ir.verifier import verify
 from adcompiler.transform.lowered import lowered
 
 PACKAGES = ("stdlib", "numpy", "scipy")
+IMPLICIT = (*COMPREHENSIONS, "__annotate__")  # code that Python makes for parts of other functions
 
 
 def files_of(package):
@@ -44,7 +45,7 @@ def functions_in(path):
     while pending:
         code = pending.pop()
         pending += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        if code.co_flags & inspect.CO_OPTIMIZED and code.co_name not in COMPREHENSIONS:
+        if code.co_flags & inspect.CO_OPTIMIZED and code.co_name not in IMPLICIT:
             yield FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 
 
