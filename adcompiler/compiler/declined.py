@@ -16,20 +16,21 @@ _NOT_OFFERED = "the function depends on the order in which NumPy lays out the ar
 
 def declined_loops(program: Program, kernels: list[Kernel]) -> dict[Location, str]:
     """`kernels` are those of the program's native code."""
-    native = {op for kernel in kernels for op in walk(kernel.loop.body.ops)}
-    loops = [op for op in walk(program.function.body.ops) if isinstance(op, Loop)]
+    # Passes copy operations, so a loop is known by its place in the source.
+    native = {op.at for k in kernels for op in walk(k.loop.body.ops) if isinstance(op, Loop)}
+    loops = [op.at for op in walk(program.function.body.ops) if isinstance(op, Loop)]
     reasons = {loop: _NOT_OFFERED for loop in loops if loop not in native}
     facts = Facts(dict(program.facts.storage), set(program.facts.active))
 
     def accepts(candidate: Function) -> bool:
-        loop = next(op for op in candidate.body.ops if isinstance(op, Loop))
+        loop = next(op.at for op in candidate.body.ops if isinstance(op, Loop))
         if loop in reasons:
             reasons[loop] = _reason(candidate, facts, may_decline=len(loops) == 1)
         return loop in native
 
     if reasons:
         outline(program.function, facts, accepts, None)
-    return {loop.at.location: reason for loop, reason in reasons.items()}
+    return {loop.location: reason for loop, reason in reasons.items()}
 
 
 def _reason(loop: Function, facts: Facts, may_decline: bool) -> str:

@@ -34,6 +34,16 @@ def test_warnings_are_those_of_the_plain_call(backend, action):
     assert shown_by(ad.pullback, entropy, X, action=action) == expected
 
 
+def test_a_gradient_that_is_called_again_and_again_warns_each_time():
+    def f(x):
+        return np.sum(np.log(x))
+
+    gradient = ad.grad(f, backend="numpy")
+    for _ in range(4):
+        assert shown_by(gradient, X + 1) == []
+    assert shown_by(gradient, X) == shown_by(f, X) != []
+
+
 def test_an_inlined_helper_warns_in_its_own_file(tmp_path):
     (path := tmp_path / "helper.py").write_text("def ratio(v):\n    return 1 / v\n")
     ratio = runpy.run_path(str(path))["ratio"]
