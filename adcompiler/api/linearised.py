@@ -22,6 +22,7 @@ _RESTARTS = 50
 _FARTHEST = 1e-3  # from a root, relative to numbers larger than one
 # At a multiple root, a Newton step changes the slope by half or more. At a simple one, by nothing.
 _LARGEST_CHANGE = 0.2
+_SHARES = (1e-6, 1e-3, 1e-9, 1e-12, 1e-15)  # of the root, and of one, as distances from it
 
 
 def numbers_in(tree: Any) -> list[Any]:
@@ -134,7 +135,10 @@ class Linearised:
         distance = np.abs(step).max()
         if distance > _FARTHEST * max(np.abs(x).max(), 1):
             raise not_converged(f"a Newton step would still move its result by {distance:.2g}")
-        if np.array_equal(x - step, x):
+        is_exact = np.array_equal(x - step, x)
+        if is_exact or not r.all():
+            self._check_response(x, r)
+        if is_exact:
             return
         # Each of separate equations has a root of its own, which may be the one that is multiple.
         u = step / distance if self.diagonal is None else np.ones(self.size)
@@ -142,6 +146,27 @@ class Linearised:
         weights = self._solved(u, True, 1e-3)
         if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
             raise self._singular()
+
+    def _check_response(self, x: np.ndarray, r: np.ndarray) -> None:
+        """Near a multiple root the residual rounds to zero, and is linear over no distance."""
+        direction, size = np.ones(self.size), np.abs(x)
+        if self.diagonal is None:  # this leans towards where the Jacobian is nearly singular
+            direction = self._solved(np.random.default_rng(0).normal(size=self.size), False, 1e-3)
+            direction, size = direction / np.abs(direction).max(), size.max()
+        is_linear = np.zeros(self.size, bool)
+        for distance in [size * share for share in _SHARES] + list(_SHARES):
+            for moved in (x + distance * direction, x - distance * direction):
+                try:
+                    with np.errstate(all="ignore"):
+                        there = _numbers_of(self.columns.split(moved), self.residual, self.root)
+                except (ArithmeticError, ValueError):
+                    continue  # outside the residual's domain
+                error = self._solved(self.rows.joined(there) - r, False, 1e-3) - (moved - x)
+                error = np.abs(error) if self.diagonal is not None else np.abs(error).max()
+                is_linear |= (error < _LARGEST_CHANGE * distance) & (moved != x)
+                if is_linear.all() if self.diagonal is not None else is_linear.any():
+                    return
+        raise self._singular()
 
     def _singular(self) -> ADError:
         return NonFiniteError(

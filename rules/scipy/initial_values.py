@@ -7,9 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.integrate as integrate
 
-from adcompiler import UnsupportedError, jvp_rule, nondifferentiable, pullback_rule, stop_gradient
+from adcompiler import (
+    UnsupportedError,
+    implicit,
+    jvp_rule,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
 from adcompiler.api.callbacks import call_opaque, closure_convert
-from adcompiler.api.implicit import implicit
 from adcompiler.runtime.registry import composition_rule
 
 from ..own import with_value
@@ -202,8 +208,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_converged(report["message"].startswith(("Integration s", "Nothing")), report["message"])
     constants, rows = stop_gradient((leaves, rows))
     if last_call:
-        *point, value = stop_gradient(last_call)
-        _require_repeatable(converted, constants, *point[:: 1 if is_time_first else -1], value)
+        first, second, value = stop_gradient(last_call)
+        t, y = (first, second) if is_time_first else (second, first)
+        _require_repeatable(converted, constants, t, y, value)
 
     times, y0 = np.array(given["t"], float), np.array(given["y0"], float)
     options = {"method": "LSODA", "max_step": given["hmax"] or np.inf}

@@ -1,7 +1,6 @@
 """`scipy.integrate.quad`, by Leibniz's rule. The integrand's slope gets a quadrature of its own."""
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -92,7 +91,7 @@ class _Integral:
 
     def slopes(self) -> list[list[Any]]:
         """The gradient of the real part, and of any imaginary part."""
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             self.gradients = self.gradients or self._slopes()
         return self.gradients
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from adcompiler import stop_gradient
+from adcompiler import implicit, stop_gradient
 from adcompiler.api.callbacks import call_opaque
-from adcompiler.api.implicit import implicit
 from adcompiler.runtime.registry import composition_rule
 
 from ..numpy.matrices import adjoint

@@ -1,7 +1,6 @@
 """A solved initial value problem, and the linear equations that give its derivatives."""
 
 import bisect
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +64,7 @@ class Trajectory:
         size = np.abs(d_states).max(initial=0)
         z = np.full(self.layout.size, size and np.nan)
         if 0 < size < np.inf:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            with np.errstate(all="ignore"):
                 z = size * Adjoint(self._solved(), times, d_states / size).integrated()
         d_y0, *d_leaves = self.layout.split(z)
         return d_leaves, d_y0, -np.vdot(d_y0, self._first_slope()).real
@@ -76,7 +75,7 @@ class Trajectory:
         z = self.layout.joined([start, *d_leaves[: len(self.leaves)]])
         if not 0 < (size := np.abs(z).max()) < np.inf:
             return np.full((len(times), len(self.y0)), size and np.nan)
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             return size * Tangent(self._solved(), z / size).integrated(times)
 
     def _first_slope(self) -> Any:

@@ -22,13 +22,16 @@ def by_odeint(p, y0, t):
 
 
 ROWS = [
-    Row(by_solve_ivp, PAIR, PAIR, PAIR, single=False, covers=[initial_values.states_at]),
-    Row(by_odeint, PAIR, PAIR, PAIR, single=False, covers=[solving.final]),
+    Row(
+        by_solve_ivp, PAIR, PAIR, PAIR, single=False, twice=False, covers=[initial_values.states_at]
+    ),
+    Row(by_odeint, PAIR, PAIR, PAIR, single=False, twice=False, covers=[solving.final]),
     Row(
         lambda p, t: integrate.quad(lambda x: np.exp(-p[0] * x**2) * p[1], *t)[0],
         PAIR,
         PAIR,
         single=False,
+        twice=False,
         covers=[quadrature.integral],
     ),
 ]

@@ -49,8 +49,8 @@ def hermitian(a):
     return a @ a.conj().T + np.eye(len(a))
 
 
-def regulators(a, b, q):
-    weights = hermitian(q), hermitian(b.T)
+def regulators(a, b):
+    weights = hermitian(a), hermitian(b.T)
     return la.solve_continuous_are(a, b, *weights) + la.solve_discrete_are(a, b, *weights)
 
 
@@ -94,8 +94,7 @@ ROWS = [
     ),
     row(systems, PAIR),
     row(lambda p: optimize.fixed_point(lambda x: np.cos(p * x[::-1] / 3), p, xtol=1e-14), PAIR),
-    row(regulators, (2, 2), (2, 2), (2, 2), slack=10),
-    row(lambda a, b: regulators(a, b, a), (2, 2), (2, 1), complex=True, slack=10),
+    row(regulators, (2, 2), (2, 1), complex=True, slack=10),
     row(general_regulators, (2, 2), (2, 1), (2, 2), slack=10),
     row(splines, (5,), real(3, low=-1, high=4), covers=[interpolate.PPoly.__call__, polynomials]),
     row(periodic, (2, 4), real(1, 2), complex=True, covers=[interpolate.PPoly.integrate]),

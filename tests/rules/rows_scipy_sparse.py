@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
-from adcompiler.rules.scipy.sparse import entries, linalg, products, structure
+from adcompiler.rules.scipy.sparse import assembly, entries, linalg, products, structure
 from adcompiler.rules.scipy.sparse.entries import methods
 from rows_linalg import both
 from table import Row, given
@@ -147,7 +147,7 @@ ROWS = [
         given([0, 1, -1, 2, 0, 1, 3]),
         covers=named("_get_intXint", "_set_intXint", "_set_arrayXarray", "_mul_scalar"),
     ),
-    double(laplacian, given([1, 0, 2]), given(0), covers=named("_set_int", "_set_array")),
+    double(laplacian, given([1, 0, 2]), given(0), covers=assembly.REFUSED),
     both(lambda v, b: sla.spsolve(system(v), b), (7,), (3,), covers=[linalg.solution]),
     double(lambda v, b: sla.spsolve(system(v).tocsc(), b), ZEROS, (3, 2)),
     double(factored, (7,), (3,)),

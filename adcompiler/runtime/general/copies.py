@@ -13,6 +13,7 @@ import io
 import logging
 import random
 import sys
+import warnings
 from collections.abc import Callable
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -51,6 +52,7 @@ _SILENT_LOGGER = logging.Logger("silent")
 _SILENT_LOGGER.disabled = True
 _MUTED_MODULES = {
     logging: _muted(logging, **dict.fromkeys(_LOGGING, _nothing)),
+    warnings: _muted(warnings, warn=_nothing),
     sys: _muted(sys, stdout=_Sink(), stderr=_Sink()),
 }
 

@@ -34,9 +34,16 @@ def _(self: Any, row: Any, col: Any, x: Any) -> None:
         store(self, *inside(self, i, j), value)
 
 
-@composition_rule(*methods("_set_int", "dok"), *methods("_set_array", "dok"), writes=True)
-def _(self: Any, idx: Any, x: Any) -> None:
-    raise uncovered("a dok_array with one axis")
+REFUSED = [
+    *methods("_set_int", "dok"),
+    *methods("_set_array", "dok"),
+    *methods("__setitem__", "coo"),
+]
+
+
+@composition_rule(*REFUSED, writes=True)
+def _(self: Any, key: Any, x: Any) -> None:
+    raise uncovered("assignment to a coo_array, or to a dok_array with one axis")
 
 
 def _scaling_rule(method: Any) -> None:

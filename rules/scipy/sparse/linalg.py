@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
 
-from adcompiler import MissingRuleError, nondifferentiable, pullback_rule, stop_gradient
+from adcompiler import MissingRuleError, implicit, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.api.callbacks import call_opaque
-from adcompiler.api.implicit import implicit
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.registry import composition_rule
 

@@ -1,7 +1,6 @@
 """Conversions, indexing and stacking: calls that only move a sparse matrix's entries."""
 
 import copy
-import warnings
 from types import FunctionType
 from typing import Any
 
@@ -109,12 +108,7 @@ def _numbered(matrix: Any, rows: Any, columns: Any, start: int) -> tuple[Any, An
     return type(matrix)(labels), start + numbers
 
 
-def _quietly(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return function(*args, **kwargs)
-
-
-nondifferentiable(_labelled, _numbered, _quietly)
+nondifferentiable(_labelled, _numbered)
 
 
 def _moved(function: Any, blocks: Any, depth: int, args: Any, kwargs: Any) -> Any:
@@ -135,7 +129,7 @@ def _moved(function: Any, blocks: Any, depth: int, args: Any, kwargs: Any) -> An
         values.append(own_values)
         return labels
 
-    labels = _quietly(function, numbered(blocks, depth), *args, **kwargs)
+    labels = on_copies(function, numbered(blocks, depth), *args, **kwargs)
     sources = summed(np.concatenate(numbers), np.concatenate(values), sum(map(len, numbers)))
     if not sparse.issparse(labels):
         return adopted_dense(plain, sources[np.asarray(labels, int)])

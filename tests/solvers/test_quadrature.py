@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy.integrate import dblquad, quad
+from solvers.outcomes import assert_gradient, assert_refused
+
+import adcompiler as ad
+
+KNOTS = np.linspace(0, 1, 41)
+# A function of one number, the point, and the derivative there.
+INTEGRALS = {
+    "infinite": (lambda p: quad(lambda t: np.exp(-p * t), 0, np.inf)[0], 2.0, -1 / 4),
+    "singular": (lambda p: quad(lambda t: t**-p, 0, 1)[0], 0.5, 4),
+    "falling": (lambda p: quad(lambda t, a: a * t, 2 * p, p, p)[0], 1.0, -4.5),
+    "empty": (lambda p: quad(np.cos, 1, p)[0], 1.0, np.cos(1)),
+    "zero": (lambda p: quad(lambda t: p * np.sin(30 * t), 0, 1)[0], 0.0, (1 - np.cos(30)) / 30),
+    "kink": (lambda p: quad(lambda t: abs(t - p), 0, 1, points=[p])[0], 0.3, -0.4),
+    "fixed jump": (lambda p: quad(lambda t: p * (t < 0.3), 0, 1)[0], 2.0, 0.3),
+    "weight": (lambda p: quad(lambda t: p * p, 0, 1, weight="cos", wvar=2)[0], 1.0, np.sin(2)),
+    "report": (lambda p: quad(lambda t: p * t, 0, 1, full_output=True)[0], 1.0, 0.5),
+    "complex": (
+        lambda p: quad(lambda t: np.exp(1j * p * t), 0, p, complex_func=True)[0].imag,
+        1.0,
+        2 * np.sin(1) + np.cos(1) - 1,
+    ),
+    "double": (lambda p: dblquad(lambda y, x: p * y, 0, p, 0, lambda x: x)[0], 1.0, 4 / 6),
+}
+
+
+@pytest.mark.parametrize("name", INTEGRALS)
+def test_integral(name):
+    assert_gradient(*INTEGRALS[name])
+
+
+def test_slopes_that_are_narrow_where_the_integrand_is_smooth():
+    def f(heights):
+        return quad(lambda t: np.interp(t, KNOTS, heights), 0, 1, epsabs=1e-5)[0]
+
+    np.testing.assert_allclose(ad.grad(f)(np.ones(41)), np.r_[0.5, np.ones(39), 0.5] / 40, 0, 1e-5)
+
+
+REFUSED = [
+    ("jumps at 0.3", lambda p: quad(lambda t: 1.0 * (t < p), 0, 1)[0]),
+    ("singular or jumps at a limit", lambda p: quad(lambda t: (0.3 - t) ** -0.5, 0, p)[0]),
+    ("solver did not converge", lambda p: quad(lambda t: p / t, 0, 1)[0]),
+    ("given a weight", lambda p: quad(np.exp, 0, p, weight="sin", wvar=2)[0]),
+    ("no cotangent", lambda p: quad(np.exp, 0, 1, weight="sin", wvar=p)[0]),
+    ("computed inside", lambda p: quad(np.exp, 0, p)[1]),
+]
+
+
+@pytest.mark.parametrize(("words", "f"), REFUSED)
+def test_refusals(words, f):
+    assert_refused(f, 0.3, words, "quad")
+
+
+@pytest.mark.parametrize("name", ["infinite", "empty"])
+def test_second_derivatives_are_refused(name):
+    assert_refused(*INTEGRALS[name][:2], "first derivatives only", "quad", ad.hessian)
