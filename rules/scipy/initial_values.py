@@ -1,6 +1,5 @@
 """`solve_ivp` and `odeint`. Their values are the library's, and their pullback is an adjoint."""
 
-import copy
 import functools
 from typing import Any
 
@@ -77,8 +76,9 @@ def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[An
     function, last = given[name], list[Any]()
 
     def noted(first: Any, second: Any, *extra: Any) -> Any:
-        last[:] = copy.copy(first), copy.copy(second)  # LSODA reuses its array
-        last.append(function(first, second, *extra))
+        # LSODA reuses the array of the state.
+        point = (first.copy(), second) if type(first) is np.ndarray else (first, second.copy())
+        last[:] = *point, function(first, second, *extra)
         return last[2]
 
     return solver(**(given | {name: noted})), last
@@ -92,7 +92,9 @@ def _require_repeatable(converted: Any, constants: Any, t: Any, y: Any, value: A
 
 def _stepped(given: dict[str, Any]) -> tuple[Any, Any, Steps | None]:
     """The result of `solve_ivp`, its last call, and its steps if keeping them changes nothing."""
-    is_free = given["dense_output"] or given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA")
+    # DOP853 calls the right side for an interpolant, and an event may leave an empty step.
+    is_free = given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA") and not given["events"]
+    is_free = is_free or given["dense_output"]
     result, last = _noting_last_call(integrate.solve_ivp, "fun", given | {"dense_output": is_free})
     steps = Steps.of(result) if is_free and result.success else None
     result.sol = result.sol if given["dense_output"] else None

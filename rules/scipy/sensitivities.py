@@ -18,7 +18,8 @@ _STEPS_SPANNED = 4
 _LARGEST_DENSE = 100
 _MOST_ROWS = 12  # for so few states, a pullback for each is faster than forward mode
 _TIGHTEST = 1e-13
-_FADING = 0.8  # in each step
+_LEAST = 1e-100  # as atol; the solvers divide by it, and square the quotient
+_DILUTION = 4  # the most by which the states' error may exceed the mean that is bounded
 
 
 class _Linear:
@@ -31,8 +32,9 @@ class _Linear:
         rtol = np.min(options.get("rtol", 1e-3))
         atol = min(np.min(options.get("atol", 1e-6)), 1e-3 * rtol)
         # The solver bounds a mean over all of `z`, in which a few states would count for little.
-        share = np.sqrt(self.count / len(scales))
-        self.rtol, self.atol = max(rtol * share, _TIGHTEST), max(atol * share, _TIGHTEST) * scales
+        share = min(_DILUTION * np.sqrt(self.count / len(scales)), 1)
+        self.rtol, self.atol = max(rtol * share, _TIGHTEST), max(atol * share, _LEAST) * scales
+        self.loosest = np.maximum(self.atol, _TIGHTEST * scales)
         # A method of high order gains only where its long steps are not cut short.
         is_smooth = rtol <= 1e-6 and 2 * segments < len(path.knots)
         self.method = integrate.DOP853 if is_smooth else integrate.RK45
@@ -42,7 +44,6 @@ class _Linear:
         is_automatic = options["method"] in ("LSODA", integrate.LSODA)
         self.patience = 20 * len(path.knots) + 1000 if is_automatic else np.inf
         self.matrix: Any = None
-        self.recent: Any = 0.0
         self.is_starting, self.step = True, 0.0
 
     def rate(self, t: float, z: Any) -> Any:
@@ -53,9 +54,7 @@ class _Linear:
         raise NotImplementedError
 
     def tolerances(self, z: Any) -> Any:
-        """An entry that passes through zero is measured by the size that it has just had."""
-        self.recent = np.maximum(_FADING * self.recent, np.abs(z))
-        return self.atol + self.rtol * self.recent
+        return self.atol
 
     def pulled(self, t: float, weights: Any) -> Any:
         """The cotangents of the state and of the leaves, for a cotangent of the right side."""
@@ -97,6 +96,11 @@ class _Linear:
             solver.atol = self.tolerances(solver.y)
             self.step, self.patience = solver.h_abs, self.patience - 1
             solver.step()
+            if solver.status == "failed" and self.atol is not self.loosest:
+                # An entry that jumps away from zero needs a step too short for the clock.
+                self.atol, self.step = self.loosest, 0.0
+                yield from self.steps(solver.t, solver.y, end)
+                return
             if solver.status == "failed":
                 raise self.path.failure(f"its equation cannot be solved past t = {solver.t:.6g}")
             yield solver
@@ -124,7 +128,7 @@ class Adjoint(_Linear):
 
     def tolerances(self, z: Any) -> Any:
         """The leaves' entries are sums that may cancel, so each is measured by the largest."""
-        return super().tolerances(z) + self.rtol * np.abs(z * self.weights).max() * self.units
+        return self.atol + self.rtol * np.abs(z * self.weights).max() * self.units
 
     def rate(self, t: float, z: Any) -> Any:
         return self.pulled(t, -z[: self.count])

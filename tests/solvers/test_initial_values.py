@@ -44,6 +44,13 @@ def test_units_do_not_matter(unit):
     assert_gradient(f, np.array([unit, unit]), np.array([-1, 1]) / np.e / unit**2, 1e-6)
 
 
+def test_a_state_that_decays_by_many_orders():
+    def f(p):
+        return np.log(solve_ivp(decay, (0, 50), p[1:], args=p[:1], rtol=1e-4, atol=1e-40).y[0, -1])
+
+    assert_gradient(f, np.array([1.0, 0.1]), [-50, 10], 3e-3)
+
+
 def test_a_state_that_cannot_be_integrated_backwards():
     def f(p):
         return odeint(lambda y, t: 1e4 * (p[0] * np.sin(t) - y), p[1], [0, 1])[1, 0]
@@ -70,11 +77,15 @@ def test_a_large_stiff_system_with_its_jacobian():
     assert_gradient(f, np.ones(n), expm(0.02 * dense)[0], 1e-4)
 
 
-def test_controls_that_are_constant_in_pieces_and_zero():
+@pytest.mark.parametrize("atol", [1e-10, 1e-30])
+def test_controls_that_are_constant_in_pieces_and_zero(atol):
     def f(u):
-        return solve_ivp(lambda t, y: u[min(int(t), 2)] - y, (0, 3), [0], **TIGHT).y[0, -1]
+        def rate(t, y):
+            return (u[int(t) - 1] if 1 <= t < 3 else 0.0) - y
 
-    assert_gradient(f, np.zeros(3), (1 - 1 / np.e) * np.exp([-2, -1, 0]), 1e-5)
+        return solve_ivp(rate, (0, 4), [0], rtol=1e-7, atol=atol).y[0, -1]
+
+    assert_gradient(f, np.zeros(2), (1 - 1 / np.e) * np.exp([-2, -1]), 1e-4)
 
 
 def test_a_short_pulse_that_the_first_steps_resolve():

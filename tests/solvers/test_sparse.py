@@ -36,9 +36,12 @@ def test_a_matrix_is_factored_once_for_all_its_solves_and_their_pullbacks(factor
     assert len(factorisations) == 2
 
 
-def test_factors_beyond_the_budget_are_computed_again(monkeypatch):
+def test_factors_beyond_the_budget_are_not_kept(monkeypatch, factorisations):
     monkeypatch.setattr(factors, "_MOST_KEPT", 0)
-    np.testing.assert_allclose(ad.grad(stepped)(X), -3 / X**4 - 2 / X**5)
+    monkeypatch.setattr(factors, "_KEPT", {})
+    _, back = ad.pullback(stepped, X)
+    assert (len(factorisations), len(factors._KEPT)) == (2, 1)
+    np.testing.assert_allclose(back(1.0)[0], -3 / X**4 - 2 / X**5)
 
 
 def test_nothing_is_made_dense():

@@ -12,7 +12,7 @@ from adcompiler import NonFiniteError
 
 # Entries of all the factors that wait for a pullback. Further ones are computed again instead.
 _MOST_KEPT = 1 << 26
-_LIVE: "weakref.WeakSet[Direct]" = weakref.WeakSet()
+_KEPT: dict[int, int] = {}  # their sizes, by the identity of the solver
 _latest: Any = None
 
 
@@ -53,11 +53,12 @@ def first_solution(matrix: Any, b: Any, options: dict[str, Any]) -> tuple[Direct
             raise _singular() from None
         _latest = weakref.ref(solver)
     x = solver.solve(b, False)
-    if solver not in _LIVE:
-        if _LIVE and sum(kept.factors.nnz for kept in (*_LIVE, solver)) > _MOST_KEPT:
+    if id(solver) not in _KEPT:
+        if _KEPT and sum(_KEPT.copy().values()) + solver.factors.nnz > _MOST_KEPT:
             solver.factors = None
         else:
-            _LIVE.add(solver)
+            _KEPT[id(solver)] = solver.factors.nnz
+            weakref.finalize(solver, _KEPT.pop, id(solver))
     return solver, x
 
 

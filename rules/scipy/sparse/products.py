@@ -46,7 +46,7 @@ def _product(matrix: Any, other: Any, on_left: bool) -> Any:
     if sparse.issparse(other):
         return _sparse_product(*operands)
     x = np.asarray(other)
-    if ndim == 2 and x.ndim in (1, 2) and not isinstance(other, np.matrix):
+    if ndim == 2 and x.ndim in (1, 2):
         matrix = matrix.tocsr() if matrix.format in ("dok", "lil") else matrix
         y = times(pattern_of(matrix), matrix.data, x.T if on_left else x, on_left)
         return y.T if on_left else y
