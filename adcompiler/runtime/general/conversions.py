@@ -37,7 +37,12 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(rule, Composition) and getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
         # The function and its composition both go over the data.
         args = tuple(tape.call(list, arg) if isinstance(arg, Iterator) else arg for arg in args)
-    if args and type(args[0]) is np.matrix and function in _TO_PLAIN_ARRAY and not kwargs:
+    if (
+        args
+        and type(args[0]) is np.matrix
+        and function in _TO_PLAIN_ARRAY
+        and "subok" not in kwargs
+    ):
         args = (args[0].view(np.ndarray), *args[1:])
     values = (*args, *kwargs.values())
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
