@@ -261,11 +261,13 @@ def permuted(s: Tensors, tensor: Tensor, order: Any) -> Tensor:
 @lowers("transpose")
 def _transpose(s: Tensors, result: Dtype, a: Any, *axes: Any) -> Tensor:
     order = fixed(axes[0] if len(axes) == 1 and isinstance(axes[0], (tuple, list)) else axes)
+    a = s.tensor(a)
     return permuted(s, a, range(len(a.shape))[::-1] if order in ((), (None,)) else order)
 
 
 @lowers("swapaxes")
 def _swapaxes(s: Tensors, result: Dtype, a: Any, axis1: Any, axis2: Any) -> Tensor:
+    a = s.tensor(a)
     order, i, j = list(range(len(a.shape))), fixed(axis1), fixed(axis2)
     order[i], order[j] = order[j], order[i]
     return permuted(s, a, order)
@@ -283,6 +285,7 @@ def _expand_dims(s: Tensors, result: Dtype, a: Any, axis: Any) -> Tensor:
 
 @lowers("reshape ravel")
 def _reshape(s: Tensors, result: Dtype, a: Any, *shape: Any) -> Tensor:
+    a = s.tensor(a)
     given = shape[0] if len(shape) == 1 and isinstance(shape[0], (tuple, list)) else shape
     lengths = [s.as_index(length) for length in (given if shape else (Const(-1),))]
     size, unknown = s.product(a.shape), [i for i, n in enumerate(lengths) if constant(n) == -1]
@@ -303,6 +306,7 @@ def _reshape(s: Tensors, result: Dtype, a: Any, *shape: Any) -> Tensor:
 
 @lowers("flip")
 def _flip(s: Tensors, result: Dtype, m: Any, axis: Any = NONE) -> Tensor:
+    m = s.tensor(m)
     ndim, chosen = len(m.shape), fixed(axis)
     axes = range(ndim) if chosen is None else np.atleast_1d(chosen) % ndim
     return s.indexed(

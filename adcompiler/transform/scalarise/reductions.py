@@ -167,15 +167,33 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
     if dtype.kind != "f":
         return best
 
-    def tally(index: Index, tied: Operand, count: Operand) -> list[Operand]:
+    def attains(index: Index) -> Operand:
         value = get(index)
-        attains = s.op(
-            np.logical_or, BOOL, s.op(np.equal, BOOL, value, best), s.op(np.isnan, BOOL, value)
-        )
-        share = s.select(attains, value, zero_of(dtype), kind)
-        return [s.op(operator.add, kind, tied, share), s.op(operator.add, INT, count, attains)]
+        is_best, is_nan = s.op(np.equal, BOOL, value, best), s.op(np.isnan, BOOL, value)
+        return s.op(np.logical_or, BOOL, is_best, is_nan)
 
-    tied, count = s.each(shape, tally, [zero_of(dtype), ZERO], unordered=True)
+    # Only the stretch in which it is attained is differentiated, and that is mostly one element.
+    start: Operand = ZERO
+    lengths = shape
+    if shape and constant(shape[0]) is None:
+
+        def enclose(index: Index, first: Operand, last: Operand) -> list[Operand]:
+            here = attains(index)
+            return [
+                s.op(np.minimum, INT, first, s.select(here, index[0], shape[0], INT)),
+                s.op(np.maximum, INT, last, s.select(here, index[0], ZERO, INT)),
+            ]
+
+        start, last = s.each(shape, enclose, [shape[0], ZERO], unordered=True)
+        lengths = (s.plus(s.minus(last, start), 1), *shape[1:])
+
+    def tally(index: Index, tied: Operand, count: Operand) -> list[Operand]:
+        index = (*(s.plus(start, own) for own in index[:1]), *index[1:])
+        here = attains(index)
+        share = s.select(here, get(index), zero_of(dtype), kind)
+        return [s.op(operator.add, kind, tied, share), s.op(operator.add, INT, count, here)]
+
+    tied, count = s.each(lengths, tally, [zero_of(dtype), ZERO], unordered=True)
     return s.op(same_value, kind, best, s.op(operator.truediv, kind, tied, count))
 
 
