@@ -22,6 +22,7 @@ from adcompiler.errors import Location
 from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.registry import REGISTRY, Wrapper
@@ -75,7 +76,7 @@ def _select(
     table: ByCode[Variants], roots: Roots, is_active: Callable[[Any], Any], options: Options
 ) -> Selected | None:
     function = python_function(roots[0])
-    if function is None:
+    if function is None or DEBUGGING.get():
         return None
     code = function.__code__
     variants = table.get(code) or table.put(code, Variants(returns_written=table is _FOR_TAPES))

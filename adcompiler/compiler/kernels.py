@@ -97,6 +97,7 @@ class Kernel:
         self.outputs: list[Any] = [result.type for result in results]
         self.arrays = [i for i, kind in enumerate(self.inputs) if isinstance(kind, Array)]
         self.seeds = [r.type for r in results if isinstance(r.type, Scalar) and facts.is_active(r)]
+        self.is_on_disk = False
         self.numbers = [i for i in range(len(params)) if i not in self.arrays]
         self.machines: dict[Any, Machine | None] = {}
         self.prepared: dict[Any, tuple[Machine, list[Any], list[int]]] = {}
@@ -173,6 +174,7 @@ class Kernel:
             if not text:
                 return None
             signatures, *rest = description
+            self.is_on_disk = path is not None
             # Numba's own cache finds a function by its file, and its module by its name.
             module = types.ModuleType(path.stem if path else f"adc_{cache.digest(text)}")
             module.__file__ = str(path) if path else f"<adcompiler {module.__name__}>"

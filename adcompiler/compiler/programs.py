@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adcompiler.analysis.facts import Facts, analyse
 from adcompiler.backends.python import Module, write_module
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
 from adcompiler.compiler.faults import as_untyped
-from adcompiler.compiler.kernels import Kernel, outline_kernels
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.tiers import Meter, metered
 from adcompiler.ir.nodes import Call, Function, Loop, Untyped, uses, values_in, walk
@@ -24,6 +23,9 @@ from adcompiler.transform.outline import FEWEST_FUSED, array_passes
 from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
 from adcompiler.transform.specialise.outside import Guard, World
+
+if TYPE_CHECKING:
+    from adcompiler.compiler.kernels import Kernel
 
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
@@ -61,7 +63,7 @@ class Program:
         scalar = value and value.type and not value.type.ndim and self.facts.is_active(value)
         self.seeded = (yields.index(value),) if value and scalar and value in yields else ()
         self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
-        passes = array_passes(function.body.ops)
+        passes = len(array_passes(function.body.ops))
         self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
         self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
         self.careful = False  # whether plain products have been seen to give NaN
@@ -101,6 +103,8 @@ class Program:
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
         if tier in ("native", "fused"):
+            from adcompiler.compiler.kernels import outline_kernels  # slow to import
+
             function, kernels = outline_kernels(function, facts, careful, tier == "fused")
             if not kernels:
                 return self.code(seeded, careful, "numpy")

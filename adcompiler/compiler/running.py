@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from collections.abc import Callable, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -94,11 +95,12 @@ class Run:
 
     def _forward(self, tier: str) -> None:
         self.code: Code = self.program.code(self.seeded, self.careful, tier)
+        self.is_metered = tier == "metered"
         self.given = given = list(self.inputs)
         for position in self.copied:
             given[position] = layout.private_copy(given[position])
-        if tier == "metered":
-            clock = self.program.meter.start()
+        if self.is_metered:
+            clock = tiers.Clock(self.program.meter)
             try:
                 ticking = [clock] * self.program.has_loops
                 result, self.saved = self.code.forward(*ticking, *given)
@@ -106,6 +108,8 @@ class Run:
                 clock.stop()
         else:
             result, self.saved = self.code.forward(*given)
+            if not self.program.meter.is_noted and any(k.is_on_disk for k in self.code.kernels):
+                self.program.meter.note_compiled()
         self.outputs = [result] if len(self.program.function.body.yields) == 1 else list(result)
 
     def exported(self) -> tuple[list[Any], list[bool]]:
@@ -133,7 +137,10 @@ class Run:
     def pull(self, *seeds: Any) -> Sequence[Any]:
         """The cotangent of each active input. This uses up the forward pass."""
         saved, self.saved, self.outputs = self.saved, None, []
+        started = perf_counter()
         result = _QUIET.copy().run(self.code.pullback, saved, *seeds)
+        if self.is_metered:
+            self.program.meter.spent += perf_counter() - started
         return (result,) if len(self.program.active) == 1 else result or ()
 
 

@@ -17,6 +17,7 @@ from adcompiler.compiler import running
 from adcompiler.compiler.programs import Program
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.runtime.support import handed_over
 
@@ -27,7 +28,7 @@ _NUMBERS = (float, np.float64, np.float32)
 _TEMPLATE = """\
 def make(function, guard, run, finish, epoch, k):
     def shortcut(args, kwargs):
-        if REGISTRY.epoch != epoch or len(args) != {count}: return None
+        if REGISTRY.epoch != epoch or len(args) != {count} or DEBUGGING.get(): return None
 {body}
         found = guard((function, ({rebuilt}), kwargs), lambda v: {is_active})
         if found is None: return None
@@ -77,7 +78,9 @@ class Shortcuts:
 
 @functools.lru_cache(maxsize=256)
 def _maker(text: str) -> Any:
-    namespace: dict[str, Any] = {"REGISTRY": REGISTRY, "COUNTS": COUNTS, "handed_over": handed_over}
+    namespace = dict[str, Any](
+        REGISTRY=REGISTRY, COUNTS=COUNTS, DEBUGGING=DEBUGGING, handed_over=handed_over
+    )
     exec(compile(text, "<adcompiler shortcut>", "exec"), namespace)
     return namespace["make"]
 

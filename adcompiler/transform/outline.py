@@ -6,8 +6,10 @@ A kernel is an outermost loop, or a run of array operations together with the lo
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from adcompiler.analysis import effects
 from adcompiler.analysis.effects import KernelCall
@@ -33,7 +35,7 @@ from adcompiler.ir.types import Array
 from adcompiler.runtime.support import same_value
 
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
-MOST_FUSED = 80  # in a whole function, which keeps compiling to seconds
+_MOST_BULK = 90  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
 
 
@@ -51,13 +53,21 @@ def outline(
     return replace(function, body=outliner.region(function.body, fusing=fuses is not None))
 
 
-def array_passes(ops: list[Op]) -> int:
-    """How many operations outside loops go over a whole array."""
+def array_passes(ops: list[Op]) -> list[Call]:
+    """The operations outside loops that go over a whole array."""
+    found: list[Call] = []
+    for op in ops:
+        if isinstance(op, Call):
+            found += [op] * effects.is_array_pass(op)
+        elif not isinstance(op, Loop):
+            found += (inner for side in regions(op) for inner in array_passes(side.ops))
+    return found
+
+
+def bulk(passes: Iterable[Call]) -> int:
+    """A measure of the machine code for such operations. Elementwise ones share their loops."""
     return sum(
-        effects.is_array_pass(op)
-        if isinstance(op, Call)
-        else sum(array_passes(side.ops) for side in regions(op) if not isinstance(op, Loop))
-        for op in ops
+        1 if effects.is_elementwise(op.function) or op.function is np.array else 5 for op in passes
     )
 
 
@@ -94,9 +104,9 @@ class _Outliner:
         out: list[Op] = []
         for run, joined in self._runs(ops, with_control):
             passes, loops = array_passes(run), sum(isinstance(op, Loop) for op in walk(run))
-            worthwhile = joined and (passes >= FEWEST_FUSED or (loops and passes))
+            worthwhile = joined and (len(passes) >= FEWEST_FUSED or (loops and passes))
             if worthwhile and (kernel := self._kernel(run)):
-                self.fused += passes
+                self.fused += bulk(passes)
                 out += kernel
             elif worthwhile and not all(isinstance(op, Call) for op in run):
                 out += self._fused(run, False)
@@ -108,16 +118,16 @@ class _Outliner:
         """The operations in order, as runs that could be kernels and single ones that cannot."""
         run: list[Op] = []
         defined: set[Value] = set()
-        passes = 0
+        size = 0
         for op in ops:
-            fits = self.fused + passes < MOST_FUSED and len(run) < _LONGEST_RUN
+            fits = self.fused + size < _MOST_BULK and len(run) < _LONGEST_RUN
             if fits and (with_control or isinstance(op, Call)) and self._joins(op, defined):
                 run.append(op)
                 defined.update(op.results)
-                passes += array_passes([op])
+                size += bulk(array_passes([op]))
                 continue
             yield from ((run, True), ([op], False))
-            run, defined, passes = [], set(), 0
+            run, defined, size = [], set(), 0
         yield run, True
 
     def _joins(self, op: Op, defined: set[Value]) -> bool:

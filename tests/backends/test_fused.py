@@ -1,6 +1,7 @@
 """Array code outside loops, which must run as kernels and keep Python's and NumPy's behaviour."""
 
 import concurrent.futures
+import itertools
 import math
 import os
 import signal
@@ -12,6 +13,7 @@ from fuzz import interpreter
 from transform.paths import differences
 
 import adcompiler as ad
+from adcompiler.compiler import running, tiers
 from adcompiler.compiler.kernels import COUNTS
 
 
@@ -177,6 +179,20 @@ def test_negative_indices_and_overlapping_operands(index):
 def test_a_large_integer_does_not_wrap():
     gradient = natively(risky, draw(300), *(USUAL | {"count": 2**40}).values(), kernels=0)[1]
     assert gradient[0] == pytest.approx(2.0**80)
+
+
+def test_auto_compiles_array_code_once_that_has_taken_long_enough(monkeypatch):
+    def f(x):
+        return np.sum(np.exp(x) * x + x)
+
+    now = itertools.count(step=0.02)
+    for module in (running, tiers):
+        monkeypatch.setattr(module, "perf_counter", lambda: next(now))
+    gradient, x, counts = ad.grad(f), draw(10), [COUNTS.runs]
+    for _ in range(40):
+        np.testing.assert_allclose(gradient(x), np.exp(x) * (x + 1) + 1)
+        counts.append(COUNTS.runs)
+    assert counts[0] == counts[3] < counts[-2] < counts[-1]
 
 
 def test_a_few_elements_are_not_worth_a_kernel():

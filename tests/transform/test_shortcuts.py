@@ -93,6 +93,12 @@ def test_errors_warnings_and_infinities_are_those_of_a_first_call():
         repeated(lambda x, y: x * y, 1.0, 1.0)(1.0, np.ones(2))
 
 
+def test_debug_nans_is_heeded():
+    gradient = repeated(lambda x: np.sum(np.sqrt(x)), np.ones(2))
+    with ad.debug_nans(), pytest.raises(ad.NonFiniteError):
+        gradient(np.zeros(2))
+
+
 def test_it_can_still_be_pickled_and_copied():
     gradient = repeated(scaled, 1.0)
     assert pickle.loads(pickle.dumps(gradient))(3.0) == copy.deepcopy(gradient)(3.0) == 12
