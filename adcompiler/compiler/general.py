@@ -13,7 +13,6 @@ from adcompiler.compiler import modules
 from adcompiler.compiler.chunks import CheckpointedLoop
 from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
-from adcompiler.errors import UnsupportedError, running_locations
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.transform.lowered import ByCode, lowered
 from adcompiler.transform.record import record
@@ -44,14 +43,7 @@ def general_form(function: FunctionType) -> General:
     key = modules.key_of(untyped, "general")
     module = modules.cached_module(key, lambda: write_module(title, [forward]))
     home = function.__globals__.get("__name__", "")
-    try:
-        run = modules.execute_in_place(module, untyped.at.location, home)
-    except SyntaxError as error:
-        if "too many" not in error.msg:
-            raise
-        cause = f"{function.__qualname__} is nested too deeply for Python to compile it transformed"
-        where = [untyped.at.location, *running_locations()]
-        raise UnsupportedError(cause, "Move its inner blocks into helpers.", where) from None
+    run = modules.execute_in_place(module, untyped.at.location, home)
     checkpointed = [CheckpointedLoop(untyped, loop) for loop in loops]
     general = General(module, run, list(map(OfferedLoop, loops)), checkpointed)
     return GENERAL.put(function.__code__, general)
