@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any, overload
@@ -12,10 +11,11 @@ from adcompiler.api import gradient, inspection, pullback
 from adcompiler.api.conventions import Argnums, checked_argnums, undecorated
 from adcompiler.compiler.description import Source
 from adcompiler.compiler.options import resolve_options
+from adcompiler.runtime.pickling import PicklableWrapper
 from adcompiler.runtime.registry import Wrapper
 
 
-class Differentiable(Wrapper):
+class Differentiable(Wrapper, PicklableWrapper):
     """A function with the methods `grad`, `value_and_grad`, `pullback` and `source`."""
 
     __name__: str
@@ -61,14 +61,8 @@ class Differentiable(Wrapper):
         method = MethodType(self.__wrapped__, instance)
         return Differentiable(method, self._after_self, self.backend, self.mutation)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # A decorated function has taken the name by which pickle would look for the plain one.
-        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
-            return name
-        return Differentiable, (self.__wrapped__, self.argnums, self.backend, self.mutation)
+    def _settings(self) -> tuple[Any, ...]:
+        return self.argnums, self.backend, self.mutation
 
     def __repr__(self) -> str:
         return f"<differentiable {self.__wrapped__!r}>"

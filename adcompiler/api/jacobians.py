@@ -9,13 +9,13 @@ import numpy as np
 
 from adcompiler.api.conventions import (
     Argnums,
-    checked_argnums,
     options_for,
     positions_in,
     real_scalar,
     split_aux,
     undecorated,
 )
+from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.nesting import by_argnums, computes_nothing, inner_form_of, outermost
 from adcompiler.api.seeds import float_leaves, tangents_of, with_floats
@@ -31,15 +31,8 @@ from adcompiler.runtime.general.walks import Walk
 MODES = ("auto", "forward", "reverse")
 
 
-class Derivative:
-    """A function that takes a derivative of `function`."""
-
-    def __init__(self, kind: str, f: Any, argnums: Argnums, options: Options) -> None:
-        self.function, self.argnums, self.options = f, checked_argnums(argnums), options
-        self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
-
-    def __repr__(self) -> str:
-        return f"<adcompiler {self.__name__}>"
+class Nestable(Derivative):
+    """A derivative that computes through the tape of the function that calls it, if any."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return outermost(_take, self, *args, **kwargs)
@@ -48,12 +41,12 @@ class Derivative:
         raise NotImplementedError
 
 
-@inner_form_of(Derivative.__call__)
-def _take(tape: Tape | None, derivative: Derivative, /, *args: Any, **kwargs: Any) -> Any:
+@inner_form_of(Nestable.__call__)
+def _take(tape: Tape | None, derivative: Nestable, /, *args: Any, **kwargs: Any) -> Any:
     return derivative.take(tape, args, kwargs)
 
 
-class Jacobian(Derivative):
+class Jacobian(Nestable):
     def __init__(
         self, kind: str, f: Any, argnums: Argnums, options: Options, mode: str, has_aux: bool
     ) -> None:
@@ -150,7 +143,7 @@ def _units(leaves: list[Any], position: int, unit: complex) -> Iterator[list[Any
         yield [seed if i == position else None for i in range(len(leaves))]
 
 
-class HessianProduct(Derivative):
+class HessianProduct(Nestable):
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) < 2:
             raise TypeError("the function that hvp gives takes (x, v, *rest), by position")
@@ -171,7 +164,7 @@ class HessianProduct(Derivative):
         return arguments.gradient(0, found)
 
 
-class ElementwiseGradient(Derivative):
+class ElementwiseGradient(Nestable):
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(args, positions_in(args, self.argnums))
         run = record_call(tape, (undecorated(self.function), arguments, kwargs, self.options))

@@ -7,11 +7,12 @@ derivatives of any order run as typed code.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from adcompiler.compiler import tangents
+from adcompiler.compiler.following import followed_tangents
 from adcompiler.compiler.programs import Program
 from adcompiler.compiler.running import Run
 from adcompiler.compiler.tangents import (
@@ -22,8 +23,6 @@ from adcompiler.compiler.tangents import (
     tangent_program,
     typed_as,
 )
-from adcompiler.errors import UnsupportedError
-from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.entries import Ends, Entry, Sum
 from adcompiler.runtime.general.memory import Node
@@ -42,6 +41,8 @@ class Given:
     program: Program
     backend: str
     inputs: list[Any]
+    # Where the program was not checked for tangents before it ran, what makes a tape to follow it.
+    new_tape: Callable[[], Tape] | None = None
 
     def with_tangents(self, tape: Tape | None, moved: Values) -> Given:
         """The tangent program, for the tangents of some of the active inputs."""
@@ -50,14 +51,18 @@ class Given:
             if tape and inputs[position] is not t and (source := tape.node(t)):
                 inputs[position] = trees.fresh(inputs[position])
                 tape.entries.append(Sum(tape.activate(inputs[position]), [source]))
-        with _typed_or_refused():
-            return Given(tangent_program(self.program, list(moved)), self.backend, inputs)
+        return Given(tangent_program(self.program, list(moved)), self.backend, inputs)
 
     def tangents(self, tape: Tape | None, moved: Values) -> Values:
         """The tangents of the outputs that change with the inputs in `moved`."""
+        if self.new_tape:
+            if checked := tangents.for_order(self.program, 1, 1 + (tape.depth + 1 if tape else 0)):
+                with contextlib.suppress(Abandoned):
+                    return Given(checked, self.backend, self.inputs).tangents(tape, moved)
+            function = self.program.function
+            return followed_tangents(tape, self.new_tape(), function, self.inputs, moved)
         beside, places = self.with_tangents(tape, moved), tangent_positions(self.program, [*moved])
-        with _typed_or_refused():
-            outputs = beside.run(()).outputs
+        outputs = beside.run(()).outputs
         found = {position: outputs[place] for position, place in places.items()}
         if tape:
             found = {position: trees.fresh(t) for position, t in found.items()}
@@ -74,11 +79,10 @@ class Given:
         seeds = {i: seeds[i] for i in program.varying if seeds.get(i) is not None}
         if not seeds or not wanted:
             return {}
-        with _typed_or_refused():
-            run = run or self.run(wanted)
-            yields, outputs = program.function.body.yields, run.outputs
-            given = [typed_as(yields[i], seeds.get(i), outputs[i]) for i in program.varying]
-            found = dict(zip(wanted, run.pull(*given), strict=True))
+        run = run or self.run(wanted)
+        yields, outputs = program.function.body.yields, run.outputs
+        given = [typed_as(yields[i], seeds.get(i), outputs[i]) for i in program.varying]
+        found = dict(zip(wanted, run.pull(*given), strict=True))
         if tape:
             found = {i: trees.fresh(OUTERMOST.like(d, self.inputs[i])) for i, d in found.items()}
             sources = self.sources(tape), {i: tape.node(d) for i, d in seeds.items()}
@@ -95,7 +99,7 @@ class Given:
         return {position: tape.node(self.inputs[position]) for position in self.program.active}
 
     def held(self, tape: Tape) -> Given:
-        return Given(self.program, self.backend, list(map(tape.hold, self.inputs)))
+        return replace(self, inputs=list(map(tape.hold, self.inputs)))
 
 
 @dataclass(eq=False, slots=True)
@@ -171,22 +175,10 @@ def _moved(walk: Walk, nodes: Nodes) -> Values:
 
 def _send(walk: Outermost, nodes: dict[int, Node], cotangents: Values) -> None:
     for position in sorted(nodes.keys() & cotangents.keys()):
-        walk.send(nodes[position], cotangents[position])
+        if cotangents[position] is not None:
+            walk.send(nodes[position], cotangents[position])
 
 
 def _put(walk: Walk, nodes: dict[int, Node], moved: Values) -> None:
     for position, node in nodes.items():
         walk.put(node, moved.get(position))
-
-
-@contextlib.contextmanager
-def _typed_or_refused() -> Iterator[None]:
-    """What a derivative needs of a program is checked before it runs, as far as that is known."""
-    try:
-        yield
-    except (Untyped, Abandoned) as failure:
-        reason = getattr(failure, "reason", "it met a singular point")
-        raise UnsupportedError(
-            f"a pullback that was compiled beforehand cannot be differentiated again: {reason}",
-            "Call ad.pullback inside the function that is being differentiated.",
-        ) from None

@@ -59,7 +59,9 @@ def record(
         # The forward pass is repeated on these, unless its one pullback is all that is asked for.
         is_held = (on_copies or i not in copied for i in range(len(inputs)))
         held = [tape.hold(x) if keep else x for x, keep in zip(inputs, is_held, strict=True)]
-        tape.entries.append(Evaluation(Given(usable, backend, held), sources, targets, run))
+        unchecked = None if tape.depth or tape.is_walked else tape.new_tape
+        given_inputs = Given(usable, backend, held, unchecked)
+        tape.entries.append(Evaluation(given_inputs, sources, targets, run))
     for position, final in zip(program.written, values[program.count :], strict=True):
         arrays.write(tape, inputs[position], ..., final)
     return (program.typed.results.finish(values[: program.count], exports),)

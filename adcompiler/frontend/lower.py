@@ -26,6 +26,7 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 def lower(code: CodeType, module_globals: dict[str, Any] | None = None) -> Function:
     definition = find_definition(code, module_globals)
+    code = code.replace(co_filename=definition.filename)
     node, out = definition.node, Statements(code, definition)
     start = out.at
     if code.co_flags & _ASYNC:

@@ -24,7 +24,7 @@ import gast
 
 from adcompiler.errors import Location, SourceError, running_locations
 from adcompiler.frontend.limits import check_size
-from adcompiler.frontend.texts import ANONYMOUS, texts_of
+from adcompiler.frontend.texts import ANONYMOUS, carried_texts, texts_of
 
 COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _NAMELESS: dict[type, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>"}
@@ -42,21 +42,23 @@ class Definition:
     node: Any
     lines: list[str]
     class_name: str | None
+    filename: str
 
 
 def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None) -> Definition:
     """The definition of `code`, or a SourceError."""
     filename, found_text = code.co_filename, False
-    texts = itertools.chain([_BELIEVED.get(filename)], texts_of(code, module_globals or {}))
-    for lines in filter(None, texts):
-        found_text, file = True, _parse(filename, "".join(lines).removeprefix("\ufeff"))
+    own = itertools.chain([_BELIEVED.get(filename)], texts_of(code, module_globals or {}))
+    texts = itertools.chain(((filename, lines) for lines in own if lines), carried_texts(code))
+    for home, lines in texts:
+        found_text, file = True, _parse(home, "".join(lines).removeprefix("\ufeff"))
         if file is None or not file.compiles_to(code):
             continue
-        _BELIEVED[filename] = lines
+        _BELIEVED[home] = lines
         candidates = file.scopes.get((code.co_firstlineno, code.co_name), [])
         if node := choose_node(code, candidates):
             check_size(code, node)
-            return Definition(gast.ast_to_gast(node), lines, file.classes[node])
+            return Definition(gast.ast_to_gast(node), lines, file.classes[node], home)
         raise SourceError(
             f"{code.co_qualname} has no definition that can be told from the rest of its line",
             "Write it as a `def` or a lambda on a line of its own.",
@@ -150,7 +152,7 @@ class _File:
                 # IPython runs a cell statement by statement, and the whole need not compile.
                 with contextlib.suppress(SyntaxError):
                     top = compile_quietly(source, flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-                    for code in _nested(top):
+                    for code in codes_in(top):
                         index.setdefault((code.co_firstlineno, code.co_name), []).append(code)
             self.compiled[manner, flags] = index
         return self.compiled[manner, flags]
@@ -176,11 +178,11 @@ def _parse(filename: str, text: str) -> _File | None:
         return None
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from codes_in(constant)
 
 
 def _fingerprint(item: Any) -> Any:

@@ -17,6 +17,14 @@ from typing import Any
 # Many texts are compiled under each of these names, so a wrong one says nothing of an edit.
 ANONYMOUS = ("<string", "<timed ", "<magic-")
 _OPTIONS = re.compile(r"^(\s*(-[nrp]\s*\d+|-[a-zA-Z]+|--[\w-]+)\s)+")
+# Texts that came with a pickle, by the name and first line of each function in them, and then by
+# their files. A function cannot say which is its own, since cloudpickle drops its file name.
+CARRIED: dict[tuple[str, int], dict[str, list[str]]] = {}
+
+
+def carried_texts(code: CodeType) -> Iterator[tuple[str, list[str]]]:
+    """Each with the name of its file."""
+    yield from list(CARRIED.get((code.co_qualname, code.co_firstlineno), {}).items())
 
 
 def texts_of(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[str]]:

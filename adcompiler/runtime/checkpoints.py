@@ -6,15 +6,16 @@ In a plain call they only pass calls and items on. The tape has handlers for the
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any, Generic, TypeVar
 
+from adcompiler.runtime.pickling import PicklableWrapper
+
 T = TypeVar("T")
 
 
-class checkpoint:
+class checkpoint(PicklableWrapper):
     """`f`, run again in the pullback instead of saving its intermediates."""
 
     __wrapped__: Callable[..., Any]
@@ -36,13 +37,6 @@ class checkpoint:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
         return MethodType(self, instance) if binds else self
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # A decorated function has taken the name by which pickle would look for the plain one.
-        name = getattr(self, "__qualname__", "")
-        home = sys.modules.get(self.__module__)
-        found = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), home)
-        return name if found is self else (checkpoint, (self.__wrapped__,))
 
     def __repr__(self) -> str:
         return f"<checkpoint {self.__wrapped__!r}>"

@@ -44,7 +44,7 @@ def bound_variables(variables: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if value is not UNBOUND}
 
 
-def load_global(function: FunctionType, name: str) -> Any:
+def load_global(function: Any, name: str) -> Any:
     for scope in (function.__globals__, function.__builtins__):
         if name in scope:
             return scope[name]

@@ -129,14 +129,50 @@ def test_perturbations_stay_apart(outer, inner):
     assert WAYS[outer](f, V)(X) == pytest.approx(wanted)
 
 
-@pytest.mark.parametrize("outer", WAYS)
-def test_back_that_was_made_beforehand_is_linear_in_its_cotangent(outer):
-    def f(x):
-        return np.array([typed_loop(x), x[0] * x[1], np.linalg.det(np.diag(x))])
+def with_a_typed_tangent(x):
+    return np.array([typed_loop(x), x[0] * x[1], np.linalg.det(np.diag(x))])
 
-    back, wanted = ad.pullback(f, X)[1], ad.jacobian(f)(X)
-    found = WAYS[outer](lambda w: back(w * w)[0] @ U, V)(X)
-    assert found == pytest.approx((2 * X * V) @ wanted @ U)
+
+def with_a_zero_factor(x):
+    return x * np.prod(x - X * [1, 0, 0])
+
+
+def with_no_typed_tangent(x):
+    a = np.diag(x) + 0.1
+    while a[0, 0] < 2:
+        a[0] += (
+            np.linalg.cholesky(a)[2]
+            if a[0, 0] < 1
+            else np.sum(np.stack([x, x]), 0).clip(0.5, 9) + np.linalg.outer(x, x)[0]
+        )
+    return a[0]
+
+
+@pytest.mark.parametrize("f", [with_a_typed_tangent, with_a_zero_factor, with_no_typed_tangent])
+def test_back_that_was_made_beforehand_is_linear_in_its_cotangent(f):
+    assert not ad.source(lambda x: f(x)[0], X).dynamic_lines
+    back, wanted = ad.pullback(f, X)[1], ad.jacobian(f)(X) @ U
+
+    def slope(w):
+        return back(w * w)[0] @ U
+
+    for outer in WAYS.values():
+        assert outer(slope, V)(X) == pytest.approx((2 * X * V) @ wanted)
+    np.testing.assert_allclose(ad.hessian(slope)(X), 2 * np.diag(wanted), atol=1e-14)
+
+
+def test_methods_of_the_decorator_nest():
+    class Spring:
+        @ad.differentiable
+        def energy(self, x):
+            return self.stiffness * x**4
+
+    def force_at_two(stiffness):
+        spring = Spring()
+        spring.stiffness = stiffness**2
+        return spring.energy.grad(2.0) + spring.energy.pullback(1.0)[1](stiffness)[0]
+
+    assert ad.grad(force_at_two)(3.0) == 32 * 6 + 12 * 9
 
 
 def test_inner_derivative_of_a_buffer_is_not_rejected():

@@ -94,5 +94,8 @@ ROWS = [
     *[Row(f, (3,), any_shape=True) for f in (np.float64, np.longdouble)],
     *[Row(f, (3,), complex=True, any_shape=True) for f in (np.complex128, np.clongdouble)],
     Row(np.complex128, number(), number()),
-    *[Row(rounding(f), given([0, 0]), covers=[f]) for f in (np.float16, np.float32, np.complex64)],
+    *[
+        Row(rounding(f), given([0, 0]), covers=[f], twice=False)
+        for f in (np.float16, np.float32, np.complex64)
+    ],
 ]

@@ -9,7 +9,7 @@ from typing import Any
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.cotangents import Outputs, Where, nodes_of
-from adcompiler.runtime.general.entries import Ends, Entry
+from adcompiler.runtime.general.entries import Ends, Entry, show_at
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.tape import Tape, handles
@@ -40,7 +40,12 @@ class _Hooked(Entry):
     def pull(self, walk: Outermost) -> None:
         if (d := self.outputs.take(walk)) is None:
             return
-        if (changed := walk.call(self.fn, walk.copied(d))) is None:
+        try:
+            changed = walk.call(self.fn, walk.copied(d))
+        except BaseException as error:
+            show_at(error, self.where)
+            raise
+        if changed is None:
             cause = "the function given to ad.hook returned None"
             raise MissingRuleError(cause, "Return the cotangent, changed or not.", self.where())
         parts = self.outputs.paired(walk.call, changed, self.where)

@@ -1,0 +1,27 @@
+"""What the functions that `grad`, `jacobian` and their like return have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from adcompiler.api.conventions import Argnums, checked_argnums
+from adcompiler.compiler.options import Options
+from adcompiler.frontend import carried
+
+
+class Derivative:
+    """A derivative of `function`. When it is pickled, source that no import finds goes along."""
+
+    def __init__(self, kind: str, f: Any, argnums: Argnums, options: Options) -> None:
+        self.function, self.argnums, self.options = f, checked_argnums(argnums), options
+        self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
+
+    def __repr__(self) -> str:
+        return f"<adcompiler {self.__name__}>"
+
+    def __getstate__(self) -> tuple[dict[str, Any], carried.Sources]:
+        return vars(self), carried.sources_of(self.function)
+
+    def __setstate__(self, state: tuple[dict[str, Any], carried.Sources]) -> None:
+        vars(self).update(state[0])
+        carried.remember(state[1])
