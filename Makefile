@@ -4,14 +4,22 @@ IS_RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in $(CANDIDATES); do \
 	$$p -c '$(IS_RECENT)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+VERSIONS ?= 3.11 3.12 3.13 3.14
+ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test test-all lint fuzz bench
 
-demo: .venv/installed-scipy
+demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/pytest -n 2
+
+# Each Python that we support, and the oldest NumPy, in environments that uv makes and finds.
+test-all: .venv/installed-test
+	$(BIN)/python -m pip install --disable-pip-version-check --quiet uv
+	for version in $(VERSIONS); do $(ISOLATED) --python $$version pytest -n 2 $(ARGS) || exit 1; done
+	$(ISOLATED) --python 3.11 --with "numpy==2.0.*" pytest -n 2 $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

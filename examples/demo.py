@@ -57,6 +57,8 @@ def show_step(intermediate_result):
 
 
 def main():
+    from plots import saved
+
     start, measured = measure()
     print("The pullback that adcompiler generates for misfit and simulate:\n")
     print(ad.source(misfit, GUESS, start, measured, backend="numpy").pullback)
@@ -68,6 +70,10 @@ def main():
     show("recovered", result.x)
     show("true", TRUTH)
     print(f"\n{result.nfev} gradients in {seconds:.1f} s, compilation included")
+    with saved("demo", "population along the river") as (panel,):
+        panel.plot(measured, ".", label="measured")
+        panel.plot(simulate(*GUESS, start), ":", label="guess")
+        panel.plot(simulate(*result.x, start), label="recovered")
 
 
 if __name__ == "__main__":

@@ -26,14 +26,27 @@ def sample(count=200, amplitude=1.5, length=0.8, noise=0.1):
     return x, np.linalg.cholesky(covariance(x, amplitude, length, noise)) @ rng.normal(size=count)
 
 
-def fit(x, y):
+def fit(x, y, report=None):
     """The amplitude, length scale and noise level that make the data most likely."""
     objective = ad.value_and_grad(negative_log_likelihood)
     bounds = [(-5, 5)] * 3  # within these the covariance stays positive definite
-    result = minimize(objective, np.zeros(3), (x, y), "L-BFGS-B", jac=True, bounds=bounds)
+    result = minimize(
+        objective, np.zeros(3), (x, y), "L-BFGS-B", jac=True, bounds=bounds, callback=report
+    )
     return np.exp(result.x)
 
 
-if __name__ == "__main__":
+def main():
+    from plots import saved
+
+    x, y = sample()
+    fitted = fit(x, y, lambda intermediate_result: print(f"-log L {intermediate_result.fun:9.3f}"))
     print("drawn with amplitude 1.50, length 0.80, noise 0.10")
-    print("fitted     amplitude {:.2f}, length {:.2f}, noise {:.2f}".format(*fit(*sample())))
+    print("fitted     amplitude {:.2f}, length {:.2f}, noise {:.2f}".format(*fitted))
+    mean = covariance(x, *fitted[:2], 0) @ np.linalg.solve(covariance(x, *fitted), y)
+    with saved("gaussian_process", "data and posterior mean") as (panel,):
+        panel.plot(x, y, ".", x, mean)
+
+
+if __name__ == "__main__":
+    main()

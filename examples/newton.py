@@ -50,11 +50,19 @@ def fit(measured, report=None):
     return np.exp(result.x), np.sqrt(np.diag(covariance))
 
 
-if __name__ == "__main__":
+def main():
+    from plots import saved
+
+    measured = measure()
     found, errors = fit(
-        measure(), lambda intermediate_result: print(f"misfit {intermediate_result.fun:10.4f}")
+        measured, lambda intermediate_result: print(f"misfit {intermediate_result.fun:10.4f}")
     )
-    for name, true, value, error in zip(
-        ("diffusivity", "growth", "capacity"), TRUE, found, errors, strict=True
-    ):
+    names = ("diffusivity", "growth", "capacity")
+    for name, true, value, error in zip(names, TRUE, found, errors, strict=True):
         print(f"{name:<12} true {true:.4f}  fitted {value:.4f} ± {value * error:.4f}")
+    with saved("newton", "measured and fitted, every 30 steps") as (panel,):
+        panel.plot(measured[29::30].T, ".", simulate(found)[29::30].T, "k-")
+
+
+if __name__ == "__main__":
+    main()

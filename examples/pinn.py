@@ -50,6 +50,8 @@ def errors(params, x, t):
 
 
 def main():
+    from plots import saved
+
     losses = []
 
     def report(intermediate_result):
@@ -60,6 +62,13 @@ def main():
     x, t = grid(100)
     params = train(x, t, report=report)
     print(f"largest error at {len(x)} points: {np.max(np.abs(errors(params, x, t))):.1e}")
+    with saved("pinn", "mean squared residual", "solution", "error") as (history, *maps):
+        history.semilogy(losses)
+        for panel, field in zip(maps, (solution(params, x, t), errors(params, x, t)), strict=True):
+            panel.figure.colorbar(
+                panel.imshow(field.reshape(100, 100), origin="lower", extent=(0, 1, 0, 1))
+            )
+            panel.set(xlabel="x", ylabel="t")
 
 
 if __name__ == "__main__":

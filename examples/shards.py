@@ -55,14 +55,22 @@ def local_cluster():
 
 
 def main(address=None):
+    from plots import saved
+
+    path = []
+
     def report(intermediate_result):
-        print(f"{intermediate_result.fun:12.3f}  {intermediate_result.x.round(4)}")
+        path.append(intermediate_result.x.copy())
+        print(f"{intermediate_result.fun:12.3f}  {path[-1].round(4)}")
 
     with Client(address) if address else local_cluster() as client:
         objective = objective_on(client, client.map(shard, range(8)))
         bounds = [(1e-3, 0.99)] * 3
         minimize(objective, [0.5, 0.3, 0.3], jac=True, bounds=bounds, callback=report)
     print(f"the data were drawn with {TRUE}")
+    with saved("shards", "parameters at each step, and their true values") as (panel,):
+        panel.plot(path)
+        panel.hlines(TRUE, 0, len(path) - 1, "k", ":")
 
 
 if __name__ == "__main__":

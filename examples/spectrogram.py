@@ -73,7 +73,18 @@ def denoise(noisy, clean, hop, steps=30):
     return estimate, history
 
 
-if __name__ == "__main__":
-    _, history = denoise(*recordings())
+def main():
+    from plots import saved
+
+    noisy, clean, hop = recordings()
+    estimate, history = denoise(noisy, clean, hop)
     for step in range(0, len(history), 5):
         print(f"step {step:2}: loss {history[step]:.4f}")
+    with saved("spectrogram", "loss", "noisy", "estimate") as (losses, *maps):
+        losses.plot(history)
+        for panel, batch in zip(maps, (noisy, estimate), strict=True):
+            panel.imshow(np.log1p(np.abs(batch[:64, :, 0, 0])), origin="lower", aspect="auto")
+
+
+if __name__ == "__main__":
+    main()

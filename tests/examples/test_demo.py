@@ -14,7 +14,9 @@ def test_gradient():
     ad.check(demo.misfit, demo.GUESS + 0.1, *demo.measure(), argnums=0)
 
 
-def test_the_demo_shows_the_pullback_and_recovers_the_parameters(capsys):
+def test_the_demo_shows_the_pullback_and_recovers_the_parameters(capsys, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(PATH.parent)
+    monkeypatch.chdir(tmp_path)
     demo.main()
     output = capsys.readouterr().out
     assert "def misfit_pullback(saved, d_result):" in output
