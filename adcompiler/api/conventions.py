@@ -43,8 +43,8 @@ def positions_in(args: tuple[Any, ...], argnums: int | tuple[int, ...]) -> list[
     for number in numbers:
         if not -len(args) <= number < len(args):
             raise TypeError(
-                f"argnums names argument {number}, but the call has {len(args)} positional"
-                " arguments. Pass differentiated arguments by position."
+                f"argnums names argument {number}, but the call has {len(args)} by position."
+                " Count from 0, and pass differentiated arguments by position."
             )
     return [number % len(args) for number in numbers]
 
@@ -72,8 +72,10 @@ def real_scalar(value: Any) -> Any:
         remedy = "Is a `return` missing?"
     elif isinstance(value, (tuple, list)):
         remedy = "Use has_aux=True to return (value, aux), or ad.pullback for several results."
+    elif not trees.is_float_leaf(value) and not isinstance(value, np.ndarray):
+        remedy = "Return one number, or use ad.pullback for a structure."
     elif trees.is_float_leaf(value) and not np.ndim(value):
         remedy = "Take its real part or its absolute value, or use ad.pullback."
     else:
-        remedy = "Reduce it to one number, such as with np.sum, or use ad.pullback."
+        remedy = "Reduce it to one number, such as with np.sum, or use ad.jacobian."
     raise TypeError(f"a gradient needs a real scalar result, not {_described(value)}. {remedy}")

@@ -83,7 +83,10 @@ class Back:
 
 def _back(tape: Tape | None, back: Back, *cotangent: Any) -> tuple[Any, ...]:
     if len(cotangent) != 1:
-        raise TypeError("back takes one cotangent with the structure of y: back(dy), no *")
+        raise TypeError(
+            f"back takes one cotangent with the structure of y, and was given {len(cotangent)}."
+            " Write back(dy), not back(*dy)."
+        )
     seeds = [d for _, d in paired(tape, back._like, cotangent[0], "cotangent", "y")]
     with back._lock:
         cotangents = back._run.pull_on(tape, back._nodes, seeds)

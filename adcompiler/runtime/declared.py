@@ -30,6 +30,16 @@ class DeclaredBuffer(np.ndarray):
             return self
         return np.asarray(array)[()] if return_scalar else np.asarray(array)
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        try:
+            np.ndarray.__setitem__(self, index, value)
+        except (IndexError, ValueError) as error:
+            error.add_note(
+                f"This write does not fit a Buffer of shape {self.shape}, which never grows. Make"
+                " it with ad.Buffer(like, shape), or change the index or the value."
+            )
+            raise
+
     def copy(self, order: Any = "C") -> Any:
         """The contents, as a plain array."""
         return np.asarray(self).copy(order)

@@ -96,7 +96,8 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     if source and layout.rereads(array, index, value):
         cause = "NumPy overwrites part of this assignment's source before it has read that part"
         raise MutationError(cause, "Assign a `.copy()` of the source.")
-    write_with(tape, array, index, lambda: np.ndarray.__setitem__(array, index, value))
+    store: Any = (DeclaredBuffer if type(array) is DeclaredBuffer else np.ndarray).__setitem__
+    write_with(tape, array, index, lambda: store(array, index, value))
     if not active:
         return
     allocation = tape.allocation(array)

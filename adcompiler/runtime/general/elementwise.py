@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.errors import Location, MissingRuleError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.entries import Ends, Entry, total
@@ -107,10 +108,30 @@ class Slopes(Entry):
         """A partial derivative, which may be infinite where Python's arithmetic would raise."""
         values = [_as_precise(walk, value, self.target.primal) for value in self.values]
         try:
-            return walk.call(partial, *values)
+            slope = walk.call(partial, *values)
         except ArithmeticError:
             ieee = (walk.call(_NUMPY[type(v)], v) if type(v) in _NUMPY else v for v in values)
-            return walk.call(partial, *ieee)
+            slope = walk.call(partial, *ieee)
+        if type(slope) not in REALS:
+            _check_slope(partial, slope, np.shape(self.target.primal))
+        return slope
+
+
+def _check_slope(partial: Any, slope: Any, shape: tuple[int, ...]) -> None:
+    """A slope with other axes than the result would be summed over them without a word."""
+    if isinstance(slope, NUMERIC):
+        found = np.shape(slope)
+        pairs = zip(reversed(found), reversed(shape), strict=False)
+        if found == shape or (len(found) <= len(shape) and all(n in (1, m) for n, m in pairs)):
+            return
+        what = f"an array of shape {found}, for a result of shape {shape}"
+    else:
+        what = "None" if slope is None else f"a {type(slope).__name__}"
+    raise MissingRuleError(
+        f"a partial derivative in an elementwise rule returned {what}",
+        "Return a number or an array that broadcasts to the result, or use ad.pullback_rule.",
+        [Location.of_code(partial.__code__)] if type(partial) is FunctionType else None,
+    )
 
 
 def _times(walk: Outermost, d: Any, slope: Any) -> Any:

@@ -50,7 +50,7 @@ def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
     kind = type(container)
     if (kind is list and type(index) is int) or (kind is dict and keys.is_simple(tape, index)):
         container[index] = value
-    elif kind is np.ndarray:
+    elif kind in arrays.PLAIN_ARRAYS:
         arrays.write(tape, container, index, value)
     elif method := special_method(container, "__setitem__"):
         tape.call(method, container, index, value)

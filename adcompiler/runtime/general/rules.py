@@ -143,12 +143,28 @@ def _signature(rule: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(rule)
 
 
+def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exception:
+    """The error for a call that a rule does not take. If the function does not, it is a slip."""
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return unsupported_call(function, str(error))
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        try:
+            opaque.as_user(function, args, kwargs)  # a stated signature may be too narrow
+        except TypeError as plain:
+            return plain
+    return unsupported_call(function, str(error))
+
+
 def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
     try:
         bound = _signature(rule.function).bind(*args, **kwargs)
     except TypeError as error:
         if not rule.otherwise:
-            raise unsupported_call(function, str(error)) from None
+            raise _misfit(function, args, kwargs, error) from None
         bound = None
     if bound is None:
         assert rule.otherwise
@@ -229,7 +245,7 @@ def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: K
     try:
         _signature(rule.function).bind(*args, **kwargs)
     except TypeError as error:
-        raise unsupported_call(function, str(error)) from None
+        raise _misfit(function, args, kwargs, error) from None
     if rule.writes:
         return tape.call(rule.function, *args, **kwargs)
     plain = function(*args, **kwargs)
