@@ -1,5 +1,6 @@
 """Source-to-source automatic differentiation of ordinary NumPy code."""
 
+from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
 from adcompiler.api.flattening import flatten
@@ -24,7 +25,12 @@ from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
 from adcompiler.runtime.general.debugging import debug_nans
-from adcompiler.runtime.registry import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.registry import (
+    composition_rule,
+    elementwise_rule,
+    nondifferentiable,
+    pullback_rule,
+)
 from adcompiler.runtime.trees import hook, stop_gradient, tree_map
 from adcompiler.version import VERSION as __version__
 
@@ -41,10 +47,13 @@ __all__ = [
     "__version__",
     "bufferfrom",
     "cache_info",
+    "call_opaque",
     "check",
     "checkpoint",
     "checkpointed",
     "clear_cache",
+    "closure_convert",
+    "composition_rule",
     "debug_nans",
     "differentiable",
     "elementwise_grad",

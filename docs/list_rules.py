@@ -14,7 +14,8 @@ from adcompiler.api.catalogue import differentiable_names
 MARK = "<!-- The rest of this page is written by docs/list_rules.py. -->"
 # Methods of these are listed under the module that holds them.
 MODULES = (
-    "numpy.fft numpy.linalg numpy.ndarray numpy.random scipy.sparse scipy.stats cmath math operator"
+    "numpy.fft numpy.linalg numpy.ndarray numpy.random scipy.interpolate scipy.sparse scipy.stats"
+    " cmath math operator"
 )
 
 

@@ -18,7 +18,6 @@ FILES = sorted((Path(__file__).parent / "conformance/cases").glob("*.py"))
 CASES = {f"{path.stem}.{case.function.__name__}": case for path in FILES for case in load(path)}
 CORE = {name.removeprefix("core."): CASES[name] for name in CASES if name.startswith("core.")}
 
-NOT_YET = ("solvers.",)
 LOOPING = [
     name
     for name, case in CORE.items()
@@ -41,8 +40,6 @@ def verdict_on(case, **options):
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, backend):
     verdict, reason = verdict_on(CASES[name], backend=backend)
-    if verdict == "refused" and name.startswith(NOT_YET):
-        pytest.xfail(reason.partition("\n")[0])
     assert verdict == "right", reason
 
 

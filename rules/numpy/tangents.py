@@ -98,7 +98,7 @@ tangent_rule(named("clip"), _of_clipped)
 
 
 @square_rule(abs, operator.abs, np.absolute, np.fabs, math.fabs)
-def squared_size(x: Any, **_: Any) -> Any:
+def squared_size(x: Any, *_: Any, **__: Any) -> Any:
     return np.real(np.multiply(x, np.conj(x)))
 
 
@@ -107,10 +107,13 @@ def _(*sides: Any, **_: Any) -> Any:
     return sum(map(squared_size, sides))
 
 
+@square_rule(math.dist)
+def _(p: Any, q: Any, /) -> Any:
+    return np.sum(np.subtract(p, q) ** 2)
+
+
 @square_rule(np.linalg.norm)
-def squared_norm(
-    x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, **_: Any
-) -> Any:
+def squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     return np.sum(squared_size(x), axis, keepdims=keepdims) if _is_euclidean(x, ord, axis) else None
 
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, pullback_rule
 
 from ..numpy.fourier import (
     SWAPPED,

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.signal as sg
 
-from adcompiler import MissingRuleError, pullback_rule
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import MissingRuleError, composition_rule, pullback_rule
 from adcompiler.runtime.support import chain, unbroadcast
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import scipy.fft
 import scipy.signal as sg
 
-from adcompiler import UnsupportedError
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import UnsupportedError, composition_rule
 
 from .filters import with_margins
 

@@ -8,14 +8,15 @@ import scipy.integrate as integrate
 
 from adcompiler import (
     UnsupportedError,
+    call_opaque,
+    closure_convert,
+    composition_rule,
     implicit,
     jvp_rule,
     nondifferentiable,
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.api.callbacks import call_opaque, closure_convert
-from adcompiler.runtime.registry import composition_rule
 
 from ..own import with_value
 from .solving import arguments_of, constant_copy, final, require_converged, require_repeatable

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule
 
 from . import initial_values, quadrature  # noqa: F401
 

@@ -11,8 +11,13 @@ from typing import Any
 import numpy as np
 import scipy.interpolate as interpolate
 
-from adcompiler import MissingRuleError, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import (
+    MissingRuleError,
+    composition_rule,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
 from adcompiler.runtime.support import chain
 
 from ..own import with_value

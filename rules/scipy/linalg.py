@@ -12,16 +12,18 @@ from adcompiler import (
     MissingRuleError,
     NonFiniteError,
     UnsupportedError,
+    composition_rule,
     nondifferentiable,
     pullback_rule,
 )
 from adcompiler.runtime.general.opaque import call_site
-from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.registry import square_rule
 from adcompiler.runtime.support import chain, unbroadcast
 
 from ..numpy.degeneracy import slack
 from ..numpy.matrices import adjoint, cholesky_cotangent, cofactors, per_matrix, triangle
 from ..numpy.norms import kept, norm_slope
+from ..numpy.tangents import squared_norm
 from . import riccati, spectra, systems  # noqa: F401
 
 nondifferentiable(la.bandwidth, la.issymmetric, la.ishermitian)
@@ -63,6 +65,13 @@ def _(
         return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
+
+
+@square_rule(la.norm)
+def _(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    return squared_norm(a, ord, axis, keepdims)
 
 
 @pullback_rule(la.expm)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.ndimage as ndi
 
-from adcompiler import UnsupportedError, pullback_rule
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import UnsupportedError, composition_rule, pullback_rule
 from adcompiler.runtime.support import chain
 
 from .boundaries import extended, folded

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize as optimize
 
-from adcompiler import implicit
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, implicit
 
 from .solving import arguments_of, as_tuple, require_converged
 

@@ -10,13 +10,14 @@ from adcompiler import (
     MissingRuleError,
     NonFiniteError,
     UnsupportedError,
+    call_opaque,
+    closure_convert,
+    composition_rule,
     nondifferentiable,
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.vectors import Layout
 
 from .jumps import moving_jump

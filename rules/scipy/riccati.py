@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from adcompiler import implicit, stop_gradient
-from adcompiler.api.callbacks import call_opaque
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import call_opaque, composition_rule, implicit, stop_gradient
 
 from ..numpy.matrices import adjoint
 

@@ -9,11 +9,11 @@ from adcompiler import (
     MissingRuleError,
     NonFiniteError,
     UnsupportedError,
+    closure_convert,
     nondifferentiable,
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.api.callbacks import closure_convert
 
 
 def arguments_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -6,8 +6,7 @@ import numpy as np
 import scipy.spatial.distance as distance
 from scipy.special import rel_entr
 
-from adcompiler import MissingRuleError, pullback_rule
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import MissingRuleError, composition_rule, pullback_rule
 from adcompiler.runtime.support import chain
 
 _ALIASES = {

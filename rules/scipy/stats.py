@@ -6,8 +6,7 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as st
 
-from adcompiler import NonFiniteError, stop_gradient
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import NonFiniteError, composition_rule, stop_gradient
 
 from ..numpy.matrices import hermitian_from
 

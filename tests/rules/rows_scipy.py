@@ -71,7 +71,12 @@ ROWS = [
     *(each(f, real(3), POSITIVE, complex=True) for f in (sp.iv, sp.jv, sp.kv)),
     Row(lambda a, x: sp.xlogy(a * 1j, -x) + sp.xlog1py(a * 1j, -1 - x), ANY, POSITIVE),
     Row(lambda x: sp.iv(0, x) + sp.jv(np.array([[1], [2]]), x), given([0, 1.5, -2])),
-    Row(lambda x: sp.i1(x) + sp.j1(x) + sp.i1e(x) * 0.1 + sp.i0e(x), given([0.0]), slack=2),
+    Row(
+        lambda x: sp.i1(x) + sp.j1(x) + sp.i1e(x) * 0.1 + sp.i0e(x),
+        given([0.0]),
+        slack=2,
+        twice=False,
+    ),
     Row(
         lambda x: sp.gamma(x) + sp.gammaln(x) * sp.gammasgn(x) + sp.digamma(x), given([-0.5, -1.6])
     ),

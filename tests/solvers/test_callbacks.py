@@ -12,8 +12,7 @@ from scipy.optimize import brentq
 from solvers.outcomes import assert_refused
 
 import adcompiler as ad
-from adcompiler.api.callbacks import call_opaque, closure_convert
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import call_opaque, closure_convert, composition_rule
 
 LEVEL, CALLS = 0.0, 0
 # Each gives half of `f(0)`, for a function `f` that is constant.

@@ -23,7 +23,7 @@ import numpy as np
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import owner_of
-from adcompiler.runtime.general.reach import _REFLECTION, _names, reachable
+from adcompiler.runtime.general.reach import REFLECTION, names_in, reachable
 from adcompiler.runtime.intrinsics import UNBOUND, load_cell
 from adcompiler.runtime.registry import find_rule
 
@@ -155,7 +155,7 @@ class Copier:
             if (contents := load_cell(cell)) is not UNBOUND:
                 self(cell).cell_contents = self(contents)
         if is_own:
-            self._copy_variables(home, _names(function.__code__), set())
+            self._copy_variables(home, names_in(function.__code__), set())
         result.__defaults__ = self(function.__defaults__)
         result.__kwdefaults__ = self(function.__kwdefaults__)
         vars(result).update(self(vars(function)))
@@ -172,7 +172,7 @@ class Copier:
         """Copy the variables that a function names, also those of the modules that it names."""
         visited.add(id(scope))
         target = vars(self._module(scope))
-        for name in scope.keys() & names if names.isdisjoint(_REFLECTION) else list(scope):
+        for name in scope.keys() & names if names.isdisjoint(REFLECTION) else list(scope):
             value = scope[name]
             if type(value) is ModuleType and not is_stateless(value.__name__):
                 target[name] = self._module(vars(value))

@@ -15,7 +15,7 @@ from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.entries import Ends, Entry, total
 from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.memory import Node
-from adcompiler.runtime.general.routes import _unnamed as unnamed_parameters
+from adcompiler.runtime.general.routes import unnamed_parameters
 from adcompiler.runtime.general.walks import Outermost, Walk
 from adcompiler.runtime.registry import Elementwise, is_users_rule
 from adcompiler.runtime.support import chain

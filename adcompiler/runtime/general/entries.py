@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from adcompiler.errors import ADError, Location, entry_at
 from adcompiler.runtime.general.memory import Node, Window
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
@@ -128,7 +130,8 @@ class Distrusted(Entry):
         return [], [self.node]
 
     def pull(self, walk: Outermost) -> None:
-        if walk.take(self.node) is not None:
+        # A zero may still have a derivative, if this walk is differentiated.
+        if (d := walk.take(self.node)) is not None and (walk.tape or np.any(d)):
             raise self.refusal()
 
     def push(self, walk: Walk) -> None:

@@ -70,7 +70,7 @@ def run_untouched(
     found = list(reachable((function, *args, *kwargs.values())) if found is None else found)
     snapshots = [
         (array, allocation, array.copy())
-        for array in _writable(found)
+        for array in writable(found)
         if (allocation := tape.find(array))
         and (allocation.held or allocation.active or allocation.twins)
     ]
@@ -82,11 +82,11 @@ def run_untouched(
     finally:
         tape.plain_attributes.clear()  # it may have patched a class
         for array, allocation, before in snapshots:
-            if (changed := _changes(array, before)).any():
+            if (changed := changed_in(array, before)).any():
                 _log_constants(tape, function, allocation, array, changed, before[changed])
 
 
-def _writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
+def writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
     for item in found:
         if isinstance(item, BUFFERS) and len(item):
             item = np.frombuffer(item, np.uint8)
@@ -94,7 +94,7 @@ def _writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
             yield np.asarray(item)
 
 
-def _changes(array: np.ndarray, before: np.ndarray) -> np.ndarray:
+def changed_in(array: np.ndarray, before: np.ndarray) -> np.ndarray:
     return np.asarray((array != before) & ((array == array) | (before == before)))
 
 
@@ -126,25 +126,25 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     before = list(reachable(roots))
     if not any(is_active(tape, item) for item in before):
         return run_on_constants(tape, function, args, kwargs, before)
-    known = {id(_storage(item)) for item in (*before, *literals)}
-    snapshots = [(array, array.copy()) for array in _writable(before)]
+    known = {id(storage_of(item)) for item in (*before, *literals)}
+    snapshots = [(array, array.copy()) for array in writable(before)]
     result = None
     try:
         result = journal.run(tape, function, args, kwargs)
     finally:
-        if any(_changes(array, old).any() for array, old in snapshots):
+        if any(changed_in(array, old).any() for array, old in snapshots):
             raise _wrote(function)
         for item in list(reachable((result, *roots))):
-            if trees.is_float_leaf(item) and id(_storage(item)) not in known:
-                _distrust(tape, item, function)
+            if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
+                distrust(tape, item, function)
     return result
 
 
-def _storage(item: Any) -> Any:
+def storage_of(item: Any) -> Any:
     return owner_of(item) if isinstance(item, np.ndarray) else item
 
 
-def _distrust(tape: Tape, leaf: Any, function: Any) -> None:
+def distrust(tape: Tape, leaf: Any, function: Any) -> None:
     if tape.node(leaf):
         return
     node, where = tape.activate(leaf), call_site()

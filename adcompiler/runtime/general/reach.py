@@ -25,7 +25,7 @@ _SCALARS = {float, complex, np.float64, np.float32}
 BUFFERS = (bytearray, array.array, mmap.mmap)
 _LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
 # A function that names one of these can read a variable that it does not name.
-_REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
+REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
 
 
 def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
@@ -114,8 +114,8 @@ def _seen_by(function: FunctionType) -> list[Any]:
     found += vars(function).values()
     if not _holds_state(function.__globals__.get("__name__")):
         return found
-    names = _names(function.__code__)
-    if not names.isdisjoint(_REFLECTION):
+    names = names_in(function.__code__)
+    if not names.isdisjoint(REFLECTION):
         return [*found, *_variables(function.__globals__)]
     # Of a module, only the variables that the function names count. It may import one itself.
     scopes, visited = [function.__globals__, sys.modules], set()
@@ -131,6 +131,6 @@ def _seen_by(function: FunctionType) -> list[Any]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: CodeType) -> frozenset[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+def names_in(code: CodeType) -> frozenset[str]:
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)

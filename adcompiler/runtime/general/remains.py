@@ -23,26 +23,26 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     before = list(opaque.reachable(roots))
     if not any(opaque.is_active(tape, item) for item in before):
         return opaque.run_on_constants(tape, function, args, kwargs, before)
-    known = {id(opaque._storage(item)) for item in before}
-    snapshots = [(array, array.copy()) for array in opaque._writable(before)]
+    known = {id(opaque.storage_of(item)) for item in before}
+    snapshots = [(array, array.copy()) for array in opaque.writable(before)]
     result = None
     try:
         result = journal.run(tape, function, args, kwargs)
     finally:
         _write_again(tape, snapshots)
         for item in list(opaque.reachable((result, *roots))):
-            if trees.is_float_leaf(item) and id(opaque._storage(item)) not in known:
-                opaque._distrust(tape, item, _CULPRIT)
+            if trees.is_float_leaf(item) and id(opaque.storage_of(item)) not in known:
+                opaque.distrust(tape, item, _CULPRIT)
     return result
 
 
 def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]]) -> None:
     """Undo what was written to these arrays, and repeat it on the tape."""
-    changes = [(array, opaque._changes(array, old), old) for array, old in snapshots]
+    changes = [(array, opaque.changed_in(array, old), old) for array, old in snapshots]
     writes = [(array, mask, array[mask], old) for array, mask, old in changes if mask.any()]
     for array, mask, _, old in writes:
         array[mask] = old[mask]
     for array, mask, new, _ in writes:
         if trees.is_float_leaf(new):
-            opaque._distrust(tape, new, _CULPRIT)
+            opaque.distrust(tape, new, _CULPRIT)
         arrays.write(tape, array, mask, new)

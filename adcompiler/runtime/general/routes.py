@@ -48,12 +48,12 @@ def check_parameters(function: Any, arguments: Arguments) -> None:
 
 def _unread(function: FunctionType) -> frozenset[int]:
     if (known := _UNREAD.get(function)) is None:
-        known = _UNREAD[function] = _unnamed(function.__code__)
+        known = _UNREAD[function] = unnamed_parameters(function.__code__)
     return known
 
 
 @functools.lru_cache(maxsize=4096)
-def _unnamed(code: CodeType) -> frozenset[int]:
+def unnamed_parameters(code: CodeType) -> frozenset[int]:
     """The positions of the parameters that no instruction names."""
     named = {
         name

@@ -27,7 +27,8 @@ from adcompiler.runtime.general.cotangents import (
 )
 from adcompiler.runtime.general.entries import Ends, Entry, show_at, total
 from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.general.memory import Node, owner_of
+from adcompiler.runtime.general.memory import Node
+from adcompiler.runtime.general.opaque import storage_of
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.walks import Outermost, Walk
 from adcompiler.runtime.naming import dotted_name
@@ -124,11 +125,11 @@ class Ruled(Entry):
         back = links.relinked(self.back, lambda kept: stand_ins.get(id(kept), (0, kept))[1])
         known: dict[int, Any] = {}
         given = reachable([self.args, self.kwargs, [new for _, new in stand_ins.values()]], known)
-        known |= {id(_storage(item)): item for item in list(given)}
+        known |= {id(storage_of(item)): item for item in list(given)}
         seen: dict[int, Any] = {}
         numbers = filter(trees.is_float_leaf, list(reachable([back], seen)))
         others = (item for item in seen.values() if not isinstance(item, _TRANSPARENT))
-        return back if all(id(_storage(item)) in known for item in (*numbers, *others)) else None
+        return back if all(id(storage_of(item)) in known for item in (*numbers, *others)) else None
 
     def _run_again(self, tape: Tape) -> Any:
         y, back = tape.call(self.rule.function, *self.args, **self.kwargs)
@@ -233,10 +234,6 @@ class Ruled(Entry):
         cause = f"forward mode needs the transpose of the rule for {self.name}, whose back {fault}"
         remedy = "Give it a rule with ad.jvp_rule, or use reverse mode."
         return MissingRuleError(cause, remedy, self.where())
-
-
-def _storage(item: Any) -> Any:
-    return owner_of(item) if isinstance(item, np.ndarray) else item
 
 
 def _agree(found: list[Any], wanted: list[Any]) -> bool:

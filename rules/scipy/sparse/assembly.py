@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule
 
 from .entries import adopted, entries, methods, on_copies, store, uncovered
 

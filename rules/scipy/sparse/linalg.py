@@ -7,10 +7,16 @@ import numpy as np
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
 
-from adcompiler import MissingRuleError, implicit, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.api.callbacks import call_opaque
+from adcompiler import (
+    MissingRuleError,
+    call_opaque,
+    composition_rule,
+    implicit,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
 from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.registry import composition_rule
 
 from ..solving import arguments_of, constant_copy, require_converged
 from .entries import on_copies, pattern_of, sampled_outer, uncovered

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sparse
 
-from adcompiler import nondifferentiable, pullback_rule
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, nondifferentiable, pullback_rule
 
 from .entries import (
     adopted,

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sparse
 
-from adcompiler import nondifferentiable
+from adcompiler import composition_rule, nondifferentiable
 from adcompiler.runtime.general.kept_zeros import note_kept_zeros
-from adcompiler.runtime.registry import composition_rule
 
 from .assembly import inside
 from .entries import adopted, adopted_dense, changed, entries, methods, on_copies, summed, uncovered
