@@ -88,6 +88,11 @@ def add_product(target: Any, left: Any, right: Any, lengths: Any, careful: bool)
     raise NotImplementedError("compiled as a call of BLAS")
 
 
+def transposed(matrix: Any) -> Pack:
+    data, offset, down, across = matrix.items
+    return Pack(tuple, (data, offset, across, down))
+
+
 FIRST_WRITES = (initialise, accumulate, multiply)
 
 

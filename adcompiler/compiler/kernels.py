@@ -269,6 +269,8 @@ def _dtype_name(value: Value) -> str:
 
 
 def _number(value: Any, kind: Type) -> Any:
+    if type(value) is float and kind.dtype.char == "d":
+        return value
     if kind.dtype.kind in "iu":
         require(-(2**62) < value < 2**62)
     return kind.dtype.type(value.real if kind.dtype.kind == "f" else value)

@@ -26,6 +26,8 @@ class Buffer:
     @classmethod
     def adopt(cls, array: np.ndarray) -> Buffer:
         """A Buffer over a new array, which may come to hold active values."""
+        if array.flags.c_contiguous:
+            return cls(array, np.zeros(array.shape, array.dtype), [])
         if not layout.is_dense(array) and layout.overlaps_itself(array):
             array = array.copy()
         return cls(array, layout.zeros_alike(array), [])

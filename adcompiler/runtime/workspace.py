@@ -65,10 +65,13 @@ class Spares:
         return None if is_tracing() else found
 
     def keep(self, kernel: Any, blocks: _Blocks) -> None:
+        before = blocks.size
         blocks.empty()
         if blocks.size > _MOST_SPARE_BYTES or is_tracing():
             return
         self.blocks[kernel], total = blocks, 0
+        if blocks.size == before and len(self.blocks) <= _MOST_SPARES:
+            return
         for count, (owner, spare) in enumerate(reversed(self.blocks.copy().items())):
             total += spare.size
             if total > _MOST_SPARE_BYTES or count >= _MOST_SPARES:

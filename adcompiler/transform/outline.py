@@ -35,7 +35,7 @@ from adcompiler.ir.types import Array
 from adcompiler.runtime.support import same_value
 
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
-_MOST_BULK = 90  # outside the loops of a whole function, which keeps compiling to a few seconds
+_MOST_BULK = 75  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
 
 

@@ -111,6 +111,11 @@ def in_bulk(tape, name, a, b):
     return function(*(a, b)[: function.nin])
 
 
+def add_run(target, offset, source, count):
+    for position in range(count):
+        target[offset + position] += source[position]
+
+
 def product(tape, out, left, right, geometry):
     *_, rows, inner, columns = geometry
 

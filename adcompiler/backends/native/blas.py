@@ -1,4 +1,4 @@
-"""Finds the C loop of `np.matmul`, through which kernels reach the BLAS that NumPy itself uses."""
+"""Finds the C loops of NumPy's ufuncs. Through that of `np.matmul`, kernels reach its BLAS."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ class _Ufunc(ctypes.Structure):
     )
 
 
-def product_loop(code: str) -> int:
-    """The address of the loop for the dtype with this character. It does not need the GIL."""
-    ufunc = _Ufunc.from_address(id(np.matmul))
-    if (ufunc.nin, ufunc.nout, ufunc.ntypes) != (2, 1, np.matmul.ntypes):
+def loop_of(function: np.ufunc, code: str) -> int:
+    """The address of a binary ufunc's loop for the dtype `code`. It does not need the GIL."""
+    ufunc = _Ufunc.from_address(id(function))
+    if (ufunc.nin, ufunc.nout, ufunc.ntypes) != (2, 1, function.ntypes):
         raise RuntimeError("this version of NumPy lays its ufuncs out in an unknown way")
-    return int(ufunc.functions[np.matmul.types.index(f"{code}{code}->{code}")])
+    return int(ufunc.functions[function.types.index(f"{code}{code}->{code}")])

@@ -15,7 +15,7 @@ import numpy as np
 
 from adcompiler.analysis import effects
 from adcompiler.backends.native.operations import Dtype, Operations, checked, machine
-from adcompiler.backends.native.products import blas_product, with_products_expanded
+from adcompiler.backends.native.products import add_run, blas_product, with_products_expanded
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -220,6 +220,8 @@ class _Legaliser(Operations):
             self.unpack(op.results, machine(function.__name__), self.tape, codes, args[0])
         elif function is blas_product:
             self._product(*args)
+        elif function is add_run:
+            self.do(machine("add_run"), *args)
         elif function is require:
             self.do(machine("require"), self.cast(args[0], BOOL.dtype), effect=Effect.RAISES)
         elif function is getattr:

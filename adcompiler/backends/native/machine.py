@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -32,8 +33,8 @@ _WORK_PER_SIGNAL_CHECK, _WORK_PER_POLL = 1 << 25, 4  # in turns of a simple loop
 _HAS_VECTOR_EXTREMES = binding.llvm_version_info >= (17,)
 
 # By name, since the addresses differ between the processes that share the disk cache.
-for _code in "fd":
-    binding.add_symbol(f"adcompiler_product_{_code}", blas.product_loop(_code))
+for _ufunc, _code in itertools.product((np.matmul, np.add), "fd"):
+    binding.add_symbol(f"adcompiler_{_ufunc.__name__}_{_code}", blas.loop_of(_ufunc, _code))
 
 
 class Memory(NamedTuple):
@@ -214,6 +215,30 @@ def _extreme(builder: Any, name: str, x: Any, y: Any) -> Any:
     return y.unless(builder.or_(wins, builder.not_(x.test("==", x))), x).value
 
 
+def _call_loop(builder: Any, name: str, size: int, *tables: list[Any]) -> None:
+    """Call a ufunc's loop, with the tables of its addresses, lengths and strides in bytes."""
+    words = _I64.as_pointer()
+    stored = (cgutils.alloca_once_value(builder, cgutils.pack_array(builder, t)) for t in tables)
+    symbol = f"adcompiler_{name}_{'f' if size == 4 else 'd'}"
+    kind = ir.FunctionType(ir.VoidType(), [words] * 4)
+    loop = cgutils.get_or_insert_function(builder.module, kind, symbol)
+    builder.call(loop, [*(builder.bitcast(t, words) for t in stored), ir.Constant(words, None)])
+
+
+@intrinsic
+def add_run(typing: Any, target: Any, offset: Any, source: Any, count: Any) -> Any:
+    """Add `count` elements to those from `offset` on. A loop of our own is slow to compile."""
+    size = target.dtype.bitwidth // 8
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        into, terms = (
+            builder.ptrtoint(p, _I64) for p in (builder.gep(args[0], [args[1]]), args[2])
+        )
+        _call_loop(builder, "add", size, [into, terms, into], [args[3]], [_word(size)] * 3)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
 @intrinsic
 def product(typing: Any, tape: Any, out: Any, left: Any, right: Any, geometry: Any) -> Any:
     """`geometry` has the offset and strides of each side, and then the three lengths."""
@@ -227,15 +252,7 @@ def product(typing: Any, tape: Any, out: Any, left: Any, right: Any, geometry: A
         starts = [builder.ptrtoint(pointer, _I64) for pointer in args[:3]]
         arrays = [builder.add(starts[1], steps[0]), builder.add(starts[2], steps[3]), starts[0]]
         strides = [*[_word(0)] * 3, *steps[1:3], *steps[4:6], steps[8], _word(size)]
-        tables = [
-            builder.bitcast(cgutils.alloca_once_value(builder, packed), _I64.as_pointer())
-            for table in (arrays, [_word(1), *words[6:]], strides)
-            for packed in [cgutils.pack_array(builder, table)]
-        ]
-        kind = ir.FunctionType(ir.VoidType(), [_I64.as_pointer()] * 4)
-        name = f"adcompiler_product_{'f' if size == 4 else 'd'}"
-        loop = cgutils.get_or_insert_function(builder.module, kind, name)
-        builder.call(loop, [*tables, ir.Constant(_I64.as_pointer(), None)])
+        _call_loop(builder, "matmul", size, arrays, [_word(1), *words[6:]], strides)
         _add_work(
             builder, registers, builder.lshr(functools.reduce(builder.mul, words[6:]), _word(3))
         )

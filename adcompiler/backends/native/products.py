@@ -20,14 +20,19 @@ from adcompiler.ir.nodes import (
     Region,
     Value,
     map_regions,
+    uses,
 )
 from adcompiler.ir.types import BOOL, Array, Buffered, Scalar
 from adcompiler.runtime.support import add_into, chain
-from adcompiler.transform.scalarise.scalars import Scalars, constant
+from adcompiler.transform.scalarise.scalars import Scalars, constant, same
 
 
 def blas_product(out: Any, left: Any, right: Any, lengths: Any) -> None:
     """Fill a dense matrix with the product of two that are each data, an offset and strides."""
+    raise NotImplementedError("compiled as an intrinsic")
+
+
+def add_run(target: Any, offset: int, source: Any, count: int) -> None:
     raise NotImplementedError("compiled as an intrinsic")
 
 
@@ -37,17 +42,27 @@ def with_products_expanded(function: Function, unshadowed: set[Value]) -> Functi
 
     def visit(region: Region) -> Region:
         with out.inside(Region(region.params, [], region.yields)) as result:
+            untouched: set[Value] = set()  # cotangents that are still all zeros
             for op in region.ops:
-                out.at = op.at
-                if isinstance(op, Call) and op.function is effects.multiply:
-                    out.multiply(*op.args)
-                elif isinstance(op, Call) and op.function is effects.add_product:
-                    out.add_product(*op.args)
+                out.at, function = op.at, getattr(op, "function", None)
+                if isinstance(op, Call) and function is effects.multiply:
+                    out.multiply(out.data(op.args[0]), *op.args[1:])
+                elif isinstance(op, Call) and function is effects.add_product:
+                    out.add_product(untouched, *op.args)
                 else:
                     out.add(map_regions(op, visit))
+                untouched.difference_update(uses([op]) if untouched else ())
+                untouched.update(op.results if function is np.zeros else ())
         return result
 
     return replace(function, body=visit(function.body))
+
+
+def _is_dense(matrix: Any, rows: Operand, columns: Operand) -> bool:
+    """Whether the elements lie one after another, row by row."""
+    _, _, down, across = matrix.items
+    is_across = constant(columns) == 1 or constant(across) == 1
+    return is_across and (constant(rows) == 1 or same(down, columns))
 
 
 class _Products(Scalars):
@@ -68,10 +83,12 @@ class _Products(Scalars):
         factors = self._element(left, *at[:2]), self._element(right, *at[1:])
         return self.call(chain if careful.value else operator.mul, *factors, kind=factors[0].type)
 
-    def multiply(self, buffer: Any, left: Any, right: Any, lengths: Any, careful: Any) -> Pack:
+    def data(self, buffer: Any) -> Value:
+        return self.call(getattr, buffer, "data", kind=Array(buffer.type.dtype, 1))
+
+    def multiply(self, data: Any, left: Any, right: Any, lengths: Any, careful: Any) -> Pack:
         rows, inner, columns = lengths.items
-        kind = Scalar(buffer.type.dtype)
-        data = self.call(getattr, buffer, "data", kind=Array(kind.dtype, 1))
+        kind = Scalar(data.type.dtype)
         self.do(blas_product, data, left, right, lengths)
         result = Pack(tuple, (data, Const(0), columns, Const(1)))
 
@@ -90,26 +107,35 @@ class _Products(Scalars):
             self._each(rows, columns, mend)
         return result
 
-    def add_product(self, target: Any, left: Any, right: Any, lengths: Any, careful: Any) -> None:
+    def add_product(
+        self, zeros: set[Value], target: Any, left: Any, right: Any, lengths: Any, careful: Any
+    ) -> None:
         rows, inner, columns = lengths.items
-        product = None
+        if not _is_dense(target, rows, columns) and constant(target.items[2]) == 1:
+            target, left, right = map(effects.transposed, (target, right, left))
+            rows, columns = columns, rows
+        (data, offset, *_), lengths = target.items, Pack(tuple, (rows, inner, columns))
+        is_dense, product = _is_dense(target, rows, columns), None
         if constant(inner) != 1:
-            dtype = target.items[0].type.dtype
-            size, kind = self.times(rows, columns), Buffered(dtype, 1)
-            self.temporaries.add(buffer := self.call(effects.allocate, dtype.type, size, kind=kind))
-            product = self.multiply(buffer, left, right, lengths, careful)
+            if is_dense and data in zeros and constant(offset) == 0:
+                self.multiply(data, left, right, lengths, careful)
+                return
+            size, kind = self.times(rows, columns), Buffered(data.type.dtype, 1)
+            buffer = self.call(effects.allocate, kind.dtype.type, size, kind=kind)
+            self.temporaries.add(buffer)
+            product = self.multiply(self.data(buffer), left, right, lengths, careful)
+            if is_dense:
+                self.do(add_run, data, offset, product.items[0], size)
+                return
 
         def add(index: tuple[Operand, ...]) -> None:
             if product is None:
                 term = self._term(left, right, (index[0], Const(0), index[1]), careful)
             else:
                 term = self._element(product, *index)
-            self.do(add_into, target.items[0], self._offset(target, *index), term)
+            self.do(add_into, data, self._offset(target, *index), term)
 
-        if constant(target.items[2]) == 1:
-            self._each(columns, rows, lambda index: add(index[::-1]))
-        else:
-            self._each(rows, columns, add)
+        self._each(rows, columns, add)
 
     def _each(self, rows: Operand, columns: Operand, body: Any) -> None:
         def row(i: Operand) -> None:

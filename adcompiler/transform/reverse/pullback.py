@@ -214,16 +214,13 @@ class Reverser(Rules):
         self.send_broadcast(value, d, fits=False, fresh=True)
 
     def _pull_product(self, buffer: Any, left: Any, right: Any, lengths: Any) -> None:
-        def transposed(matrix: Any) -> Pack:
-            data, offset, down, across = matrix.items
-            return Pack(tuple, (data, offset, across, down))
-
         rows, inner, columns = lengths.items
         for side, shape in ((left, (rows, columns, inner)), (right, (inner, rows, columns))):
             data, *place = side.items
             if data in self.facts.active:
                 d = Pack(tuple, (self.accumulator(buffer), Const(0), columns, Const(1)))
-                factors = (d, transposed(right)) if side is left else (transposed(left), d)
+                other = effects.transposed(right if side is left else left)
+                factors = (d, other) if side is left else (other, d)
                 target = Pack(tuple, (self.view_of_cotangent(*self.place(data)), *place))
                 self.do(effects.add_product, target, *factors, Pack(tuple, shape), self.careful)
 
