@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 import json
+import operator
 import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,7 @@ _RECOMPUTED_NATIVELY = 60
 _MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
 _MOST_GEOMETRIES = 64
 _LAPACK = (np.linalg.inv, np.linalg.det, np.linalg.solve)
+_GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
 _DESCRIPTION = "\n# description: "
 
 
@@ -86,6 +88,17 @@ class Machine:
     shadowed_outputs: list[int]
 
 
+class Prepared(NamedTuple):
+    """The code for arrays of certain shapes and strides, and the arguments that follow from those.
+
+    `arranged` puts all arguments in the order of the code's parameters.
+    """
+
+    code: Machine
+    fixed: list[int]
+    arranged: Callable[[Any], Any]
+
+
 class Kernel:
     """Called by the forward function, it returns its own pullback and then the loop's results."""
 
@@ -100,7 +113,7 @@ class Kernel:
         self.is_on_disk = False
         self.numbers = [i for i in range(len(params)) if i not in self.arrays]
         self.machines: dict[Any, Machine | None] = {}
-        self.prepared: dict[Any, tuple[Machine, list[Any], list[int]]] = {}
+        self.prepared: dict[Any, Prepared] = {}
         # All that the generated code takes from the facts about the function around the loop.
         arrays = [value for value in _all_values(loop) if value in facts.storage]
         classes: dict[Any, int] = {}
@@ -202,61 +215,66 @@ class Kernel:
             raise Abandoned
         return found, layouts
 
-    def _prepare(
-        self, arrays: list[np.ndarray], logged: tuple[int, ...]
-    ) -> tuple[Machine, list[Any], list[int]]:
-        """The code for arrays of these shapes and strides, the arguments that follow from those,
-        and where among them each input belongs."""
+    def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
+        require(all(isinstance(array, np.ndarray) for array in arrays))
         code, layouts = self._machine(arrays, logged)
-        flat, places, described = [0], [], zip(arrays, layouts, strict=True)
-        for kind in self.inputs:
-            places.append(len(flat))
-            if not isinstance(kind, Array):
-                flat.append(0)
+        fixed: list[int] = []
+        shadowed = [i for i in self.arrays if i in code.shadowed_inputs]
+        # What changes between calls comes first: the workspace, numbers, data and shadows.
+        places = itertools.count(1)
+        numbers, data, shadows = (
+            {i: next(places) for i in group} for group in (self.numbers, self.arrays, shadowed)
+        )
+        order, described = [0], zip(arrays, layouts, strict=True)
+
+        def constant(value: int) -> int:
+            fixed.append(value)
+            return next(places)
+
+        for position in range(len(self.inputs)):
+            if position in numbers:
+                order.append(numbers[position])
                 continue
-            data, (lengths, dense) = next(described)
-            require(not any(step % data.itemsize for step in data.strides))
-            flat += 0, 0, *(n for n, known in zip(data.shape, lengths, strict=True) if not known)
-            flat += () if dense else (step // data.itemsize for step in data.strides)
-        return code, flat, places
+            array, (lengths, dense) = next(described)
+            require(
+                array.flags.aligned and not any(step % array.itemsize for step in array.strides)
+            )
+            order += data[position], shadows.get(position) or constant(0)
+            order += (
+                constant(n) for n, known in zip(array.shape, lengths, strict=True) if not known
+            )
+            order += () if dense else (constant(step // array.itemsize) for step in array.strides)
+        return Prepared(code, fixed, operator.itemgetter(*order) if order[1:] else tuple)
 
     def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
-        buffers = {
-            i: args[i] if type(args[i]) is Buffer else Buffer(args[i], None, [])
-            for i in self.arrays
-        }
-        arrays = [buffer.data for buffer in buffers.values()]
-        geometry = logged, *[(array.shape, array.strides) for array in arrays]
+        arrays = [arg.data if type(arg := args[i]) is Buffer else arg for i in self.arrays]
+        geometry = logged, *map(_GEOMETRY, arrays)
         if (prepared := self.prepared.get(geometry)) is None:
             if len(self.prepared) >= _MOST_GEOMETRIES:
                 self.prepared.clear()
             prepared = self.prepared[geometry] = self._prepare(arrays, logged)
-        code, flat, places = prepared
-        workspace, flat = Workspace(code, code.sites), flat.copy()
-        flat[0] = workspace.address
-        for position in self.numbers:
-            flat[places[position]] = _number(args[position], self.inputs[position])
-        for position, data in zip(self.arrays, arrays, strict=True):
-            place, shadow = places[position], buffers[position].shadow
-            if shadow is None and position in code.shadowed_inputs:
-                # A constant that a variable of the loop starts as. Its cotangent is dropped.
-                buffers[position] = Buffer(data, shadow := layout.zeros_alike(data), [])
-            flat[place] = start = layout.address(data)
-            if start % data.itemsize and not data.flags.aligned:
-                raise Abandoned
-            if shadow is not None:
-                flat[place + 1] = layout.address(shadow)
-        returned = iter(code.forward(*flat)[1:])
+        code, fixed, arranged = prepared
+        # A variable of a loop may start as a constant, whose cotangent is then dropped.
+        shadows = [
+            layout.zeros_alike(arg.data if type(arg) is Buffer else arg)
+            if (shadow := getattr(arg := args[i], "shadow", None)) is None
+            else shadow
+            for i in code.shadowed_inputs
+        ]
+        workspace = Workspace(code, code.sites)
+        numbers = [_number(args[i], self.inputs[i]) for i in self.numbers]
+        flat = workspace.address, *numbers, *layout.addresses(arrays + shadows), *fixed
+        returned = iter(code.forward(*arranged(flat))[1:])
         COUNTS.runs += 1
-        held = workspace, buffers
+        held = workspace, arrays, shadows
 
         def pullback(*seeds: Any) -> Any:
             return code.pullback(held[0].address, *map(_number, seeds, self.seeds))[1:]
 
-        return pullback, *(
+        return pullback, *[
             _output(kind, returned, position in code.shadowed_outputs, *held)
             for position, kind in enumerate(self.outputs)
-        )
+        ]
 
 
 def _all_values(loop: Function) -> list[Value]:
@@ -277,7 +295,12 @@ def _number(value: Any, kind: Type) -> Any:
 
 
 def _output(
-    kind: Any, returned: Any, shadowed: bool, workspace: Workspace, inputs: dict[int, Buffer]
+    kind: Any,
+    returned: Any,
+    shadowed: bool,
+    workspace: Workspace,
+    arrays: list[np.ndarray],
+    shadows: list[np.ndarray],
 ) -> Any:
     if isinstance(kind, Scalar):
         value = kind.dtype.type(next(returned))
@@ -286,12 +309,11 @@ def _output(
     size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
     strides = tuple(step * size for step in rest[kind.ndim :])
     # The result lies in one of the inputs, or else in the workspace.
-    source = next((b for b in inputs.values() if layout.address(b.data) == data), None)
-    base = source.data if source else workspace
+    base = next((array for array in arrays if layout.address(array) == data), workspace)
     array = layout.array_at(base, data + offset * size, kind.dtype, shape, strides)
     if not shadowed:
         return Buffer.adopt(array) if is_inexact(kind) else Buffer.constant(array)
-    owner = inputs if source else workspace
+    owner = workspace, shadows
     return Buffer(
         array, layout.array_at(owner, shadow + offset * size, kind.dtype, shape, strides), []
     )

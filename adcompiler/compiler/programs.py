@@ -33,10 +33,13 @@ _MOST_VARIANTS, _PATIENCE = 32, 8
 
 @dataclass
 class Code:
+    """`bare_forward` lacks what gives floating-point warnings the user's lines."""
+
     module: Module
     forward: Callable[..., Any]
     pullback: Callable[..., Any]
     kernels: list[Kernel]
+    bare_forward: Callable[..., Any]
 
 
 class Program:
@@ -115,8 +118,9 @@ class Program:
         )
         given = {kernel.name: kernel for kernel in kernels}
         namespace = modules.execute(module, key, given)
-        names = (f"{function.name}_{part}" for part in ("forward", "pullback"))
-        return Code(module, *(namespace[name] for name in names), kernels)  # type: ignore[call-arg]
+        forward, pullback = (f"{function.name}_{part}" for part in ("forward", "pullback"))
+        bare = namespace[pullback].__globals__[forward]
+        return Code(module, namespace[forward], namespace[pullback], kernels, bare)
 
     def _generate(
         self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str

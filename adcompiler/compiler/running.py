@@ -47,6 +47,20 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
     return True
 
 
+def _tier(program: Program, inputs: list[Any], backend: str) -> str:
+    if backend == "numpy" or not (program.has_loops or program.may_fuse):
+        return "numpy"
+    if backend == "auto" and program.meter.remaining() > 0:
+        return "metered" if tiers.has_numba() else "numpy"
+    if not tiers.may_run_natively():
+        return "numpy"
+    if not program.may_fuse:
+        return "native"
+    if sum([inputs[i].size for i in program.arrays]) >= tiers.FEWEST_ELEMENTS:
+        return "fused"
+    return "native" if program.has_loops else "numpy" if backend == "native" else "fused"
+
+
 class Run:
     """One forward pass. `copied` are the positions of the inputs that it gets copies of."""
 
@@ -61,12 +75,12 @@ class Run:
     ) -> None:
         self.program, self.inputs, self.copied = program, inputs, copied
         self.seeded, self.careful = seeded, careful
-        if (tier := self._tier(backend)) == "metered":
+        if (tier := _tier(program, inputs, backend)) == "metered":
             try:
                 self._forward(tier)
                 return
             except tiers.OutOfTime:
-                tier = self._tier(backend)
+                tier = _tier(program, inputs, backend)
         if tier == "fused":
             with contextlib.suppress(Abandoned, Untyped):
                 self._forward(tier)
@@ -78,20 +92,6 @@ class Run:
             if not self.code.kernels:
                 raise
             self._forward("numpy")
-
-    def _tier(self, backend: str) -> str:
-        program = self.program
-        if backend == "numpy" or not (program.has_loops or program.may_fuse):
-            return "numpy"
-        if backend == "auto" and program.meter.remaining() > 0:
-            return "metered" if tiers.has_numba() else "numpy"
-        if not tiers.may_run_natively():
-            return "numpy"
-        if not program.may_fuse:
-            return "native"
-        if sum([self.inputs[i].size for i in program.arrays]) >= tiers.FEWEST_ELEMENTS:
-            return "fused"
-        return "native" if program.has_loops else "numpy" if backend == "native" else "fused"
 
     def _forward(self, tier: str) -> None:
         self.code: Code = self.program.code(self.seeded, self.careful, tier)
@@ -190,18 +190,14 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
             return None
 
     outputs = program.function.body.yields
-    may_compile = backend != "numpy" and (program.has_loops or program.may_fuse)
-    if may_compile or not program.seeded or not all(isinstance(o.type, Scalar) for o in outputs):
+    if not program.seeded or not all(isinstance(output.type, Scalar) for output in outputs):
         return in_full
-    code = program.code(program.seeded, program.careful, "numpy")
-    pullback, is_plain = code.pullback, True
-    forward = pullback.__globals__[f"{program.function.name}_forward"]  # without its warnings
-    one_output, one_input = len(outputs) == 1, len(program.active) == 1
+    one_output, one_input, is_plain = len(outputs) == 1, len(program.active) == 1, True
 
-    def both(inputs: list[Any]) -> Found | None:
-        result, saved = forward(*inputs)
-        cotangents = (pullback(saved, 1.0),) if one_input else pullback(saved, 1.0)
-        for d in cotangents:
+    def both(code: Code, inputs: list[Any]) -> Found | None:
+        result, saved = code.bare_forward(*inputs)
+        found = code.pullback(saved, 1.0)
+        for d in (cotangents := (found,) if one_input else found):
             if d != d if isinstance(d, float) else has_nan(d):
                 return None
         return [result] if one_output else list(result), cotangents
@@ -209,13 +205,18 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
     def directly(inputs: list[Any]) -> Found | None:
         """Code that meets no floating-point error need not know what the caller does about one."""
         nonlocal is_plain
-        if is_plain:
-            try:
-                if found := _STRICT.copy().run(both, inputs):
-                    return found
-            except Exception:
-                pass
-            is_plain = False
-        return in_full(inputs)
+        tier = _tier(program, inputs, backend)
+        code = program.codes.get((program.seeded, program.careful, tier))
+        if not is_plain or type(code) is not Code or (tier == "metered" and program.has_loops):
+            return in_full(inputs)
+        started = perf_counter()
+        try:
+            found = _STRICT.copy().run(both, code, inputs)
+        except Exception:
+            found = None
+        if tier == "metered":
+            program.meter.spent += perf_counter() - started
+        is_plain = found is not None
+        return found or in_full(inputs)
 
     return directly

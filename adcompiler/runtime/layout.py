@@ -19,6 +19,11 @@ def address(array: np.ndarray) -> int:
     return _word_at(id(array) + _DATA).value
 
 
+def addresses(arrays: list[np.ndarray]) -> list[int]:
+    """The same for several, whose types the caller vouches for."""
+    return [_word_at(identity + _DATA).value for identity in map(id, arrays)]
+
+
 def is_dense(array: np.ndarray) -> bool:
     """Whether the elements fill one block of memory, each once, in some order of the axes."""
     if array.flags.c_contiguous or array.flags.f_contiguous:

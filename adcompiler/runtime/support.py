@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 _LONGEST_UNTHREADED_DOT = 4096  # beyond this, BLAS may stop to wake its threads
+_vdot = inspect.unwrap(np.vdot)  # without the search for overrides, which takes half of its time
 
 
 def chain(a: Any, b: Any) -> Any:
@@ -47,7 +49,7 @@ def _dense(a: Any) -> Any:
 def has_nan(x: Any) -> bool:
     """Whether a number or an array holds NaN; for a complex array, perhaps only infinity."""
     if isinstance(x, np.ndarray) and x.size <= _LONGEST_UNTHREADED_DOT:
-        x = np.vdot(x, x)
+        x = _vdot(x, x)
     elif isinstance(x, np.ndarray):
         x = np.minimum.reduce(x, None) if x.dtype.kind == "f" else np.isnan(x).any() and np.nan
     return bool(x != x)
