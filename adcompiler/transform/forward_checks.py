@@ -28,6 +28,7 @@ from adcompiler.ir.types import BOOL, Array
 from adcompiler.runtime.general.squares import CONVERSIONS, POWERS, PRODUCTS, QUOTIENTS
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.runtime.speculation import require
+from adcompiler.runtime.support import same_value
 
 
 def off_zero(function: Function, facts: Facts, order: int) -> Function | None:
@@ -59,7 +60,7 @@ def _squared_roots(ops: list[Call]) -> set[Call]:
             roots[op.result] = {origins[op]}
         elif function in POWERS and all(getattr(n, "value", 2) == 2 for n in op.args[1:]):
             squared |= found[0]
-        elif function in (*PRODUCTS, *QUOTIENTS, *CONVERSIONS):
+        elif function in (*PRODUCTS, *QUOTIENTS, *CONVERSIONS, same_value):
             squared |= found[0] & found[1] if function in PRODUCTS else set()
             roots[op.result] = set().union(*found)
     return {op for op in ops if origins[op] in squared}

@@ -123,3 +123,4 @@ def _(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> A
 
 
 square_rule(np.std, np.ndarray.std)(np.var)
+square_rule(np.nanstd)(np.nanvar)

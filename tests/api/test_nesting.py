@@ -199,6 +199,7 @@ def test_inner_derivative_of_a_buffer_is_not_rejected():
         (lambda r: 0.5 * (n := np.linalg.norm(r)) * n, np.eye(3)),
         (lambda r: np.hypot(r[0], r[1]) ** 2, np.diag([2.0, 2, 0])),
         (lambda r: scipy.linalg.norm(r) ** 2 + math.dist(r, [0, 0, 0]) ** 2, 4 * np.eye(3)),
+        (lambda r: np.nanstd(r) ** 2, 2 * (np.eye(3) - 1 / 3) / 3),
         (lambda r: np.std(r) ** 2, 2 * (np.eye(3) - 1 / 3) / 3),
     ],
 )

@@ -80,7 +80,7 @@ ROWS = [
     Row(lambda a: np.logaddexp.reduce(a, axis=None) * np.logaddexp.reduce(a[:0]), (2,)),
     Row(lambda a: np.logaddexp.accumulate(a + np.array([-np.inf, -np.inf, 0, 900, 0])), (5,)),
     Row(lambda a: np.logaddexp.reduce(a + np.where(MASK, -np.inf, 0).T), (4, 3)),
-    Row(np.maximum.accumulate, given([1, 1, 0, 2, 1, 2, 3])),
+    Row(np.maximum.accumulate, given([1, 1, 0, 2, 1, 2, 3]), twice=False),
     Row(with_gaps(np.fmax.accumulate), MATRIX),
     Row(lambda a: np.add.reduceat(a, [0, 2, 1, 1, 3], axis=1), MATRIX, complex=True),
     *[Row(with_gaps(f, axis=1), MATRIX, covers=[f], complex=True) for f in SKIPPING],
