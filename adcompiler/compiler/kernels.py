@@ -79,13 +79,12 @@ def outline_kernels(
 
 @dataclass(eq=False)
 class Machine:
-    """`shadowed` are the positions of the arrays, in and out, whose shadows the code touches."""
+    """`shadowed_inputs` are the positions of the arrays whose shadows the code touches."""
 
     forward: Callable[..., Any]
     pullback: Callable[..., Any]
     sites: int
     shadowed_inputs: list[int]
-    shadowed_outputs: list[int]
 
 
 class Prepared(NamedTuple):
@@ -173,11 +172,8 @@ class Kernel:
             title, list(map(verify, functions)), decorator=machine("kernel").value
         )
         inputs = [i for i in self.arrays if mains[i] in facts.active]
-        outputs = [
-            i for i, (at, _) in enumerate(results) if facts.is_active(function.body.yields[at])
-        ]
         signatures = [[_dtype_name(param) for param in f.body.params] for f in functions]
-        return f"{module.text}{_DESCRIPTION}{json.dumps([signatures, sites, inputs, outputs])}"
+        return f"{module.text}{_DESCRIPTION}{json.dumps([signatures, sites, inputs])}"
 
     def _load(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> Machine | None:
         from adcompiler.backends.native.machine import compiled
@@ -271,10 +267,7 @@ class Kernel:
         def pullback(*seeds: Any) -> Any:
             return code.pullback(held[0].address, *map(_number, seeds, self.seeds))[1:]
 
-        return pullback, *[
-            _output(kind, returned, position in code.shadowed_outputs, *held)
-            for position, kind in enumerate(self.outputs)
-        ]
+        return pullback, *[_output(kind, returned, *held) for kind in self.outputs]
 
 
 def _all_values(loop: Function) -> list[Value]:
@@ -297,7 +290,6 @@ def _number(value: Any, kind: Type) -> Any:
 def _output(
     kind: Any,
     returned: Any,
-    shadowed: bool,
     workspace: Workspace,
     arrays: list[np.ndarray],
     shadows: list[np.ndarray],
@@ -311,7 +303,8 @@ def _output(
     # The result lies in one of the inputs, or else in the workspace.
     base = next((array for array in arrays if layout.address(array) == data), workspace)
     array = layout.array_at(base, data + offset * size, kind.dtype, shape, strides)
-    if not shadowed:
+    # Results that share memory must share a shadow, even if nothing active is in them yet.
+    if not (shadow and is_inexact(kind)):
         return Buffer.adopt(array) if is_inexact(kind) else Buffer.constant(array)
     owner = workspace, shadows
     return Buffer(

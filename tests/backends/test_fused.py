@@ -83,12 +83,20 @@ def short_operand_of_a_long_loop(w, x):
     return np.sum(np.sin(a) * a)
 
 
-PROGRAMS = [layers, stencil, pairs, written_between_uses, around_a_loop, on_one_side]
+def views_that_become_active_later(w, x):
+    a = np.cos(x[0]) * 2 + 1
+    grid = a.reshape(2, 3)
+    grid[:] = np.sort(w[0] * w[1] + a)[:3]
+    return a @ x[1] + np.sum(grid[0] * np.sin(grid[1]))
 
 
-@pytest.mark.parametrize(
-    "function", [*PROGRAMS, sorted_between, composed, short_operand_of_a_long_loop]
-)
+PROGRAMS = [
+    layers, stencil, pairs, written_between_uses, around_a_loop, sorted_between, composed,
+    on_one_side, short_operand_of_a_long_loop, views_that_become_active_later,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
 def test_gradient_with_the_kernels_interpreted(function):
     w, x, before = draw(6, 6) - 1, draw(7, 6), COUNTS.runs
     with interpreter.installed():
