@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +31,19 @@ if TYPE_CHECKING:
 
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Passes make many objects and few cycles, and collections would go over all of them again."""
+    with modules.LOCK:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 @dataclass
@@ -89,7 +104,7 @@ class Program:
         """
         found = self.codes.get((seeded, careful, tier))
         if found is None:
-            with modules.LOCK:
+            with _compiling():
                 try:
                     found = self._compile(seeded, careful, tier)
                 except Exception as error:
@@ -181,7 +196,7 @@ class Variants:
         self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
     ) -> tuple[Guard, Program | None, bool]:
         world = World(is_active)
-        with modules.LOCK:
+        with _compiling():
             try:
                 program = Program(specialise(world), self.returns_written)
             except Exception as error:

@@ -8,7 +8,9 @@ itself, and so a bounded amount of memory is kept for the next run.
 from __future__ import annotations
 
 import ctypes
-from _tracemalloc import is_tracing
+import sys
+from collections.abc import Callable
+from tracemalloc import is_tracing
 from typing import Any
 
 # The words of the header. Each line that reuses a block has two more, from SITES on.
@@ -88,6 +90,6 @@ class Workspace:
         self.kernel, self.blocks = kernel, SPARES.take(kernel) or _Blocks(sites)
         self.address = self.blocks.address
 
-    def __del__(self) -> None:
-        if SPARES is not None:  # at exit, it may be gone
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
             SPARES.keep(self.kernel, self.blocks)
