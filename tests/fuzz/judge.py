@@ -337,6 +337,6 @@ def trial(program, ways=3):
         yield functools.partial(_judged, Oracle(program, f, ways))
 
 
-def judge(program, backend):
-    with trial(program) as verdict:
+def judge(program, backend, ways=3):
+    with trial(program, ways) as verdict:
         return verdict(backend)

@@ -22,7 +22,7 @@ def programs(draw):
     return generate(lambda count: draw(st.integers(0, count - 1)))
 
 
-def fuzz(backend, count):
+def fuzz(backend, count, ways=1):
     tally = collections.Counter()
 
     @seed(1)
@@ -32,7 +32,7 @@ def fuzz(backend, count):
     @given(programs())
     def agrees(program):
         try:
-            tally.update(judge(program, backend))
+            tally.update(judge(program, backend, ways))
         except Mismatch as fault:
             fault.add_note(str(program))
             raise
@@ -53,6 +53,11 @@ def test_native_back_end(backend, count):
     tally = fuzz(backend, count)
     assert tally["differenced"] > count / 2
     assert tally["kernels"] > count / 8
+
+
+@pytest.mark.parametrize(("backend", "count"), [("numpy", 40), ("interpreted", 12)])
+def test_forward_mode_and_second_order(backend, count):
+    assert fuzz(backend, count, ways=3)["twice"] > count / 2
 
 
 def forget_undoing(patch):
@@ -90,7 +95,7 @@ def test_a_broken_mechanism_is_caught_by_a_wrong_gradient(sabotage):
         with private_cache(), pytest.MonkeyPatch.context() as patch:
             sabotage(patch)
             try:
-                judge(program, "numpy")
+                judge(program, "numpy", 1)
             except Mismatch as fault:
                 return fault.kind == "gradient"
         return False
