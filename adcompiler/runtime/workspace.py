@@ -15,7 +15,9 @@ from typing import Any
 
 # The words of the header. Each line that reuses a block has two more, from SITES on.
 TAPE_START, TAPE_TOP, TAPE_END, FREE, BLOCK_END, LAST_BLOCK, BLOCKS_SIZE, SITES = range(8)
-LINK = 16  # the bytes at the start of a block that lead to the one before
+# Of arrays, so that no vector straddles two cache lines. What is skipped at the start of a block
+# holds the address of the one before.
+ALIGNMENT = 32
 
 _MOST_SPARE_BYTES, _MOST_SPARES = 1 << 27, 16
 _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
@@ -44,7 +46,7 @@ class _Blocks:
             self._free_from(last)
             header[LAST_BLOCK] = header[FREE] = header[BLOCK_END] = 0
         elif last:
-            header[FREE] = last + LINK
+            header[FREE] = (last + ALIGNMENT) & -ALIGNMENT
         reused = sum(header[SITES + 1 :: 2])
         self.size = header[TAPE_END] - header[TAPE_START] + header[BLOCKS_SIZE] + reused
 

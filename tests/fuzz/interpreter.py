@@ -94,6 +94,10 @@ def wrapped(index, length):
     return index + length if index < 0 else index
 
 
+def opaque(index):
+    return index
+
+
 def select(condition, a, b):
     return np.result_type(a, b).type(a if condition else b)
 

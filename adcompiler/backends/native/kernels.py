@@ -99,6 +99,10 @@ def _has_loops(region: Region) -> bool:
     return any(isinstance(op, Loop) for op in walk(region.ops))
 
 
+def _descends(source: Pack) -> bool:
+    return bool(getattr(source.items[2], "value", 0) < 0)
+
+
 def _is_brief(loop: Loop) -> bool:
     """Whether a loop is a single pass over an array, which need not look out for signals."""
     if loop.unordered or _has_loops(loop.body) or loop.source is None:
@@ -183,8 +187,15 @@ class _Legaliser(Operations):
     def _loop(self, op: Loop) -> None:
         source = op.source and self._range(self.read(op.source))
         outer, self.in_bulk = self.in_bulk, op.unordered
+        first: list[Op] = []
+        if source and _descends(source) and _has_loops(op.body):
+            # LLVM would check the inner loops' arrays for overlap once, outside this loop. That
+            # check fails whenever this one descends, and the inner loops then run unvectorised.
+            index = op.body.params[0]
+            self.renamed[index] = hidden = Value(INT, index.name)
+            first = [Call([hidden], machine("opaque"), (index,), {}, op.at, Effect.NONE)]
         inits, body = self.flowing(op.inits, op.carried), self.nested(op.body, op.carried)
-        self.in_bulk = outer
+        self.in_bulk, body.ops = outer, [*first, *body.ops]
         if op.at.step in self.polled and not op.unordered:
             body.ops.insert(0, Call([], machine("poll"), (self.tape,), {}, op.at))
         elif isinstance(source, Pack) and self.polled and not _has_loops(op.body):

@@ -129,6 +129,18 @@ def wrapped(typing: Any, index: Any, length: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, index: Any) -> Any:
+    """`index`, of which LLVM then knows nothing."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = builder.asm(ir.FunctionType(_I64, [_I64]), "", "=r,0", args, False)
+        result.attributes.add("readnone")
+        return result
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
 def select(typing: Any, condition: Any, a: Any, b: Any) -> Any:
     kind = typing.unify_types(types.unliteral(a), types.unliteral(b))
     return kind(types.boolean, kind, kind), lambda _, builder, __, args: builder.select(*args)
@@ -280,8 +292,11 @@ def address(typing: Any, pointer: Any) -> Any:
 
 def _bytes(context: Any, builder: Any, count: Any, element: Any) -> Any:
     _fail_if(context, builder, builder.icmp_unsigned(">", count, _word(_LARGEST_SIZE)), Abandoned)
-    size = builder.add(builder.mul(count, _word(_size(context, element))), _word(16))
-    return builder.and_(size, _word(-16))
+    return _next_aligned(builder, builder.mul(count, _word(_size(context, element))))
+
+
+def _next_aligned(builder: Any, place: Any) -> Any:
+    return builder.and_(builder.add(place, _word(slots.ALIGNMENT)), _word(-slots.ALIGNMENT))
 
 
 def _reused(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, Any]:
@@ -298,9 +313,10 @@ def _reused(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any,
         _slot(builder, tape, slots.SITES + 2 * site.literal_value + i) for i in (0, 1)
     )
     with builder.if_then(builder.icmp_signed(">", size, builder.load(capacity)), likely=False):
-        builder.store(_reallocate(context, builder, builder.load(start), size), start)
+        padded = _next_aligned(builder, size)
+        builder.store(_reallocate(context, builder, builder.load(start), padded), start)
         builder.store(size, capacity)
-    return _at(builder, builder.load(start), _I8), size
+    return _at(builder, _next_aligned(builder, builder.load(start)), _I8), size
 
 
 def _literal_signature(result: Any, *args: Any) -> Any:
@@ -341,7 +357,7 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         size = _bytes(context, builder, args[2], dtype.instance_type)
         shadow_size = builder.mul(size, args[1])
-        needed, link = builder.add(size, shadow_size), _word(slots.LINK)
+        needed = builder.add(size, shadow_size)
         free, end, last, grown = (
             _slot(builder, args[0], slot)
             for slot in (slots.FREE, slots.BLOCK_END, slots.LAST_BLOCK, slots.BLOCKS_SIZE)
@@ -354,13 +370,13 @@ def kept(typing: Any, tape: Any, shadowed: Any, count: Any, dtype: Any) -> Any:
             is_first = builder.icmp_signed("==", builder.load(last), _word(0))
             wanted = builder.select(is_first, builder.load(grown), _word(0))
             so_far = builder.sub(builder.load(grown), wanted)
-            total = _larger(builder, _growth(builder, so_far), builder.add(needed, link))
+            total = _larger(builder, _growth(builder, so_far), _next_aligned(builder, needed))
             total = _larger(builder, total, wanted)
             block = _reallocate(context, builder, _word(0), total)
             builder.store(builder.load(last), _at(builder, block, _I64))  # blocks form a list
             builder.store(block, last)
             builder.store(builder.add(so_far, total), grown)
-            builder.store(builder.add(block, link), free)
+            builder.store(_next_aligned(builder, block), free)
             builder.store(builder.add(block, total), end)
         data = builder.load(free)
         builder.store(builder.add(data, needed), free)
