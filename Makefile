@@ -32,7 +32,7 @@ fuzz: .venv/installed-test
 	$(BIN)/python tests/fuzz/run.py $(ARGS)
 
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/run.py $(or $(ARGS),--plot docs/performance.png)
 
 # pip stands for the environment, since one whose creation failed halfway has none.
 $(BIN)/pip:

@@ -7,7 +7,9 @@ results of branches and loops need no copy.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
+import operator
 from collections.abc import Iterable, Iterator
 
 from adcompiler.backends.spelling import is_name
@@ -28,6 +30,7 @@ from adcompiler.ir.nodes import (
 )
 
 _LARGEST_EXPRESSION = 14
+Group = tuple[int, int]  # some values, and those that are live where one of them is defined
 
 
 def nested_calls(function: Function) -> dict[Value, Call]:
@@ -66,90 +69,89 @@ class Allocation:
 
     def __init__(self, function: Function, nested: dict[Value, Call]) -> None:
         self.function, self.nested = function, nested
-        self.conflicts: dict[Value, set[Value]] = collections.defaultdict(set)
+        # Sets of values are masks, since a long function has thousands that are live at once.
+        self.bits: dict[Value, int] = collections.defaultdict(lambda: 1 << len(self.bits))
+        self.members: dict[Value, int] = {}
+        self.live_beside: dict[Value, int] = collections.defaultdict(int)  # where it is defined
         self.leader: dict[Value, Value] = {}
         self.copies: list[tuple[Value, Value]] = []
         self.same: list[tuple[Value, Value]] = []
-        live = set(self.leaves(function.body.yields))
-        self.scan(function.body, live)
-        self.define(function.body.params, live)
+        body = function.body
+        self.define(body.params, self.scan(body, self.leaves(body.yields)))
         for a, b in self.same:
             self.merge(a, b)
         for a, b in self.copies:
             # A parameter's name would mislead on a variable that the user calls something else.
             renames = b in function.body.params and a.name not in (None, b.name)
-            if not renames and self.find(b) not in self.conflicts[self.find(a)]:
+            if not renames and not _conflict(self.group(a), self.group(b)):
                 self.merge(a, b)
 
-    def leaves(self, items: Iterable[Operand]) -> Iterator[Value]:
+    def mask(self, values: Iterable[Value]) -> int:
+        return functools.reduce(operator.or_, (self.bits[value] for value in values), 0)
+
+    def leaves(self, items: Iterable[Operand]) -> int:
+        found = 0
         for value in values_in(items):
-            if value in self.nested:
-                yield from self.leaves(operands(self.nested[value]))
-            else:
-                yield value
+            inner = self.nested.get(value)
+            found |= self.leaves(operands(inner)) if inner else self.bits[value]
+        return found
 
     def find(self, value: Value) -> Value:
         while value in self.leader:
             value = self.leader[value]
         return value
 
+    def group(self, value: Value) -> Group:
+        leader = self.find(value)
+        return self.members.get(leader) or self.bits[leader], self.live_beside[leader]
+
     def merge(self, a: Value, b: Value) -> None:
         a, b = self.find(a), self.find(b)
         if a is not b:
+            if self.group(a)[0].bit_count() < self.group(b)[0].bit_count():
+                a, b = b, a
+            self.members[a], self.live_beside[a] = _union(self.group(a), self.group(b))
             self.leader[b] = a
-            for other in self.conflicts.pop(b, ()):
-                self.conflicts[other].discard(b)
-                self.conflicts[other].add(a)
-                self.conflicts[a].add(other)
 
-    def define(self, values: list[Value], live: set[Value]) -> None:
-        live.update(values)
+    def define(self, values: list[Value], live: int) -> int:
+        defined = self.mask(values)
         for value in values:
-            self.conflicts[value] |= live - {value}
-            for other in live - {value}:
-                self.conflicts[other].add(value)
-        live.difference_update(values)
+            self.live_beside[value] |= live | defined
+        return live & ~defined
 
-    def copy(self, targets: list[Value], sources: list[Operand], live: set[Value]) -> None:
-        self.define(targets, live)
-        live.update(self.leaves(sources))
+    def copy(self, targets: list[Value], sources: list[Operand], live: int) -> int:
         for target, source in zip(targets, sources, strict=True):
             if isinstance(source, Value) and source not in self.nested:
                 self.copies.append((target, source))
+        return self.define(targets, live) | self.leaves(sources)
 
-    def outer_uses(self, region: Region) -> set[Value]:
+    def outer_uses(self, region: Region) -> int:
         inside = {*region.params, *definitions(region.ops)}
-        return {*uses(region.ops), *values_in(region.yields)} - inside
+        return self.mask({*uses(region.ops), *values_in(region.yields)} - inside)
 
-    def scan(self, region: Region, live: set[Value]) -> None:
-        """Turn the values live after `region`'s operations into those live before them."""
+    def scan(self, region: Region, live: int) -> int:
+        """The values live before `region`'s operations, given those live after them."""
         for op in reversed(region.ops):
             if isinstance(op, Call):
                 if not (op.results and op.result in self.nested):
-                    self.define(op.results, live)
-                    live.update(self.leaves(operands(op)))
+                    live = self.define(op.results, live) | self.leaves(operands(op))
             elif isinstance(op, If):
-                sides = [set(live), set(live)]
-                for side, inner in zip(sides, regions(op), strict=True):
-                    self.copy(op.results, inner.yields, side)
-                    self.scan(inner, side)
-                live.clear()
-                live.update(*sides, self.leaves([op.condition]))
+                after, live = live, self.leaves([op.condition])
+                for inner in regions(op):
+                    live |= self.scan(inner, self.copy(op.results, inner.yields, after))
             elif isinstance(op, Loop):
                 self.same += zip(op.carried, op.results, strict=True)
-                live.difference_update(op.results)
-                live |= self.outer_uses(op.body)
-                inside = set(live)
-                self.copy(op.carried, op.body.yields, inside)
-                self.scan(op.body, inside)
+                live = live & ~self.mask(op.results) | self.outer_uses(op.body)
+                inside = self.scan(op.body, self.copy(op.carried, op.body.yields, live))
                 self.define(op.body.params, inside)
-                live.update(self.leaves([op.source] if op.source else []))
-                self.copy(op.carried, op.inits, live)
+                live |= self.leaves([op.source] if op.source else [])
+                live = self.copy(op.carried, op.inits, live)
             else:
-                live.update(*map(self.outer_uses, regions(op)))
                 for inner in regions(op):
-                    self.scan(inner, inside := set(live))
-                    self.define(inner.params, inside)
+                    live |= self.outer_uses(inner)
+                for inner in regions(op):
+                    self.define(inner.params, self.scan(inner, live))
+        return live
 
     def names(self, reserved: Iterable[str], reuse: bool) -> dict[Value, str]:
         """A name for each value. With `reuse`, variables that never meet may share theirs."""
@@ -159,7 +161,7 @@ class Allocation:
         for value in values:
             if is_name(value.name):
                 hints.setdefault(self.find(value), str(value.name))
-        holders: dict[str, set[Value] | None] = dict.fromkeys(reserved)
+        holders: dict[str, Group | None] = dict.fromkeys(reserved)
         counters: dict[str, Iterator[int]] = collections.defaultdict(lambda: itertools.count(2))
         counters["t"] = itertools.count(1)
         chosen: dict[Value, str] = {}
@@ -169,13 +171,21 @@ class Allocation:
                 stem = hints.get(group)
                 name = f"{stem}_{next(counters[stem])}" if stem else f"t{next(counters['t'])}"
             chosen[group] = name
-            holders[name] = (holders.get(name) or set()) | {group}
+            holders[name] = _union(holders.get(name) or (0, 0), self.group(group))
         return {value: chosen[self.find(value)] for value in values}
 
     def _is_free(
-        self, name: str, group: Value, holders: dict[str, set[Value] | None], reuse: bool
+        self, name: str, group: Value, holders: dict[str, Group | None], reuse: bool
     ) -> bool:
         if name not in holders:
             return True
         others = holders[name]
-        return reuse and others is not None and others.isdisjoint(self.conflicts[group])
+        return reuse and others is not None and not _conflict(others, self.group(group))
+
+
+def _union(a: Group, b: Group) -> Group:
+    return a[0] | b[0], a[1] | b[1]
+
+
+def _conflict(a: Group, b: Group) -> bool:
+    return bool(a[0] & b[1] or b[0] & a[1])

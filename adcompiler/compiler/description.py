@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from adcompiler.backends.highlighting import as_html
 from adcompiler.backends.printing import comment
 from adcompiler.compiler import entry, tiers
-from adcompiler.compiler.declined import declined_loops
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
@@ -47,7 +46,7 @@ class DynamicLine(NamedTuple):
 class Source:
     """The code generated for one signature of a function. `str` gives it as a module that runs.
 
-    `native` is the text that Numba compiles, or None if no loop is native. Where `dynamic_lines`
+    `native` is the text that Numba compiles, or None if nothing is native. Where `dynamic_lines`
     is not empty the code is the general form, which serves all types. `numpy_loops` are the loops
     of typed code that the native back end leaves to NumPy.
     """
@@ -118,8 +117,11 @@ def _typed(program: Program, options: Options) -> Source:
         raise rejected_write([write.at.location])
     module = program.code(program.varying, False, "numpy").module
     native, declined = None, {}
-    if options.backend != "numpy" and program.has_loops and tiers.has_numba():
-        kernels = program.code(program.varying, False, "native").kernels
+    if options.backend != "numpy" and (program.has_loops or program.may_fuse) and tiers.has_numba():
+        from adcompiler.compiler.declined import declined_loops  # slow to import
+
+        tier = "fused" if program.may_fuse else "native"
+        kernels = program.code(program.varying, False, tier).kernels
         native = "\n\n".join(filter(None, (kernel.source() for kernel in kernels))) or None
         with LOCK:
             declined = declined_loops(program, kernels)
