@@ -43,8 +43,8 @@ class _Blocks:
         header[TAPE_TOP] = header[TAPE_START]
         if (last := header[LAST_BLOCK]) and header[BLOCK_END] - last != header[BLOCKS_SIZE]:
             # The next run makes one block as large as all these.
-            self._free_from(last)
             header[LAST_BLOCK] = header[FREE] = header[BLOCK_END] = 0
+            self._free_from(last)
         elif last:
             header[FREE] = (last + ALIGNMENT) & -ALIGNMENT
         reused = sum(header[SITES + 1 :: 2])
@@ -83,6 +83,8 @@ class Spares:
 
 
 SPARES = Spares()
+# The collector finalises all of a dead cycle, and would free blocks that are about to be kept.
+_IN_USE: set[_Blocks] = set()
 
 
 class Workspace:
@@ -91,7 +93,10 @@ class Workspace:
     def __init__(self, kernel: Any, sites: int) -> None:
         self.kernel, self.blocks = kernel, SPARES.take(kernel) or _Blocks(sites)
         self.address = self.blocks.address
+        _IN_USE.add(self.blocks)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        # After an interrupt, the blocks may never have come.
+        if not is_finalizing() and hasattr(self, "blocks"):
+            _IN_USE.discard(self.blocks)
             SPARES.keep(self.kernel, self.blocks)

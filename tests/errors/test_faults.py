@@ -115,7 +115,7 @@ def failing_at(count, error, call):
 STAGES = [[s + 1] * done + [s] * (3 - done) for s in (1, 2) for done in range(4)]
 
 
-@pytest.mark.filterwarnings("ignore:.*Workspace.__del__")  # of one whose making was cut short
+@pytest.mark.filterwarnings("ignore:.*_Blocks.__del__")  # of one whose making was cut short
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 @every_path
 def test_a_failure_at_any_point_of_either_pass(general, backend, error):
