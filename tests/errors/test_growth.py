@@ -48,3 +48,11 @@ def test_fresh_closures(general):
     compiled, blocks = growth(call, 1_000)
     assert compiled == 0 and blocks < 300
     assert ad.cache_info().compiled == before + 1
+
+
+def test_fresh_lambdas_that_bind_a_default():
+    def call(number):
+        assert ad.grad(lambda x, scale=number + 0.5: scale * x)(1.0) == number + 0.5
+
+    before = ad.cache_info().compiled
+    assert growth(call, 100)[1] < 300 and ad.cache_info().compiled == before + 1

@@ -202,13 +202,14 @@ class Specialiser(Control):
             keywords = (function.value.__kwdefaults__ or {}).items()
             defaults = tuple(map(trusted, function.value.__defaults__ or ()))
             return defaults, {name: trusted(value) for name, value in keywords}
-        positional, named = (), {}
+        # A lambda or a nested function may be made afresh, with `k=k` for each value of k.
+        positional, named, fixed = (), {}, "<" not in code.co_qualname
         if given < code.co_argcount:
-            positional = self.world.part(function, "{0}.__defaults__ or ()", fixed=True).items
+            positional = self.world.part(function, "{0}.__defaults__ or ()", fixed=fixed).items
         if code.co_kwonlyargcount:
             names = self.world.part(function, "tuple({0}.__kwdefaults__ or ())")
             form = "{0}.__kwdefaults__[{1}]"
-            named = {n: self.world.part(function, form, n, fixed=True) for n in self.static(names)}
+            named = {n: self.world.part(function, form, n, fixed=fixed) for n in self.static(names)}
         return positional, named
 
 
