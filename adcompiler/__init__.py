@@ -1,37 +1,8 @@
 """Source-to-source automatic differentiation of ordinary NumPy code."""
 
-from adcompiler.api.callbacks import call_opaque, closure_convert
-from adcompiler.api.check import check
-from adcompiler.api.decorator import differentiable
-from adcompiler.api.flattening import flatten
-from adcompiler.api.forward import jvp, jvp_rule
-from adcompiler.api.gradient import grad, value_and_grad
-from adcompiler.api.implicit import implicit
-from adcompiler.api.inspection import cache_info, clear_cache, source
-from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
-from adcompiler.api.pullback import pullback
-from adcompiler.compiler.description import Source
-from adcompiler.errors import (
-    ADError,
-    CheckError,
-    MissingRuleError,
-    MutationError,
-    NonFiniteError,
-    SourceError,
-    UnsupportedError,
-)
-from adcompiler.runtime.blocks import ignore_derivatives
-from adcompiler.runtime.checkpoints import checkpoint, checkpointed
-from adcompiler.runtime.declared import DeclaredBuffer as Buffer
-from adcompiler.runtime.declared import bufferfrom
-from adcompiler.runtime.general.debugging import debug_nans
-from adcompiler.runtime.registry import (
-    composition_rule,
-    elementwise_rule,
-    nondifferentiable,
-    pullback_rule,
-)
-from adcompiler.runtime.trees import hook, stop_gradient, tree_map
+# ruff: noqa: F405
+from typing import TYPE_CHECKING, Any
+
 from adcompiler.version import VERSION as __version__
 
 __all__ = [
@@ -77,3 +48,19 @@ __all__ = [
     "value_and_grad",
     "value_and_jacobian",
 ]
+
+if TYPE_CHECKING:
+    from adcompiler.api.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        """The compiler is imported at first use, so a program that needs none does not wait."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from adcompiler.api import public
+
+        globals().update({each: vars(public)[each] for each in __all__ if each in vars(public)})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

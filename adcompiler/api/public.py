@@ -1,0 +1,35 @@
+"""The public names. `adcompiler` takes them from here when the first is used."""
+
+# ruff: noqa: F401
+from adcompiler.api.callbacks import call_opaque, closure_convert
+from adcompiler.api.check import check
+from adcompiler.api.decorator import differentiable
+from adcompiler.api.flattening import flatten
+from adcompiler.api.forward import jvp, jvp_rule
+from adcompiler.api.gradient import grad, value_and_grad
+from adcompiler.api.implicit import implicit
+from adcompiler.api.inspection import cache_info, clear_cache, source
+from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
+from adcompiler.api.pullback import pullback
+from adcompiler.compiler.description import Source
+from adcompiler.errors import (
+    ADError,
+    CheckError,
+    MissingRuleError,
+    MutationError,
+    NonFiniteError,
+    SourceError,
+    UnsupportedError,
+)
+from adcompiler.runtime.blocks import ignore_derivatives
+from adcompiler.runtime.checkpoints import checkpoint, checkpointed
+from adcompiler.runtime.declared import DeclaredBuffer as Buffer
+from adcompiler.runtime.declared import bufferfrom
+from adcompiler.runtime.general.debugging import debug_nans
+from adcompiler.runtime.registry import (
+    composition_rule,
+    elementwise_rule,
+    nondifferentiable,
+    pullback_rule,
+)
+from adcompiler.runtime.trees import hook, stop_gradient, tree_map
