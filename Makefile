@@ -13,6 +13,7 @@ demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
 
 test: lint
+	$(BIN)/python -m compileall -q adcompiler rules
 	$(BIN)/pytest -n 2
 
 # Each Python that we support, and the oldest NumPy, in environments that uv makes and finds.

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from adcompiler.api.conventions import Argnums, checked_argnums
+from adcompiler.api.conventions import Argnums, checked_argnums, positions_in
 from adcompiler.compiler.options import Options
 from adcompiler.frontend import carried
+from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.general.tape import Tape
+from adcompiler.runtime.general.walks import Walk
 
 
 class Derivative:
@@ -18,6 +21,16 @@ class Derivative:
 
     def __repr__(self) -> str:
         return f"<adcompiler {self.__name__}>"
+
+    def structured(self, tape: Tape | None, arguments: Arguments, leaves: list[Any]) -> Any:
+        """The structure of the argument that `argnums` names, or a tuple of those, on `leaves`."""
+        positions = positions_in(arguments.args, self.argnums)
+        if isinstance(self.argnums, int):
+            return arguments.gradient(positions[0], leaves)
+        return tuple(
+            arguments.gradient(at, Walk(tape).copied(leaves) if at in positions[:i] else leaves)
+            for i, at in enumerate(positions)
+        )
 
     def __getstate__(self) -> tuple[dict[str, Any], carried.Sources]:
         return vars(self), carried.sources_of(self.function)

@@ -7,35 +7,29 @@ from typing import Any
 
 from adcompiler.api.conventions import (
     Argnums,
-    checked_argnums,
     options_for,
     positions_in,
     real_scalar,
     split_aux,
     undecorated,
 )
+from adcompiler.api.derivative import Derivative
 from adcompiler.compiler.entry import value_and_cotangents
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.shortcuts import Shortcuts
 from adcompiler.errors import tidied
-from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 
 
-class Gradient:
+class Gradient(Derivative):
     """The function that `grad` and `value_and_grad` return."""
 
     def __init__(
         self, f: Any, argnums: Argnums, has_aux: bool, with_value: bool, options: Options
     ) -> None:
-        self.function, self.argnums, self.options = f, checked_argnums(argnums), options
+        super().__init__("value_and_grad" if with_value else "grad", f, argnums, options)
         self.has_aux, self.with_value = has_aux, with_value
         self._shortcuts = Shortcuts(self.argnums)
-        kind = "value_and_grad" if with_value else "grad"
-        self.__name__ = f"{kind}({getattr(f, '__name__', type(f).__name__)})"
-
-    def __repr__(self) -> str:
-        return f"<adcompiler {self.__name__}>"
 
     def _scalar_of(self, result: Any) -> Any:
         return real_scalar(split_aux(result)[0] if self.has_aux else result)
@@ -63,16 +57,7 @@ class Gradient:
         result, cotangents = value_and_cotangents(
             function, arguments, kwargs, self.options, self._scalar_of, self._shortcuts
         )
-        if isinstance(self.argnums, int):
-            return result, arguments.gradient(positions[0], cotangents)
-        return result, tuple(
-            arguments.gradient(position, _unshared(cotangents, position in positions[:i]))
-            for i, position in enumerate(positions)
-        )
-
-
-def _unshared(cotangents: list[Any], used_before: bool) -> list[Any]:
-    return list(map(trees.fresh, cotangents)) if used_before else cotangents
+        return result, self.structured(None, arguments, cotangents)
 
 
 def grad(

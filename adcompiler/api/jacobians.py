@@ -17,7 +17,7 @@ from adcompiler.api.conventions import (
 )
 from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
-from adcompiler.api.nesting import by_argnums, computes_nothing, inner_form_of, outermost
+from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
 from adcompiler.api.seeds import float_leaves, tangents_of, with_floats
 from adcompiler.compiler.directional import hessian_product
 from adcompiler.compiler.options import Options
@@ -70,7 +70,7 @@ class Jacobian(Nestable):
         if y is None:
             raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
         blocks = _Blocks(tape, run, float_leaves(y)).by_mode(self.mode)
-        found = with_floats(y, [by_argnums(tape, arguments, self.argnums, row) for row in blocks])
+        found = with_floats(y, [self.structured(tape, arguments, row) for row in blocks])
         if self.kind == "value_and_jacobian":
             return ((y, *aux) if aux else y), found
         return (found, *aux) if aux else found
@@ -173,7 +173,7 @@ class ElementwiseGradient(Nestable):
             found = "complex. Take its real part, or use ad.pullback." if ys else "None."
             raise TypeError(f"elementwise_grad needs a real result, and this is {found}")
         cotangents = run.pull_on(tape, run.nodes(ys), list(map(np.ones_like, ys)))
-        return by_argnums(tape, arguments, self.argnums, cotangents)
+        return self.structured(tape, arguments, cotangents)
 
 
 def jacobian(

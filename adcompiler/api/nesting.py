@@ -15,7 +15,6 @@ from adcompiler.errors import tidied
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,28 +53,13 @@ def computes_nothing(*functions: Callable[..., Any]) -> None:
 computes_nothing(grad, value_and_grad)
 
 
-def by_argnums(
-    tape: Tape | None, arguments: Arguments, argnums: int | tuple[int, ...], leaves: list[Any]
-) -> Any:
-    """The structure of the argument that `argnums` names, or a tuple of those, around `leaves`."""
-    positions = positions_in(arguments.args, argnums)
-    if isinstance(argnums, int):
-        return arguments.gradient(positions[0], leaves)
-    return tuple(
-        arguments.gradient(
-            position, Walk(tape).copied(leaves) if position in positions[:i] else leaves
-        )
-        for i, position in enumerate(positions)
-    )
-
-
 @inner_form_of(Gradient.__call__)
-def taped_gradient(tape: Tape | None, gradient: Gradient, /, *args: Any, **kwargs: Any) -> Any:
+def _inner_gradient(tape: Tape | None, gradient: Gradient, /, *args: Any, **kwargs: Any) -> Any:
     arguments = Arguments(args, positions_in(args, gradient.argnums))
     run = record_call(tape, (undecorated(gradient.function), arguments, kwargs, gradient.options))
     value, *aux = split_aux(run.result) if gradient.has_aux else (run.result,)
     cotangents = run.pull_on(tape, run.nodes([real_scalar(value)]), [1.0])
-    found = by_argnums(tape, arguments, gradient.argnums, cotangents)
+    found = gradient.structured(tape, arguments, cotangents)
     if gradient.with_value:
         return ((value, *aux) if aux else value), found
     return (found, *aux) if aux else found

@@ -22,6 +22,7 @@ from adcompiler.errors import Location
 from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.checkpoints import checkpoint
 from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
@@ -49,7 +50,7 @@ def clear_caches() -> None:
 def python_function(function: Any) -> FunctionType | None:
     """The function whose body a callable runs, if that is written in Python."""
     while not isinstance(function, FunctionType):
-        if isinstance(function, (Wrapper, MethodType, functools.partial)):
+        if isinstance(function, (Wrapper, MethodType, functools.partial, checkpoint)):
             names = ("__func__", "func", "__wrapped__")
             function = next(getattr(function, name) for name in names if hasattr(function, name))
         elif isinstance(type(function).__call__, FunctionType):

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler import tangents
+from adcompiler.compiler import running, tangents
 from adcompiler.compiler.evaluations import Evaluation, Given
 from adcompiler.compiler.programs import Program
-from adcompiler.compiler.running import Run, can_write
 from adcompiler.compiler.tangents import (
     conformed,
     restricted,
@@ -29,7 +28,9 @@ def record(
     usable = tangents.for_order(program, tape.depth + 1, tape.depth + tape.is_walked)
     walk, on_copies = tape.stream, tape.private or tape.depth > 0
     copied = program.arrays if on_copies and not walk else program.written
-    if not can_write(program, inputs) or any(layout.overlaps_itself(inputs[i]) for i in copied):
+    if not running.can_write(program, inputs) or any(
+        layout.overlaps_itself(inputs[i]) for i in copied
+    ):
         return None
     if usable is None or (walk and not tangents.may_ignore_errors()):
         return None
@@ -40,7 +41,7 @@ def record(
             beside = restricted(tangent_program(usable, usable.active), ())
             run = tangents.run(beside, given, (), True, backend)
         else:
-            run = Run(usable, inputs, copied, usable.varying, True, backend)
+            run = running.Run(usable, inputs, copied, usable.varying, True, backend)
     except Exception:
         return None  # the general path meets the same fault at the user's line, if it is one
     outputs, views = run.exported()

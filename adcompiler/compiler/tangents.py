@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler import modules
+from adcompiler.compiler import modules, running
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.programs import Program
-from adcompiler.compiler.running import Run
 from adcompiler.ir.nodes import Function, Untyped
 from adcompiler.runtime import layout
 from adcompiler.transform.forward import with_tangents
@@ -122,6 +121,6 @@ def may_ignore_errors() -> bool:
 
 def run(
     program: Program, inputs: list[Any], seeded: tuple[int, ...], careful: bool, backend: str
-) -> Run:
+) -> running.Run:
     with np.errstate(all="ignore"):
-        return Run(program, inputs, program.written, seeded, careful, backend)
+        return running.Run(program, inputs, program.written, seeded, careful, backend)

@@ -15,7 +15,7 @@ from fuzz import interpreter
 from fuzz.library import Box
 
 import adcompiler as ad
-from adcompiler.compiler import recorded, running, tangents
+from adcompiler.compiler import running
 from adcompiler.compiler.faults import Fault
 from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.speculation import Abandoned
@@ -118,8 +118,6 @@ def watched():
 
     with (
         mock.patch.object(running, "Run", Run),
-        mock.patch.object(recorded, "Run", Run),
-        mock.patch.object(tangents, "Run", Run),
         mock.patch.object(Fault, "strict", True),
     ):
         yield runs, crashes

@@ -20,6 +20,8 @@ def diffuse(x):
 
 
 DERIVATIVES = {
+    "grad": lambda f: ad.grad(f)(X),
+    "nested": lambda f: ad.grad(lambda x: np.sum(ad.grad(f)(x)))(X),
     "pullback": lambda f: ad.pullback(f, X)[1](1.0),
     "jvp": lambda f: ad.jvp(f, (X,), (np.ones(3),)),
     "jacobian": lambda f: ad.jacobian(f, mode="forward")(X),

@@ -108,3 +108,12 @@ def test_overwrite_of_a_constant_that_an_earlier_step_read():
 def test_raw_qr_is_refused():
     with pytest.raises(ad.MissingRuleError, match="mode='raw'"):
         ad.grad(lambda a: np.linalg.qr(a, "raw")[1][0])(A)
+
+
+def test_a_long_rule_is_called_and_not_inlined():
+    def loss(a):
+        u, s, vh = np.linalg.svd(a, full_matrices=False)
+        return np.sum((u * s**2) @ vh)
+
+    source = ad.source(loss, np.ones((3, 2)), backend="numpy")
+    assert not source.dynamic_lines and len(str(source).splitlines()) < 60

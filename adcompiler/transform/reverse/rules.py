@@ -36,6 +36,9 @@ from adcompiler.runtime.support import (
 from adcompiler.transform.reverse.cotangents import Cotangents, cotangent_type, promoted
 from adcompiler.transform.specialise.values import Abstract, Closure, Group, is_none
 
+# A longer rule, such as a decomposition's, is called. Inlined, it would be slow to compile and read.
+_LONGEST_INLINED = 1200
+
 
 @dataclass
 class Back:
@@ -146,7 +149,7 @@ class Rules(Cotangents):
             raise Untyped(f"the rule for {dotted_name(op.function)} does not cover this keyword")
         targets = [arg if isinstance(arg, (Value, Pack)) else Const(None) for arg in bound.args]
         try:
-            with self.tentatively():
+            with self.tentatively(), self.within(_LONGEST_INLINED):
                 return self._inlined(op, rule, targets)
         except Untyped:
             pass

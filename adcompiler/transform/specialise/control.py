@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from adcompiler.errors import is_library
@@ -50,6 +51,7 @@ class Control(State):
     def __init__(self, at: Origin, world: World, mode: Mode) -> None:
         super().__init__(at, world, mode)
         self.evaluated = self.loop_depth = 0
+        self.limit = _MOST_OPERATIONS
         self.calls: list[Call] = []
         self.spoiled: set[Local] = set()  # in a survey, what an untyped call may have changed
         # The types that a loop settled on before, which spare nested loops their retries.
@@ -77,13 +79,22 @@ class Control(State):
             self._bind(op.results, results, scope)
         return [_read(item, scope) for item in region.yields]
 
+    @contextlib.contextmanager
+    def within(self, operations: int) -> Iterator[None]:
+        """Raise Untyped if a block evaluates more than so many operations."""
+        limit, self.limit = self.limit, min(self.limit, self.evaluated + operations)
+        try:
+            yield
+        finally:
+            self.limit = limit
+
     def _is_users(self, op: Op) -> bool:
         outermost = not self.calls or len(self.calls) == 1
         return self.mode is Mode.USER and (outermost or not is_library(op.at.location.filename))
 
     def _enter(self, op: Op) -> None:
         self.evaluated += 1
-        if self.evaluated > _MOST_OPERATIONS:
+        if self.evaluated > self.limit:
             self.failures = None
             raise Untyped("the function is too large to be inlined and unrolled")
         if self._is_users(op):

@@ -169,7 +169,8 @@ def _is_constant(actual: Any) -> bool:
         return isinstance(actual.__self__, ModuleType | None)
     if type(actual) is FunctionType:
         ruled = find_rule(actual) is not None or is_users_rule(actual)
-        return ruled or is_ours(actual.__code__.co_filename)
+        # The cells of one of ours may hold differentiated values, or change.
+        return ruled or (is_ours(actual.__code__.co_filename) and not actual.__closure__)
     return False
 
 
