@@ -36,7 +36,7 @@ from adcompiler.runtime.support import (
 from adcompiler.transform.reverse.cotangents import Cotangents, cotangent_type, promoted
 from adcompiler.transform.specialise.values import Abstract, Closure, Group, is_none
 
-# A longer rule, such as a decomposition's, is called. Inlined, it would be slow to compile and read.
+# A longer rule, such as a decomposition's, is called: inlined, it is slow to compile and to read.
 _LONGEST_INLINED = 1200
 
 
