@@ -1,0 +1,55 @@
+"""The `cupy` and `cupyx` that the tests here use, and counts of what they do on the device.
+
+They are the stand-in, unless ADCOMPILER_TEST_CUPY=real asks for whichever package is installed.
+"""
+
+import atexit
+import contextlib
+import dataclasses
+import importlib
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+IS_REAL = os.environ.get("ADCOMPILER_TEST_CUPY") == "real"
+
+
+def _install():
+    """A folder that holds the stand-in, named so that adcompiler takes it for a library's."""
+    root = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, root, ignore_errors=True)
+    (root / "site-packages").symlink_to(Path(__file__).resolve().parent / "standin")
+    return str(root / "site-packages")
+
+
+# What a child process needs on its path to import the same package.
+PATHS = [] if IS_REAL else [_install()]
+
+sys.path[:0] = PATHS
+cupy, cupyx = importlib.import_module("cupy"), importlib.import_module("cupyx")
+del sys.path[: len(PATHS)]  # or the child processes of other tests would find it
+
+_totals = getattr(cupy, "_emulated_counts", None)
+
+
+@dataclasses.dataclass
+class Counts:
+    """Each is None on a library that does not count."""
+
+    syncs: int | None = None  # downloads, and whatever else waits for the device
+    uploads: int | None = None
+    launches: int | None = None
+
+
+@contextlib.contextmanager
+def counting():
+    """`with counting() as counts:` fills `counts` when the block ends."""
+    counts, before = Counts(), _totals and _totals()
+    try:
+        yield counts
+    finally:
+        if _totals:
+            spent = [now - then for now, then in zip(_totals(), before, strict=True)]
+            counts.syncs, counts.uploads, counts.launches = spent

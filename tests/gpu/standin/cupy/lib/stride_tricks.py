@@ -1,0 +1,3 @@
+from cupy import _names
+
+_names.define(globals())

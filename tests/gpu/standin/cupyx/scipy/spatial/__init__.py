@@ -1,0 +1,1 @@
+from cupyx.scipy.spatial import distance
