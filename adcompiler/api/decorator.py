@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, overload
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from adcompiler.api import gradient, inspection, pullback
 from adcompiler.api.conventions import Argnums, checked_argnums, undecorated
@@ -14,8 +14,20 @@ from adcompiler.compiler.options import resolve_options
 from adcompiler.runtime.pickling import PicklableWrapper
 from adcompiler.runtime.registry import Wrapper
 
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R", covariant=True)
 
-class Differentiable(Wrapper, PicklableWrapper):
+
+class _Method(Protocol[P, R]):
+    def __call__(_, /, self: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+class _ClassMethod(Protocol[P, R]):
+    def __call__(_, /, cls: Any, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+
+class Differentiable(Wrapper, PicklableWrapper, Generic[P, R]):
     """A function with the methods `grad`, `value_and_grad`, `pullback` and `source`."""
 
     __name__: str
@@ -28,22 +40,22 @@ class Differentiable(Wrapper, PicklableWrapper):
         self.argnums, self.backend, self.mutation = checked_argnums(argnums), backend, mutation
         self._after_self = self.argnums
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.__wrapped__(*args, **kwargs)
 
-    def grad(self, /, *args: Any, **kwargs: Any) -> Any:
+    def grad(self, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """The gradient at these arguments."""
         return gradient.grad(self, self.argnums)(*args, **kwargs)
 
-    def value_and_grad(self, /, *args: Any, **kwargs: Any) -> Any:
+    def value_and_grad(self, /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Any]:
         """The value and the gradient at these arguments."""
         return gradient.value_and_grad(self, self.argnums)(*args, **kwargs)
 
-    def pullback(self, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def pullback(self, /, *args: P.args, **kwargs: P.kwargs) -> tuple[R, Callable[..., Any]]:
         """`(y, back)` at these arguments."""
         return pullback.pullback(self, *args, argnums=self.argnums, kwargs=kwargs)
 
-    def source(self, /, *args: Any, **kwargs: Any) -> Source:
+    def source(self, /, *args: P.args, **kwargs: P.kwargs) -> Source:
         """The code that is generated for such arguments."""
         return inspection.source(self, *args, argnums=self.argnums, kwargs=kwargs)
 
@@ -55,7 +67,20 @@ class Differentiable(Wrapper, PicklableWrapper):
             shifted = [n + (n >= 0) for n in (given if isinstance(given, tuple) else [given])]
             self.argnums = tuple(shifted) if isinstance(given, tuple) else shifted[0]
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Differentiable:
+    # A type checker calls this for class and static methods too, so the first parameter decides.
+    @overload
+    def __get__(
+        self: _ClassMethod[Rest, R], instance: object, owner: type | None = None
+    ) -> Differentiable[Rest, R]: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: _Method[Rest, R], instance: object, owner: type | None = None
+    ) -> Differentiable[Rest, R]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Differentiable[..., R]: ...
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
             return self
         method = MethodType(self.__wrapped__, instance)
@@ -70,17 +95,17 @@ class Differentiable(Wrapper, PicklableWrapper):
 
 @overload
 def differentiable(
-    f: Callable[..., Any],
+    f: Callable[P, R],
     /,
     *,
     argnums: Argnums = 0,
     backend: str | None = None,
     mutation: str | None = None,
-) -> Differentiable: ...
+) -> Differentiable[P, R]: ...
 @overload
 def differentiable(
     *, argnums: Argnums = 0, backend: str | None = None, mutation: str | None = None
-) -> Callable[[Callable[..., Any]], Differentiable]: ...
+) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiable(
     f: Callable[..., Any] | None = None,
     /,
