@@ -1,6 +1,7 @@
 """The public names. `adcompiler` takes them from here when the first is used."""
 
 # ruff: noqa: F401
+# mypy: implicit-reexport
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
