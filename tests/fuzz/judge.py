@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 from fuzz import interpreter
 from fuzz.library import Box
+from fuzz.rounding import rounded_otherwise
 
 import adcompiler as ad
 from adcompiler.compiler import running
@@ -145,12 +146,13 @@ class Oracle:
                 self.slopes = self._slopes()
 
     def _is_robust(self, rng):
-        """Whether rounding errors stay small, in what follows from constants too."""
+        """Whether rounding errors stay small: those in the arguments, and those made on the way."""
         args, outputs = arguments(self.program), []
         for array in (args[0], args[1], args[3], args[-1].v):
             array *= 1 + 4 * np.finfo(array.dtype).eps * _signs(rng, array)
+        f = rounded_otherwise(self.program)
         with contextlib.suppress(Exception):
-            outputs = _outputs(self.f(*args))
+            outputs = _outputs(f(*args))
         found, wanted = [*outputs, *_state(args)], [*self.outputs, *self.state]
         return _agree(found, wanted, self.reordering_tolerance / 10)
 

@@ -5,8 +5,9 @@ import operator
 import random
 
 import pytest
+from fuzz import interpreter
 from fuzz.judge import Mismatch, judge, private_cache
-from fuzz.programs import generate
+from fuzz.programs import Program, generate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -58,6 +59,28 @@ def test_native_back_end(backend, count):
 @pytest.mark.parametrize(("backend", "count"), [("numpy", 40), ("interpreted", 12)])
 def test_forward_mode_and_second_order(backend, count):
     assert fuzz(backend, count, ways=3)["twice"] > count / 2
+
+
+def sine_of_a_constant_sum(scale):
+    body = (
+        "t = 0.0",
+        "for i in range(n):",
+        f"    b = K * {scale} + i",
+        "    t = np.sin(t + b @ b)",
+        "    w[0] = t",
+        "return t * s, ()",
+    )
+    return Program(body, m=10, seed=0)
+
+
+def test_a_program_that_magnifies_the_rounding_of_constants_is_not_compared():
+    assert judge(sine_of_a_constant_sum(1e5), "interpreted", 0) == ["typed", "kernels", "unstable"]
+
+
+def test_one_that_does_not_is_still_held_to_its_value(monkeypatch):
+    monkeypatch.setattr(interpreter.Pointer, "__getitem__", lambda self, index: 1.0)
+    with pytest.raises(Mismatch):
+        judge(sine_of_a_constant_sum(1.0), "interpreted", 0)
 
 
 def forget_undoing(patch):
