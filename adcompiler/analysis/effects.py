@@ -23,6 +23,8 @@ from adcompiler.runtime.registry import (
     Rule,
     find_rule,
     is_users_rule,
+    original_of,
+    shares_rule,
 )
 from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import chain, chain_matmul, same_value
@@ -106,6 +108,7 @@ class KernelCall:
 
 def is_pure(function: Any) -> bool:
     """Whether a library function only computes, so that typed code may run it, or run it again."""
+    function = original_of(function) if shares_rule(function) else function
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return function.__name__ != "at"

@@ -8,17 +8,23 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from adcompiler.analysis.effects import is_elementwise
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value, operand_key
-from adcompiler.ir.types import Array, Flavour, Scalar, Type, join, type_of
-from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_on_device, join, type_of
+from adcompiler.runtime.declared import declared
+from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import original_of
 
 _LARGEST_CONSTANT = 16
+_OPERATORS = {abs, *(getattr(operator, name) for name in operator.__all__)}
 # The length of each axis, the value of integers, and the value of floats.
 _TRIALS = ((3, 1, 0.5), (1, 1, 1.5), (2, 1, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16, 2, 0.25))
 
@@ -69,6 +75,8 @@ def _key(operand: Operand) -> Any:
 def _inferred(
     function: Any, args: tuple[_Described, ...], kwargs: tuple[tuple[str, _Described], ...]
 ) -> Type | Results:
+    if _is_elementwise_on_device(function, args, kwargs):
+        return _elementwise_on_device(function, args)
     either = "EITHER" in repr([arg.key for arg in args])
     failure: Exception | None = None
     for trial in _TRIALS:
@@ -88,18 +96,42 @@ def _inferred(
         if isinstance(first, Scalar) and isinstance(last, Scalar) and (joined := join(first, last)):
             return joined
         raise Untyped(f"the precision of {dotted_name(function)} is known only at run time")
-    raise Untyped(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
+    raise _not_inferred(function, failure)
+
+
+def _is_elementwise_on_device(function: Any, args: Any, kwargs: Any) -> bool:
+    original, kinds = original_of(function), [arg.operand.type for arg in args]
+    is_operator = isinstance(original, np.ufunc) or original in _OPERATORS
+    is_plain = all(k and getattr(k, "flavour", None) is not Flavour.EITHER for k in kinds)
+    fits = is_plain and not kwargs and any(map(is_on_device, kinds))
+    return fits and is_operator and is_elementwise(original) and getattr(original, "nout", 1) == 1
+
+
+def _elementwise_on_device(function: Any, args: Any) -> Type:
+    """For an empty sample CuPy compiles no kernel, and this one may be fused away."""
+    operands = [arg.operand for arg in args]
+    given = [cupy().empty(0, x.type.dtype) if x.type.device else sample_of(x) for x in operands]
+    try:
+        dtype = function(*given).dtype
+    except Exception as error:
+        raise _not_inferred(function, error) from None
+    return Array(dtype, max(x.type.ndim for x in operands), device=True)
+
+
+def _not_inferred(function: Any, failure: Exception | None) -> Untyped:
+    return Untyped(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
 
 
 def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> Type | Results:
     arrays: list[np.ndarray] = []
     given = [_sample(arg.operand, trial, arrays) for arg in args]
     named = {name: _sample(arg.operand, trial, arrays) for name, arg in kwargs}
-    before = [array.copy() for array in arrays]
+    # CuPy's functions are taken to write no more than NumPy's, since a look would mean waiting.
+    before = [(array, array.copy()) for array in arrays if not is_device(array)]
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         result = function(*given, **named)
     parts = list(result) if isinstance(result, (tuple, list)) else [result]
-    changed = not all(itertools.starmap(np.array_equal, zip(arrays, before, strict=True)))
+    changed = not all(itertools.starmap(np.array_equal, before))
     if changed or any(part is array for part in parts for array in arrays):
         raise Untyped(f"{dotted_name(function)} writes to an argument, or returns it")
     types = tuple(filter(None, map(type_of, parts)))
@@ -126,12 +158,11 @@ def _sample(operand: Operand, trial: tuple[Any, ...], arrays: list[np.ndarray]) 
         return value.item() if plain else value
     if kind.ndim > 4:
         length = min(length, 2)
-    array = np.full((length,) * kind.ndim, value)
+    xp = cupy() if kind.device else np
+    array = xp.full((length,) * kind.ndim, value)
     if kind.ndim > 1 and kind.dtype.kind in "fc":
-        array += np.eye(length, dtype=kind.dtype)  # positive definite, for linear algebra
-    arrays.append(
-        array.view(DeclaredBuffer) if isinstance(kind, Array) and kind.declared else array
-    )
+        array += xp.eye(length, dtype=kind.dtype)  # positive definite, for linear algebra
+    arrays.append(declared(array) if isinstance(kind, Array) and kind.declared else array)
     return arrays[-1]
 
 
@@ -158,6 +189,6 @@ def indexed_type(array: Array, index: Operand) -> Scalar | Array:
         result = np.zeros((1,) * array.ndim, array.dtype)[sample(index)]
     except (IndexError, TypeError, ValueError):
         raise Untyped("this index does not fit the array's type") from None
-    if isinstance(result, np.ndarray):
-        return Array(array.dtype, result.ndim, array.declared)
+    if isinstance(result, np.ndarray) or array.device:
+        return replace(array, ndim=np.ndim(result))
     return Scalar(array.dtype)

@@ -15,10 +15,11 @@ from adcompiler.compiler.options import Options, resolve_options
 from adcompiler.compiler.running import Run, can_write
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import opaque, remains
 from adcompiler.runtime.general.copies import Copier
 from adcompiler.runtime.general.tape import Tape, handles
-from adcompiler.runtime.support import has_nan
+from adcompiler.runtime.support import may_have_nan
 from adcompiler.runtime.vectors import Layout
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
@@ -57,7 +58,7 @@ def _closure_convert(tape: Tape, function: Callable[..., Any]) -> tuple[Converte
             "Pass the value as an argument, or keep it in the callback's closure or its object.",
         )
     # Later writes do not reach these copies.
-    return converted, [tape.call(np.copy, x) if isinstance(x, np.ndarray) else x for x in leaves]
+    return converted, [tape.call(np.copy, x) if is_array(x) else x for x in leaves]
 
 
 def _convert(function: Any, is_leaf: Any, options: Options) -> tuple[Converted, list[Any]]:
@@ -135,6 +136,8 @@ class _Pullback:
         selected = select_for_tape(roots, lambda value: id(value) in active, converted.options)
         if selected is None or selected[0].varying[:1] != (0,) or not can_write(*selected[:2]):
             return
+        if selected[0].on_device:
+            return
         self.program, self.inputs, _ = program, inputs, _ = selected
         # Without a loop, a callback is too short to repay the way into machine code.
         self.backend = converted.options.backend if program.has_loops else "numpy"
@@ -158,7 +161,7 @@ class _Pullback:
         except Exception:
             return None  # the general path meets the same fault at the user's line, if it is one
         found = self.layout.joined([parts[k] for k in self.order])
-        if self.program.careful or not has_nan(found):
+        if self.program.careful or not may_have_nan(found):
             return found
         self.program.careful = True
         return self.typed(dy, args)

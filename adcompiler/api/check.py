@@ -21,10 +21,11 @@ from adcompiler.api.conventions import (
 from adcompiler.api.forward import jvp
 from adcompiler.api.gradient import value_and_grad
 from adcompiler.api.pullback import pullback
-from adcompiler.api.seeds import holding_floats
+from adcompiler.api.seeds import float_leaves, holding_floats
 from adcompiler.errors import CheckError, Location, MissingRuleError, is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import beside, is_array, to_host
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.support import chain
 
@@ -74,7 +75,8 @@ def _check_settings(order: int, rtol: Any, atol: Any, step: Any) -> None:
 
 
 def _float_leaves(value: Any) -> list[Any]:
-    return list(filter(trees.is_float_leaf, trees.leaves(value)))
+    """On the host, where the judging is done."""
+    return list(map(to_host, float_leaves(value)))
 
 
 def _copied(value: Any) -> Any:
@@ -155,8 +157,8 @@ class _Call:
         what = "derivative" if self.order == 1 else f"derivative of order {self.order}"
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             for number, leaf in enumerate(self.arguments.leaves):
-                for place, direction in _directions(leaf, self.rng):
-                    claimed = [gradient[number] for gradient in gradients]
+                for place, direction in _directions(to_host(leaf), self.rng):
+                    claimed = [to_host(gradient[number]) for gradient in gradients]
                     slopes = self.slopes(number, direction, options)
                     if fault := self.fault(number, direction, claimed, slopes, rtol, atol, step):
                         raise self.error(f"the {what} in {self.names[number]}{place} {fault}")
@@ -180,7 +182,7 @@ class _Call:
         shape = (2, *np.shape(leaf))
         real, imaginary = self.rng.uniform(0.5, 1.5, shape) * self.rng.choice([-1, 1], shape)
         d = 1.0 if self.is_loss else real + 1j * imaginary if np.iscomplexobj(leaf) else real
-        return np.where(np.isfinite(leaf), d, 0).astype(np.result_type(leaf))
+        return beside(np.where(np.isfinite(to_host(leaf)), d, 0).astype(np.result_type(leaf)), leaf)
 
     def _leaves_of(self, parts: Any) -> Iterator[tuple[int, str, Any]]:
         numbers = range(len(self.arguments.leaves))
@@ -193,8 +195,8 @@ class _Call:
         args, kwargs = _copied((self.args, self.kwargs))
         arguments = Arguments(args, self.positions)
         leaves = list(map(trees.fresh, arguments.leaves))
-        if shift is not None and isinstance(leaves[number], np.ndarray):
-            leaves[number] += shift
+        if shift is not None and is_array(leaves[number]):
+            leaves[number] += beside(shift, leaves[number])
         elif shift is not None:
             leaves[number] = type(leaves[number])(leaves[number] + shift)
         # The result is copied too, since a later call may write to it again.

@@ -10,6 +10,7 @@ import numpy as np
 
 from adcompiler.compiler.options import Options, resolve_options
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.registry import Wrapper
 
 Argnums = int | Sequence[int]
@@ -58,7 +59,7 @@ def split_aux(result: Any) -> tuple[Any, Any]:
 
 
 def _described(value: Any) -> str:
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         return f"an array of {value.dtype} with shape {value.shape}"
     return "None" if value is None else f"a value of type {type(value).__name__}"
 
@@ -66,13 +67,13 @@ def _described(value: Any) -> str:
 def real_scalar(value: Any) -> Any:
     if isinstance(value, (float, int, np.floating, np.integer, np.bool_)):
         return value
-    if isinstance(value, np.ndarray) and not value.ndim and value.dtype.kind in "biuf":
+    if is_array(value) and not value.ndim and value.dtype.kind in "biuf":
         return value
     if value is None:
         remedy = "Is a `return` missing?"
     elif isinstance(value, (tuple, list)):
         remedy = "Use has_aux=True to return (value, aux), or ad.pullback for several results."
-    elif not trees.is_float_leaf(value) and not isinstance(value, np.ndarray):
+    elif not trees.is_float_leaf(value) and not is_array(value):
         remedy = "Return one number, or use ad.pullback for a structure."
     elif trees.is_float_leaf(value) and not np.ndim(value):
         remedy = "Take its real part or its absolute value, or use ad.pullback."

@@ -10,6 +10,7 @@ import numpy as np
 
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import holds_device, is_array, namespace, to_device
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.walks import Walk
 
@@ -28,17 +29,21 @@ def flatten(tree: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
 def _flatten(tape: Tape | None, /, tree: Any) -> tuple[np.ndarray, Unflatten]:
     call, parts = Walk(tape).call, []
     arguments = Arguments((tree,), [0])
+    on_device = holds_device(arguments.leaves)
     for leaf in arguments.leaves:
+        leaf = call(to_device, leaf) if on_device else leaf
         if np.iscomplexobj(leaf):
             leaf = call(np.stack, [call(np.real, leaf), call(np.imag, leaf)], -1)
         parts.append(call(np.ravel, leaf))
-    # The shapes alone are kept, in arrays that take no memory.
-    blanks = [
-        np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, np.ndarray) else type(x)(0)
-        for x in arguments.leaves
-    ]
     vector = call(np.concatenate, parts) if parts else np.zeros(0)
-    return vector, Unflatten(arguments.with_leaves(blanks)[0])
+    return vector, Unflatten(arguments.with_leaves(list(map(_blank, arguments.leaves)))[0])
+
+
+def _blank(leaf: Any) -> Any:
+    """A leaf of the same kind and shape, which takes no memory."""
+    if not is_array(leaf):
+        return type(leaf)(0)
+    return np.broadcast_to(namespace(leaf).zeros((), leaf.dtype), leaf.shape)
 
 
 class Unflatten:
@@ -55,7 +60,7 @@ class Unflatten:
 def _unflatten(tape: Tape | None, unflatten: Unflatten, /, vector: Any) -> Any:
     walk, arguments = Walk(tape), Arguments((unflatten._like,), [0])
     sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in arguments.leaves]
-    vector, call = walk.call(np.asarray, vector), walk.call
+    vector, call = walk.call(namespace(vector).asarray, vector), walk.call
     if vector.shape != (sum(sizes),) or vector.dtype.kind not in "biuf":
         found = f"an array of {vector.dtype} with shape {vector.shape}"
         raise ValueError(f"unflatten takes a vector of {sum(sizes)} real numbers, not {found}")

@@ -24,6 +24,7 @@ from adcompiler.compiler.options import Options
 from adcompiler.compiler.taped import record_call
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general.recording import Pass
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.walks import Walk
@@ -127,10 +128,10 @@ class _Blocks:
         """It has the precision of `x`, in either mode."""
         shape, dtype = np.shape(y) + np.shape(x), np.result_type(x, 1j if np.iscomplexobj(y) else 1)
         if not parts:
-            return np.zeros(shape, dtype)
+            return namespace(x).zeros(shape, dtype)
         block = self.walk.call(np.reshape, self.walk.call(np.stack, parts, axis), shape)
-        if shape or isinstance(x, np.ndarray):
-            return self.walk.cast(block, dtype)
+        if shape or is_array(x):
+            return self.walk.cast(self.walk.beside(block, x), dtype)
         return self.walk.like(block, dtype.type(0) if dtype.kind == "c" else x)
 
 
@@ -138,7 +139,7 @@ def _units(leaves: list[Any], position: int, unit: complex) -> Iterator[list[Any
     """For each element of one leaf, seeds for all the leaves that are zero but there."""
     leaf = leaves[position]
     for index in np.ndindex(np.shape(leaf)):
-        seed = np.zeros(np.shape(leaf), np.result_type(leaf))
+        seed = namespace(leaf).zeros(np.shape(leaf), np.result_type(leaf))
         seed[index] = unit
         yield [seed if i == position else None for i in range(len(leaves))]
 

@@ -12,6 +12,7 @@ from adcompiler.api.forward import jvp
 from adcompiler.api.pullback import pullback
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.krylov import gmres
 from adcompiler.runtime.vectors import Layout
@@ -26,8 +27,8 @@ _SHARES = (1e-6, 1e-3, 1e-9, 1e-12, 1e-15)  # of the root, and of one, as distan
 
 
 def numbers_in(tree: Any) -> list[Any]:
-    numeric = (int, float, complex, np.number, np.ndarray)
-    return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, numeric)]
+    numbers = (int, float, complex, np.number)
+    return [leaf for leaf in trees.leaves(tree) if isinstance(leaf, numbers) or is_array(leaf)]
 
 
 def _numbers_of(unknowns: list[Any], residual: Converted, like: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import is_array, is_device, namespace
 from adcompiler.runtime.general.cotangents import part_of
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.walks import caller_on
@@ -27,7 +28,11 @@ def paired(
     """
     if trees.is_float_leaf(y):
         if dy is not None:
-            dy = dy if type(dy) is np.ndarray else caller_on(tape)(np.array, dy)
+            dy = (
+                dy
+                if type(dy) is np.ndarray or is_device(dy)
+                else caller_on(tape)(namespace(dy).array, dy)
+            )
             if dy.dtype.kind not in "biufc":
                 raise TypeError(f"the {kind} of {path} must be a number or an array")
             if dy.shape != np.shape(y):
@@ -39,7 +44,7 @@ def paired(
     if id(y) in enclosing or not parts or not any(map(trees.is_float_leaf, trees.leaves(y))):
         return
     if dy is not None and not trees.same_keys(dy, parts):
-        is_rows = isinstance(dy, np.ndarray) and dy.ndim and list(parts) == list(range(len(dy)))
+        is_rows = is_array(dy) and dy.ndim and list(parts) == list(range(len(dy)))
         if not is_rows:
             raise ValueError(
                 f"the {kind} of {path} must have its structure: a {type(y).__name__} with the"

@@ -83,6 +83,8 @@ class Speller:
         parts = path.split(".")
         if module in ("numpy", "numpy.linalg", "numpy.fft"):
             node, parts = self._global("np", "numpy", None), module.split(".")[1:] + parts
+        elif module in ("cupy", "cupy.linalg", "cupy.fft"):
+            node, parts = self._global("cp", "cupy", None), module.split(".")[1:] + parts
         elif module in ("math", "cmath", "operator"):
             node = self._global(module, module, None)
         else:

@@ -115,9 +115,10 @@ def typed_program(
 def _typed(program: Program, options: Options) -> Source:
     if options.mutation == "reject" and (write := program.rejected_write()):
         raise rejected_write([write.at.location])
-    module = program.code(program.varying, False, "numpy").module
+    module = program.code(program.varying, program.careful, "numpy").module
     native, declined = None, {}
-    if options.backend != "numpy" and (program.has_loops or program.may_fuse) and tiers.has_numba():
+    may_be_native = (program.has_loops or program.may_fuse) and not program.on_device
+    if options.backend != "numpy" and may_be_native and tiers.has_numba():
         from adcompiler.compiler.declined import declined_loops  # slow to import
 
         tier = "fused" if program.may_fuse else "native"

@@ -9,13 +9,14 @@ import numpy as np
 
 from adcompiler.compiler import tangents
 from adcompiler.compiler.entry import distinct_leaves, is_separate, select_for_tape
+from adcompiler.compiler.floating import may_ignore_errors
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Program
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.general.routes import check_parameters
-from adcompiler.runtime.support import has_nan
+from adcompiler.runtime.support import may_have_nan
 
 Call = tuple[Any, Arguments, dict[str, Any], Options]
 Found = tuple[list[Any], list[Any], dict[int, Any]]  # outputs, written inputs and derivatives
@@ -51,7 +52,7 @@ def _along(
     if not selected or selected[2] or not is_separate(*selected[:2], leaves, arguments):
         return None
     program, inputs = tangents.for_order(selected[0], order, 1), selected[1]
-    if program is None or not tangents.may_ignore_errors():
+    if program is None or not may_ignore_errors():
         return None
     numbers = [positions[id(inputs[position])] for position in program.active]
     given = tangents.conformed(
@@ -61,7 +62,7 @@ def _along(
     try:
         for careful in (False, True):
             outputs, finals, found = attempt(program, given, careful, options.backend)
-            if not any(map(has_nan, found.values())):
+            if not any(map(may_have_nan, found.values())):
                 break
     except Exception:
         return None  # the general path meets the same fault at the user's line, if it is one

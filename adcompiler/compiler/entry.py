@@ -10,8 +10,6 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from adcompiler import cache
 from adcompiler.compiler import running
 from adcompiler.compiler.general import GENERAL, TapeCompiler
@@ -23,6 +21,7 @@ from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.checkpoints import checkpoint
+from adcompiler.runtime.device import is_array, is_writeable
 from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.general.recording import Recording
 from adcompiler.runtime.general.routes import check_parameters
@@ -86,7 +85,7 @@ def _select(
 
 def distinct_leaves(arguments: Arguments) -> list[Any]:
     """The leaves as new objects. Typed code copies the ones that it writes to by itself."""
-    return [x.view() if isinstance(x, np.ndarray) else trees.fresh(x) for x in arguments.leaves]
+    return [x.view() if is_array(x) else trees.fresh(x) for x in arguments.leaves]
 
 
 def select_for_tape(
@@ -140,7 +139,7 @@ def is_separate(
     """Whether no leaf shares memory in a way that the general path may have to refuse."""
     if not program.written and len(program.used) == len(leaves):
         return True
-    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    arrays = [leaf for leaf in leaves if is_array(leaf)]
     converted = [leaves[position] for position, _ in arguments.converted]
     if any(inputs[i] is leaf for i in program.written for leaf in converted):
         return False
@@ -161,7 +160,7 @@ def _raise_as_written(program: Program, inputs: list[Any], roots: Roots) -> None
         return
     # The failure may be that an array is a view after all, so any input may be written.
     arrays = [inputs[position] for position in program.arrays]
-    before = [(array, array.copy()) for array in arrays if array.flags.writeable]
+    before = [(array, array.copy()) for array in arrays if is_writeable(array)]
     function, args, kwargs = roots
     function(*args, **kwargs)
     for array, contents in before:

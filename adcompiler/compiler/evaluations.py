@@ -81,7 +81,10 @@ class Given:
             return {}
         run = run or self.run(wanted)
         yields, outputs = program.function.body.yields, run.outputs
-        given = [typed_as(yields[i], seeds.get(i), outputs[i]) for i in program.varying]
+        given = [
+            typed_as(yields[i], seeds.get(i), outputs[i], program.on_device)
+            for i in program.varying
+        ]
         found = dict(zip(wanted, run.pull(*given), strict=True))
         if tape:
             found = {i: trees.fresh(OUTERMOST.like(d, self.inputs[i])) for i, d in found.items()}

@@ -60,6 +60,11 @@ def warning_as_written(forward: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def may_ignore_errors() -> bool:
+    """Whether code that does not see `np.errstate` hides no exception, and no call of a handler."""
+    return {"warn", "ignore"}.issuperset(np.geterr().values())
+
+
 def _warn(place: Location, message: str) -> None:
     home = _globals_of(place.filename)
     registry = home.setdefault("__warningregistry__", {})

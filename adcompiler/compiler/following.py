@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from typing import Any
 
-import numpy as np
-
+from adcompiler.analysis.placement import uses_device
 from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Operand, Pack, Region, Value
 from adcompiler.runtime import speculation, trees
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.adoption import adopt_value
 from adcompiler.runtime.general.sweeps import pushed, walking
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.support import same_value
+from adcompiler.runtime.support import assign, same_value
+from adcompiler.transform.retarget import on_cupy
 
 Scope = dict[Value, Any]
 
@@ -27,7 +29,8 @@ def followed_tangents(
 ) -> dict[int, Any]:
     """The tangent of each output, computed through `tape`. The function runs on that, or `own`."""
     on = tape or own
-    copies = [x.copy(order="K") if isinstance(x, np.ndarray) else trees.fresh(x) for x in inputs]
+    function = on_cupy(function) if uses_device(function) else function
+    copies = [x.copy(order="K") if is_array(x) else trees.fresh(x) for x in inputs]
     sources = [on.activate(copies[position]) for position in moved]
     with on.level() as entries, walking(on):
         outputs = _run(on, function.body, copies, {})
@@ -61,7 +64,7 @@ def _call(tape: Tape, function: Any, args: list[Any], kwargs: dict[str, Any]) ->
         return None  # these checks have passed
     if function is same_value:
         return adopt_value(tape, trees.fresh(args[0]), args[-1], function)
-    return tape.call(function, *args, **kwargs)
+    return tape.call(operator.setitem if function is assign else function, *args, **kwargs)
 
 
 def _read(scope: Scope, operand: Operand) -> Any:

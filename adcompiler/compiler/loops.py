@@ -10,6 +10,7 @@ from adcompiler.compiler import recorded
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Variants
 from adcompiler.ir.nodes import Call, Function, Loop, Op, Try, regions, walk
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.journal import open_journal
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.transform.specialise import specialise_loop
@@ -19,6 +20,7 @@ _ASSUMED_WHILE_ITERATIONS = 64
 # Typed code copies the arrays that it writes, and makes cotangents of the size of its inputs. One
 # iteration on the general path takes about as long as copying this many elements.
 _ELEMENTS_PER_ITERATION = 4000
+_DEVICE_SPEED = 1000  # a guess at how many times more that is on the device
 
 
 class TypedLoop:
@@ -57,7 +59,8 @@ class TypedLoop:
             return None, None
         program, inputs, _ = selected
         copied = program.arrays if tape.private else {*program.written, *program.active}
-        if sum(np.size(inputs[i]) for i in copied) > iterations * _ELEMENTS_PER_ITERATION:
+        speed = _DEVICE_SPEED if program.on_device else 1
+        if sum(np.size(inputs[i]) for i in copied) > iterations * speed * _ELEMENTS_PER_ITERATION:
             return None, None
         tier, was_due = options.backend, program.meter.remaining() < 0
         done = recorded.record(tape, *selected, tier)
@@ -85,7 +88,7 @@ class OfferedLoop(TypedLoop):
         source = None if self.source is None else args[self.source]
         if self.is_while:
             return self.run_counted(tape, args, options, _ASSUMED_WHILE_ITERATIONS)
-        if type(source) is range or (isinstance(source, np.ndarray) and source.ndim):
+        if type(source) is range or (is_array(source) and source.ndim):
             return self.run_counted(tape, args, options, len(source[: 1 << 40]))
         return None
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from adcompiler.analysis.facts import Facts, analyse
+from adcompiler.analysis.placement import check_placement, uses_device
 from adcompiler.backends.python import Module, write_module
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
@@ -22,6 +23,7 @@ from adcompiler.runtime.registry import REGISTRY
 from adcompiler.transform.buffers import introduce_buffers
 from adcompiler.transform.first_writes import mark_first_writes
 from adcompiler.transform.outline import FEWEST_FUSED, array_passes
+from adcompiler.transform.retarget import on_cupy
 from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
 from adcompiler.transform.specialise.outside import Guard, World
@@ -68,6 +70,9 @@ class Program:
         self.typed, function = typed, verify(typed.function)
         params, self.count = function.body.params, len(function.body.yields)
         self.facts = analyse(function, typed.active)
+        self.on_device = uses_device(function)
+        if self.on_device:
+            check_placement(function, self.facts)
         self.active = [i for i, param in enumerate(params) if param in typed.active]
         self.written = [i for i, param in enumerate(params) if self.facts.is_written(param)]
         self.arrays = [i for i, param in enumerate(params) if isinstance(param.type, Array)]
@@ -84,7 +89,8 @@ class Program:
         passes = len(array_passes(function.body.ops))
         self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
         self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
-        self.careful = False  # whether plain products have been seen to give NaN
+        # Whether plain products have been seen to give NaN. On the device, nobody looks.
+        self.careful = self.on_device
         self.meter = Meter(function)
         self.guard: Guard | None = None
 
@@ -115,7 +121,7 @@ class Program:
         return found
 
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
-        function = mark_first_writes(self.function, self.facts)
+        function = self.function if self.on_device else mark_first_writes(self.function, self.facts)
         facts = Facts(dict(self.facts.storage), set(self.facts.active))
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
@@ -145,7 +151,8 @@ class Program:
         paired = reverse(
             buffered, facts, list(seeded), wanted, careful=careful, budget=_RECOMPUTED_IN_PYTHON
         )
-        forward, pullback = map(verify, as_python(paired))
+        pair = as_python(paired)
+        forward, pullback = map(verify, map(on_cupy, pair) if self.on_device else pair)
         signature = ", ".join(
             f"{param.name or 'input'}: {param.type}" for param in function.body.params
         )

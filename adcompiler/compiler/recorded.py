@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from adcompiler.compiler import running, tangents
 from adcompiler.compiler.evaluations import Evaluation, Given
+from adcompiler.compiler.floating import may_ignore_errors
 from adcompiler.compiler.programs import Program
 from adcompiler.compiler.tangents import (
     conformed,
@@ -16,6 +15,7 @@ from adcompiler.compiler.tangents import (
     tangent_program,
 )
 from adcompiler.runtime import layout, trees
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.tape import Tape
@@ -32,7 +32,7 @@ def record(
         layout.overlaps_itself(inputs[i]) for i in copied
     ):
         return None
-    if usable is None or (walk and not tangents.may_ignore_errors()):
+    if usable is None or (walk and not may_ignore_errors()):
         return None
     sources = {position: tape.node(inputs[position]) for position in program.active}
     try:
@@ -50,7 +50,7 @@ def record(
     for position in program.varying:
         # A view shares its input's derivative. A variable may still hold the integer it began as.
         if trees.is_float_leaf(value := values[position]) and not any(views[position:][:1]):
-            values[position] = value if isinstance(value, np.ndarray) else trees.fresh(value)
+            values[position] = value if is_array(value) else trees.fresh(value)
             targets[position] = tape.activate(values[position])
     if walk:
         places = tangent_positions(usable, usable.active)

@@ -19,8 +19,9 @@ from adcompiler.compiler.programs import Code, Program
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import is_array, is_writeable, to_device
 from adcompiler.runtime.speculation import Abandoned
-from adcompiler.runtime.support import has_nan
+from adcompiler.runtime.support import may_have_nan
 
 
 def _in_mode(mode: Any) -> contextvars.Context:
@@ -40,7 +41,7 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
         target = inputs[position]
         rest = [inputs[i] for i in program.arrays if i != position]
         rest += [other for other in others if other is not target]
-        if not target.flags.writeable or layout.overlaps_itself(target):
+        if not is_writeable(target) or layout.overlaps_itself(target):
             return False
         if any(layout.overlap(target, other) for other in rest):
             return False
@@ -48,7 +49,7 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
 
 
 def _tier(program: Program, inputs: list[Any], backend: str) -> str:
-    if backend == "numpy" or not (program.has_loops or program.may_fuse):
+    if backend == "numpy" or program.on_device or not (program.has_loops or program.may_fuse):
         return "numpy"
     if backend == "auto" and program.meter.remaining() > 0:
         return "metered" if tiers.has_numba() else "numpy"
@@ -117,7 +118,7 @@ class Run:
         outputs = self.outputs[: self.program.count]
         views, fresh = [False] * len(outputs), []
         for position, output in enumerate(outputs):
-            if not isinstance(output, np.ndarray):
+            if not is_array(output):
                 continue
             for i in self.program.arrays:
                 if output is self.given[i] or layout.overlap(output, self.given[i]):
@@ -137,11 +138,18 @@ class Run:
     def pull(self, *seeds: Any) -> Sequence[Any]:
         """The cotangent of each active input. This uses up the forward pass."""
         saved, self.saved, self.outputs = self.saved, None, []
+        if self.program.on_device:
+            kinds = (self.program.function.body.yields[position].type for position in self.seeded)
+            seeds = tuple(map(_seed_on_device, seeds, kinds))
         started = perf_counter()
         result = _QUIET.copy().run(self.code.pullback, saved, *seeds)
         if self.is_metered:
             self.program.meter.spent += perf_counter() - started
         return (result,) if len(self.program.active) == 1 else result or ()
+
+
+def _seed_on_device(seed: Any, kind: Any) -> Any:
+    return to_device(seed if is_array(seed) else kind.dtype.type(seed))
 
 
 def gradient(
@@ -167,7 +175,11 @@ def _differentiate(program: Program, inputs: list[Any], backend: str) -> Found:
             if careful:
                 raise
             return outputs, finals, None
-        return outputs, finals, cotangents if careful or not any(map(has_nan, cotangents)) else None
+        return (
+            outputs,
+            finals,
+            cotangents if careful or not any(map(may_have_nan, cotangents)) else None,
+        )
 
     outputs, finals, cotangents = attempt(program.careful)
     if cotangents is None:
@@ -190,7 +202,8 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
             return None
 
     outputs = program.function.body.yields
-    if not program.seeded or not all(isinstance(output.type, Scalar) for output in outputs):
+    are_numbers = all(isinstance(output.type, Scalar) for output in outputs)
+    if program.on_device or not (program.seeded and are_numbers):
         return in_full
     one_output, one_input, is_plain = len(outputs) == 1, len(program.active) == 1, True
 
@@ -198,7 +211,7 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
         result, saved = code.bare_forward(*inputs)
         found = code.pullback(saved, 1.0)
         for d in (cotangents := (found,) if one_input else found):
-            if d != d if isinstance(d, float) else has_nan(d):
+            if d != d if isinstance(d, float) else may_have_nan(d):
                 return None
         return [result] if one_output else list(result), cotangents
 

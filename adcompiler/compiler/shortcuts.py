@@ -17,6 +17,7 @@ from adcompiler.compiler import running
 from adcompiler.compiler.programs import Program
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general.debugging import DEBUGGING
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.runtime.support import handed_over
@@ -137,7 +138,9 @@ class _Writer:
         """An expression for a structure like `value`, with "@" before the name of each leaf."""
         kind = type(value)
         self.lines.append(f"if type({name}) is not {self._constant(kind)}: return None")
-        if kind in _NUMBERS or (kind is np.ndarray and trees.is_float_leaf(value)):
+        if kind in _NUMBERS or (
+            (kind is np.ndarray or is_device(value)) and trees.is_float_leaf(value)
+        ):
             self.leaves.append((name, kind))
             self.lines.append(
                 f"new_{name} = " + (f"--{name}" if kind in _NUMBERS else f"{name}.view()")

@@ -14,6 +14,7 @@ from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.programs import Program
 from adcompiler.ir.nodes import Function, Untyped
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import cupy, to_device, to_host
 from adcompiler.transform.forward import with_tangents
 from adcompiler.transform.forward_checks import off_zero
 
@@ -76,6 +77,8 @@ def for_order(program: Program, order: int, tangents: int) -> Program | None:
     """The program for derivatives up to `order`; None unless it has so many tangent programs."""
     if not tangents:
         return program
+    if program.on_device:
+        return None  # a tangent program tests values, and would wait for them
 
     def make() -> Program | None:
         function = off_zero(program.function, program.facts, order)
@@ -99,28 +102,29 @@ def conformed(program: Program, inputs: Sequence[Any], tangents: dict[int, Any])
         primal = inputs[position]
         if position in program.written:
             given.append(layout.zeros_alike(primal))
-            given[-1][...] = 0 if t is None else t
+            given[-1][...] = 0 if t is None else to_host(t)
         else:
             given.append(typed_as(program.function.body.params[position], t, primal))
     return given
 
 
-def typed_as(value: Any, d: Any, primal: Any) -> Any:
+def typed_as(value: Any, d: Any, primal: Any, on_device: bool = False) -> Any:
     """A derivative, or zero for None, with the type that typed code expects for `value`."""
-    dtype = value.type.dtype
-    if d is None:
-        d = np.zeros(np.shape(primal), dtype)
-    d = np.asarray(d if dtype.kind == "c" else np.real(d), dtype)
-    return d if isinstance(primal, np.ndarray) else d[()]
-
-
-def may_ignore_errors() -> bool:
-    """A tangent program runs under `np.errstate(all="ignore")`, which must hide no exception."""
-    return {"warn", "ignore"}.issuperset(np.geterr().values())
+    dtype, xp = value.type.dtype, cupy() if on_device else np
+    d = (
+        xp.zeros(np.shape(primal), dtype)
+        if d is None
+        else to_device(d)
+        if on_device
+        else to_host(d)
+    )
+    d = xp.asarray(d if dtype.kind == "c" else np.real(d), dtype)
+    return d if on_device or isinstance(primal, np.ndarray) else d[()]
 
 
 def run(
     program: Program, inputs: list[Any], seeded: tuple[int, ...], careful: bool, backend: str
 ) -> running.Run:
+    """The caller has seen that errors may be ignored."""
     with np.errstate(all="ignore"):
         return running.Run(program, inputs, program.written, seeded, careful, backend)

@@ -17,11 +17,10 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-import numpy as np
-
 from adcompiler import cache
 from adcompiler.analysis.effects import is_array_pass
 from adcompiler.compiler import modules
+from adcompiler.compiler.floating import may_ignore_errors
 from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, calls, map_regions
 from adcompiler.transform.outline import bulk
 
@@ -48,7 +47,7 @@ def has_numba() -> bool:
 
 def may_run_natively() -> bool:
     """Machine code does not see `np.errstate`, so any mode that acts on errors selects NumPy."""
-    return has_numba() and {"warn", "ignore"}.issuperset(np.geterr().values())
+    return has_numba() and may_ignore_errors()
 
 
 class Meter:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.declared import DeclaredBuffer, is_declared
+from adcompiler.runtime.device import IS_DEVICE, cupy
 
 
 class Flavour(enum.Enum):
@@ -26,6 +27,7 @@ class Scalar:
     dtype: np.dtype[Any]
     flavour: Flavour = Flavour.NUMPY
     ndim = 0
+    device = False
 
     def __str__(self) -> str:
         if self.flavour is Flavour.PYTHON:
@@ -35,14 +37,16 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Array:
-    """An array of any lengths. `declared` marks an `ad.Buffer`."""
+    """An array of any lengths. `declared` marks an `ad.Buffer`, and `device` an array of CuPy's."""
 
     dtype: np.dtype[Any]
     ndim: int
     declared: bool = False
+    device: bool = False
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}[{','.join(':' * self.ndim)}]" + "!" * self.declared
+        name = "cupy." * self.device + self.dtype.name
+        return f"{name}[{','.join(':' * self.ndim)}]" + "!" * self.declared
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,10 @@ class Buffered:
 
     dtype: np.dtype[Any]
     ndim: int
+    device: bool = False
 
     def __str__(self) -> str:
-        return f"Buffer({Array(self.dtype, self.ndim)})"
+        return f"Buffer({array_of(self)})"
 
 
 Type = Scalar | Array | Buffered
@@ -73,9 +78,20 @@ def type_of(value: Any) -> Scalar | Array | None:
     if kind is np.ndarray or kind is DeclaredBuffer:
         plain = value.dtype.kind in "biufc" and value.dtype.isnative
         return Array(value.dtype, value.ndim, kind is DeclaredBuffer) if plain else None
+    if IS_DEVICE[kind] and kind is cupy().ndarray and value.dtype.kind in "biufc":
+        return Array(value.dtype, value.ndim, is_declared(value), device=True)
     if isinstance(value, np.generic) and kind is value.dtype.type and value.dtype.kind in "biufc":
         return Scalar(value.dtype)
     return None
+
+
+def array_of(kind: Type) -> Array:
+    """The plain array with this dtype, rank and library."""
+    return Array(kind.dtype, kind.ndim, device=kind.device)
+
+
+def is_on_device(kind: Type | None) -> bool:
+    return kind is not None and kind.device
 
 
 def is_inexact(kind: Type | None) -> bool:
@@ -91,8 +107,8 @@ def join(a: Type | None, b: Type | None) -> Type | None:
     """One type that describes values of both types, or None if there is no useful one."""
     if a == b:
         return a
-    if isinstance(a, Array) and isinstance(b, Array) and (a.dtype, a.ndim) == (b.dtype, b.ndim):
-        return Array(a.dtype, a.ndim)
+    if isinstance(a, Array) and isinstance(b, Array) and array_of(a) == array_of(b):
+        return array_of(a)
     if not isinstance(a, Scalar) or not isinstance(b, Scalar):
         return None
     low, high = sorted((a, b), key=lambda s: (_rank(s), s.flavour is not Flavour.PYTHON))

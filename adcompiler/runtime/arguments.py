@@ -15,6 +15,7 @@ import numpy as np
 
 from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import links, trees
+from adcompiler.runtime.device import is_array
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -37,7 +38,7 @@ class _Fixed:
 
 
 def _is_integer(value: Any) -> bool:
-    if isinstance(value, (np.ndarray, np.generic)):
+    if is_array(value) or isinstance(value, np.generic):
         return value.dtype.kind in "iu"
     return type(value) is int
 
@@ -66,8 +67,8 @@ class Arguments:
             flat = type(value) in (list, tuple) and all(
                 _is_integer(item) or trees.is_float_leaf(item) for item in value
             )
-            numbers = flat and not any(isinstance(item, np.ndarray) for item in value)
-            if isinstance(value, np.ndarray) and _is_integer(value):
+            numbers = flat and not any(is_array(item) for item in value)
+            if is_array(value) and _is_integer(value):
                 self.converted.append((start, value))
             self.shapes[position] = self._flatten(_as_float(value), {}, numbers)
             if len(self.leaves) == start and not (flat or isinstance(value, dict)):

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.speculation import require
-from adcompiler.runtime.support import take_cotangent
+from adcompiler.runtime.support import assign, take_cotangent
 
 
 class Buffer:
@@ -26,7 +27,7 @@ class Buffer:
     @classmethod
     def adopt(cls, array: np.ndarray) -> Buffer:
         """A Buffer over a new array, which may come to hold active values."""
-        if array.flags.c_contiguous:
+        if type(array) is np.ndarray and array.flags.c_contiguous:
             return cls(array, np.zeros(array.shape, array.dtype), [])
         if not layout.is_dense(array) and layout.overlaps_itself(array):
             array = array.copy()
@@ -44,16 +45,18 @@ class Buffer:
     def view(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Buffer:
         """The view that `function` gives, such as a transpose or a reshape."""
         data = function(self.data, *args, **kwargs)
-        require(not data.size or np.may_share_memory(data, self.data))
+        require(not data.size or layout.may_overlap(data, self.data))
         shadow = None if self.shadow is None else function(self.shadow, *args, **kwargs)
         return Buffer(data, shadow, self.log)
 
     def write(self, index: Any, value: Any) -> None:
         data = self.data
         old = data[index]
-        if type(old) is not np.float64 and isinstance(old, np.ndarray):
+        if type(old) is not np.float64 and is_array(old):
             old, index = old.copy(), _copied(index)
-        data[index] = value
+            assign(data, index, value)
+        else:
+            data[index] = value
         self.log.append((data, index, old))
 
     def add(self, value: Any) -> None:
@@ -78,4 +81,4 @@ class Buffer:
 def _copied(index: Any) -> Any:
     if type(index) is tuple:
         return tuple(map(_copied, index))
-    return index.copy() if isinstance(index, np.ndarray) else index
+    return index.copy() if is_array(index) else index

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import Location, MutationError
+from adcompiler.runtime.device import Marked, is_device, namespace
+
+_ON_DEVICE = Marked()
 
 
 def _inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -18,12 +21,15 @@ class DeclaredBuffer(np.ndarray):
 
     It has the shape and dtype of `like` unless given others; an integer dtype becomes float64.
     Its views are Buffers too. What is computed from it, and its `.copy()`, are plain arrays.
+    If `like` is a CuPy array, so is the Buffer.
     """
 
     def __new__(cls, like: Any, shape: Any = None, dtype: Any = None) -> DeclaredBuffer:
-        like = np.asarray(like)
+        xp = namespace(like)
+        like = xp.asarray(like)
         shape = like.shape if shape is None else shape
-        return np.zeros(shape, _inexact(like.dtype) if dtype is None else dtype).view(cls)
+        zeros = xp.zeros(shape, _inexact(like.dtype) if dtype is None else dtype)
+        return zeros.view(cls) if xp is np else declared(zeros)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array is self:
@@ -53,6 +59,22 @@ def bufferfrom(a: Any) -> DeclaredBuffer:
     buffer = DeclaredBuffer(a)
     buffer[...] = a
     return buffer
+
+
+def declared(array: Any) -> Any:
+    """A new array as a Buffer."""
+    return _ON_DEVICE.add(array) if is_device(array) else array.view(DeclaredBuffer)
+
+
+def is_declared(array: Any) -> bool:
+    return isinstance(array, DeclaredBuffer) or array in _ON_DEVICE
+
+
+def same_kind(array: Any, like: Any) -> Any:
+    """A new plain array, or a view of it, that is a Buffer if `like` is."""
+    if is_device(array):
+        return declared(array) if like in _ON_DEVICE else array
+    return array if type(array) is type(like) else array.view(type(like))
 
 
 def rejected_write(where: list[Location] | None = None) -> MutationError:

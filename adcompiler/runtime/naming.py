@@ -7,11 +7,16 @@ import sys
 import types
 from typing import Any
 
-_PUBLIC_HOMES = ("builtins", "operator", "math", "cmath", "numpy", "scipy.special")
+_PUBLIC_HOMES = ("builtins", "operator", "math", "cmath", "numpy", "scipy.special", "cupy")
+
+# The paths of functions that do not say where they are, by identity.
+PUBLIC_PATHS: dict[int, tuple[str, str]] = {}
 
 
 def import_path(target: Any) -> tuple[str, str] | None:
     """A module and a dotted path in it that give `target`, preferring public modules."""
+    if id(target) in PUBLIC_PATHS:
+        return PUBLIC_PATHS[id(target)]
     owner = None if isinstance(target, type) else getattr(target, "__self__", None)
     if owner is not None and not isinstance(owner, types.ModuleType):
         path = import_path(owner)

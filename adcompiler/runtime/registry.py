@@ -82,6 +82,8 @@ class _Registry:
         self.linear: dict[Any, Sequence[int]] = {}
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
+        self.originals: dict[Any, Any] = {}  # the function that each of CuPy's mirrors
+        self.mirrors: dict[Any, Any] = {}  # the other way round
         self.epoch = 0  # changes whenever compiled code may have inlined a replaced rule
         self.lock = threading.RLock()
         self.loading = False
@@ -122,6 +124,23 @@ def find_rule(function: Any) -> Rule | None:
         return REGISTRY.rules.get(function)
     except TypeError:  # a callable object that cannot be hashed
         return None
+
+
+def original_of(function: Any) -> Any:
+    """The function of NumPy or SciPy that one of CuPy's mirrors. Any other is its own."""
+    try:
+        return REGISTRY.originals.get(function, function)
+    except TypeError:  # it cannot be hashed
+        return function
+
+
+def is_mirror(function: Any) -> bool:
+    return original_of(function) is not function
+
+
+def shares_rule(function: Any) -> bool:
+    """Whether one of CuPy's functions has no rule but that of its original."""
+    return is_mirror(function) and find_rule(function) is find_rule(original_of(function))
 
 
 def is_users_rule(function: Any) -> bool:
@@ -243,6 +262,18 @@ def square_rule(*functions: Callable[..., Any]) -> Callable[[F], F]:
         return square
 
     return decorate
+
+
+def mirror(function: Any, original: Any) -> None:
+    """Declare that one of CuPy's functions does what `original` does, and so has its rules."""
+    REGISTRY.originals.setdefault(function, original)
+    REGISTRY.mirrors[original] = function
+    if original in REGISTRY.users:
+        return
+    tables: list[dict[Any, Any]] = [REGISTRY.rules, REGISTRY.linear, REGISTRY.squares]
+    for table in (*tables, REGISTRY.forward):
+        if original in table:
+            table.setdefault(function, table[original])
 
 
 def register_forward(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import is_array, is_writeable
 
 
 class Abandoned(Exception):
@@ -24,7 +25,7 @@ def require(condition: Any) -> None:
 
 def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
     """`ndim` is None for a scalar."""
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         require(value.dtype == dtype and value.ndim == ndim)
     else:
         require(ndim is None and np.result_type(value) == dtype)
@@ -32,7 +33,7 @@ def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
 
 def require_apart(result: np.ndarray, *operands: np.ndarray) -> None:
     """A function taken to make a new array did not return a view of an operand."""
-    require(result.flags.writeable and not any(np.may_share_memory(result, a) for a in operands))
+    require(is_writeable(result) and not any(layout.may_overlap(result, a) for a in operands))
 
 
 def require_read_first(array: np.ndarray, index: Any, value: np.ndarray) -> None:

@@ -9,24 +9,38 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime import device_indexing, device_products, layout
+from adcompiler.runtime.device import (
+    IS_DEVICE,
+    beside,
+    holds_device,
+    is_array,
+    is_device,
+    namespace,
+)
+
 _LONGEST_UNTHREADED_DOT = 4096  # beyond this, BLAS may stop to wake its threads
 _vdot = inspect.unwrap(np.vdot)  # without the search for overrides, which takes half of its time
 
 
 def chain(a: Any, b: Any) -> Any:
     """The product in the chain rule: `a * b`, in which zero cancels infinity and NaN."""
+    if IS_DEVICE[type(a)] or IS_DEVICE[type(b)]:
+        return device_products.chain(a, b)
     product = a * b
     if not isinstance(product, np.ndarray):
         return type(product)(0) if product != product and (a == 0 or b == 0) else product
-    if has_nan(product):
+    if may_have_nan(product):
         product[np.equal(a, 0) | np.equal(b, 0)] = 0
     return product
 
 
 def cancelling(product: Callable[..., Any], *factors: Any) -> Any:
     """`product(*factors)`, a sum of products, without the terms in which a factor is zero."""
+    if holds_device(factors):
+        return device_products.cancelling(product, *factors)
     y = product(*factors)
-    if not has_nan(y):
+    if not may_have_nan(y):
         return y
     # The same product on indicators counts terms, and so finds those that are truly not finite.
     nonzero = [np.not_equal(factor, 0) * 1.0 for factor in factors]
@@ -37,6 +51,8 @@ def cancelling(product: Callable[..., Any], *factors: Any) -> Any:
 
 def chain_matmul(a: Any, b: Any) -> Any:
     """`a @ b`, in which zero cancels infinity and NaN."""
+    if is_device(a) or is_device(b):
+        return device_products.chain_matmul(a, b)
     return cancelling(np.matmul, _dense(a), _dense(b))
 
 
@@ -46,13 +62,13 @@ def _dense(a: Any) -> Any:
     return np.ascontiguousarray(a) if 0 in a.strides[-2:] else a
 
 
-def has_nan(x: Any) -> bool:
-    """Whether a number or an array holds NaN; for a complex array, perhaps only infinity."""
+def may_have_nan(x: Any) -> bool:
+    """False if `x` holds no NaN. A complex array may hold only infinity, and CuPy's is not read."""
     if isinstance(x, np.ndarray) and x.size <= _LONGEST_UNTHREADED_DOT:
         x = _vdot(x, x)
     elif isinstance(x, np.ndarray):
         x = np.minimum.reduce(x, None) if x.dtype.kind == "f" else np.isnan(x).any() and np.nan
-    return bool(x != x)
+    return IS_DEVICE[type(x)] or bool(x != x)
 
 
 def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
@@ -81,10 +97,20 @@ def add_into(target: Any, index: Any, value: Any) -> None:
     target[index] += value
 
 
+def assign(target: Any, index: Any, value: Any) -> None:
+    """`target[index] = value`. Where that names an element twice, the last value is kept."""
+    if is_device(target) and not is_basic(index):
+        device_indexing.assign(target, index, value)
+    else:
+        target[index] = value
+
+
 def add_at(target: Any, index: Any, value: Any) -> None:
     """`target[index] += value`, once for each time that the index names an element."""
     if is_basic(index) or _is_mask(index):
         target[index] += value
+    elif is_device(target):
+        device_indexing.add_at(target, index, value)
     elif (rows := _whole_rows(target, index)) is not None:
         _add_rows(target, rows, value)
     elif (shape := _long_slabs(target, index)) is not None:
@@ -146,7 +172,7 @@ def is_basic(index: Any) -> bool:
 
 
 def _is_mask(index: Any) -> bool:
-    return isinstance(index, np.ndarray) and index.dtype == bool
+    return is_array(index) and index.dtype == bool
 
 
 def take_cotangent(shadow: Any, index: Any) -> Any:
@@ -154,8 +180,10 @@ def take_cotangent(shadow: Any, index: Any) -> Any:
 
     Where an index names an element twice, only the last value was kept.
     """
+    if type(shadow) is not np.ndarray and is_device(shadow) and not is_basic(index):
+        return device_indexing.take_cotangent(shadow, index)
     taken = shadow[index]
-    if type(taken) is np.float64 or not isinstance(taken, np.ndarray):
+    if type(taken) is np.float64 or not is_array(taken):
         shadow[index] = 0.0
         return taken
     if is_basic(index):
@@ -176,12 +204,13 @@ def force(entry: Any) -> Any:
 
 
 def cotangent_like(d: Any, primal: Any) -> Any:
-    """`d` as a new object, with the dtype of `primal` and of its kind: array or scalar."""
+    """`d` as a new object, with the dtype of `primal` and of its kind: a scalar, or whose array."""
     dtype = np.result_type(primal)
     if dtype.kind != "c":
         d = np.real(d)
-    if isinstance(primal, np.ndarray):
-        return np.array(np.broadcast_to(d, primal.shape), dtype, order="K", subok=False)
+    d = beside(d, primal)
+    if is_array(primal):
+        return namespace(primal).array(np.broadcast_to(d, primal.shape), dtype, order="K")
     return type(primal)(d)
 
 
@@ -189,16 +218,22 @@ def handed_over(cotangents: list[Any], leaves: list[Any]) -> list[Any]:
     """Each cotangent like its leaf. An array that a finished pullback made needs no copy."""
     gradients, taken = [], set()
     for d, leaf in zip(cotangents, leaves, strict=True):
-        is_own = type(d) is np.ndarray and d.base is None and id(d) not in taken
-        fits = is_own and isinstance(leaf, np.ndarray) and d.shape == leaf.shape
+        if type(d) is np.ndarray:
+            is_own, memory = d.base is None and isinstance(leaf, np.ndarray), d
+        elif is_device(d):
+            is_own, memory = is_device(leaf) and layout.fills_its_memory(d), d.data.mem
+        else:
+            is_own, memory = False, d
+        fits = is_own and id(memory) not in taken and d.shape == leaf.shape
         gradients.append(d if fits and d.dtype == leaf.dtype else cotangent_like(d, leaf))
-        taken.add(id(d))
+        taken.add(id(memory))
     return gradients
 
 
 def received(entry: Any, real: bool) -> Any:
     """An entry that came from a rule's `back`, as a number or an array."""
-    d = np.asarray(force(entry))
+    d = force(entry)
+    d = namespace(d).asarray(d)
     if d.dtype.kind not in "biufc":
         raise TypeError("the rule gave no cotangent for an argument that needs one")
     return (d.real if real else d)[()]
@@ -212,9 +247,10 @@ def same_value(value: Any, followed: Any = None) -> Any:
 def scattered(d: Any, shape: tuple[int, ...], move: Any, *args: Any, **kwargs: Any) -> Any:
     """The cotangent of an array of `shape` whose elements `move` picks and rearranges."""
     size = int(np.prod(shape))
-    positions = move(np.arange(size).reshape(shape), *args, **kwargs)
+    xp = namespace(d)
+    positions = move(xp.arange(size).reshape(shape), *args, **kwargs)
     pairs = zip(positions, d, strict=True) if isinstance(d, tuple) else [(positions, d)]
-    total = np.zeros(size, np.result_type(*d) if isinstance(d, tuple) else np.result_type(d))
+    total = xp.zeros(size, np.result_type(*d) if isinstance(d, tuple) else np.result_type(d))
     for where, part in pairs:
-        np.add.at(total, where, part)
+        add_at(total, where, part)
     return total.reshape(shape)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adcompiler.errors import is_library
+from adcompiler.runtime.device import IS_DEVICE, is_array
 
 T = TypeVar("T")
 
@@ -32,7 +33,7 @@ def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 def is_float_leaf(value: Any) -> bool:
     """Whether `value` is a number or an array that can have a cotangent."""
-    if isinstance(value, (np.ndarray, np.generic)):
+    if isinstance(value, (np.ndarray, np.generic)) or IS_DEVICE[type(value)]:
         return value.dtype.kind in "fc"
     return isinstance(value, (float, complex)) and not isinstance(value, enum.Enum)
 
@@ -50,7 +51,7 @@ def is_record(cls: type) -> bool:
         return True
     if cls is object or issubclass(cls, _ATOMS) or _is_machinery(cls) or is_compilers(cls):
         return False
-    return all(map(_is_written_in_python, cls.__mro__[:-1]))
+    return all(map(_is_written_in_python, cls.__mro__[:-1])) and not IS_DEVICE[cls]
 
 
 def _is_written_in_python(cls: type) -> bool:
@@ -207,7 +208,7 @@ def fresh(leaf: Any) -> Any:
     """A float leaf as an equal object that shares nothing with it; any other leaf as it is."""
     if not is_float_leaf(leaf):
         return leaf
-    return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else -(-leaf)  # noqa: B002
+    return leaf.copy(order="K") if is_array(leaf) else -(-leaf)  # noqa: B002
 
 
 def stop_gradient(x: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_device, to_device, to_host
+
 
 class Layout:
     """Where each leaf lies in the vector. A complex number takes two places, side by side."""
@@ -23,6 +25,7 @@ class Layout:
         for span, kind, part in zip(self.spans, self.kinds, parts, strict=True):
             if part is None:
                 continue
+            part = to_host(part)
             part = part.ravel() if isinstance(part, np.ndarray) else part
             if kind is complex:
                 vector[span] = np.array(part, complex, ndmin=1).view(float)
@@ -36,7 +39,9 @@ class Layout:
         for span, kind, leaf in zip(self.spans, self.kinds, self.leaves, strict=True):
             part = vector[span].copy().view(kind).reshape(np.shape(leaf))
             part = part.astype(np.result_type(leaf, 0.0), copy=False)
-            if not isinstance(leaf, np.ndarray):
+            if is_device(leaf):
+                part = to_device(part)
+            elif not isinstance(leaf, np.ndarray):
                 part = type(leaf)(part) if type(leaf) in (float, complex) else part[()]
             parts.append(part)
         return parts

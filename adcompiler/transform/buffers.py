@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 
+import numpy as np
+
 from adcompiler.analysis import effects
 from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts
@@ -25,7 +27,7 @@ from adcompiler.ir.nodes import (
     map_operand,
     values_in,
 )
-from adcompiler.ir.types import Array, Buffered, is_inexact
+from adcompiler.ir.types import Array, Buffered, is_inexact, is_on_device
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import require_apart, require_read_first
 
@@ -54,7 +56,7 @@ class _Rewriter(Builder):
 
     def new_buffer(self, array: Value) -> Value:
         assert array.type is not None
-        buffer = Value(Buffered(array.type.dtype, array.type.ndim), array.name)
+        buffer = Value(Buffered(array.type.dtype, array.type.ndim, array.type.device), array.name)
         self.buffers[array] = self.facts.inherit(buffer, array)
         return buffer
 
@@ -128,10 +130,14 @@ class _Rewriter(Builder):
         rest = [map_operand(arg, self.plain) for arg in op.args[1:]]
         if op.function is operator.setitem:
             array, _, value = op.args
-            if (
-                isinstance(value, Value)
-                and self.facts.storage.get(value) is self.facts.storage[target]
-            ):
+            storage = self.facts.storage
+            may_overlap = isinstance(value, Value) and storage.get(value) is storage[target]
+            if may_overlap and is_on_device(value.type):
+                # The device may read and write in any order.
+                copy = self.call(np.ndarray.copy, rest[1], kind=value.type)
+                self.facts.active.update([copy] * self.facts.is_active(value))
+                rest[1] = copy
+            elif may_overlap:
                 data = map_operand(array, self.plain)
                 self.do(require_read_first, data, *rest, effect=Effect.RAISES)
             self.do(Buffer.write, target, *rest)

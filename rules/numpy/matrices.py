@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.support import chain, has_nan, unbroadcast
+from adcompiler.runtime.support import chain, may_have_nan, unbroadcast
 
 from .products import adjoint, chain_matmul
 
@@ -52,7 +52,7 @@ def into_triangle(d: Any, lower: bool) -> Any:
 
 def unless_unused(d: Any, dy: Any) -> Any:
     """`d`, in which a matrix whose cotangent `dy` is all zero has its NaNs cancelled."""
-    if not has_nan(d):
+    if not may_have_nan(d):
         return d
     return chain(d, np.any(dy != 0, axis=(-2, -1), keepdims=True))
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain, has_nan
+from adcompiler.runtime.support import chain, may_have_nan
 
 from ..partials import ratio
 from .elementwise import log_odds
@@ -136,7 +136,7 @@ def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
     """An extreme's cotangent, split evenly among the elements that attain it."""
     shape = np.shape(a)
     chosen, share = np.equal(a, kept(y, shape, axis, keepdims)), kept(dy, shape, axis, keepdims)
-    if has_nan(y):
+    if may_have_nan(y):
         chosen = chosen | np.isnan(a)
     if np.count_nonzero(chosen) != np.size(y):
         share = share / np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))

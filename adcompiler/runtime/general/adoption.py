@@ -8,8 +8,9 @@ import numpy as np
 
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime import layout, trees
+from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general import arrays, opaque
-from adcompiler.runtime.general.elementwise import NUMERIC
+from adcompiler.runtime.general.elementwise import is_numeric
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.naming import dotted_name
 
@@ -25,26 +26,26 @@ def unsupported_call(function: Any, reason: str) -> MissingRuleError:
 def adopt_value(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
     """The library's own result `plain`, with the derivative of the equal value `followed`."""
     if isinstance(plain, (tuple, list)):
-        if isinstance(followed, np.ndarray):
+        if is_array(followed):
             followed = [arrays.read(tape, followed, i) for i in range(len(followed))]
         parts = zip(plain, followed, strict=True)
         adopted = [adopt_value(tape, part, other, function) for part, other in parts]
         return trees.assemble(plain, dict(enumerate(adopted)))
     if not trees.is_float_leaf(plain):
-        if opaque.reaches_active(tape, [followed]) and not isinstance(plain, NUMERIC):
+        if opaque.reaches_active(tape, [followed]) and not is_numeric(plain):
             raise unsupported_call(function, f"it returns a {type(plain).__name__}")
         arrays.check_plain(plain)
         return plain
     if tape.node(plain):
         return plain  # an argument, or a view of one
     if isinstance(followed, (tuple, list)):
-        followed = tape.call(np.array, followed)
+        followed = tape.call(namespace(followed).array, followed)
     if np.shape(plain) != np.shape(followed):
         raise unsupported_call(function, f"it gives the shape {np.shape(followed)}")
     if not (source := tape.node(followed)):
         return plain
     arrays.check_plain(plain)
-    if not isinstance(plain, np.ndarray):
+    if not is_array(plain):
         plain = trees.fresh(plain)
     elif layout.overlaps_itself(plain):
         return followed  # its elements cannot each hold a cotangent, and broadcasting is exact

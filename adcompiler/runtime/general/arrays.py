@@ -9,26 +9,33 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.errors import MutationError, UnsupportedError
-from adcompiler.runtime import layout
-from adcompiler.runtime.declared import DeclaredBuffer, rejected_write
+from adcompiler.runtime import device_indexing, layout
+from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_write
+from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_host
 from adcompiler.runtime.general import opaque, text
 from adcompiler.runtime.general.entries import Assignment, ElementRead, Read
 from adcompiler.runtime.general.memory import Slot, Window, is_detached
+from adcompiler.runtime.support import assign, is_basic
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
-PLAIN_ARRAYS = (np.ndarray, DeclaredBuffer, np.memmap)
+_PLAIN_ON_HOST = (np.ndarray, DeclaredBuffer, np.memmap)
 _NUMBERS = (float, int, complex, np.generic)
 _INTEGERS = {int, np.int64}
 _FIXED_INDICES = _INTEGERS | {bool, type(None), type(...)}
 
 
+def is_plain_array(value: Any) -> bool:
+    """Whether `value` is an array, and of no subclass that changes what its operations mean."""
+    return type(value) in _PLAIN_ON_HOST or (is_device(value) and type(value) is cupy().ndarray)
+
+
 def check_plain(value: Any) -> None:
     """Refuse an array whose operations do not mean what the rules take them to."""
-    if not isinstance(value, np.ndarray):
+    if not is_array(value):
         return
-    if type(value) not in PLAIN_ARRAYS:
+    if not is_plain_array(value):
         cause = f"a differentiated value met a {type(value).__name__}, which is no plain array"
         raise UnsupportedError(cause, "Convert it with np.asarray before the differentiated call.")
     if value.dtype.kind not in "biufc":
@@ -36,36 +43,44 @@ def check_plain(value: Any) -> None:
         raise UnsupportedError(cause, "Use a numeric array, or a list.")
 
 
-def frozen(tape: Tape, index: Any) -> Any:
-    """An index that later writes to lists, arrays and objects cannot change."""
+def frozen(tape: Tape, array: np.ndarray, index: Any) -> Any:
+    """An index into `array` that later writes to lists, arrays and objects cannot change."""
+    if type(array) is np.ndarray or not is_device(array):
+        return _frozen(tape, index, np)
+    index = _frozen(tape, index, cupy())
+    return index if is_basic(index) else device_indexing.as_positions(index, array.shape)
+
+
+def _frozen(tape: Tape, index: Any, xp: Any) -> Any:
     kind = type(index)
     if kind in _FIXED_INDICES:
         return index
     if isinstance(index, tuple):
-        return tuple(frozen(tape, part) for part in index)
+        return tuple(_frozen(tape, part, xp) for part in index)
     if kind is slice:
-        return slice(*(frozen(tape, part) for part in (index.start, index.stop, index.step)))
+        bounds = index.start, index.stop, index.step
+        return slice(*(_frozen(tape, n if xp is np else to_host(n), np) for n in bounds))
     if hasattr(kind, "__array__") or hasattr(kind, "__len__"):
         if isinstance(index, (str, np.generic)) or (kind is list and str in map(type, index)):
             return index  # a number, or the names of fields
-        return np.array(index, dtype=None if np.size(index) else np.intp)
+        copy = xp.array(index)
+        return copy if copy.size else copy.astype(np.intp)
     return tape.call(operator.index, index) if hasattr(kind, "__index__") else index
 
 
 def read(tape: Tape, array: np.ndarray, index: Any) -> Any:
     node = tape.node(array)
+    fetch: Any = np.ndarray.__getitem__ if isinstance(array, np.ndarray) else operator.getitem
     if not node:
-        return np.ndarray.__getitem__(array, index)
-    result = np.ndarray.__getitem__(array, index := frozen(tape, index))
+        return fetch(array, index)
+    result = fetch(array, index := frozen(tape, array, index))
     if type(array) is not np.ndarray:
         check_plain(array)
     source = node if isinstance(node, Window) else Window(tape.allocation(array), array)
-    if not isinstance(result, np.ndarray) and _names_one_element(index):
+    if not is_array(result) and _names_one_element(index):
         tape.slots[id(result)] = slot = Slot(result)
         tape.entries.append(ElementRead(slot, source, index))
-    elif not isinstance(result, np.ndarray) or (
-        result.size and tape.find(result) is not source.allocation
-    ):
+    elif not is_array(result) or (result.size and tape.find(result) is not source.allocation):
         tape.entries.append(Read(tape.activate(result), source, index))
     return result
 
@@ -77,12 +92,11 @@ def _names_one_element(index: Any) -> bool:
 def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     if tape.printed and array.dtype.kind in "fc":
         text.check_source("assignment to an array", value)
-    numeric = (
-        not value.dtype.hasobject if isinstance(value, np.ndarray) else isinstance(value, _NUMBERS)
-    )
+    numeric = not value.dtype.hasobject if is_array(value) else isinstance(value, _NUMBERS)
     if not numeric and opaque.reaches_active(tape, [value]):
         check_plain(array)
-        value = tape.call(np.array, value)
+        xp = np if is_basic(index) else namespace(value)
+        value = tape.call(xp.array, value)
     source = tape.node(value)
     if source:
         check_plain(array)
@@ -92,11 +106,15 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     active = source or (known and known.active)
     if active:
         _check_target(tape, array, bool(source))
-    index = frozen(tape, index)
+    index = frozen(tape, array, index)
     if source and layout.rereads(array, index, value):
         cause = "NumPy overwrites part of this assignment's source before it has read that part"
         raise MutationError(cause, "Assign a `.copy()` of the source.")
     store: Any = (DeclaredBuffer if type(array) is DeclaredBuffer else np.ndarray).__setitem__
+    if not isinstance(array, np.ndarray):
+        store = assign
+        if is_array(value) and layout.may_overlap(array, value):
+            value = value.copy()  # the device may read and write in any order
     write_with(tape, array, index, lambda: store(array, index, value))
     if not active:
         return
@@ -106,9 +124,9 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
 
 
 def _check_target(tape: Tape, array: np.ndarray, receives_active: bool) -> None:
-    if tape.compiler.rejects_writes and not (tape.walking or isinstance(array, DeclaredBuffer)):
+    if tape.compiler.rejects_writes and not (tape.walking or is_declared(array)):
         raise rejected_write()
-    if array.base is None or not array.flags.writeable:
+    if not is_device(array) and (array.base is None or not array.flags.writeable):
         return
     tape.allocation(array).check_dtype(array)
     if layout.overlaps_itself(array):
@@ -125,7 +143,7 @@ def write_with(tape: Tape, array: np.ndarray, index: Any, action: Callable[[], A
     if allocation is None:
         return action()
     allocation.check_unshared(array)
-    old = np.array(np.asarray(array)[index]) if allocation.held else None
+    old = namespace(array).array(layout.plain_view(array)[index]) if allocation.held else None
     result = action()
     tape.overwritten(allocation, array, index, old)
     return result

@@ -7,13 +7,14 @@ import functools
 import types
 import weakref
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.general import arrays, flat, kept_zeros, opaque
-from adcompiler.runtime.general.elementwise import NUMERIC
+from adcompiler.runtime.general.elementwise import NUMERIC, is_numeric
 from adcompiler.runtime.general.special import CACHE, lookup, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 from adcompiler.runtime.links import referent
@@ -28,6 +29,7 @@ _PLAIN_DESCRIPTORS = {
     type(vars(collections.namedtuple("Pair", "first"))["first"]),
 }  # fmt: skip
 _RAW_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
+_RAW_ON_DEVICE = ("data", "cstruct", "__cuda_array_interface__")
 _OF_NUMBERS = ("real", "imag", "flat", *_RAW_MEMORY)
 _FORWARDERS: tuple[Any, ...] = (type, super, ModuleType, *weakref.ProxyTypes)
 
@@ -44,14 +46,22 @@ def _runs_code(descriptor: Any) -> bool:
 def is_plain(tape: Tape, kind: type, name: str) -> bool:
     """Whether an attribute of instances of `kind` is got and set with no code run."""
     hooks = (lookup(kind, hook) for hook in ("__getattribute__", "__getattr__", "__setattr__"))
+    if IS_DEVICE[kind] and name in _RAW_ON_DEVICE:
+        return False
     if issubclass(kind, _FORWARDERS) or any(type(hook) is FunctionType for hook in hooks):
         return False
-    if (issubclass(kind, NUMERIC) and name in _OF_NUMBERS) or _runs_code(lookup(kind, name)):
+    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS:
+        return False
+    if _runs_code(lookup(kind, name)) and not _is_cupys_own(kind, name):
         return False
     if kept_zeros.is_storage(kind, name):
         return False
     tape.plain_attributes.setdefault(kind, set()).add(name)
     return True
+
+
+def _is_cupys_own(kind: type, name: str) -> bool:
+    return IS_DEVICE[kind] and lookup(kind, name) is lookup(cupy().ndarray, name)
 
 
 @handles(getattr)
@@ -71,7 +81,7 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
 
 @handles(hasattr)
 def _hasattr(tape: Tape, owner: Any, name: str) -> bool:
-    if issubclass(type(owner), NUMERIC):
+    if is_numeric(owner):
         return hasattr(owner, name)
     return _getattr(tape, owner, name, tape) is not tape
 
@@ -83,6 +93,8 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         return tape.call(vars(owner)["__getattr__"], name)
     if issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
         return _part_of_number(tape, owner, name)
+    if is_device(owner) and name in _RAW_ON_DEVICE:
+        return _refuse_memory(name) if tape.node(owner) else getattr(owner, name)
     if kept_zeros.is_storage(type(owner), name):
         kept_zeros.check_read(tape, owner, name)
     try:
@@ -95,11 +107,15 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         raise
 
 
+def _refuse_memory(name: str) -> NoReturn:
+    cause = f".{name} exposes the memory of a differentiated value"
+    raise UnsupportedError(cause, "Use the array itself, or wrap it in ad.stop_gradient.")
+
+
 def _part_of_number(tape: Tape, owner: Any, name: str) -> Any:
     part = getattr(owner, name)
     if name in _RAW_MEMORY:
-        cause = f".{name} exposes the memory of a differentiated value"
-        raise UnsupportedError(cause, "Use the array itself, or wrap it in ad.stop_gradient.")
+        _refuse_memory(name)
     if name == "flat":
         return part if isinstance(owner, np.ndarray) else tape.call(np.array, owner).flat
     if isinstance(owner, np.ndarray) or not isinstance(owner, (complex, np.complexfloating)):
@@ -147,7 +163,7 @@ def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None)
 @handles(setattr)
 def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
-    if issubclass(kind, np.ndarray) and hasattr(np.ndarray, name):
+    if is_array(owner) and hasattr(np.ndarray, name):
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)
@@ -160,7 +176,7 @@ def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
 
 
 def _set_on_array(tape: Tape, array: np.ndarray, name: str, value: Any) -> None:
-    if name == "flat":
+    if name == "flat" and not is_device(array):
         flat.write(tape, array.flat, slice(None), value)
     elif name in ("real", "imag"):
         arrays.write(tape, getattr(array, name), ..., value)

@@ -24,6 +24,7 @@ import numpy as np
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import intrinsics, trees
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import frames, keys, opaque, special
 from adcompiler.runtime.general.iteration import (
     CONTAINERS,
@@ -275,7 +276,11 @@ def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
         # The memo may reach active copies, and only an array of objects needs it.
         args = (array, *memo) if array.dtype.hasobject else (array,)
         return opaque.call(tape, copy.deepcopy if memo else copy.copy, args, {})
-    return tape.call(np.ndarray.copy, array, order="K")
+    return (
+        tape.call(np.copy, array)
+        if is_device(array)
+        else tape.call(np.ndarray.copy, array, order="K")
+    )
 
 
 @handles(np.ndarray.__array__)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.device import holds_device, is_array, is_device
 from adcompiler.runtime.general import arrays, flat, opaque, rules, text
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.reach import BUFFERS
@@ -44,6 +45,9 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         and "subok" not in kwargs
     ):
         args = (args[0].view(np.ndarray), *args[1:])
+    if holds_device(args) and getattr(function, "__module__", None) in ("math", "cmath"):
+        number = float if function.__module__ == "math" else complex
+        args = tuple(tape.call(number, arg) if _is_device_float(arg) else arg for arg in args)
     values = (*args, *kwargs.values())
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
         if isinstance(rule, Constant):
@@ -64,12 +68,19 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's Python functions, which has no rule."""
+    if holds_device((*args, *kwargs.values())):
+        return opaque.call(tape, function, args, kwargs)  # CuPy's own version would run
     if any(map(_is_foreign, (*args, *kwargs.values()))):
         if not opaque.reaches_active(tape, (*args, *kwargs.values())):
             return opaque.call(tape, function, args, kwargs)
         if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
             return result
     return tape.call(function._implementation, *args, **kwargs)
+
+
+def _is_device_float(value: Any) -> bool:
+    """Such an operand is fetched once, and not again for each partial derivative."""
+    return is_device(value) and not value.ndim and value.dtype.kind in "fc"
 
 
 def _is_ours(function: Any) -> bool:
@@ -81,7 +92,7 @@ def _is_foreign(value: Any) -> bool:
     kind = type(value)
     if kind in _PLAIN:
         return False
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         return value.dtype.hasobject
     if isinstance(value, (list, tuple)):
         if kind not in (list, tuple) and (

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime import layout, trees
+from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, root_of_views
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import owner_of
 from adcompiler.runtime.general.reach import REFLECTION, names_in, reachable
@@ -86,7 +87,7 @@ class Copier:
         kind = type(value)
         if trees.is_float_leaf(value) and self.is_leaf(value):
             return self.stand_in(value)
-        if kind is np.ndarray:
+        if kind is np.ndarray or IS_DEVICE[kind]:
             return self._array(value)
         if kind is FunctionType:
             return value if find_rule(value) else self._function(value)
@@ -107,10 +108,10 @@ class Copier:
         return self._structure(value)
 
     def _array(self, array: np.ndarray) -> np.ndarray:
-        owner = owner_of(array)
+        owner = root_of_views(array) if is_device(array) else owner_of(array)
         if array.dtype.hasobject or array.nbytes > self.most_bytes:
             return array
-        is_part = owner is not array and type(owner) is np.ndarray and owner.flags.c_contiguous
+        is_part = owner is not array and type(owner) is type(array) and owner.flags.c_contiguous
         if not is_part or owner.nbytes > self.most_bytes or self.is_leaf(owner):
             return array.copy(order="K")
         return layout.view_at(self(owner), layout.address(array) - layout.address(owner), array)
@@ -133,7 +134,7 @@ class Copier:
         """A library's object that holds no data, such as a distribution, is known by identity."""
         if isinstance(value, _CONTAINERS) or not is_stateless(type(value).__module__):
             return True
-        if any(isinstance(item, np.ndarray) for item in parts.values()):
+        if any(is_array(item) for item in parts.values()):
             return True
         return any(map(self.is_leaf, reachable([value])))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from adcompiler.errors import Location, MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
@@ -57,7 +58,7 @@ def leaves_of(target: Node | Parts | None) -> Iterator[Node]:
 
 def part_of(call: Callable[..., Any], d: Any, key: Any, like: Any) -> Any:
     """The part of a derivative at `key` in `like`. An array may stand for a list of its rows."""
-    if isinstance(d, np.ndarray):
+    if is_array(d):
         return call(operator.getitem, d, key)
     return None if d is None else trees.child(d, key, like)
 
@@ -81,7 +82,7 @@ def matched(
         remedy = "Give each cotangent the shape of its argument."
         raise MissingRuleError(f"the rule gives a cotangent of shape {shapes}", remedy, where())
     else:
-        yield target, call(np.asarray, d) if isinstance(d, (list, tuple)) else d
+        yield target, call(namespace(d).asarray, d) if isinstance(d, (list, tuple)) else d
 
 
 def tangent_of(walk: Walk, target: Node | Parts | None, value: Any, other: Any) -> Any:
@@ -118,7 +119,7 @@ class Outputs:
 
         def activate(own: Any) -> Any:
             arrays.check_plain(leaf := own)
-            if not isinstance(leaf, np.ndarray):
+            if not is_array(leaf):
                 leaf = trees.fresh(leaf) if copy or id(leaf) in taken or tape.node(leaf) else leaf
             elif copy or tape.find(leaf):
                 leaf = leaf.copy(order="K")
@@ -152,4 +153,7 @@ class Outputs:
         if all(d is None for d in taken):
             return None
         pairs = zip(taken, self.nodes, strict=True)
-        return self.filled(np.zeros_like(node.primal)[()] if d is None else d for d, node in pairs)
+        return self.filled(
+            np.zeros_like(node.primal)[()] if d is None else walk.beside(d, node.primal)
+            for d, node in pairs
+        )

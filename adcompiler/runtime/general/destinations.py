@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.registry import original_of
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -42,10 +44,11 @@ _UFUNC_METHODS = {
 
 @functools.lru_cache(maxsize=4096)
 def _positional_names(function: Any) -> list[str]:
-    if isinstance(getattr(function, "__self__", None), np.ufunc):
-        return _UFUNC_METHODS.get(function.__name__, "").split()
-    if function in _PARAMETERS:
-        return _PARAMETERS[function].split()
+    original = original_of(function)
+    if isinstance(getattr(original, "__self__", None), np.ufunc):
+        return _UFUNC_METHODS.get(original.__name__, "").split()
+    if original in _PARAMETERS:
+        return _PARAMETERS[original].split()
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -55,9 +58,9 @@ def _positional_names(function: Any) -> list[str]:
 
 def out_by_name(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     """The same arguments, with `out` and those after it as keywords."""
-    if isinstance(function, np.ufunc):
-        if len(args) > function.nin:
-            return args[: function.nin], {**kwargs, "out": args[function.nin :]}
+    if isinstance(ufunc := original_of(function), np.ufunc):
+        if outs := args[ufunc.nin :]:
+            return args[: ufunc.nin], {**kwargs, "out": outs if outs[1:] else outs[0]}
     elif "out" in (names := _positional_names(function))[: len(args)] and len(args) <= len(names):
         at = names.index("out")
         return args[:at], {**kwargs, **dict(zip(names[at:], args[at:], strict=False))}
@@ -70,11 +73,11 @@ def apply_into(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if not opaque.reaches_active(tape, (*args, *outs, *kwargs.values())):
         return opaque.run_untouched(tape, function, args, {**kwargs, "out": given})
     # The library's own call, on scratch arrays, raises what the plain call would.
-    scratch = tuple(out.copy() if isinstance(out, np.ndarray) else out for out in outs)
+    scratch = tuple(out.copy() if is_array(out) else out for out in outs)
     function(*args, **kwargs, out=scratch if isinstance(given, tuple) else scratch[0])
-    written = [out for out in outs if isinstance(out, np.ndarray)]
+    written = [out for out in outs if is_array(out)]
     index: Any = ...
-    if isinstance(function, np.ufunc) and written:
+    if isinstance(original_of(function), np.ufunc) and written:
         if kwargs.get("dtype") is None:
             kwargs.pop("casting", None)  # it concerned only `out`
         if (where := kwargs.pop("where", True)) is not True:
@@ -84,7 +87,7 @@ def apply_into(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         result = tape.call(function, *args, **kwargs)
     filled = []
     for out, own, part in zip(outs, scratch, result if len(outs) > 1 else (result,), strict=True):
-        if isinstance(out, np.ndarray):
+        if is_array(out):
             arrays.write(tape, out, index, part)
             out[index] = own[index]  # the library may work in the precision of `out`
         filled.append(tape.call(np.asarray, part) if out is ... else part if out is None else out)

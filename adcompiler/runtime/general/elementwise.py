@@ -11,6 +11,7 @@ import numpy as np
 
 from adcompiler.errors import Location, MissingRuleError
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array, is_device
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.entries import Ends, Entry, total
 from adcompiler.runtime.general.frames import as_user
@@ -28,6 +29,11 @@ _NUMPY = {int: np.float64, float: np.float64, complex: np.complex128}
 NUMERIC = (np.ndarray, np.generic, float, int, complex)
 
 
+def is_numeric(value: Any) -> bool:
+    """Whether `value` is a number, or an array of either library."""
+    return isinstance(value, NUMERIC) or is_device(value)
+
+
 def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, ...]) -> Any:
     y = as_user(function, args, {})
     for arg in args:
@@ -43,7 +49,7 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, .
         arrays.check_plain(value)
     if not trees.is_float_leaf(y):
         return y
-    if isinstance(y, np.ndarray) and (allocation := tape.find(y)):
+    if is_array(y) and (allocation := tape.find(y)):
         if not is_users_rule(function) and any(map(tape.node, args)) and allocation.active:
             return y  # a view, such as the real part
         y = y.copy()
@@ -119,7 +125,7 @@ class Slopes(Entry):
 
 def _check_slope(partial: Any, slope: Any, shape: tuple[int, ...]) -> None:
     """A slope with other axes than the result would be summed over them without a word."""
-    if isinstance(slope, NUMERIC):
+    if is_numeric(slope):
         found = np.shape(slope)
         pairs = zip(reversed(found), reversed(shape), strict=False)
         if found == shape or (len(found) <= len(shape) and all(n in (1, m) for n, m in pairs)):
@@ -144,6 +150,6 @@ def _as_precise(walk: Outermost, operand: Any, y: Any) -> Any:
     if dtype is None or dtype.kind not in "fc" or dtype is getattr(y, "dtype", None):
         return operand
     wanted = np.promote_types(dtype, np.result_type(y.real))
-    if isinstance(operand, np.ndarray):
+    if is_array(operand):
         return walk.cast(operand, wanted)
     return operand if wanted == dtype else walk.call(wanted.type, operand)

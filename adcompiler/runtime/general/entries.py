@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import ADError, Location, entry_at
+from adcompiler.runtime.device import IS_DEVICE, to_host
 from adcompiler.runtime.general.memory import Node, Window
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 
@@ -96,7 +97,8 @@ class ElementRead(Read):
 
     def __call__(self) -> None:
         if (d := self.target.take()) is not None:
-            self.source.allocation.shadow(self.source.primal)[self.index] += d
+            shadow = self.source.allocation.shadow(self.source.primal)
+            shadow[self.index] += to_host(d) if IS_DEVICE[type(d)] else d
 
 
 @dataclass(eq=False, slots=True)

@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import Allocation, Memory, Slot
 from adcompiler.runtime.intrinsics import UNBOUND, load_cell, store_cell
@@ -248,6 +249,8 @@ class Heap:
         traits = _traits(kind)
         if traits.is_iterator:
             self.iterators.append(item)
+        if is_device(item):
+            self.leaves.append(item)
         if traits.is_foreign:
             return parts
         if issubclass(kind, np.ndarray):

@@ -12,11 +12,15 @@ import numpy as np
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import blocks, intrinsics, trees
+from adcompiler.runtime.device import is_array, is_device
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.attributes import is_plain
+from adcompiler.runtime.general.destinations import out_by_name
 from adcompiler.runtime.general.iteration import CONTAINERS, Steps
+from adcompiler.runtime.general.rules import may_write
 from adcompiler.runtime.general.special import ATOMS
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
+from adcompiler.runtime.registry import find_rule, is_users_rule
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _UPDATES = [getattr(operator, f"__i{name}__") for name in _ARITHMETIC]
@@ -58,7 +62,7 @@ def _leaving(tape: Tape, before: Any, value: Any) -> Any:
 
 def _constant(tape: Tape, value: Any, arrays_too: bool = False) -> Any:
     """`value`, or an equal object that is not active. An array keeps its memory."""
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         return tape.detached(value) if arrays_too and tape.node(value) else value
     if not isinstance(value, tuple) or (parts := trees.children(value)) is None:
         return trees.fresh(value) if id(value) in tape.slots else value
@@ -71,7 +75,7 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
         return HANDLERS[function](tape, *args)
     args = tuple(_constant(tape, arg) for arg in args)
     kwargs = {name: _constant(tape, arg) for name, arg in kwargs.items()}
-    if args and isinstance(array := args[0], np.ndarray):
+    if args and is_array(array := args[0]):
         # A write that is seen here counts even where it leaves the same numbers.
         if function is operator.setitem:
             return arrays.write(tape, array, args[1], trees.stop_gradient(args[2]))
@@ -79,24 +83,36 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
             arrays.write(tape, array, ..., function(array.copy(), args[1]))
             return array
     if function is iter and len(args) == 1:
-        direct = type(args[0]) in CONTAINERS or type(args[0]) is np.ndarray
+        direct = type(args[0]) in CONTAINERS or type(args[0]) is np.ndarray or is_device(args[0])
         items = iter(_constant(tape, args[0], arrays_too=True))
         return items if direct else Steps(tape, items)
     if args and _writes_no_array(tape, function, args):
         result = opaque.as_user(function, args, kwargs)
-        return _constant(tape, result, arrays_too=isinstance(args[0], np.ndarray))
+        return _constant(tape, result, arrays_too=is_array(args[0]))
     existing: dict[int, Any] = {}
     found = list(opaque.reachable((function, *args, *kwargs.values()), existing))
+    if _only_reads(function, args, kwargs):
+        found = [item for item in found if not is_device(item)]  # watching one waits for the device
     result = opaque.run_untouched(tape, function, args, kwargs, found)
-    if isinstance(out := kwargs.get("out"), np.ndarray) and "where" not in kwargs:
+    if is_array(out := kwargs.get("out")) and "where" not in kwargs:
         arrays.write(tape, out, ..., out.copy())
     return _severed(tape, result, existing)
+
+
+def _only_reads(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a call is of a library's function that is known to change no array."""
+    if is_device(owner := getattr(function, "__self__", None)):
+        function, args = getattr(type(owner), function.__name__), (owner, *args)
+    if (rule := find_rule(function)) is None or is_users_rule(function):
+        return False
+    args, kwargs = out_by_name(function, args, kwargs)
+    return kwargs.get("out") is None and not may_write(rule, args, kwargs)
 
 
 def _writes_no_array(tape: Tape, function: Any, args: tuple[Any, ...]) -> bool:
     """Whether a call is so simple that it need not be watched for writes."""
     if function is getattr or function is setattr:
-        return not isinstance(args[0], np.ndarray) and is_plain(tape, type(args[0]), args[1])
+        return not is_array(args[0]) and is_plain(tape, type(args[0]), args[1])
     if function is operator.getitem or function is operator.setitem:
         if type(args[0]) in (list, tuple, dict):
             return type(args[1]) in ATOMS

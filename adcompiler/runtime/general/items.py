@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.runtime.general import arrays, flat, keys, opaque, special
 from adcompiler.runtime.general.iteration import CONTAINERS, iterable, iterate
 from adcompiler.runtime.general.special import python_method, special_method
@@ -37,7 +38,7 @@ def _getitem(tape: Tape, container: Any, index: Any) -> Any:
         return container[tape.call(operator.index, index) if computed else index]
     if kind is dict and keys.is_simple(tape, index):
         return container[index]
-    if kind is np.ndarray:
+    if kind is np.ndarray or (IS_DEVICE[kind] and arrays.is_plain_array(container)):
         return arrays.read(tape, container, index)
     if isinstance(container, np.generic) and tape.node(container):
         return arrays.read(tape, tape.call(np.array, container), index)
@@ -50,7 +51,7 @@ def _setitem(tape: Tape, container: Any, index: Any, value: Any) -> None:
     kind = type(container)
     if (kind is list and type(index) is int) or (kind is dict and keys.is_simple(tape, index)):
         container[index] = value
-    elif kind in arrays.PLAIN_ARRAYS:
+    elif arrays.is_plain_array(container):
         arrays.write(tape, container, index, value)
     elif method := special_method(container, "__setitem__"):
         tape.call(method, container, index, value)
@@ -68,7 +69,7 @@ def _delitem(tape: Tape, container: Any, index: Any) -> None:
 
 @handles(operator.contains)
 def _contains(tape: Tape, container: Any, item: Any) -> bool:
-    if isinstance(container, np.ndarray):
+    if is_array(container):
         return bool(special.compare(tape, [item], operator.contains, container, item))
     if method := special_method(container, "__contains__"):
         return bool(tape.call(method, container, item))

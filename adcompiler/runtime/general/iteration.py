@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, flat, opaque
 from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
@@ -88,7 +89,7 @@ def iterate(tape: Tape, items: Any) -> Iterator[Any]:
         return iter(items)
     if method := python_method(items, "__iter__"):
         items = tape.call(method, items)
-    elif isinstance(items, np.ndarray):
+    elif is_array(items):
         return _rows(tape, items)
     elif isinstance(items, CONTAINERS):
         return iter(items)

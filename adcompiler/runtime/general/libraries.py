@@ -13,7 +13,8 @@ from adcompiler.errors import ADError, MissingRuleError, UnsupportedError, is_li
 # No differentiated value is kept in these packages' globals or classes, so they are not searched.
 _STATELESS = sys.stdlib_module_names | {
     "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "matplotlib", "sympy", "mpmath",
-    "sklearn", "torch", "jax", "cupy", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
+    "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
+    "cupy", "cupyx", "cupy_backends",
 }  # fmt: skip
 
 
@@ -49,6 +50,11 @@ _SOLVER = Refusal(
     " is zero), or give the function that calls it a rule with ad.pullback_rule.",
     MissingRuleError,
 )
+_KERNELS = Refusal(
+    "no derivative is known for {}, which runs compiled code on the device",
+    "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient.",
+    MissingRuleError,
+)
 _TABLES = Refusal(
     "a differentiated value cannot be put in, or combined with, a pandas object",
     "Take the columns out first, with .to_numpy().",
@@ -72,6 +78,7 @@ _DECLARED: dict[Treatment | Refusal, str] = {
         functools.update_wrapper functools.total_ordering numpy.testing _pytest.assertion
     """,
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
+    _KERNELS: "cupy cupyx",
     _TABLES: "pandas",
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate

@@ -8,8 +8,7 @@ import sys
 import weakref
 from typing import Any
 
-import numpy as np
-
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.memory import Allocation, Memory, Slot, Write
 
 Output = Slot | Allocation
@@ -32,7 +31,7 @@ class Mark:
 
     def owns_its_arrays(self) -> bool:
         """False if a new allocation is borrowed memory, whose lifetime cannot be seen."""
-        return all(key == id(made.primal) for key, made in self.new_allocations().items())
+        return all(made.is_owner(key) for key, made in self.new_allocations().items())
 
     def saved_bytes(self) -> int:
         arrays = sum(made.primal.nbytes for made in self.new_allocations().values())
@@ -43,7 +42,7 @@ class Mark:
         slots, allocations = self.new_slots(), set(self.new_allocations().values())
         found: dict[Output, None] = {}
         for leaf in leaves:
-            if not isinstance(leaf, np.ndarray):
+            if not is_array(leaf):
                 if id(leaf) in slots:
                     found[slots[id(leaf)]] = None
             elif (allocation := self.tape.find(leaf)) in allocations and allocation.active:

@@ -10,13 +10,13 @@ had when the entry was recorded.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import IS_DEVICE, Marked, is_array, is_device, root_of_views
 from adcompiler.runtime.support import add_at
 
 
@@ -65,6 +65,13 @@ class Allocation:
         d, self.d, self.private, self.last = self.d, None, False, (None, None, None)
         return d
 
+    def is_owner(self, key: int) -> bool:
+        """Whether the memory lives as long as `primal` does. `key` is what it is known by."""
+        primal: Any = self.primal
+        if is_device(primal):
+            return key == id(primal.data.mem) and primal.dtype != np.uint8
+        return key == id(primal)
+
     def check_unshared(self, view: np.ndarray) -> None:
         """Refuse a write to a differentiated array that comes by another route."""
         if self.twins and any(layout.overlap(view, twin.original) for twin in self.twins):
@@ -91,9 +98,7 @@ class Allocation:
         if view is self.primal:
             return self.d
         if self.last[0] is not self.d or self.last[1] is not view:
-            block = self.d if self.d.base is None else self.d.base
-            offset = layout.address(view) - byte_bounds(self.primal)[0]
-            self.last = self.d, view, layout.view_at(block, offset, view)
+            self.last = self.d, view, layout.matching(view, self.primal, self.d)
         return self.last[2]
 
 
@@ -110,10 +115,13 @@ class Window:
 
     def add_at(self, index: Any, d: Any) -> None:
         shadow = self.allocation.shadow(self.primal)
-        if layout.overlaps_itself(shadow):
-            np.add.at(shadow, index, d)
-        else:
+        if not layout.overlaps_itself(shadow):
             add_at(shadow, index, d)
+        elif is_device(shadow):
+            row, places = layout.flat_places(shadow)
+            add_at(row, places[index], d)
+        else:
+            np.add.at(shadow, index, d)
 
     def take(self) -> Any:
         if self.allocation.d is None:
@@ -145,13 +153,12 @@ class Write:
     __slots__ = ("array", "index", "new", "old")
 
     def __init__(self, array: np.ndarray, index: Any, old: Any) -> None:
-        # A view of its own stays writable, whatever is done to the flags of the user's.
-        self.array, self.index, self.old = array.view(np.ndarray), index, old
+        self.array, self.index, self.old = layout.plain_view(array), index, old
         self.new: Any = None
 
     def undo(self) -> None:
         now = self.array[self.index]
-        self.new = now.copy() if isinstance(now, (np.ndarray, np.void)) else now
+        self.new = now.copy() if is_array(now) or isinstance(now, np.void) else now
         self.array[self.index] = self.old
 
     def redo(self) -> None:
@@ -167,7 +174,12 @@ class _Detached:
         self.base, self.__array_interface__ = base, base.__array_interface__
 
 
+_DETACHED_ON_DEVICE = Marked()
+
+
 def is_detached(array: np.ndarray) -> bool:
+    if is_device(array):
+        return array in _DETACHED_ON_DEVICE
     owner: Any = array.base
     while owner is not None and type(owner) is not _Detached:
         owner = getattr(owner, "base", None)
@@ -185,6 +197,8 @@ def shared_write(where: list[Location] | None = None) -> MutationError:
 def owner_of(array: np.ndarray) -> Any:
     """The object that owns an array's memory, found also through `as_strided` and buffers."""
     owner: Any = array
+    if IS_DEVICE[type(array)]:
+        return owner.data.mem
     while True:
         inner = owner.obj if type(owner) is memoryview else getattr(owner, "base", None)
         if inner is None:
@@ -195,6 +209,9 @@ def owner_of(array: np.ndarray) -> Any:
 def _covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
     if isinstance(owner, np.ndarray):
         return owner
+    if is_device(array):
+        root = root_of_views(array)
+        return cast(np.ndarray, root) if layout.fills_its_memory(root) else layout.all_bytes(array)
     try:
         return np.frombuffer(owner, np.uint8)
     except (TypeError, ValueError, BufferError):
@@ -215,7 +232,8 @@ class Memory:
         self.borrowers: list[Any] = []  # kept alive, since allocations are known by their identity
 
     def find(self, array: np.ndarray) -> Allocation | None:
-        return self.allocations.get(id(array if array.base is None else owner_of(array)))
+        is_owner = type(array) is np.ndarray and array.base is None
+        return self.allocations.get(id(array if is_owner else owner_of(array)))
 
     def allocation(self, array: np.ndarray) -> Allocation:
         owner = owner_of(array)
@@ -227,14 +245,14 @@ class Memory:
         """Find by its address whose memory a view lies in, where its base hides that (DLPack)."""
         owner = owner_of(array)
         for lender in () if isinstance(owner, np.ndarray) else lenders:
-            if np.may_share_memory(array, lender):
+            if owner is not owner_of(lender) and layout.may_overlap(array, lender):
                 self.allocations[id(owner)] = self.allocation(lender)
                 self.borrowers.append(owner)
                 return
 
     def node(self, value: Any) -> Node | None:
         """Where the cotangent of `value` goes, or None if it is not active."""
-        if not isinstance(value, np.ndarray):
+        if not (isinstance(value, np.ndarray) or IS_DEVICE[type(value)]):
             return self.slots.get(id(value))
         allocation = self.find(value)
         if allocation is None:
@@ -253,11 +271,13 @@ class Memory:
     def detached(self, array: np.ndarray) -> np.ndarray:
         """A view of all of `array` that is not active."""
         self.has_detached = True
+        if is_device(array):
+            return cast(np.ndarray, _DETACHED_ON_DEVICE.add(layout.view_at(array, 0, array)))
         return np.asarray(_Detached(array))
 
     def activate(self, value: Any) -> Node:
         """Make a scalar, or the allocation of an array, active."""
-        if not isinstance(value, np.ndarray):
+        if not is_array(value):
             self.slots[id(value)] = slot = Slot(value)
             return slot
         allocation = self.allocation(value)
@@ -266,7 +286,7 @@ class Memory:
 
     def hold(self, value: Any) -> Any:
         """`value`, or a copy of it, for an entry to read in its pullback."""
-        if not isinstance(value, np.ndarray):
+        if not is_array(value):
             return value
         if self.private:
             return self.snapshot(value)

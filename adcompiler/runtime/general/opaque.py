@@ -9,6 +9,7 @@ import numpy as np
 
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
 from adcompiler.runtime.general import journal, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import as_user, call_site
@@ -50,11 +51,6 @@ def run_on_constants(tape: Tape, function: Any, args: Args, kwargs: Kwargs, foun
     return text.unless_parsed(tape, function, args, kwargs, result)
 
 
-def run_pure(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run a function that writes nothing, on constants."""
-    return as_user(function, args, kwargs)
-
-
 def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> MissingRuleError:
     named = [*((str(n), arg) for n, arg in enumerate(args, 1)), *kwargs.items()]
     active = [name for name, arg in named if reaches_active(tape, [arg])]
@@ -76,13 +72,15 @@ def run_untouched(
     ]
     try:
         result = journal.run(tape, function, args, kwargs)
-        if isinstance(result, np.ndarray) and result.base is not None:
-            tape.note_borrowed(result, (item for item in found if isinstance(item, np.ndarray)))
+        if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
+            tape.note_borrowed(result, (item for item in found if is_array(item)))
         return result
     finally:
         tape.plain_attributes.clear()  # it may have patched a class
         for array, allocation, before in snapshots:
-            if (changed := changed_in(array, before)).any():
+            if is_device(array) and not (allocation.active or allocation.twins):
+                tape.overwritten(allocation, array, ..., before)  # comparing would mean waiting
+            elif (changed := changed_in(array, before)).any():
                 _log_constants(tape, function, allocation, array, changed, before[changed])
 
 
@@ -90,12 +88,13 @@ def writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
     for item in found:
         if isinstance(item, BUFFERS) and len(item):
             item = np.frombuffer(item, np.uint8)
-        if isinstance(item, np.ndarray) and item.flags.writeable and not item.dtype.hasobject:
-            yield np.asarray(item)
+        if is_array(item) and is_writeable(item) and not item.dtype.hasobject:
+            yield namespace(item).asarray(item)
 
 
 def changed_in(array: np.ndarray, before: np.ndarray) -> np.ndarray:
-    return np.asarray((array != before) & ((array == array) | (before == before)))
+    changed = (array != before) & ((array == array) | (before == before))
+    return changed if is_array(changed) else np.asarray(changed)
 
 
 def _log_constants(
@@ -141,7 +140,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
 
 
 def storage_of(item: Any) -> Any:
-    return owner_of(item) if isinstance(item, np.ndarray) else item
+    return owner_of(item) if is_array(item) else item
 
 
 def distrust(tape: Tape, leaf: Any, function: Any) -> None:
@@ -164,6 +163,6 @@ def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that turns values into text."""
     values = (*args, *kwargs.values())
     tape.printed = tape.printed or reaches_active(tape, (function, *values))
-    if all(type(value) in _ATOMS for value in values):
+    if all(type(value) in _ATOMS or is_device(value) for value in values):
         return journal.run(tape, function, args, kwargs)
     return watch(tape, function, args, kwargs)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general import arrays, opaque, special
 from adcompiler.runtime.general.conversions import apply_rule, is_array_like
-from adcompiler.runtime.general.elementwise import NUMERIC, REALS
+from adcompiler.runtime.general.elementwise import REALS, is_numeric
 from adcompiler.runtime.general.iteration import CONTAINERS
 from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
@@ -38,12 +39,15 @@ _UNARY = {
     math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
 }  # fmt: skip
 _NUMBERS = (np.number, np.bool_, float, int, complex)
-_NUMPY = (np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
 
 
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, _NUMPY):
+def _has_dtype(value: Any) -> bool:
+    return is_array(value) or isinstance(value, np.generic)
+
+
+def _holds_numbers(value: Any) -> bool:
+    if _has_dtype(value):
         return value.dtype.kind in "biufc"
     return isinstance(value, _NUMBERS)
 
@@ -61,7 +65,7 @@ class _Operator:
             return apply_rule(tape, self.function, a, b)
         if any(python_method(side, name) for side, name in self._sought(a, b)):
             return self._by_methods(tape, a, b)
-        if _is_numeric(a) and _is_numeric(b):
+        if _holds_numbers(a) and _holds_numbers(b):
             return apply_rule(tape, self.function, a, b)
         return self._compiled(tape, a, b)
 
@@ -79,7 +83,7 @@ class _Operator:
         if function is operator.mul and any(_repeats(*side) for side in sides):
             return function(a, b)
         for this, other in sides:
-            if isinstance(this, _NUMPY) and _is_numeric(this) and _meets_as_array(other):
+            if _has_dtype(this) and _holds_numbers(this) and _meets_as_array(other):
                 return tape.call(self.ufunc, a, b)
         if self.compares or (isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS)):
             return special.compare(tape, special.operands_compared(function, a, b), function, a, b)
@@ -98,14 +102,14 @@ class _Operator:
         for this, name, other in attempts:
             if method := python_method(this, name):
                 result = tape.call(method, this, other)
-            elif isinstance(this, _NUMPY) and not _defers_to(other):
+            elif _has_dtype(this) and not _defers_to(other):
                 if _meets_as_array(other):
                     return tape.call(self.ufunc, a, b)
-                if isinstance(this, np.ndarray):
+                if is_array(this):
                     return opaque.call(tape, self.function, (a, b), {})
                 continue
-            elif isinstance(this, NUMERIC):
-                if _is_numeric(other) and isinstance(other, (int, type(this))):
+            elif is_numeric(this):
+                if _holds_numbers(other) and isinstance(other, (int, type(this))):
                     return apply_rule(tape, self.function, *map(_plain_number, (a, b)))
                 continue
             elif isinstance(this, _SEQUENCES) and name in ("__add__", "__mul__", "__rmul__"):
@@ -136,9 +140,9 @@ class _Operator:
         if type(a) in REALS:
             return tape.call(self.function, a, b)
         method = special.special_method(a, name := f"__i{self.name[2:]}")
-        if isinstance(a, np.ndarray) and method is lookup(np.ndarray, name):
+        if is_array(a) and method and method is lookup(namespace(a).ndarray, name):
             return self._update_array(update, tape, a, b)
-        if isinstance(a, _SEQUENCES) and isinstance(b, _NUMPY) and not python_method(a, name):
+        if isinstance(a, _SEQUENCES) and _has_dtype(b) and not python_method(a, name):
             # NumPy gets in before the sequence's own update, unless that is a repetition.
             method = method if update is operator.imul and isinstance(b, np.integer) else None
         if method:
@@ -152,7 +156,7 @@ class _Operator:
         if not (known and known.active) and not opaque.reaches_active(tape, (a, b)):
             return arrays.write_with(tape, a, ..., lambda: opaque.as_user(update, (a, b), {}))
         result = tape.call(self.function, a, b)
-        if not _is_numeric(result):
+        if not _holds_numbers(result):
             return result  # the other operand's reflected method took over
         if np.shape(result) != a.shape or not np.can_cast(result.dtype, a.dtype, "same_kind"):
             update(a.copy(), b)  # raises what the plain call does
@@ -166,9 +170,7 @@ def _repeats(items: Any, times: Any) -> bool:
 
 def _may_compute(value: Any, name: str) -> bool:
     """Whether a compiled operator of `value` may do more than refuse a foreign operand."""
-    refuses = isinstance(value, (float, int, complex, *CONTAINERS)) and not isinstance(
-        value, _NUMPY
-    )
+    refuses = isinstance(value, (float, int, complex, *CONTAINERS)) and not _has_dtype(value)
     return not refuses and lookup(type(value), name) is not None
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import IS_DEVICE
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.links import referent
@@ -41,7 +42,7 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Itera
             yield item
         elif kind not in _INERT and id(item) not in seen:
             seen[id(item)] = item
-            if issubclass(kind, _LEAVES):
+            if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
                 yield item
             elif issubclass(kind, np.ndarray):
                 yield item

@@ -6,11 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, sweeps
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.frames import HEADROOM
@@ -38,9 +37,9 @@ class Pass:
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
 
     def _copy(self, position: int, leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray) and type(copy := trees.fresh(leaf)) is type(leaf):
+        if not is_array(leaf) and type(copy := trees.fresh(leaf)) is type(leaf):
             return copy
-        if type(leaf) not in arrays.PLAIN_ARRAYS:
+        if not arrays.is_plain_array(leaf):
             cause = f"a differentiated argument holds a {type(leaf).__name__}"
             raise UnsupportedError(cause, "Convert it with np.asarray or float.", [self.where()])
         self.twins[position] = twin = Twin(leaf, layout.private_copy(leaf))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import ADError, Location, UnsupportedError
+from adcompiler.runtime.device import holds_device, is_array, to_host
 from adcompiler.runtime.general import rewinding
 from adcompiler.runtime.general.frames import HEADROOM, call_site
 from adcompiler.runtime.general.heap import Heap, Held, restored, survivors
@@ -34,7 +35,7 @@ class Replay:
         self.records, self.position = log.records, log.position
         self.flags = {name: getattr(tape, name) for name in _FLAGS}
         self.context = contextvars.copy_context()  # which holds `np.errstate`
-        arrays = [leaf for leaf in heap.leaves if isinstance(leaf, np.ndarray)]
+        arrays = [leaf for leaf in heap.leaves if is_array(leaf)]
         self.copies = rewinding.hold(tape, arrays, log.blocks)
         self.reached = list(dict.fromkeys(map(tape.allocation, arrays)))
         self.active = bytes(allocation.active for allocation in self.reached)
@@ -42,10 +43,15 @@ class Replay:
         self.changed: list[Allocation] = []
         self.samples: list[Any] = []
 
-    def expect(self, outputs: list[Output], written: list[Allocation], is_exact: bool) -> None:
+    def expect(
+        self, outputs: list[Output], written: list[Allocation], is_exact: bool, is_opaque: bool
+    ) -> None:
+        """`is_opaque` says whether the body ran code that was not followed."""
         self.outputs, self.changed = outputs, [target for target in written if target.active]
-        if is_exact:
-            self.samples = [_sample(node.primal) for node in (*outputs, *self.changed)]
+        primals = [node.primal for node in (*outputs, *self.changed)]
+        # A comparison waits for the device, so there it is made only where it can fail.
+        if is_exact and (is_opaque or not holds_device(primals)):
+            self.samples = list(map(_sample, primals))
 
     def __call__(self) -> None:
         if all(node.d is None for node in (*self.outputs, *self.changed)):
@@ -111,16 +117,17 @@ def _form(node: Output) -> Any:
 
 
 def _sample(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
+    if not is_array(value):
         return value
     return value.flat[:: value.size // _MOST_SAMPLED | 1]
 
 
 def _agrees(first: Any, again: Any, d: Any) -> bool:
     """Whether the numbers that matter are equal to rounding. Others may come from `np.empty`."""
+    first, again = to_host(first), to_host(again)
     if type(first) is type(again) and np.array_equal(first, again):
         return True
-    first, again, used = np.asarray(first), np.asarray(again), np.asarray(d) != 0
+    first, again, used = np.asarray(first), np.asarray(again), np.asarray(to_host(d)) != 0
     if first.dtype.kind not in "fc":
         return True  # bytes, in which numbers lie at strides that only their views know
     first, again = first[used], again[used]

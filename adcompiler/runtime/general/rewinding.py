@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from adcompiler.runtime import layout
+from adcompiler.runtime.device import is_device, is_writeable, namespace
 from adcompiler.runtime.general.memory import Allocation, Memory, Write
 
 Copies = list[tuple[np.ndarray, np.ndarray]]
@@ -27,13 +28,12 @@ def hold(tape: Memory, arrays: list[np.ndarray], blocks: Blocks) -> Copies:
     for array in arrays:
         whole = tape.allocation(array).primal
         is_small = array.nbytes * _SMALL_PART < whole.nbytes and not layout.overlaps_itself(array)
-        part = array if is_small and array.flags.writeable else whole
+        part = array if is_small and is_writeable(array) else whole
         covering[id(part)] = part
     copies: Copies = []
     for part in covering.values():
-        # A view of its own stays writable, whatever is done to the flags of the user's.
-        allocation, own = tape.allocation(part), part.view(np.ndarray)
-        if not tape.private or not own.flags.writeable:
+        allocation, own = tape.allocation(part), layout.plain_view(part)
+        if not tape.private or not is_writeable(own):
             allocation.held = True
         elif part is allocation.primal and allocation.written and _is_worth_blocks(own):
             blocks[allocation] = _in_blocks(own.reshape(-1, order="A"), blocks.get(allocation))
@@ -44,7 +44,7 @@ def hold(tape: Memory, arrays: list[np.ndarray], blocks: Blocks) -> Copies:
 
 
 def _is_worth_blocks(array: np.ndarray) -> bool:
-    return array.nbytes > _SMALLEST_BLOCK and array.flags.forc
+    return array.nbytes > _SMALLEST_BLOCK and array.flags.forc and not is_device(array)
 
 
 def _in_blocks(flat: np.ndarray, earlier: Copies | None) -> Copies:
@@ -56,7 +56,7 @@ def _in_blocks(flat: np.ndarray, earlier: Copies | None) -> Copies:
 
 
 def _refreshed(copies: Copies) -> Copies:
-    return [(a, a.copy() if _differences(a, copy).any() else copy) for a, copy in copies]
+    return [(a, a.copy() if _may_differ(a, copy) else copy) for a, copy in copies]
 
 
 @contextlib.contextmanager
@@ -75,9 +75,9 @@ def watching_writes(allocations: Collection[Allocation]) -> Iterator[list[Alloca
 
 def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
     """Writes that undo the same as those to one allocation, and keep no number twice."""
-    whole = allocation.primal.view(np.ndarray)
-    logged = sum(np.asarray(write.old).nbytes + _WRITE_BYTES for write in writes)
-    if logged * _SMALL_PART < whole.nbytes or not whole.flags.writeable:
+    whole = layout.plain_view(allocation.primal)
+    logged = sum(namespace(whole).asarray(write.old).nbytes + _WRITE_BYTES for write in writes)
+    if logged * _SMALL_PART < whole.nbytes or not is_writeable(whole):
         return writes
     after = whole.copy()
     try:
@@ -86,9 +86,10 @@ def merged(allocation: Allocation, writes: list[Write]) -> list[Write]:
         before = whole.copy()
     finally:
         whole[...] = after
-    changed = _differences(before, after)
-    if whole.ndim and np.count_nonzero(changed) * (1 + whole.ndim) * 2 < whole.size:
-        return [Write(whole, index := np.nonzero(changed), before[index])]
+    if whole.ndim and not is_device(whole):
+        changed = _differences(before, after)
+        if np.count_nonzero(changed) * (1 + whole.ndim) * 2 < whole.size:
+            return [Write(whole, index := np.nonzero(changed), before[index])]
     return [Write(whole, ..., before)]
 
 
@@ -108,8 +109,13 @@ def _put(allocations: list[Allocation], active: bytes, copies: Copies) -> None:
     for allocation, flag in zip(allocations, active, strict=True):
         allocation.active, allocation.snapshots = bool(flag), None
     for array, contents in copies:
-        if _differences(array, contents).any():
+        if _may_differ(array, contents):
             array[...] = contents
+
+
+def _may_differ(a: np.ndarray, b: np.ndarray) -> bool:
+    """On the device, a copy costs less than waiting for a comparison."""
+    return is_device(a) or bool(_differences(a, b).any())
 
 
 def _differences(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from adcompiler.errors import ADError, Location, MissingRuleError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import links, trees
+from adcompiler.runtime.device import is_device, to_host
 from adcompiler.runtime.general import sweeps
 from adcompiler.runtime.general.cotangents import (
     Outputs,
@@ -32,8 +33,8 @@ from adcompiler.runtime.general.opaque import storage_of
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.walks import Outermost, Walk
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import REGISTRY, Pullback, is_users_rule
-from adcompiler.runtime.support import has_nan
+from adcompiler.runtime.registry import REGISTRY, Pullback, is_mirror, is_users_rule
+from adcompiler.runtime.support import may_have_nan
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -44,6 +45,10 @@ _TRANSPARENT = (
     slice, np.dtype, np.ndarray, np.generic, type(...),
 )  # fmt: skip
 _FAR = -(2.0**20)  # a factor that no clipping or threshold is blind to, and that rounds nothing
+
+
+def _is_transparent(item: Any) -> bool:
+    return isinstance(item, _TRANSPARENT) or is_device(item) or is_mirror(item)
 
 
 class Ruled(Entry):
@@ -128,7 +133,7 @@ class Ruled(Entry):
         known |= {id(storage_of(item)): item for item in list(given)}
         seen: dict[int, Any] = {}
         numbers = filter(trees.is_float_leaf, list(reachable([back], seen)))
-        others = (item for item in seen.values() if not isinstance(item, _TRANSPARENT))
+        others = (item for item in seen.values() if not _is_transparent(item))
         return back if all(id(storage_of(item)) in known for item in (*numbers, *others)) else None
 
     def _run_again(self, tape: Tape) -> Any:
@@ -191,7 +196,7 @@ class Ruled(Entry):
 
         dy = total(walk, map(term, moving))
         # In `back`, zero cancels infinity.
-        return None if len(linear) > 1 and has_nan(dy) else dy
+        return None if len(linear) > 1 and may_have_nan(dy) else dy
 
     def _by_transposing(self, walk: Walk) -> list[Any]:
         rng = np.random.default_rng(0)
@@ -222,7 +227,7 @@ class Ruled(Entry):
     def _is_linear(self, points: list[Any], rng: np.random.Generator) -> bool:
         def at(*parts: Any) -> list[Any]:
             entries = self.back(self.outputs.filled(map(trees.fresh, parts)))
-            return [np.array(d) for _, d in self._cotangents(operator.call, entries, bool)]
+            return [np.array(to_host(d)) for _, d in self._cotangents(operator.call, entries, bool)]
 
         others = [-sweeps.generic(point, rng) for point in points]
         first, second = at(*points), at(*others)
@@ -237,7 +242,7 @@ class Ruled(Entry):
 
 
 def _agree(found: list[Any], wanted: list[Any]) -> bool:
-    for a, b in zip(found, wanted, strict=True):
+    for a, b in zip(map(to_host, found), map(to_host, wanted), strict=True):
         finite = np.isfinite(b)
         slack = np.finfo(np.result_type(b, 0.0)).eps ** (1 / 3)
         if np.any(finite & ~(np.abs(a - b) <= slack * np.max(np.abs(b), initial=0, where=finite))):

@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.errors import MissingRuleError, MutationError, UnsupportedError
-from adcompiler.runtime import trees
+from adcompiler.runtime import layout, trees
+from adcompiler.runtime.device import holds_device, is_array, is_device, namespace, to_device
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
-from adcompiler.runtime.general.elementwise import NUMERIC, REALS, elementwise
+from adcompiler.runtime.general.elementwise import elementwise, is_numeric
+from adcompiler.runtime.general.memory import is_detached
 from adcompiler.runtime.general.ruled import Ruled
 from adcompiler.runtime.general.views import view
 from adcompiler.runtime.naming import dotted_name
@@ -28,12 +30,12 @@ from adcompiler.runtime.registry import (
     Rule,
     View,
     is_users_rule,
+    original_of,
+    shares_rule,
 )
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
-
-__all__ = ["NUMERIC", "REALS", "adopt_value", "apply", "elementwise"]
 
 # These choose a ufunc's precision and layout, which its derivative does not depend on.
 _LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
@@ -61,9 +63,19 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     if not opaque.reaches_active(tape, (*args, *kwargs.values())):
         if users or may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
-        return opaque.run_pure(tape, function, args, kwargs)
+        result = opaque.as_user(function, args, kwargs)
+        if is_device(result) and tape.has_detached and args and is_device(args[0]):
+            # A view that CuPy makes from a pointer does not know what it was taken from.
+            is_loose = result.base is None and layout.may_overlap(result, args[0])
+            result = tape.detached(result) if is_loose and is_detached(args[0]) else result
+        return result
     for value in (*args, *kwargs.values()):
         arrays.check_plain(value)
+    if holds_device((*args, *kwargs.values())):
+        if isinstance(rule, Pullback) and not users and _refuses_device(function):
+            opaque.as_user(function, args, kwargs)  # raises, where the rule would not
+    elif shares_rule(function) and not isinstance(rule, Elementwise):
+        return _from_host(tape, function, rule, args, kwargs)
     match rule:
         case Elementwise():
             return _elementwise_in_full(tape, function, rule, args, kwargs)
@@ -75,6 +87,28 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
 
 
 _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
+
+
+def _refuses_device(function: Any) -> bool:
+    """Whether CuPy has its own version of a function, which this does not hand its arrays to."""
+    dispatches = isinstance(getattr(function, "__self__", function), (np.ufunc, type(np.sum)))
+    return function in REGISTRY.mirrors and not dispatches
+
+
+def _from_host(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
+    """A call of CuPy's that has none of its arrays, from which a rule would take its library."""
+    plain = function(*args, **kwargs)
+    varying = [arg for arg in (*args, *kwargs.values()) if opaque.reaches_active(tape, [arg])]
+    if isinstance(rule, (Pullback, Composition)) and all(map(np.isscalar, varying)):
+
+        def sent(arg: Any) -> Any:
+            return tape.call(to_device, arg) if tape.node(arg) else arg
+
+        args, kwargs = tuple(map(sent, args)), {name: sent(arg) for name, arg in kwargs.items()}
+        follower = rule.function if isinstance(rule, Composition) else function
+    else:
+        follower = original_of(function)
+    return adopt_value(tape, plain, tape.call(follower, *args, **kwargs), function)
 
 
 def may_write(rule: Rule | None, args: Args, kwargs: Kwargs) -> bool:
@@ -92,7 +126,7 @@ def may_write(rule: Rule | None, args: Args, kwargs: Kwargs) -> bool:
 
 def _are_operands(rule: Elementwise, args: Args, kwargs: Kwargs) -> bool:
     counted = not kwargs and len(args) == len(rule.partials)
-    return counted and all(isinstance(arg, NUMERIC) for arg in args)
+    return counted and all(map(is_numeric, args))
 
 
 def _is_array_method(function: Any) -> bool:
@@ -102,7 +136,7 @@ def _is_array_method(function: Any) -> bool:
 def _scalar_method(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
     """A NumPy scalar's method is that of an array with no axes, and gives scalars back."""
     y = apply(tape, function, rule, (tape.call(np.array, args[0]), *args[1:]), kwargs)
-    return arrays.read(tape, y, ()) if isinstance(y, np.ndarray) and not y.ndim else y
+    return arrays.read(tape, y, ()) if is_array(y) and not y.ndim else y
 
 
 def _elementwise_in_full(
@@ -111,16 +145,16 @@ def _elementwise_in_full(
     """An elementwise call with keywords, or with lists for arrays."""
     if rule.otherwise and (kwargs or len(args) != len(rule.partials)):
         return _compose(tape, function, rule.otherwise, args, kwargs)
-    if kwargs and isinstance(function, np.ufunc):
+    if kwargs and isinstance(ufunc := original_of(function), np.ufunc):
         plain = function(*args, **kwargs)
         if kwargs.pop("where", True) is not True or kwargs.keys() - _LOOP_KEYWORDS:
             raise unsupported_call(function, "`where` leaves elements unset, unless `out` is given")
-        if trees.is_float_leaf(plain) and function is not np.absolute:
+        if trees.is_float_leaf(plain) and ufunc is not np.absolute:
             # `dtype` converts the operands first, which matters between real and complex.
             dtype = np.result_type(plain)
             crosses = [np.iscomplexobj(arg) != (dtype.kind == "c") for arg in args]
             args = tuple(
-                tape.call(np.asarray, arg, dtype) if converts else arg
+                tape.call(namespace(arg).asarray, arg, dtype) if converts else arg
                 for arg, converts in zip(args, crosses, strict=True)
             )
         return adopt_value(tape, plain, tape.call(function, *args), function)
@@ -134,7 +168,7 @@ def _elementwise_in_full(
             raise unsupported_call(function, f"it does not take {', '.join(kwargs)}")
     if len(args) != len(rule.partials):
         raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
-    args = tuple(arg if isinstance(arg, NUMERIC) else tape.call(np.asarray, arg) for arg in args)
+    args = tuple(arg if is_numeric(arg) else tape.call(np.asarray, arg) for arg in args)
     return elementwise(tape, function, rule, args)
 
 
@@ -177,7 +211,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     nodes = [nodes_of(tape, arg, name) for arg in bound.args]
     hold = functools.partial(trees.rebuild, leaf=tape.hold)
     pairs = zip(nodes, bound.args, strict=True)
-    held = [hold(arg) if node or type(arg) in _HELD else arg for node, arg in pairs]
+    held = [hold(arg) if node or _is_held(arg) else arg for node, arg in pairs]
     keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
     entry = Ruled(tape, function, rule, (held, keywords), nodes)
     if tape.stream and function in REGISTRY.forward:
@@ -207,7 +241,8 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     return entry.outputs.value
 
 
-_HELD = (*arrays.PLAIN_ARRAYS, list, tuple, dict)
+def _is_held(value: Any) -> bool:
+    return type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
 
 
 def _run_users_rule(entry: Ruled) -> Any:
@@ -220,24 +255,29 @@ def _run_users_rule(entry: Ruled) -> Any:
         entry.stand_ins |= {id(copy): (copy, held) for held, copy in (*constants, *pairs)}
     result = rule(*copies[0], **copies[1])
     for before, after in pairs:
-        if isinstance(before, np.ndarray) and before.tobytes() != np.asarray(after).tobytes():
+        if is_array(before) and _differ(before, after):
             cause = f"{entry.name} has a rule, and writes to one of its arguments"
             raise MutationError(cause, "Have it work on a copy, and return the result.")
     return result
 
 
+def _differ(before: np.ndarray, after: Any) -> bool:
+    if is_device(before):
+        return bool(opaque.changed_in(after, before).any())
+    return before.tobytes() != np.asarray(after).tobytes()
+
+
 def _copied(leaf: Any) -> Any:
-    return leaf.copy(order="K") if isinstance(leaf, np.ndarray) else leaf
+    return leaf.copy(order="K") if is_array(leaf) else leaf
 
 
 def _is_strided(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not value.flags.forc
+    return is_array(value) and not value.flags.forc
 
 
 def _is_view_of(y: Any, inputs: Any) -> bool:
-    return isinstance(y, np.ndarray) and any(
-        isinstance(value, np.ndarray) and (y is value or np.may_share_memory(y, value))
-        for value in inputs
+    return is_array(y) and any(
+        is_array(value) and (y is value or layout.may_overlap(y, value)) for value in inputs
     )
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import IS_DEVICE
 from adcompiler.runtime.general.elementwise import Slopes
 from adcompiler.runtime.general.entries import Ends, Entry
 from adcompiler.runtime.general.memory import Memory, Slot
-from adcompiler.runtime.general.walks import Outermost, Walk
+from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 from adcompiler.runtime.registry import Elementwise
 from adcompiler.runtime.support import chain
 
@@ -103,7 +104,9 @@ class _Unary(_Packed):
 
     def __call__(self) -> None:
         out, partial, source = self
-        if (d := out.d) is not None:
+        if IS_DEVICE[type(d := out.d)]:
+            self.pull(OUTERMOST)
+        elif d is not None:
             out.d = None
             share = _share(d, partial, out.primal, source.primal)
             source.d = share if source.d is None else source.d + share
@@ -119,6 +122,9 @@ class _Binary(_Packed):
     def __call__(self) -> None:
         out, partials, left, right, a, b = self
         if (d := out.d) is None:
+            return
+        if IS_DEVICE[type(d)]:
+            self.pull(OUTERMOST)
             return
         out.d, y = None, out.primal
         try:

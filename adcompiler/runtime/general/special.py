@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.libraries import is_stateless
 
@@ -42,7 +43,7 @@ def python_method(value: Any, name: str) -> Any:
     """A special method of `value`, which takes `value` first, if it is written in Python."""
     method = lookup(type(value), name)
     if type(method) is FunctionType:
-        return method
+        return None if is_device(value) and is_stateless(method.__module__) else method
     kind = type(method)
     if kind in _COMPILED:
         return None

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from adcompiler.runtime import trees
+from adcompiler.runtime.device import is_array, is_device, to_host
 from adcompiler.runtime.general.adoption import adopt_value
-from adcompiler.runtime.registry import REGISTRY
+from adcompiler.runtime.registry import REGISTRY, original_of
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -36,6 +37,7 @@ class Root(NamedTuple):
 
 def watched(tape: Tape, function: Any, callee: Callable[..., Any]) -> Callable[..., Any]:
     """What calls `function` as `callee` does, and keeps track of roots."""
+    function = function if function in REGISTRY.squares else original_of(function)
     if function in REGISTRY.squares:
         step = _note_root
     elif function in (*PRODUCTS, *QUOTIENTS, *POWERS, *CONVERSIONS):
@@ -46,7 +48,7 @@ def watched(tape: Tape, function: Any, callee: Callable[..., Any]) -> Callable[.
 
 
 def _note_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> Any:
-    if tape.node(y) and not np.all(y) and "out" not in kwargs:
+    if tape.node(y) and (is_device(y) or not np.all(y)) and "out" not in kwargs:
         square = tape.call(REGISTRY.squares[function], *args, **kwargs)
         if square is not None:
             tape.roots[id(y)] = Root(y, square, 1.0, (function, *args, *kwargs.values()))
@@ -57,7 +59,7 @@ def _follow_root(tape: Tape, function: Any, y: Any, args: Any, kwargs: Any) -> A
     if not tape.roots or kwargs or len(args) > 2 or not tape.node(y):
         return y
     first, second = [*(_root(tape, arg) for arg in args), None][:2]
-    if function in POWERS and first and np.all(np.equal(args[1:], 2)):
+    if function in POWERS and first and np.all(np.equal(list(map(to_host, args[1:])), 2)):
         function, second = operator.mul, first
     if function in PRODUCTS and first and second and _are_alike(tape, first, second):
         scale = tape.call(operator.mul, first.scale, second.scale)
@@ -84,4 +86,4 @@ def _are_alike(tape: Tape, a: Root, b: Root) -> bool:
 
 
 def _is_written(tape: Tape, value: Any) -> bool:
-    return isinstance(value, np.ndarray) and tape.allocation(value).written
+    return is_array(value) and tape.allocation(value).written

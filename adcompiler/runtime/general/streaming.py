@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.general.debugging import checked
 from adcompiler.runtime.general.memory import Allocation, Slot, Write
 from adcompiler.runtime.general.tape import Compiler, Tape
@@ -42,7 +44,7 @@ class StreamingTape(Tape):
         tables: tuple[dict[int, Any], ...] = self.slots, self.allocations
         for table in tables:
             for key, node in list(table.items()):
-                if key == id(node.primal) and _references(node) <= _UNSHARED:
+                if _is_dead(key, node):
                     self.tangents.forget(table.pop(key))
                 else:
                     size += _size(node)
@@ -71,6 +73,25 @@ class _Stream(list[Any]):
 
 def _size(node: Any) -> int:
     return _BYTES_PER_NODE + int(getattr(node.primal, "nbytes", 0))
+
+
+def _is_dead(key: int, node: Slot | Allocation) -> bool:
+    if _references(node) > _UNSHARED:
+        return False
+    if isinstance(node, Slot):
+        return True
+    # Some of CuPy's views refer to the memory, and not to the array.
+    is_shared = is_device(node.primal) and _pointers(node.primal) != _unshared_pointers()
+    return node.is_owner(key) and not is_shared
+
+
+def _pointers(array: Any) -> tuple[int, int]:
+    return sys.getrefcount(array.data), sys.getrefcount(array.data.mem)
+
+
+@functools.cache
+def _unshared_pointers() -> tuple[int, int]:
+    return _pointers(cupy().empty(1))
 
 
 def _references(node: Slot | Allocation) -> int:

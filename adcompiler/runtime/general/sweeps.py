@@ -6,12 +6,14 @@ Each takes the tape on which its own arithmetic is recorded, or None.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.general.entries import Entry
 from adcompiler.runtime.general.memory import Node, Write, root_of
 from adcompiler.runtime.general.walks import OUTERMOST, Walk
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
 
 Nodes = Sequence[Node | None]
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly over the fractions
 
 
 def pulled(
@@ -66,7 +69,12 @@ def confirm(entries: Sequence[Any], outputs: Nodes) -> None:
 
 def generic(primal: Any, rng: np.random.Generator) -> Any:
     """A cotangent in which no entry is zero, and no two are equal."""
-    real, imaginary = rng.uniform(0.5, 1.5, (2, *np.shape(primal)))
+    shape = 2, *np.shape(primal)
+    if is_device(primal):  # drawn numbers would have to be sent there
+        steps = cupy().arange(math.prod(shape)).reshape(shape)
+        real, imaginary = (steps * _GOLDEN + rng.uniform()) % 1 + 0.5
+    else:
+        real, imaginary = rng.uniform(0.5, 1.5, shape)
     return OUTERMOST.like(real + 1j * imaginary, primal)
 
 

@@ -19,13 +19,22 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares
 from adcompiler.runtime.general.debugging import DEBUGGING, CheckedEntries
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.general.special import lookup, special_method
 from adcompiler.runtime.general.walks import Walk
-from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
+from adcompiler.runtime.registry import (
+    Constant,
+    Elementwise,
+    Wrapper,
+    find_rule,
+    is_mirror,
+    is_users_rule,
+    original_of,
+)
 
 __all__ = ["HANDLERS", "Compiler", "Tape", "handles", "handles_each", "lookup"]
 
@@ -124,7 +133,7 @@ class Tape(Memory):
 
     def hold(self, value: Any) -> Any:
         """An inner derivative rewinds nothing. It holds copies, which the outer one follows."""
-        if not (self.depth and isinstance(value, np.ndarray)):
+        if not (self.depth and is_array(value)):
             return super().hold(value)
         source, copy = self.node(value), self.snapshot(value)
         if source and not self.node(copy):
@@ -159,7 +168,7 @@ class Tape(Memory):
                 callee = self.resolved.get(id(method)) or self._resolve(method)
                 return MethodType(callee, function.__self__)
         callee = self._callee(function)
-        if kind in _HASHED_BY_IDENTITY or isinstance(function, type):
+        if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
             callee = squares.watched(self, function, callee) if self.depth else callee
             if len(self.kept) > _MOST_RESOLVED:
                 self.forget_classes()
@@ -170,12 +179,14 @@ class Tape(Memory):
     def _callee(self, function: Any) -> Callee:
         kind, rule = type(function), find_rule(function)
         handler = HANDLERS.get(function) if kind in _HASHED_BY_IDENTITY else None
+        if is_mirror(function):
+            handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))
         if rule and is_users_rule(function):
             return functools.partial(conversions.apply_rule, self, function)
         if rule:
             by_rule = functools.partial(conversions.apply_rule, self, function)
             general = MethodType(handler, self) if handler else by_rule
-            if isinstance(rule, Elementwise):
+            if isinstance(rule, Elementwise) and not is_mirror(function):
                 return scalars.elementwise(self, function, rule, general)
             if handler and isinstance(rule, Constant):
                 return scalars.constant(function, general)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_array, is_device, namespace
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 
@@ -22,20 +23,22 @@ def view(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     plain = function(source, *rest, **kwargs)
     if opaque.reaches_active(tape, (*rest, *kwargs.values())):
         raise unsupported_call(function, "only its first argument has a derivative")
-    if not isinstance(source, np.ndarray):
-        source = tape.call(np.array, source)
+    if not is_array(source):
+        source = tape.call(namespace(source).array, source)
         return adopt_value(tape, plain, view(tape, function, (source, *rest), kwargs), function)
     if _lies_in(tape, plain, source):
         return plain
     orders = {arg.upper() for arg in (*rest, *kwargs.values()) if isinstance(arg, str)}
     if orders <= {"C"} and not source.flags.c_contiguous:
         # The layout did not matter, so a contiguous copy may have the same elements as a view.
-        packed = tape.call(np.array, source, order="C")
+        packed = tape.call(namespace(source).array, source, order="C")
         if _lies_in(tape, followed := function(packed, *rest, **kwargs), packed):
             return adopt_value(tape, plain, followed, function)
     # The same call on the elements' positions tells where each came from.
     moved = function(_positions(source), *rest, **kwargs)
-    flat = view(tape, np.ravel, (source,), {}) if source.flags.c_contiguous else None
+    # CuPy's `unravel_index` waits for the device, to check its bounds.
+    is_flat = source.flags.c_contiguous or is_device(source)
+    flat = view(tape, np.ravel, (source,), {}) if is_flat else None
 
     def gathered(where: Any) -> Any:
         if flat is None:
@@ -49,8 +52,7 @@ def view(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 def _lies_in(tape: Tape, result: Any, source: np.ndarray) -> bool:
     parts, allocation = result if isinstance(result, (list, tuple)) else [result], tape.find(source)
     return all(
-        isinstance(part, np.ndarray) and (not part.size or tape.find(part) is allocation)
-        for part in parts
+        is_array(part) and (not part.size or tape.find(part) is allocation) for part in parts
     )
 
 
@@ -59,9 +61,10 @@ def _positions(source: np.ndarray) -> np.ndarray:
     unit = int(np.gcd.reduce([source.itemsize, *source.strides]))
     steps = [stride // unit for stride in source.strides]
     reaches = [step * (length - 1) for step, length in zip(steps, source.shape, strict=True)]
-    block = np.empty(sum(map(abs, reaches)) + 1, np.intp)
+    xp = namespace(source)
+    block = xp.empty(sum(map(abs, reaches)) + 1, np.intp)
     start = -sum(reach for reach in reaches if reach < 0)
     strides = [step * block.itemsize for step in steps]
-    positions = np.lib.stride_tricks.as_strided(block[start:], source.shape, strides)
-    positions[...] = np.arange(source.size).reshape(source.shape)
+    positions: np.ndarray = xp.lib.stride_tricks.as_strided(block[start:], source.shape, strides)
+    positions[...] = xp.arange(source.size).reshape(source.shape)
     return positions

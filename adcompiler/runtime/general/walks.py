@@ -12,12 +12,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from adcompiler.errors import Location, NonFiniteError
 from adcompiler.runtime import layout, trees
+from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, owner_of, root_of
-from adcompiler.runtime.support import is_basic, take_cotangent, unbroadcast
+from adcompiler.runtime.support import add_at, assign, is_basic, take_cotangent, unbroadcast
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -63,38 +63,49 @@ class Outermost:
         node.add(self.reduced(d, node.primal))
 
     def send_at(self, window: Window, index: Any, d: Any) -> None:
-        window.add_at(index, d)
+        window.add_at(index, self.beside(d, window.primal))
+
+    def beside(self, d: Any, primal: Any) -> Any:
+        """`d` in the library of `primal`."""
+        if IS_DEVICE[type(d)] is IS_DEVICE[type(primal)]:
+            return d
+        return self.call(to_host if is_device(d) else to_device, d)
 
     def reduced(self, d: Any, primal: Any) -> Any:
-        if not isinstance(primal, np.ndarray):
-            d = self.call(np.sum, d) if isinstance(d, np.ndarray) else d
+        """A number's cotangent stays on the device until it is needed, to spare the waiting."""
+        if not is_array(primal):
+            d = self.call(np.sum, d) if is_array(d) else d
             return d if isinstance(primal, _COMPLEX) else self.real(d)
         if np.shape(d) != primal.shape:
             d = self.call(unbroadcast, d, primal.shape)
-        return self.cast(d, primal.dtype)
+        return self.cast(self.beside(d, primal), primal.dtype)
 
     def real(self, d: Any) -> Any:
-        is_complex = d.dtype.kind == "c" if isinstance(d, np.ndarray) else isinstance(d, _COMPLEX)
+        is_complex = d.dtype.kind == "c" if is_array(d) else isinstance(d, _COMPLEX)
         return self.call(np.real, d) if is_complex else d
 
     def cast(self, d: Any, dtype: np.dtype[Any]) -> Any:
-        if type(d) is np.ndarray and d.dtype == dtype:
+        if (type(d) is np.ndarray or is_device(d)) and d.dtype == dtype:
             return d
-        return self.call(np.asarray, d if dtype.kind == "c" else self.real(d), dtype)
+        return self.call(namespace(d).asarray, d if dtype.kind == "c" else self.real(d), dtype)
 
     def copied(self, value: Any) -> Any:
         """A structure with copies of its arrays."""
         return trees.rebuild(
-            value, lambda leaf: self.call(np.array, leaf) if type(leaf) is np.ndarray else leaf
+            value, lambda x: self.copy(x) if type(x) is np.ndarray or is_device(x) else x
         )
+
+    def copy(self, array: np.ndarray) -> Any:
+        return self.call(namespace(array).array, array)
 
     def like(self, d: Any, primal: Any) -> Any:
         """`d`, or zero for None, as a new object with the dtype and the kind of `primal`."""
-        if isinstance(primal, np.ndarray):
+        if is_array(primal):
             if d is None:
-                return np.zeros(primal.shape, primal.dtype)
-            return self.call(np.array, self.cast(d, primal.dtype))
-        return self.call(type(primal), 0.0 if d is None else self.reduced(d, primal))
+                return namespace(primal).zeros(primal.shape, primal.dtype)
+            return self.copy(self.cast(self.beside(d, primal), primal.dtype))
+        d = 0.0 if d is None else self.beside(self.reduced(d, primal), primal)
+        return self.call(type(primal), d)
 
 
 OUTERMOST = Outermost()
@@ -132,10 +143,9 @@ class Walk(Outermost):
             if (earlier := self.values.get(allocation)) is not None:
                 self.call(operator.setitem, whole, ..., earlier)
             self.values[allocation] = whole
-        if view is allocation.primal:
-            return whole
-        offset = layout.address(view) - byte_bounds(allocation.primal)[0]
-        return layout.view_at(owner_of(whole), offset, view)
+        return (
+            whole if view is allocation.primal else layout.matching(view, allocation.primal, whole)
+        )
 
     # Cotangents
 
@@ -149,7 +159,7 @@ class Walk(Outermost):
         if not is_basic(index):
             return self.call(take_cotangent, shadow, index)
         part = self.call(operator.getitem, shadow, index)
-        part = self.call(np.array, part) if isinstance(part, np.ndarray) else part
+        part = self.copy(part) if is_array(part) else part
         self.call(operator.setitem, shadow, index, 0)
         return part
 
@@ -170,15 +180,15 @@ class Walk(Outermost):
     def send_at(self, window: Window, index: Any, d: Any) -> None:
         if not self.wants(window):
             return
-        shadow = self.shadow(window)
+        shadow, d = self.shadow(window), self.beside(d, window.primal)
         if layout.overlaps_itself(shadow):
-            shadow, places = _flat_places(shadow)
+            shadow, places = layout.flat_places(shadow)
             index = places[index]
         if is_basic(index):
             total = self.call(operator.add, self.call(operator.getitem, shadow, index), d)
             self.call(operator.setitem, shadow, index, total)
         else:
-            self.call(np.add.at, shadow, index, d)
+            self.call(add_at if is_device(shadow) else np.add.at, shadow, index, d)
 
     # Tangents
 
@@ -197,11 +207,11 @@ class Walk(Outermost):
         if isinstance(node, Window):
             self.put_at(node, ..., t)
         elif isinstance(node, Slot):
-            self.values[node] = self.reduced(t, primal)
+            self.values[node] = self.beside(self.reduced(t, primal), primal)
         else:
-            t = self.cast(t, primal.dtype)
+            t = self.cast(self.beside(t, primal), primal.dtype)
             if t.shape != primal.shape or id(owner_of(t)) in self.blocks:
-                t = self.call(np.array, self.call(np.broadcast_to, t, primal.shape))
+                t = self.copy(self.call(np.broadcast_to, t, primal.shape))
             self.forget(node)
             self.values[node] = t
 
@@ -209,14 +219,8 @@ class Walk(Outermost):
         if t is not None and window.primal.dtype.kind != "c":
             t = self.real(t)
         if t is not None or window.allocation in self.values:
-            self.call(operator.setitem, self.shadow(window), index, 0 if t is None else t)
-
-
-def _flat_places(view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The memory under a view as one row of numbers, and where in it each element lies."""
-    low, high = byte_bounds(view)
-    block, size = owner_of(view), view.itemsize
-    row = np.ndarray((high - low) // size, view.dtype, block, low - layout.address(block))
-    steps: Any = zip(np.indices(view.shape, sparse=True), view.strides, strict=True)
-    offsets = sum(along * stride for along, stride in steps) + layout.address(view) - low
-    return row, np.broadcast_to(offsets // size, view.shape)
+            shadow, t = self.shadow(window), self.beside(0 if t is None else t, window.primal)
+            if is_device(t) and self.tape is None:
+                assign(shadow, index, t.copy() if layout.may_overlap(shadow, t) else t)
+            else:
+                self.call(operator.setitem, shadow, index, t)

@@ -9,10 +9,9 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-import numpy as np
-
 from adcompiler.runtime.checkpoints import checkpointed
-from adcompiler.runtime.general.arrays import PLAIN_ARRAYS
+from adcompiler.runtime.device import is_array
+from adcompiler.runtime.general.arrays import is_plain_array
 from adcompiler.runtime.general.iteration import CONTAINERS, followed
 from adcompiler.runtime.general.tape import Tape
 
@@ -24,8 +23,8 @@ def source_of(items: Any) -> Source | None:
     """None for an iterator, or anything else that gives its items only once."""
     if type(items) is checkpointed:
         return source_of(items.items)
-    is_array = type(items) in PLAIN_ARRAYS and items.ndim and not items.dtype.hasobject
-    return (iter, items) if is_array or type(items) in CONTAINERS else None
+    has_rows = is_plain_array(items) and items.ndim and not items.dtype.hasobject
+    return (iter, items) if has_rows or type(items) in CONTAINERS else None
 
 
 def applied(maker: Any, parts: list[Source], options: dict[str, Any]) -> Source | None:
@@ -51,7 +50,7 @@ def sequences(source: Source) -> list[Any]:
 
 def is_sliced(source: Source) -> bool:
     """Whether the source is made of ranges and arrays, whose slices typed code can loop over."""
-    return all(isinstance(found, (range, np.ndarray)) for found in sequences(source))
+    return all(type(found) is range or is_array(found) for found in sequences(source))
 
 
 def length(source: Source) -> int:
@@ -65,7 +64,7 @@ def window(tape: Tape, source: Source, start: int, stop: int) -> Source:
         return enumerate, window(tape, first, start, stop), rest[0] + start
     if maker is zip:
         return zip, *(window(tape, part, start, stop) for part in (first, *rest))
-    if isinstance(first, (range, np.ndarray)):
+    if type(first) is range or is_array(first):
         return iter, first[start:stop]
     items = iter(first)
     if type(first) in (list, tuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts, Storage
+from adcompiler.analysis.placement import uses_device
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -23,7 +24,7 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.support import same_value
-from adcompiler.transform.reverse.cotangents import cotangent_name, cotangent_type
+from adcompiler.transform.reverse.cotangents import cotangent_name
 from adcompiler.transform.reverse.layout import TOP, Layout
 from adcompiler.transform.reverse.logs import fuse_unwrites, without_needless_logs
 from adcompiler.transform.reverse.pullback import Reverser
@@ -62,10 +63,11 @@ def reverse(
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
     out = Reverser(function.at, facts, careful, _unshadowed(function))
+    out.on_device = uses_device(function)
     forward, numbered = out.forward(function.body)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]
-    seeds = [Value(cotangent_type(o.type), name) for o, name in zip(outputs, names, strict=True)]
+    seeds = [Value(out.type_for(o.type), name) for o, name in zip(outputs, names, strict=True)]
     with out.inside(Region(seeds)) as pullback:
         out.at = numbered.ops[-1].at if numbered.ops else function.at
         for output, seed in zip(outputs, seeds, strict=True):

@@ -15,7 +15,17 @@ import numpy as np
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Call, Const, Op, Operand, Origin, Pack, Value
-from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_complex
+from adcompiler.ir.types import (
+    Array,
+    Buffered,
+    Flavour,
+    Scalar,
+    Type,
+    array_of,
+    is_complex,
+    is_on_device,
+)
+from adcompiler.runtime.device import to_device
 from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
@@ -24,8 +34,11 @@ from adcompiler.transform.specialise.state import Mode
 WHOLE = Const(...)
 
 
-def cotangent_type(kind: Type | None) -> Type:
+def cotangent_type(kind: Type | None, on_device: bool = False) -> Type:
+    """In a function that uses the device, every cotangent is there: so none is waited for."""
     assert kind is not None
+    if on_device:
+        return Array(kind.dtype, kind.ndim, device=True)
     if isinstance(kind, Scalar):
         return Scalar(kind.dtype, Flavour.NUMPY if kind.dtype.char in "fF" else Flavour.EITHER)
     return Array(kind.dtype, kind.ndim)
@@ -36,7 +49,8 @@ def promoted(*operands: Operand) -> Type:
     strong = [k.dtype for k in kinds if getattr(k, "flavour", None) is not Flavour.PYTHON]
     weak = [k.dtype.type(0).item() for k in kinds if getattr(k, "flavour", None) is Flavour.PYTHON]
     dtype, ndim = np.result_type(*strong, *weak), max(kind.ndim for kind in kinds)
-    return Array(dtype, ndim) if ndim else cotangent_type(Scalar(dtype))
+    kind = Array(dtype, ndim) if ndim else Scalar(dtype)
+    return cotangent_type(kind, any(kind.device for kind in kinds))
 
 
 def cotangent_name(value: Value) -> str | None:
@@ -66,15 +80,25 @@ class Cotangents(Specialiser):
         is_made = op is not None and op.function is function and operand not in self.updated
         return op.args if op and is_made else None
 
+    def type_for(self, kind: Type | None) -> Type:
+        """The type of the cotangent of a value of this type."""
+        return cotangent_type(kind, self.on_device)
+
+    def of_rank(self, dtype: np.dtype[Any], ndim: int) -> Type:
+        """The type of a cotangent that NumPy computes."""
+        return (
+            Array(dtype, ndim, device=self.on_device) if ndim or self.on_device else Scalar(dtype)
+        )
+
     def shape(self, value: Operand) -> Operand:
         return self.call(getattr, value, "shape")
 
     def zero(self, value: Value) -> Operand:
-        kind = cotangent_type(value.type)
+        kind = self.type_for(value.type)
         if isinstance(kind, Scalar):
             return Const(0j if is_complex(kind) else 0.0)
         allocation = self.made_by(value, effects.allocate)
-        shape = allocation[1] if allocation else self.shape(value)
+        shape = allocation[1] if allocation else self.shape(value) if kind.ndim else Pack(tuple, ())
         dtype = () if kind.dtype == np.float64 else (kind.dtype.type,)
         return self.call(np.zeros, shape, *dtype, kind=kind, name=cotangent_name(value))
 
@@ -104,7 +128,7 @@ class Cotangents(Specialiser):
     def accumulator(self, root: Value) -> Operand:
         """The cotangent of an array or a Buffer, as an array that may be added to in place."""
         if isinstance(root.type, Buffered) and root not in self.unshadowed:
-            return self.call(getattr, root, "shadow", kind=cotangent_type(root.type))
+            return self.call(getattr, root, "shadow", kind=self.type_for(root.type))
         if root not in self.owned:
             earlier, self.d[root] = self.d.get(root), self.zero(root)
             self.owned.add(root)
@@ -137,9 +161,11 @@ class Cotangents(Specialiser):
         if not isinstance(target, Value) or target not in self.facts.active:
             return
         assert target.type is not None
+        if self.on_device and not is_on_device(d.type):
+            d, fresh = self.call(to_device, d, kind=self.type_for(d.type or target.type)), False
         if is_complex(d.type) and not is_complex(target.type):
-            d, fresh = self.call(np.real, d, kind=cotangent_type(target.type)), False
-        if isinstance(target.type, Scalar) and isinstance(d.type, Array):
+            d, fresh = self.call(np.real, d, kind=self.type_for(target.type)), False
+        if isinstance(target.type, Scalar) and isinstance(d.type, Array) and not self.on_device:
             # A scalar's cotangent is added to with `+=`, which would change an array for all.
             d = self.call(operator.getitem, d, Pack(tuple, ()), kind=Scalar(d.type.dtype))
         root, path = self.place(target)
@@ -149,9 +175,9 @@ class Cotangents(Specialiser):
             return
         if target in self.d:
             fresh = all(self.unspread(part) is part for part in (d, self.d[target]))
-            kind = promoted(self.d[target], d) if fresh else cotangent_type(target.type)
+            kind = promoted(self.d[target], d) if fresh else self.type_for(target.type)
             if isinstance(target.type, Array):
-                kind = Array(kind.dtype, kind.ndim)
+                kind = array_of(kind)
             d = self._sum(self.d[target], d, kind)
         if isinstance(d, Value) and not d.name and d in self.definitions:
             d.name = cotangent_name(target)
@@ -169,8 +195,7 @@ class Cotangents(Specialiser):
         if isinstance(d, Pack):
             return d.items[position]
         assert d.type is not None
-        ndim = d.type.ndim - 1
-        kind = Array(d.type.dtype, ndim) if ndim else Scalar(d.type.dtype)
+        kind = self.of_rank(d.type.dtype, d.type.ndim - 1)
         return self.call(operator.getitem, d, position, kind=kind)
 
     def send_at(self, array: Value, index: Operand, d: Operand) -> None:
@@ -197,7 +222,7 @@ class Cotangents(Specialiser):
             return
         # A sign is put on after the sum, where there is less to negate, or `-=` takes it.
         opposite = self.made_by(d, operator.neg)
-        terms, kind = opposite[0] if opposite else d, Array(dtype, ndim) if ndim else Scalar(dtype)
+        terms, kind = opposite[0] if opposite else d, self.of_rank(dtype, ndim)
         if ndim:
             d = self.call(unbroadcast, terms, self.shape(target), kind=kind)
         else:

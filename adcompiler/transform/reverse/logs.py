@@ -9,7 +9,7 @@ from adcompiler.analysis import effects
 from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts, Storage
 from adcompiler.ir.nodes import Call, Const, Effect, Op, Operand, Region, Value, map_regions
-from adcompiler.ir.types import Array
+from adcompiler.ir.types import array_of
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.support import add_into
 
@@ -39,7 +39,7 @@ def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storag
             elif function is not Buffer.undo:
                 buffer, *rest = op.args
                 assert buffer.type is not None
-                data = Value(Array(buffer.type.dtype, buffer.type.ndim))
+                data = Value(array_of(buffer.type))
                 ops.append(
                     Call([data], Const(getattr), (buffer, Const("data")), {}, op.at, Effect.NONE)
                 )

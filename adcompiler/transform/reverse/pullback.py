@@ -35,12 +35,12 @@ from adcompiler.ir.nodes import (
     uses,
     values_in,
 )
-from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_inexact
+from adcompiler.ir.types import INT, Array, Buffered, Scalar, array_of, is_inexact
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, View, find_rule
 from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
-from adcompiler.transform.reverse.cotangents import WHOLE, cotangent_name, cotangent_type
+from adcompiler.transform.reverse.cotangents import WHOLE, cotangent_name
 from adcompiler.transform.reverse.rules import Back, Rules
 
 
@@ -172,11 +172,12 @@ class Reverser(Rules):
 
     def _pull_view(self, op: Call, source: Value, cotangents: list[Operand]) -> None:
         function, rest, d = op.function, op.args[1:], cotangents[0]
-        kind = cotangent_type(source.type)
+        kind = self.type_for(source.type)
         by_layout = "order" in op.kwargs or any(
             isinstance(arg, Const) and isinstance(arg.value, str) for arg in rest
         )
-        if by_layout or self.facts.is_active(*rest, *op.kwargs.values()) or not kind.ndim:
+        is_number = not (kind.ndim or self.on_device)
+        if by_layout or self.facts.is_active(*rest, *op.kwargs.values()) or is_number:
             raise Untyped(f"this form of {dotted_name(function)} is followed only at run time")
         if function in effects.RESHAPES:
             self.send(source, self.call(np.reshape, d, self.shape(source), kind=kind))
@@ -200,7 +201,7 @@ class Reverser(Rules):
         if buffer not in self.facts.active:
             return
         index = WHOLE if function is Buffer.add else op.args[1]
-        kind = indexed_type(Array(buffer.type.dtype, buffer.type.ndim), index)
+        kind = indexed_type(array_of(buffer.type), index)
         name = "d_value" if self.facts.is_active(value) else None
         if function is Buffer.write and buffer not in self.unshadowed:
             d = self.call(Buffer.take, buffer, index, kind=kind, effect=Effect.WRITES, name=name)
@@ -227,7 +228,7 @@ class Reverser(Rules):
     def _pull_kernel(self, op: Call) -> None:
         seeds = [self.pop_or_zero(result) for result in self._scalars(op.results)]
         inputs = self._scalars([arg for arg in op.args if isinstance(arg, Value)])
-        cotangents = [Value(cotangent_type(value.type), cotangent_name(value)) for value in inputs]
+        cotangents = self._like(inputs)
         self.unpack(cotangents, self.runs[op.at.step], *seeds)
         for value, d in zip(inputs, cotangents, strict=True):
             self.send(value, d)
@@ -255,7 +256,7 @@ class Reverser(Rules):
         ]
 
     def _like(self, values: list[Value]) -> list[Value]:
-        return [Value(cotangent_type(value.type), cotangent_name(value)) for value in values]
+        return [Value(self.type_for(value.type), cotangent_name(value)) for value in values]
 
     def _widened(self, op: If, before: list[Op]) -> If:
         """The branch, with the last operations `before` it moved into the side that uses them.

@@ -23,6 +23,7 @@ from adcompiler.ir.nodes import (
     substitute,
 )
 from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact
+from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
 from adcompiler.runtime.support import (
@@ -33,7 +34,7 @@ from adcompiler.runtime.support import (
     same_value,
     unbroadcast,
 )
-from adcompiler.transform.reverse.cotangents import Cotangents, cotangent_type, promoted
+from adcompiler.transform.reverse.cotangents import Cotangents, promoted
 from adcompiler.transform.specialise.values import Abstract, Closure, Group, is_none
 
 # A longer rule, such as a decomposition's, is called: inlined, it is slow to compile and to read.
@@ -182,7 +183,7 @@ class Rules(Cotangents):
         return Back(substitute(made.region, renamed), made.targets)
 
     def _back(self, op: Call, back: Abstract, kind: Any, targets: list[Operand]) -> Back:
-        params = [Value(cotangent_type(result.type)) for result in op.results]
+        params = [Value(self.type_for(result.type)) for result in op.results]
         with self.inside(Region(params)) as region:
             dy = Group(tuple if kind is list else kind, (*params,)) if op.unpack else params[0]
             entries = self.invoke(back, [dy], {})
@@ -213,7 +214,9 @@ class Rules(Cotangents):
         assert target.type is not None
         if d.type is None or d.type.ndim != target.type.ndim:
             real: dict[str, Operand] = {"real": Const(not is_complex(target.type))}
-            d = self.call(received, d, kwargs=real, kind=cotangent_type(target.type))
+            d = self.call(received, d, kwargs=real, kind=self.type_for(target.type))
+            if self.on_device:
+                d = self.call(to_device, d, kind=d.type)
         return [(target, d)]
 
     def abstract(self, operand: Operand) -> Abstract:

@@ -14,11 +14,13 @@ import numpy as np
 from adcompiler.analysis.effects import signature
 from adcompiler.errors import ADError, is_library, is_ours
 from adcompiler.ir.nodes import Const, Origin, Untyped, Value
+from adcompiler.ir.types import is_on_device
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.binding import bind_with
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.intrinsics import UNBOUND
 from adcompiler.runtime.naming import dotted_name, import_path
-from adcompiler.runtime.registry import Wrapper, find_rule, is_users_rule
+from adcompiler.runtime.registry import Wrapper, find_rule, is_users_rule, original_of
 from adcompiler.transform.lowered import lowered
 from adcompiler.transform.specialise.control import Control
 from adcompiler.transform.specialise.outside import World
@@ -45,7 +47,7 @@ HANDLERS: dict[Any, Callable[..., Abstract]] = {}
 FALLBACKS: list[Callable[[Specialiser, Any, list[Abstract], Kwargs], Abstract]] = []
 _DEEPEST_INLINING = 24
 # Code in these packages is full of checks and dispatch, which are cheaper to run than to inline.
-_NOT_INLINED = ("numpy", "scipy", *sys.stdlib_module_names)
+_NOT_INLINED = ("numpy", "scipy", "cupy", "cupyx", *sys.stdlib_module_names)
 
 
 def handles(*functions: Any) -> Callable[[F], F]:
@@ -61,6 +63,15 @@ def trusted(value: Any) -> Abstract:
     if isinstance(value, np.ndarray):
         raise Untyped("a rule reads an array of its own")
     return known(value)
+
+
+def _handler_for(function: Any, args: list[Abstract]) -> Any:
+    """On its own arrays, one of CuPy's functions has the handler of its original."""
+    original = original_of(function)
+    on_device = bool(args) and is_on_device(getattr(args[0], "type", None))
+    if on_device and function in (np.asarray, np.asanyarray):
+        return None  # these refuse such an array
+    return HANDLERS.get(original if on_device or original is namespace else function)
 
 
 def _why_untyped(function: Any, args: list[Abstract]) -> str:
@@ -120,7 +131,7 @@ class Specialiser(Control):
             raise Untyped(f"a {type(function).__name__} is called")
         if find_rule(function) is not None and is_users_rule(function):
             raise Untyped(f"{dotted_name(function)} has a rule that is applied at run time")
-        if handler := HANDLERS.get(function):
+        if handler := _handler_for(function, args):
             try:
                 signature(handler).bind(self, *args, **kwargs)
             except TypeError:

@@ -16,7 +16,7 @@ from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.special import lookup
-from adcompiler.runtime.registry import Wrapper
+from adcompiler.runtime.registry import Wrapper, original_of
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
 from adcompiler.transform.specialise.outside import is_plain_named_tuple
 from adcompiler.transform.specialise.values import (
@@ -45,7 +45,7 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     if isinstance(owner, Outside) and isinstance(owner.actual, ModuleType):
         fixed = is_library(vars(owner.actual).get("__file__") or "<frozen")
         return s.world.part(owner, "getattr({0}, {1})", name, hint=name, fixed=fixed)
-    if isinstance(owner, Const) and isinstance(owner.value, _UNCHANGING):
+    if isinstance(owner, Const) and isinstance(original_of(owner.value), _UNCHANGING):
         return trusted(getattr(owner.value, name)) if hasattr(owner.value, name) else NotImplemented
     if isinstance(owner, Const) and type(owner.value) is type:
         if lookup(owner.value, name) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from dataclasses import replace
 from types import MethodType
 from typing import Any
 
@@ -13,9 +14,11 @@ from adcompiler.analysis.effects import is_basic_index
 from adcompiler.analysis.inference import indexed_type, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Untyped, Value, operand_key
 from adcompiler.ir.types import BOOL, INT, Array, Flavour, Scalar, is_complex, is_inexact
+from adcompiler.runtime.device import cupy
 from adcompiler.runtime.support import chain
 from adcompiler.transform.specialise import containers, objects
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
+from adcompiler.transform.specialise.device import check_index
 from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import Abstract, Group, described
 
@@ -164,6 +167,7 @@ def _len(s: Specialiser, value: Abstract, /) -> Abstract:
 def _getitem(s: Specialiser, container: Abstract, index: Abstract, /) -> Abstract:
     if kind := array_type(container):
         given = s.operand(index)
+        check_index(kind, given)
         result = indexed_type(kind, given)
         return s.call(operator.getitem, container, given, kind=result, effect=s.effect)
     own = functools.partial(objects.special_method, s, "__getitem__", container, index)
@@ -179,11 +183,14 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
         own = functools.partial(objects.special_method, s, "__setitem__", container, index, value)
         return _first(own, lambda: containers.set_item(s, container, index, value))
     where = s.operand(index)
+    check_index(kind, where)
     part = indexed_type(kind, where)
     if not isinstance(value, (Value, Const)):
         value = s.run(np.array, value)
     if value.type is None or (is_complex(value.type) and not is_complex(kind)):
         raise Untyped(f"a {described(value)} is assigned to an array of {kind.dtype}")
+    if isinstance(value.type, Array) and value.type.device != kind.device:
+        raise Untyped("an assignment moves an array between the host and the device")
     if value.type.ndim > part.ndim:
         raise Untyped("the value has more axes than the place that it is assigned to")
     if not _is_own_view(s, container, where, value):
@@ -230,7 +237,8 @@ def _getattr(s: Specialiser, owner: Abstract, name: Abstract, /) -> Abstract:
         return Const(owner.type.dtype)
     if key in ("T", "mT"):
         return s.run(np.transpose if key == "T" else np.matrix_transpose, owner)
-    method = getattr(np.ndarray, key, None) if array_type(owner) else _scalar_method(owner, key)
+    arrays = (cupy() if owner.type.device else np).ndarray
+    method = getattr(arrays, key, None) if array_type(owner) else _scalar_method(owner, key)
     return Group(MethodType, (Const(method), owner)) if callable(method) else NotImplemented
 
 
@@ -279,12 +287,14 @@ def _asarray(s: Specialiser, a: Abstract, dtype: Abstract = _NONE) -> Abstract:
     wanted, kind = s.static(dtype), array_type(a)
     if kind and (wanted is None or np.dtype(wanted) == kind.dtype):
         return a
-    return s.run(np.array, a) if wanted is None else s.run(np.array, a, dtype)
+    copy = (cupy() if kind and kind.device else np).array
+    return s.run(copy, a) if wanted is None else s.run(copy, a, dtype)
 
 
 @handles(np.ndarray.flatten)
 def _flatten(s: Specialiser, a: Abstract, /) -> Abstract:
-    return s.run(np.ndarray.ravel, s.run(np.ndarray.copy, a))
+    copy = s.invoke(s.run(getattr, a, "copy"), [], {})
+    return s.run(np.ndarray.ravel, copy)
 
 
 def _reshaped(function: Any, s: Specialiser, a: Abstract, /, *shape: Abstract) -> Abstract:
@@ -295,7 +305,7 @@ def _reshaped(function: Any, s: Specialiser, a: Abstract, /, *shape: Abstract) -
     lengths = shape if packed is None else packed
     if not all(_is_number(n) and n.type.dtype.kind in "iu" for n in lengths):
         raise Untyped("the order of this reshape is followed only at run time")
-    result = Array(kind.dtype, len(lengths) if shape else 1, kind.declared)
+    result = replace(kind, ndim=len(lengths) if shape else 1)
     view = s.call(function, a, *map(s.compact, shape), kind=result, effect=s.effect)
     if shape:
         s.axes[view] = list(lengths)

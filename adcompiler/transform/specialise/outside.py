@@ -16,9 +16,12 @@ import numpy as np
 from adcompiler.errors import is_ours
 from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Array, is_inexact, type_of
+from adcompiler.runtime.declared import is_declared
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.special import lookup
 from adcompiler.runtime.general.text import spells_fraction
 from adcompiler.runtime.intrinsics import Missing
+from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import REGISTRY, find_rule, is_users_rule
 from adcompiler.transform.specialise.values import Abstract, Group, Outside
 
@@ -89,9 +92,11 @@ class World:
             return Const(actual)
         self.test(f"type({name}) is {self.constant(type(actual))}")
         kind = type_of(actual)
-        if isinstance(actual, np.ndarray):
+        if is_array(actual):
             self.test(f"{name}.dtype == {self.constant(actual.dtype)}")
             self.test(f"{name}.ndim == {actual.ndim}")
+        if isinstance(kind, Array) and kind.device:
+            self.test(f"{'not ' * (not kind.declared)}{self.constant(is_declared)}({name})")
         active = is_inexact(kind) and bool(self.is_active(actual))
         if is_inexact(kind):
             self.test(f"{'not ' * (not active)}active({name})")
@@ -163,7 +168,7 @@ class World:
 
 
 def _is_constant(actual: Any) -> bool:
-    if isinstance(actual, (*_BY_IDENTITY, Missing)):
+    if isinstance(actual, (*_BY_IDENTITY, Missing)) or id(actual) in PUBLIC_PATHS:
         return True
     if type(actual) is BuiltinFunctionType:
         return isinstance(actual.__self__, ModuleType | None)

@@ -11,16 +11,23 @@ import numpy as np
 from adcompiler.analysis import effects
 from adcompiler.analysis.inference import Results, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Effect, Operand, Pack, Untyped, Value, values_in
-from adcompiler.ir.types import INT, Array, Flavour, Scalar, Type, is_inexact, type_of
+from adcompiler.ir.types import INT, Array, Flavour, Scalar, Type, array_of, is_inexact, type_of
 from adcompiler.runtime import trees
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.general.destinations import out_by_name
 from adcompiler.runtime.general.rules import may_write
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import Composition, Elementwise, find_rule
+from adcompiler.runtime.registry import (
+    Composition,
+    Elementwise,
+    find_rule,
+    original_of,
+    shares_rule,
+)
 from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import same_value
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles
+from adcompiler.transform.specialise.device import fetched_for, may_be_view_on_device
 from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import Abstract, Group, Local, is_none, known
 
@@ -41,7 +48,8 @@ def _primitive(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwar
         return NotImplemented
     out = kwargs.get("out")
     kwargs = {name: arg for name, arg in kwargs.items() if name != "out"}
-    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 and out is None:
+    ufunc = original_of(function)
+    if isinstance(ufunc, np.ufunc) and len(args) == ufunc.nin + 1 and out is None:
         *args, out = args
     if out is not None and not is_none(out):
         return _into(s, function, args, kwargs, out)
@@ -58,7 +66,8 @@ FALLBACKS.append(_primitive)
 
 
 def _into(s: Specialiser, function: Any, args: list[Any], kwargs: Kwargs, out: Any) -> Abstract:
-    if isinstance(function, np.ufunc) and not kwargs and isinstance(out, Value) and out.type:
+    is_ufunc = isinstance(original_of(function), np.ufunc)
+    if is_ufunc and not kwargs and isinstance(out, Value) and out.type:
         result = s.invoke(Const(function), args, {})
         if result.type and np.can_cast(result.type.dtype, out.type.dtype, "same_kind"):
             s.run(operator.setitem, out, Const(...), result)
@@ -66,9 +75,11 @@ def _into(s: Specialiser, function: Any, args: list[Any], kwargs: Kwargs, out: A
     raise Untyped(f"out= of {dotted_name(function)} is followed only at run time")
 
 
-def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
-    rule = find_rule(function)
-    if _may_overwrite(function, args, kwargs):
+def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+    """The IR has NumPy's function for one of CuPy's. The types say which of the two runs."""
+    function = original_of(called) if shares_rule(called) else called
+    rule, args = find_rule(function), fetched_for(s, function, args)
+    if _may_overwrite(called, args, kwargs):
         raise Untyped(f"{dotted_name(function)} may overwrite its argument")
     if isinstance(rule, Elementwise) and s.mode is not Mode.RULE:
         args = [arg if s.elements(arg) is None else s.run(np.array, arg) for arg in args]
@@ -76,12 +87,14 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
     named = {name: s.operand(arg) for name, arg in kwargs.items()}
     if s.mode is Mode.USER and _is_in_doubt(function, given):
         raise Untyped(f"{dotted_name(function)} asks for a type that is known only at run time")
-    if (folded := _folded(function, given, named)) is not None:
+    if (folded := _folded(called, given, named)) is not None:
         return folded
     if s.mode is Mode.RULE and s.careful and function in _IEEE and _may_raise(function, given):
-        function = _IEEE[function]
-    kind = result_type(function, given, named)
+        function = called = _IEEE[function]
+    kind = result_type(called, given, named)
     compact = tuple(map(s.compact, args))
+    if s.mode is Mode.RULE and not _is_sure(function, given, named) and function not in _SHAPING:
+        function = called  # its result will have no type to tell the library by
     if isinstance(kind, Results):
         results = [Value(_plain(part, function)) for part in kind.types]
         s.add(Call(results, Const(function), compact, named, s.at, s.effect, unpack=True))
@@ -114,7 +127,7 @@ def _typed(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) 
     composition = rule if usual else getattr(rule, "otherwise", None)
     if isinstance(composition, Composition) and any(is_inexact(v.type) for v in operands):
         plain = _composed(s, plain, composition, args, kwargs)
-    if not sure:
+    if not sure or may_be_view_on_device(function, kind):
         arrays = [value for value in operands if isinstance(value.type, Array)]
         for result in (plain,) if isinstance(plain, Value) else s.elements(plain) or ():
             if isinstance(result.type, Array) and arrays:
@@ -159,7 +172,7 @@ def _is_sure(function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand
 def _plain(kind: Type, function: Any) -> Type:
     """Only an `ad.Buffer` and its views are declared."""
     declares = function is DeclaredBuffer or function in effects.RESTRIDES
-    return Array(kind.dtype, kind.ndim) if isinstance(kind, Array) and not declares else kind
+    return array_of(kind) if isinstance(kind, Array) and not declares else kind
 
 
 def _is_in_doubt(function: Any, operands: tuple[Operand, ...]) -> bool:
@@ -201,7 +214,7 @@ def _folded(function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand]
     """The result of a call, if it is a constant and holds no array; else None."""
     operands = (*args, *kwargs.values())
     variables = list(values_in(operands))
-    if function in _TYPE_QUERIES and all(value.type for value in variables):
+    if original_of(function) in _TYPE_QUERIES and all(value.type for value in variables):
         build: Any = sample_of
     elif variables or (_holds_large_integer(operands) and not _is_arithmetic(function, args)):
         return None
@@ -222,6 +235,7 @@ def _is_arithmetic(function: Any, args: tuple[Operand, ...]) -> bool:
     """Whether a call on large integers stays cheap."""
     if function in (operator.pow, operator.lshift):
         return not _holds_large_integer(args[1:])
+    function = original_of(function)
     return function not in effects.PREDICTABLE and effects.is_predictable(function)
 
 

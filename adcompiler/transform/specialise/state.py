@@ -45,6 +45,7 @@ class State(Builder):
         self.axes: dict[Value, list[Abstract | tuple[Value, int]]] = {}
         self.truths: dict[Value, Value] = {}  # what each `bool(x)` was taken of
         self.failures: list[Untyped] | None = None  # in a survey, the lines that are not typed
+        self.on_device = False  # whether a value of no type may be an array of CuPy's
         self.careful = True  # whether zero must cancel infinity in a rule's products
 
     @property
