@@ -71,7 +71,7 @@ def kind_of(key, parameter, is_first, uploads):
 
 
 def refuse(key, given):
-    if given.get("subok") and key != "array":
+    if given.get("subok"):
         raise TypeError("subok is not supported yet")
     if key in ("sort", "argsort") and given["kind"] not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
@@ -153,12 +153,6 @@ def _copyto(function, dst, src, **kwargs):
     return function(dst, src, **kwargs)
 
 
-def _array(function, obj, blocking=False, **kwargs):
-    return function(
-        obj, **{k: None if v is False and k == "copy" else v for k, v in kwargs.items()}
-    )
-
-
 DIFFERENT = {
     "empty": lambda function, *args, **kwargs: spoiled(function(*args, **kwargs)),
     "empty_like": lambda function, *args, **kwargs: spoiled(function(*args, **kwargs)),
@@ -172,7 +166,7 @@ DIFFERENT = {
     "take": _take,
     "put": _put,
     "copyto": _copyto,
-    "array": _array,
+    **dict.fromkeys(CONVERSIONS, lambda function, a, blocking=False, **kw: function(a, **kw)),
     **dict.fromkeys(words("mean std var nanmean nanstd nanvar nanmedian median"), _quiet),
     **{
         f"linalg.{name}": _nan_on_failure

@@ -1,0 +1,31 @@
+"""The conformance cases on the device, judged against their plain calls there."""
+
+import pytest
+from cases import FILES, verdicts
+from moving import MODES
+from verdicts import assert_all_right
+
+pytestmark = pytest.mark.skip(reason="adcompiler does not take CuPy's arrays yet")
+
+# How many must take part in each mode: about nine tenths of those whose plain calls work.
+FLOORS = {
+    "classics": (8, 4),
+    "core": (20, 16),
+    "fields_computing": (1, 0),
+    "fields_living": (3, 2),
+    "fields_physical": (3, 3),
+    "hazards": (9, 8),
+    "language": (28, 27),
+    "libraries": (2, 2),
+    "mutation": (34, 0),
+    "nested": (10, 5),
+    "programs": (7, 1),
+    "reported": (27, 16),
+    "solvers": (0, 3),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", FILES)
+def test_cases(name, mode):
+    assert_all_right(verdicts(name, mode), FLOORS[name][MODES.index(mode)])
