@@ -2,11 +2,14 @@
 
 Call `install()` before `import cupy`, or put tests/gpu on PYTHONPATH and run
 `python -m emulator script.py` or `python -m emulator -m pytest ...`. It needs x86-64 Linux, g++,
-binutils, SciPy and `cupy-cuda12x` 14, with the wheels of NVRTC and the CUDA runtime.
+binutils, SciPy and `cupy-cuda12x` 14, but no part of CUDA.
 
 CuPy's Python and Cython layers run unchanged, and the CUDA C of each kernel is compiled for the
 host. NumPy and SciPy stand behind cuBLAS, cuSOLVER, cuFFT, cuRAND and Thrust. A run says nothing
 about speed, about streams, or about a GPU's rounding, and CUB's reductions are never used.
+
+What a GPU leaves undefined comes out unlike NumPy: threads run in descending order, and fresh
+memory and the target of an overlapping memcpy are filled with NaN.
 """
 
 import os

@@ -89,7 +89,10 @@ def _copy(target, source, size, direction):
         count(UPLOADS)
     elif direction == 2:
         count(SYNCS, download=True)
-    ctypes.memmove(target, source, size)
+    if 0 < abs(target - source) < size:  # CUDA leaves an overlapping copy undefined.
+        ctypes.memset(target, 0xFF, size)
+    else:
+        ctypes.memmove(target, source, size)
 
 
 def _set(target, value, size):

@@ -8,7 +8,8 @@ from . import device
 from .build import CACHE, HERE, BuildError, build, site
 
 # Whole-program mode drops the many functions of CuPy's headers that a kernel does not call.
-FLAGS = ("-O0", "-fwhole-program", "-ftoplevel-reorder", "-fwrapv", "-fno-exceptions", "-fno-rtti")
+FLAGS = ("-O0", "-fwhole-program", "-ftoplevel-reorder", "-fwrapv", "-fno-exceptions")
+FLAGS += ("-fno-rtti", "-fno-threadsafe-statics", "-fno-strict-aliasing")
 LINK = ("-fuse-ld=gold", "-nostdlib", "-Wl,--no-as-needed,-l:libm.so.6,-l:libgcc_s.so.1")
 # Headers whose contents cuda.h already gives.
 EMPTY = ["cuda_fp16.h", "thrust/detail/config/namespace.h"] + [
@@ -55,7 +56,11 @@ def _special(name, x):
 
 
 def install():
+    from cuda import pathfinder
     from cupy.cuda import compiler, function
+
+    # CuPy looks for the toolkit's headers, but no kernel here includes them.
+    pathfinder.find_nvidia_header_directory = lambda name: str(CACHE / "include")
 
     class Module(function.Module):
         def __init__(self, source, options=(), *, name_expressions=None, **ignored):
