@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from adcompiler.runtime.device import Marked
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.declared import same_kind
 from adcompiler.runtime.device import cupy, is_device, namespace
@@ -15,6 +16,7 @@ from adcompiler.runtime.device import cupy, is_device, namespace
 _word_at = ctypes.c_size_t.from_address
 _DATA = object.__basicsize__  # in NumPy's C interface, the first field of an array
 _POOL_ROUNDING = 512  # bytes, to a multiple of which CuPy rounds up each allocation
+_PARTS = Marked()  # the views made here, which that rounding could pass off as whole
 
 
 def address(array: np.ndarray) -> int:
@@ -46,7 +48,7 @@ def bounds(array: np.ndarray) -> tuple[int, int]:
 def fills_its_memory(array: Any) -> bool:
     """Whether a CuPy array is all of its allocation. Some of CuPy's views have no `base`."""
     memory = array.data.mem
-    is_first = array.base is None and array.data.ptr == memory.ptr
+    is_first = array.base is None and array.data.ptr == memory.ptr and array not in _PARTS
     return is_first and memory.size - array.nbytes < _POOL_ROUNDING and is_dense(array)
 
 
@@ -116,7 +118,8 @@ def _placed(block: Any, offset: int, dtype: Any, shape: Any, strides: Any) -> np
     if 0 in shape:
         return namespace(block).empty(shape, dtype)
     if type(block) is not np.ndarray and is_device(block):
-        return cupy().ndarray(shape, dtype, block.data + offset, strides)
+        view = cupy().ndarray(shape, dtype, block.data + offset, strides)
+        return view if view.nbytes == block.nbytes and fills_its_memory(block) else _PARTS.add(view)
     return np.ndarray(shape, dtype, block, offset, strides)
 
 
