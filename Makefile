@@ -7,7 +7,7 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-all lint fuzz bench
+.PHONY: demo test test-all test-gpu test-cupy lint fuzz bench
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,21 @@ test-all: .venv/installed-test
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet uv
 	for version in $(VERSIONS); do $(ISOLATED) --python $$version pytest -n 2 $(ARGS) || exit 1; done
 	$(ISOLATED) --python 3.11 --with "numpy==2.0.*" pytest -n 2 $(ARGS)
+
+# On a GPU with CUDA 13: make test-gpu CUPY=cupy-cuda13x
+# With the packages that a Python already has, installing nothing: make test-gpu GPU_PYTHON=python
+CUPY ?= cupy
+GPU_PYTHON ?= .venv/$(CUPY)/bin/python
+ON_GPU = ADCOMPILER_TEST_CUPY=real $(GPU_PYTHON)
+
+test-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv/$(CUPY)/installed)
+	@$(ON_GPU) tests/gpu/library.py
+	$(ON_GPU) -m pytest tests/gpu $(ARGS)
+	$(ON_GPU) tests/checkout.py benchmarks/gpu.py
+
+# What can be checked against the real CuPy without a GPU.
+test-cupy: .venv/test-cupy/installed
+	.venv/test-cupy/bin/python -m pytest tests/gpu/package $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -43,4 +58,10 @@ $(BIN)/pip:
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet --editable ".[$*]"
+	@touch $@
+
+# An environment of its own for an extra with CuPy, so that the other targets never see CuPy.
+.venv/%/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet pytest --editable ".[scipy,$*]"
 	@touch $@

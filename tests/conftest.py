@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import checkout  # noqa: F401
 import pytest
 
 from adcompiler.compiler.faults import Fault

@@ -154,11 +154,12 @@ def verdicts(stem, mode, word="", in_full=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", help=f"default: {' '.join(FILES)}")
-    parser.add_argument("--all", action="store_true", help="pullback and jvp in both modes")
-    add_options(parser, MODES)
+    parser.add_argument("--all", action="store_true", help="pullback and jvp in all three modes")
+    add_options(parser, [*MODES, "mixed"])
     options = parser.parse_args()
     stems = [Path(name).stem for name in options.files] or FILES
-    runs = [(stem, mode) for stem in stems for mode in MODES if options.mode in (None, mode)]
+    modes = [options.mode] if options.mode else [*MODES, *["mixed"] * options.all]
+    runs = [(stem, mode) for stem in stems for mode in modes]
     return report((v for run in runs for v in verdicts(*run, options.k, options.all)), options)
 
 

@@ -27,10 +27,22 @@ def _install():
 # What a child process needs on its path to import the same package.
 PATHS = [] if IS_REAL else [_install()]
 
-sys.path[:0] = PATHS
-cupy, cupyx = importlib.import_module("cupy"), importlib.import_module("cupyx")
-del sys.path[: len(PATHS)]  # or the child processes of other tests would find it
 
+def _imported():
+    sys.path[:0] = PATHS
+    try:
+        importlib.import_module("cupy").zeros(1).get()
+        return sys.modules["cupy"], importlib.import_module("cupyx")
+    except Exception as error:
+        if not IS_REAL:
+            raise
+        reason = f"{type(error).__name__}: {error}"
+        raise RuntimeError(f"These tests need CuPy and a GPU that it can use. {reason}") from None
+    finally:
+        del sys.path[: len(PATHS)]  # or the child processes of other tests would find it
+
+
+cupy, cupyx = _imported()
 _totals = getattr(cupy, "_emulated_counts", None)
 
 

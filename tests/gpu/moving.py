@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import sys
 import types
 
 import numpy as np
@@ -10,6 +11,19 @@ from library import cupy
 
 # In the first a program calls CuPy by name. In the second it calls NumPy, which dispatches.
 MODES = ("cupy", "dispatch")
+# In "mixed" it calls NumPy too, but makes its new arrays with these functions of CuPy's.
+MAKERS = (
+    "arange",
+    "array",
+    "asarray",
+    "empty",
+    "eye",
+    "full",
+    "identity",
+    "linspace",
+    "ones",
+    "zeros",
+)
 SCIPY = ("", ".special", ".linalg", ".fft", ".ndimage", ".signal", ".spatial", ".spatial.distance")
 MIRRORS = {
     **{f"numpy{end}": f"cupy{end}" for end in ("", ".linalg", ".fft", ".lib.stride_tricks")},
@@ -96,6 +110,14 @@ def _counterparts():
     return found
 
 
+@functools.cache
+def _mixed():
+    module = sys.modules["mixed_numpy"] = types.ModuleType("mixed_numpy")
+    vars(module).update({name: getattr(cupy, name) for name in MAKERS})
+    vars(module).update({n: item for n, item in vars(np).items() if n not in vars(module)})
+    return module
+
+
 def counterpart(value):
     """CuPy's module, function or method for one of NumPy or SciPy, or else `value` itself."""
     owner = getattr(value, "__self__", None) if callable(value) else None
@@ -114,6 +136,8 @@ def translated(value, mode, function=lambda f: f):
         return {key: translated(item, mode, function) for key, item in value.items()}
     if isinstance(value, np.ndarray):
         return to_device(value)
+    if value is np and mode == "mixed":
+        return _mixed()
     value = counterpart(value) if mode == "cupy" else value
     return function(value) if isinstance(value, types.FunctionType) else value
 

@@ -80,7 +80,7 @@ def assert_all_right(verdicts, floor):
 
 def add_options(parser, modes):
     parser.add_argument("-k", default="", help="only those whose name holds this word")
-    parser.add_argument("--mode", choices=modes, help="default: each")
+    parser.add_argument("--mode", choices=modes, help="only this way of calling the library")
     parser.add_argument("--absent", action="store_true", help="also say why some take no part")
     parser.add_argument("--trace", action="store_true", help="print each failure's traceback")
 

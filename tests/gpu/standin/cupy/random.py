@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from cupy._array import unwrap, wrap
-from cupy._memory import count
+from cupy import _array, _memory
 
 
-def _drawn(values, dtype):
-    count("launches")
-    return wrap(np.asarray(values, dtype))
+def _drawn(values, dtype=float):
+    _memory.count("launches")
+    return _array.wrap(np.asarray(values, dtype))
 
 
 def _source(seed):
@@ -22,17 +21,17 @@ class RandomState:
     def seed(self, seed=None):
         self._source = _source(seed)
 
-    def rand(self, *size, dtype=float):
-        return _drawn(self._source.random(size), dtype)
+    def rand(self, *size, **kwarg):
+        return _drawn(self._source.random(size), **kwarg)
 
-    def randn(self, *size, dtype=float):
-        return _drawn(self._source.standard_normal(size), dtype)
+    def randn(self, *size, **kwarg):
+        return _drawn(self._source.standard_normal(size), **kwarg)
 
     def normal(self, loc=0.0, scale=1.0, size=None, dtype=float):
-        return _drawn(self._source.normal(unwrap(loc), unwrap(scale), size), dtype)
+        return _drawn(self._source.normal(_array.unwrap(loc), _array.unwrap(scale), size), dtype)
 
     def uniform(self, low=0.0, high=1.0, size=None, dtype=float):
-        return _drawn(self._source.uniform(unwrap(low), unwrap(high), size), dtype)
+        return _drawn(self._source.uniform(_array.unwrap(low), _array.unwrap(high), size), dtype)
 
 
 class Generator:
