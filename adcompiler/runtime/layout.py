@@ -8,10 +8,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from adcompiler.runtime.device import Marked
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.declared import same_kind
-from adcompiler.runtime.device import cupy, is_device, namespace
+from adcompiler.runtime.device import Marked, cupy, is_device, namespace
 
 _word_at = ctypes.c_size_t.from_address
 _DATA = object.__basicsize__  # in NumPy's C interface, the first field of an array

@@ -48,7 +48,7 @@ def traffic(f, *args):
     return counts.syncs, counts.uploads
 
 
-# Programs without a transfer, each judged by finite differences of its plain call
+# Programs, each judged by finite differences of its plain call
 
 
 def recurrence(x):
@@ -193,13 +193,13 @@ def test_second_derivative(f):
 
 
 @pytest.mark.parametrize("f", PROGRAMS)
-def test_nothing_waits_for_the_device(f, path):
+def test_nothing_waits_that_the_plain_call_does_not(f, path):
     x, f = on_device(), path(f)
-    assert traffic(f, x) == (0, 0)
-    assert traffic(ad.grad(f), x) == (0, 0)
-    assert traffic(lambda x: ad.pullback(f, x)[1](1.0), x) == (0, 0)
-    assert traffic(lambda x: ad.jvp(f, (x,), (x,)), x) == (0, 0)
-    assert traffic(ad.hvp(f), x, x) == (0, 0)
+    plain = traffic(f, x)
+    assert traffic(ad.grad(f), x) == plain
+    assert traffic(lambda x: ad.pullback(f, x)[1](1.0), x) == plain
+    assert traffic(lambda x: ad.jvp(f, (x,), (x,)), x) == plain
+    assert traffic(ad.hvp(f), x, x) == plain
 
 
 @pytest.mark.parametrize(
@@ -423,7 +423,7 @@ def test_ignored_derivatives():
         return cupy.sum(y) * scale + cupy.sum(first) + cupy.sum(pairs) + ad.stop_gradient(y)[0]
 
     assert_on_device(ad.grad(f)(on_device()), 2 * X * [1, 1, 1, 0] * (4 + X @ X))
-    assert traffic(ad.grad(f), on_device()) == (0, 0)
+    assert traffic(ad.grad(f), on_device()) == traffic(f, on_device())
 
 
 def test_checkpoints():

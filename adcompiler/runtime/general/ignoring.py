@@ -26,6 +26,7 @@ _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul
 _UPDATES = [getattr(operator, f"__i{name}__") for name in _ARITHMETIC]
 _OTHERS = ("neg", "eq", "ne", "lt", "le", "gt", "ge", "getitem")
 _READERS = [len, operator.truth, *(getattr(operator, f"__{n}__") for n in _ARITHMETIC + _OTHERS)]
+_INDICES = ATOMS | {slice, tuple, type(...)}
 _CONTROL = (blocks.begin, blocks.end, blocks.leaving, intrinsics.apply)
 
 
@@ -103,6 +104,8 @@ def _only_reads(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Whether a call is of a library's function that is known to change no array."""
     if is_device(owner := getattr(function, "__self__", None)):
         function, args = getattr(type(owner), function.__name__), (owner, *args)
+    if any(function is reader for reader in (getattr, *_READERS)):
+        return bool(args) and all(type(arg) in _INDICES or is_device(arg) for arg in args)
     if (rule := find_rule(function)) is None or is_users_rule(function):
         return False
     args, kwargs = out_by_name(function, args, kwargs)
