@@ -28,11 +28,8 @@ def sources_of(function: Any) -> Sources:
     list(reachable([function], seen))
     if any(type(item) is FunctionType and item.__module__ == "__main__" for item in seen.values()):
         variables = list(vars(sys.modules["__main__"]).values())
-        list(
-            reachable(
-                [v for v in variables if type(v) is type and v.__module__ == "__main__"], seen
-            )
-        )
+        classes = [v for v in variables if type(v) is type and v.__module__ == "__main__"]
+        list(reachable(classes, seen))
     sources = []
     for item in seen.values():
         if type(item) is FunctionType and _is_sent_whole(item):

@@ -8,8 +8,7 @@ from typing import Any
 
 import gast
 
-from adcompiler.frontend.source import COMPREHENSIONS
-
+COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions before Python 3.12
 DEFINITIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef)
 SCOPES = (*DEFINITIONS, gast.Lambda, gast.GeneratorExp)
 
@@ -84,12 +83,15 @@ def always_leaves(statements: list[Any]) -> bool:
     return isinstance(last, (gast.Return, gast.Break, gast.Continue, gast.Raise))
 
 
-def nested_codes(code: CodeType) -> Iterator[tuple[tuple[int, ...], CodeType]]:
-    """The code of the functions that `code` defines, each with its path through `co_consts`."""
+def closure_codes(code: CodeType) -> Iterator[tuple[tuple[int, ...], CodeType]]:
+    """The code of each function that `code` itself makes, with its path through `co_consts`.
+
+    Comprehensions are lowered in place, so what they make counts too.
+    """
     for position, constant in enumerate(code.co_consts):
         if not isinstance(constant, CodeType):
             continue
         if constant.co_name in COMPREHENSIONS:
-            yield from (((position, *path), inner) for path, inner in nested_codes(constant))
+            yield from (((position, *path), inner) for path, inner in closure_codes(constant))
         else:
             yield (position,), constant

@@ -26,7 +26,6 @@ from adcompiler.errors import Location, SourceError, running_locations
 from adcompiler.frontend.limits import check_size
 from adcompiler.frontend.texts import ANONYMOUS, carried_texts, texts_of
 
-COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")
 _NAMELESS: dict[type, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _UNNAMED = "<adcompiler source>"
@@ -179,6 +178,7 @@ def _parse(filename: str, text: str) -> _File | None:
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """`code` itself, and all that is nested in it at any depth."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

@@ -160,9 +160,8 @@ class Statements(Handlers):
     def exception(self, node: Any) -> Operand:
         """What `raise` is given. A class of the user's is called here, so that it is followed."""
         given = self.value(node)
-        if isinstance(node, (gast.Call, gast.Constant)) or hasattr(
-            builtins, getattr(node, "id", "")
-        ):
+        is_builtin = hasattr(builtins, getattr(node, "id", ""))
+        if is_builtin or isinstance(node, (gast.Call, gast.Constant)):
             return given
         is_class = self.run(isinstance, given, type)
         return self.choose(is_class, lambda: self.run(given), lambda: given)

@@ -44,7 +44,7 @@ class Variables(Builder):
         self.locals: set[str] = set()
         self.renamed: dict[str, str] = {}  # the targets of the comprehensions being lowered
         self.maybe_unbound: set[Value] = set()
-        self.nested = list(scopes.nested_codes(code))
+        self.nested = list(scopes.closure_codes(code))
         self.captured = {name for _, inner in self.nested for name in inner.co_freevars}
         self.count = 0
 

@@ -16,11 +16,12 @@ import sysconfig
 import traceback
 import warnings
 from pathlib import Path
-from types import CellType, CodeType, FunctionType
+from types import CellType, FunctionType
 
 import adcompiler as ad
 from adcompiler.compiler.general import general_form
-from adcompiler.frontend.source import COMPREHENSIONS
+from adcompiler.frontend.scopes import COMPREHENSIONS
+from adcompiler.frontend.source import codes_in
 from adcompiler.ir.verifier import verify
 from adcompiler.transform.lowered import lowered
 
@@ -39,12 +40,10 @@ def functions_in(path):
     """A function for each `def`, lambda and generator expression, at any depth."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            pending = [compile(path.read_bytes(), str(path), "exec", dont_inherit=True)]
+            module = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError):  # the standard library's tests have such files on purpose
         return
-    while pending:
-        code = pending.pop()
-        pending += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    for code in codes_in(module):
         if code.co_flags & inspect.CO_OPTIMIZED and code.co_name not in IMPLICIT:
             yield FunctionType(code, {}, closure=tuple(CellType() for _ in code.co_freevars))
 

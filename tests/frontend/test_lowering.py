@@ -5,13 +5,12 @@ import inspect
 import json.decoder
 import statistics
 from pathlib import Path
-from types import CodeType
 
 import pytest
+from frontend.sweep import functions_in
 
 import adcompiler as ad
 from adcompiler.frontend.lower import lower
-from adcompiler.frontend.source import COMPREHENSIONS
 from adcompiler.ir.nodes import Loop, Try, calls, walk
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime import intrinsics
@@ -25,23 +24,13 @@ FILES = [
 ]
 
 
-def functions_in(code):
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            plain = not inner.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
-            if (
-                plain
-                and inner.co_flags & inspect.CO_OPTIMIZED
-                and inner.co_name not in COMPREHENSIONS
-            ):
-                yield inner
-            yield from functions_in(inner)
-
-
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_every_function_lowers_to_well_formed_ir(path):
-    for code in functions_in(compile(path.read_text("utf-8"), str(path), "exec")):
-        verify(simplify(verify(lower(code))))
+    codes = [function.__code__ for function in functions_in(path)]
+    assert codes
+    for code in codes:
+        if not code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            verify(simplify(verify(lower(code))))
 
 
 def test_a_plain_loop_keeps_its_variables_out_of_cells():
