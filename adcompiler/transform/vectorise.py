@@ -144,7 +144,7 @@ def _logged_as_runs(loop: Loop) -> tuple[list[Op], Loop]:
             buffer, first, second = op.args[0], at_turn(op.args[1], 0), at_turn(op.args[1], 1)
             stride = out.call(operator.sub, second, first, kind=INT)
             out.do(log_run, buffer, first, stride, _count(loop))
-            (data,) = _columns([buffer])
+            data = _pointer(buffer)
             ops.append(
                 Call([data], Const(getattr), (buffer, Const("data")), {}, op.at, Effect.NONE)
             )
@@ -157,15 +157,16 @@ def _pushed(push: Call) -> tuple[Operand, ...]:
     return push.args[1].items if isinstance(push.args[1], Pack) else push.args[1:]
 
 
-def _columns(items: Any) -> list[Value]:
-    return [Value(Array(item.type.dtype, 1), "column") for item in items]
+def _pointer(like: Any) -> Value:
+    """A new value for flat memory, whose elements have the dtype of `like`."""
+    return Value(Array(like.type.dtype, 1), "column")
 
 
 def _pushed_as_columns(loop: Loop) -> list[Op]:
     if not any(op.function is list.append for op in calls([loop])):
         return [loop]
     *ops, push = calls(loop.body.ops)
-    columns, index = _columns(_pushed(push)), loop.body.params[0]
+    columns, index = list(map(_pointer, _pushed(push))), loop.body.params[0]
     stores = (
         Call([], Const(operator.setitem), (column, index, item), {}, push.at)
         for column, item in zip(columns, _pushed(push), strict=True)
@@ -178,7 +179,7 @@ def _popped_as_columns(loop: Loop) -> tuple[list[Op], Loop]:
     if not any(op.function is list.pop for op in calls([loop])):
         return [], loop
     pop, *ops = cast(list[Call], loop.body.ops)
-    columns, index = _columns(pop.results), loop.body.params[0]
+    columns, index = list(map(_pointer, pop.results)), loop.body.params[0]
     loads = (
         Call([item], Const(operator.getitem), (column, index), {}, pop.at, Effect.NONE)
         for column, item in zip(columns, pop.results, strict=True)
@@ -275,7 +276,7 @@ def _as_load(take: Call) -> list[Call]:
     load = replace(take, callee=Const(operator.getitem), effect=Effect.NONE)
     if take.function is take_cotangent:
         return [load]
-    (shadow,) = _columns(take.results)
+    shadow = _pointer(take.result)
     found = Call(
         [shadow], Const(getattr), (take.args[0], Const("shadow")), {}, take.at, Effect.NONE
     )

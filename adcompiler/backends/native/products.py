@@ -22,7 +22,7 @@ from adcompiler.ir.nodes import (
     map_regions,
     uses,
 )
-from adcompiler.ir.types import BOOL, Array, Buffered, Scalar
+from adcompiler.ir.types import BOOL, Buffered, Scalar
 from adcompiler.runtime.support import add_into, chain
 from adcompiler.transform.scalarise.scalars import Scalars, constant, same
 
@@ -82,9 +82,6 @@ class _Products(Scalars):
     def _term(self, left: Any, right: Any, at: tuple[Operand, ...], careful: Any) -> Operand:
         factors = self._element(left, *at[:2]), self._element(right, *at[1:])
         return self.call(chain if careful.value else operator.mul, *factors, kind=factors[0].type)
-
-    def data(self, buffer: Any) -> Value:
-        return self.call(getattr, buffer, "data", kind=Array(buffer.type.dtype, 1))
 
     def multiply(self, data: Any, left: Any, right: Any, lengths: Any, careful: Any) -> Pack:
         rows, inner, columns = lengths.items

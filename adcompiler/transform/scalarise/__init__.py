@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Call, Const, Function, Operand, Region, Untyped, Value, free_values
 from adcompiler.ir.types import INT, Array, Buffered
-from adcompiler.transform.scalarise import algebra  # noqa: F401  (its lowerings)
+from adcompiler.transform.scalarise import algebra, reductions  # noqa: F401  (they fill LIBRARY)
 from adcompiler.transform.scalarise.library import LIBRARY
 from adcompiler.transform.scalarise.lowering import Lowering
 from adcompiler.transform.scalarise.tensors import ZERO, Strided, is_small

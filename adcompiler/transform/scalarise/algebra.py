@@ -10,7 +10,7 @@ import numpy as np
 
 from adcompiler.analysis import effects
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
-from adcompiler.ir.types import BOOL, INT, Array, Scalar
+from adcompiler.ir.types import BOOL, INT, Scalar
 from adcompiler.runtime.support import chain, chain_matmul
 from adcompiler.transform.scalarise.library import (
     LIBRARY,
@@ -18,7 +18,7 @@ from adcompiler.transform.scalarise.library import (
     Dtype,
     converted,
     lowers,
-    zero_of,
+    number,
 )
 from adcompiler.transform.scalarise.reductions import place_of, total
 from adcompiler.transform.scalarise.scalars import constant
@@ -35,7 +35,7 @@ from adcompiler.transform.scalarise.tensors import (
     reads_of,
 )
 
-LARGEST_PRODUCT = 24**3  # multiplications, above which BLAS is ahead despite the interpreter
+_LARGEST_PRODUCT = 24**3  # multiplications, above which BLAS is ahead despite the interpreter
 
 
 # Products
@@ -53,7 +53,7 @@ def _product(careful: bool, s: Tensors, result: Dtype, a: Any, b: Any, /) -> Ten
     if shape and result.char in "fd" and not (is_small(left.shape) or is_small(right.shape)):
         return _by_blas(s, s.in_memory(left), s.in_memory(right), inner, careful)
     if len(shape) == 2 and not (is_small(left.shape) or is_small(right.shape)):
-        s.prefer_numpy_above(LARGEST_PRODUCT, (*shape, inner))
+        s.prefer_numpy_above(_LARGEST_PRODUCT, (*shape, inner))
 
     def element(index: Index) -> Operand:
         def term(k: Index) -> Operand:
@@ -73,8 +73,7 @@ def _by_blas(s: Tensors, left: Strided, right: Strided, inner: Operand, careful:
     """A vector is taken as a matrix of one row on the left, and of one column on the right."""
 
     def matrix(array: Strided, strides: Index) -> Pack:
-        data = s.call(getattr, array.buffer, "data", kind=Array(array.dtype, 1))
-        return Pack(tuple, (data, array.offset, *strides))
+        return Pack(tuple, (s.data(array.buffer), array.offset, *strides))
 
     result = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[1:]))
     lengths = Pack(tuple, ((ONE, *left.shape)[-2], inner, (*right.shape, ONE)[1]))
@@ -122,17 +121,17 @@ def _cross(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
 def _expansion(s: Tensors, kind: Scalar, rows: list[list[Operand]]) -> Operand:
     """The determinant of a matrix of order two at most."""
     if len(rows) < 2:
-        return rows[0][0] if rows else zero_of(kind.dtype, 1)
+        return rows[0][0] if rows else number(kind.dtype, 1)
     (a, b), (c, d) = rows
     return s.op(operator.sub, kind, s.op(operator.mul, kind, a, d), s.op(operator.mul, kind, b, c))
 
 
-def _square(s: Tensors, result: Dtype, a: Any) -> tuple[Tensor, Operand]:
+def _square_matrix(s: Tensors, result: Dtype, a: Any) -> tuple[Tensor, Operand]:
     matrix = s.computed(converted(s, a, result))
     if len(matrix.shape) != 2 or result.kind != "f":
         raise Untyped("only one real matrix at a time is factored natively")
     order = s.equal(*matrix.shape)
-    s.prefer_numpy_above(LARGEST_PRODUCT // 8, (order,) * 3)
+    s.prefer_numpy_above(_LARGEST_PRODUCT // 8, (order,) * 3)
     return matrix, order
 
 
@@ -144,7 +143,7 @@ def _eliminated(s: Tensors, matrix: Tensor, right: Tensor) -> tuple[Tensor, Oper
 
     def size(row: Operand, k: Operand) -> Operand:
         below = s.op(operator.ge, BOOL, row, k)
-        return s.select(below, s.op(abs, kind, s.get(work, (row, k))), zero_of(dtype, -1), kind)
+        return s.select(below, s.op(abs, kind, s.get(work, (row, k))), number(dtype, -1), kind)
 
     def eliminate(k: Operand, determinant: Operand) -> list[Operand]:
         chosen = place_of(operator.gt, s, INT.dtype, (order,), lambda row: size(row[0], k))
@@ -171,7 +170,7 @@ def _eliminated(s: Tensors, matrix: Tensor, right: Tensor) -> tuple[Tensor, Oper
         sign = s.select(s.op(operator.eq, BOOL, chosen, k), 1.0, -1.0, kind)
         return [s.op(operator.mul, kind, determinant, s.op(operator.mul, kind, sign, pivot))]
 
-    (determinant,) = s.repeat(order, eliminate, [zero_of(dtype, 1)], rolled=True)
+    (determinant,) = s.repeat(order, eliminate, [number(dtype, 1)], rolled=True)
     solution = s.rearranged(work, right.shape, lambda at: (at[0], s.plus(order, at[1])))
     return s.computed(solution), determinant
 
@@ -182,7 +181,7 @@ def _entries(s: Tensors, matrix: Tensor) -> list[list[Operand]]:
 
 @lowers("", np.linalg.det)
 def _det(s: Tensors, result: Dtype, a: Any) -> Tensor:
-    matrix, order = _square(s, result, a)
+    matrix, order = _square_matrix(s, result, a)
     if constant(order) == 2:
         return s.tensor(_expansion(s, Scalar(result), _entries(s, matrix)))
     return s.tensor(_eliminated(s, matrix, Lazy(result, (order, ZERO), lambda _: ZERO))[1])
@@ -190,7 +189,7 @@ def _det(s: Tensors, result: Dtype, a: Any) -> Tensor:
 
 @lowers("", np.linalg.inv)
 def _inv(s: Tensors, result: Dtype, a: Any) -> Tensor:
-    (matrix, order), kind = _square(s, result, a), Scalar(result)
+    (matrix, order), kind = _square_matrix(s, result, a), Scalar(result)
     if constant(order) != 2:
         return _eliminated(s, matrix, LIBRARY[np.eye](s, result, order))[0]
     (p, q), (r, t) = rows = _entries(s, matrix)
@@ -214,7 +213,7 @@ def _inv(s: Tensors, result: Dtype, a: Any) -> Tensor:
 
 @lowers("", np.linalg.solve)
 def _solve(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
-    matrix, right = _square(s, result, a)[0], converted(s, b, result)
+    matrix, right = _square_matrix(s, result, a)[0], converted(s, b, result)
     if len(right.shape) == 2:
         return _eliminated(s, matrix, right)[0]
     if len(right.shape) != 1:

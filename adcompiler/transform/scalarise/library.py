@@ -17,7 +17,7 @@ from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
 from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.trees import stop_gradient
-from adcompiler.transform.scalarise.scalars import constant
+from adcompiler.transform.scalarise.scalars import constant, is_none
 from adcompiler.transform.scalarise.tensors import (
     ONE,
     ZERO,
@@ -57,7 +57,7 @@ def fixed(value: Any) -> Any:
     return value.value
 
 
-def zero_of(dtype: Dtype, value: int = 0) -> Const:
+def number(dtype: Dtype, value: int) -> Const:
     return Const(dtype.type(value))
 
 
@@ -86,11 +86,11 @@ def _shape(s: Tensors, shape: Any) -> Index:
 
 
 def _filled(fill: int, s: Tensors, result: Dtype, shape: Any, dtype: Any = None) -> Tensor:
-    return Lazy(result, _shape(s, shape), lambda _: zero_of(result, fill))
+    return Lazy(result, _shape(s, shape), lambda _: number(result, fill))
 
 
 def _filled_like(fill: int, s: Tensors, result: Dtype, a: Any, dtype: Any = None) -> Tensor:
-    return Lazy(result, s.tensor(a).shape, lambda _: zero_of(result, fill))
+    return Lazy(result, s.tensor(a).shape, lambda _: number(result, fill))
 
 
 for _fill, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):
@@ -100,8 +100,7 @@ for _fill, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):
 
 @lowers("", DeclaredBuffer)
 def _buffer(s: Tensors, result: Dtype, like: Any, shape: Any = NONE, dtype: Any = None) -> Tensor:
-    is_alike = isinstance(shape, Const) and shape.value is None
-    return _filled_like(0, s, result, like) if is_alike else _filled(0, s, result, shape)
+    return _filled_like(0, s, result, like) if is_none(shape) else _filled(0, s, result, shape)
 
 
 @lowers("full")
@@ -118,7 +117,7 @@ def _full_like(s: Tensors, result: Dtype, a: Any, fill_value: Any, dtype: Any = 
 def _eye(s: Tensors, result: Dtype, n: Any, /, *, dtype: Any = None) -> Tensor:
     def element(index: Index) -> Operand:
         diagonal = s.compare(operator.eq, *index)
-        return s.select(diagonal, zero_of(result, 1), zero_of(result), Scalar(result))
+        return s.select(diagonal, number(result, 1), number(result, 0), Scalar(result))
 
     return Lazy(result, _shape(s, (n, n)), element)
 
@@ -164,7 +163,7 @@ def _stopped(s: Tensors, result: Dtype, a: Any) -> Tensor:
 def _clip(s: Tensors, result: Dtype, a: Any, low: Any, high: Any, /) -> Tensor:
     tensor = converted(s, a, result)
     for function, bound in ((np.maximum, low), (np.minimum, high)):
-        if not (isinstance(bound, Const) and bound.value is None):
+        if not is_none(bound):
             limited = functools.partial(s.op, function, Scalar(result))
             tensor = s.elementwise(result, limited, tensor, s.tensor(bound))
     return _array(s, result, tensor)
@@ -321,7 +320,7 @@ def _diag(s: Tensors, result: Dtype, v: Any) -> Tensor:
 
         def element(index: Index) -> Operand:
             on = s.compare(operator.eq, *index)
-            return s.select(on, s.get(source, index[:1]), zero_of(result), Scalar(result))
+            return s.select(on, s.get(source, index[:1]), number(result, 0), Scalar(result))
 
         return Lazy(result, source.shape * 2, element, reads_of(source))
     return s.rearranged(source, (s.integer(np.minimum, *source.shape),), lambda index: index * 2)

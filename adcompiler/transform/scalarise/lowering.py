@@ -1,22 +1,14 @@
-"""Lowers each operation of typed IR, and carries arrays through branches and loops."""
+"""Lowers the regions of typed IR, and carries arrays through their branches and loops."""
 
 from __future__ import annotations
 
-import functools
-import operator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.facts import Facts
-from adcompiler.analysis.inference import result_type
 from adcompiler.ir.nodes import (
     Call,
     Const,
-    Effect,
-    Function,
     If,
     Loop,
     Op,
@@ -25,198 +17,41 @@ from adcompiler.ir.nodes import (
     Region,
     Untyped,
     Value,
-    calls,
-    map_regions,
-    operands,
-    values_in,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar
-from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import Elementwise, find_rule
-from adcompiler.runtime.speculation import require, require_apart
-from adcompiler.runtime.support import same_value
-from adcompiler.transform.scalarise import library, selection
-from adcompiler.transform.scalarise.fusion import Fusion
-from adcompiler.transform.scalarise.scalars import LENGTH_BITS, constant, same
+from adcompiler.transform.scalarise.calls import INDEX_BITS, Calls
+from adcompiler.transform.scalarise.scalars import constant, same
 from adcompiler.transform.scalarise.tensors import (
     Index,
-    Lazy,
     Strided,
     Table,
-    Tensor,
-    Tensors,
     is_small,
     positions,
 )
-from adcompiler.transform.simplify import simplify
 
-_ARITHMETIC = {
-    operator.add, operator.sub, operator.mul, operator.neg, operator.lt, operator.le, operator.gt,
-    operator.ge, abs, np.add, np.subtract, np.multiply, np.absolute, np.square,
-}  # fmt: skip
-_MOST_REPEATED, _MOST_NESTED = 3, 100  # the cost of a recipe that has several loops, and of any
-_INDEX_BITS = LENGTH_BITS + 8
 # What is known of an array on every path: its lengths, and then its offset and strides, each an
 # operand or None; and whether it is carried as scalars.
 Form = tuple[tuple[Operand | None, ...], bool]
 
 
-class Lowering(Tensors):
-    def __init__(self, function: Function, facts: Facts, may_decline: bool) -> None:
-        super().__init__(function.at, may_decline)
-        self.facts, self.body = facts, _without_compositions(function).body
-        self.parts = {op.result for op in calls(self.body.ops) if _is_part(op)}
-        self.lowered: dict[Value, Any] = {}
-        self.pending: list[Value] = []  # recipes that their last use has not yet taken
-        self.fusion = Fusion(self.body)
-
-    def read(self, operand: Operand) -> Any:
-        if isinstance(operand, Value):
-            return self.lowered[operand]
-        if isinstance(operand, Const):
-            return operand
-        items = tuple(map(self.read, operand.items))
-        return operand.kind(items) if operand.kind in (tuple, list) else Pack(operand.kind, items)
-
-    def bind(self, value: Value, result: Any) -> None:
-        if isinstance(value.type, Scalar):
-            result = self.get(result, ()) if isinstance(result, Tensor) else result
-            if isinstance(result, Value):
-                result.name = result.name or value.name
-        elif isinstance(value.type, Array):
-            if self.facts.is_pinned(value):
-                if not isinstance(result, Strided):
-                    result = self.copied(result)
-            elif isinstance(result, Lazy) and self._may_wait(value, result):
-                self.pending.append(value)
-            else:
-                result = self.computed(result)
-            if isinstance(result, Strided):
-                result.buffer.name = result.buffer.name or value.name
-                result = replace(result, storage=self.facts.storage[value])
-        self.lowered[value] = result
-
-    def _may_wait(self, value: Value, recipe: Lazy) -> bool:
-        """Whether a result is fused into its use, rather than stored.
-
-        A variable computed from memory that changes is stored. Keeping it for the pullback costs
-        less than undoing the writes in order to compute it again.
-        """
-        changing = any(array.storage and array.storage.writes for array, _ in recipe.reads)
-        if is_small(recipe.shape) or (value.name and changing):
-            return False
-        return recipe.cost <= (_MOST_NESTED if value in self.fusion.single else _MOST_REPEATED)
-
-    def settle(self, taken: Any = ()) -> None:
-        """Compute the recipes that still wait, since memory may change or a region begin."""
-        waiting, self.pending = self.pending, []
-        for value in waiting:
-            if value not in taken and value in self.fusion.last_use:
-                self.lowered[value] = self.computed(self.lowered[value])
-
+class Lowering(Calls):
     def lower(self, ops: list[Op]) -> None:
         for op in ops:
             self.at = op.at
             try:
                 if isinstance(op, Call):
-                    self._call(op)
+                    self.lower_call(op)
+                    continue
+                self.settle()
+                if isinstance(op, If):
+                    self._branch(op)
                 else:
-                    self.settle()
-                    self._branch(op) if isinstance(op, If) else self._loop(op)
+                    assert isinstance(op, Loop)
+                    self._loop(op)
             except Untyped as failure:
                 failure.at = failure.at or op.at
                 raise
         self.settle()
-
-    # Calls
-
-    def _call(self, op: Call) -> None:
-        function = op.function
-        if effects.is_shape_query(op):
-            self._query(op, self.read(op.args[0]))
-            return
-        is_part = function is require_apart and op.args[0] in self.parts
-        if is_part and any(map(self.facts.is_written, op.args)):
-            raise Untyped("a part of an array that is written is a view of it")
-        if function in effects.CHECKS:
-            # Any other lowering gives a result of the predicted type, in memory of its own.
-            return
-        taken = {v for v in values_in(operands(op)) if self.fusion.last_use[v] is op}
-        if effects.written(op):
-            self.settle(taken)
-        args = [self.read(arg) for arg in op.args]
-        if effects.written(op):
-            self._write(op, args)
-            return
-        self.pending = [value for value in self.pending if value not in taken]
-        if function is require:
-            self.require(args[0])
-        elif op.unpack or not op.results:
-            raise Untyped(f"{dotted_name(function)} is not compiled to machine code")
-        elif function is operator.getitem:
-            self.bind(op.result, self._item(op, *args))
-        else:
-            self.bind(op.result, self._function(op, args))
-
-    def _query(self, op: Call, subject: Any) -> None:
-        if isinstance(subject, Pack):
-            self.lowered[op.result] = self._count(*self._bounds(subject))
-        elif op.result.type is None:
-            self.lowered[op.result] = subject.shape
-        else:
-            size = subject.shape[0] if op.function is len else self.product(subject.shape)
-            self.lowered[op.result] = self.length(size)
-
-    def _item(self, op: Call, container: Any, index: Any) -> Any:
-        if isinstance(container, tuple):
-            return container[constant(index)]
-        parts = list(index) if isinstance(index, tuple) else [index]
-        if effects.is_basic_index(op.args[1]):
-            return self.indexed(container, parts)
-        return selection.gathered(self, container, parts)
-
-    def _function(self, op: Call, args: list[Any]) -> Any:
-        function, kind = op.function, op.result.type
-        assert kind is not None
-        base = effects.viewed_in_part(op)
-        if base and (self.facts.is_written(base) or self.facts.is_pinned(op.result)):
-            raise Untyped(f"{dotted_name(function)} gives a view of an array that may be written")
-        if lowering := library.LIBRARY.get(function):
-            kwargs = {name: self.read(arg) for name, arg in op.kwargs.items()}
-            try:
-                effects.signature(lowering).bind(self, kind.dtype, *args, **kwargs)
-            except TypeError:
-                raise Untyped(f"this form of {dotted_name(function)} is not compiled") from None
-            return lowering(self, kind.dtype, *args, **kwargs)
-        arrays = [arg for arg in args if isinstance(arg, Tensor)]
-        if op.kwargs or not effects.is_elementwise(function, bool(arrays)):
-            raise Untyped(f"{dotted_name(function)} is not compiled to machine code")
-        tensors = list(map(self.tensor, args))
-        if isinstance(kind, Scalar):
-            return self.apply(function, kind, [self.get(tensor, ()) for tensor in tensors])
-        each = Scalar(kind.dtype)
-        result = self.elementwise(kind.dtype, lambda *xs: self.apply(function, each, xs), *tensors)
-        is_square = function is operator.pow and constant(args[1]) == 2
-        if function in _ARITHMETIC or is_square:
-            return result
-        return replace(result, cost=result.cost + _MOST_REPEATED)
-
-    def _write(self, op: Call, args: list[Any]) -> None:
-        target, value = args[0], self.tensor(args[-1])
-        if op.function is not operator.setitem:
-            function = operator.add if op.function is operator.iadd else operator.sub
-            kind = result_type(function, op.args, {})
-            combine = functools.partial(self.op, function, Scalar(kind.dtype))  # type: ignore[union-attr]
-            value = self.broadcast(value, target.shape)
-            self.assign(target, self.elementwise(kind.dtype, combine, target, value))  # type: ignore[union-attr]
-            return
-        parts = list(args[1]) if isinstance(args[1], tuple) else [args[1]]
-        if effects.is_basic_index(op.args[1]):
-            place = self.indexed(target, parts)
-            assert isinstance(place, Strided)
-            self.assign(place, value)
-            return
-        selection.scatter(self, target, parts, value)
 
     # Arrays on several paths
 
@@ -230,6 +65,7 @@ class Lowering(Tensors):
         return (*tensor.shape, *[None] * (len(tensor.shape) + 1)), False
 
     def _met(self, a: Form | None, b: Form | None, ndim: int) -> Form | None:
+        """What is known where two paths meet."""
         if a is None or b is None:
             return None
         if a[1] and b[1] and all(map(same, a[0], b[0])):  # type: ignore[arg-type]
@@ -251,6 +87,8 @@ class Lowering(Tensors):
         return [array.buffer, *(actual for known, actual in fields if known is None)]
 
     def _received(self, value: Value, form: Form | None, made: list[Value]) -> None:
+        """Bind `value` to new values, added to `made`, that take the parts of its form."""
+
         def new(kind: Any, name: str | None = None) -> Value:
             made.append(Value(kind, name))
             return made[-1]
@@ -279,6 +117,8 @@ class Lowering(Tensors):
             for value, form, item in zip(values, forms, items, strict=True)
         ]
 
+    # Branches and loops
+
     def _branch(self, op: If) -> None:
         sides = []
         for side in (op.then, op.orelse):
@@ -295,26 +135,11 @@ class Lowering(Tensors):
         condition = self.get(self.tensor(self.read(op.condition)), ())
         self.add(If(results, condition, sides[0][0], sides[1][0], op.at))
 
-    def _bounds(self, source: Pack) -> Index:
-        bounds = tuple(map(self.as_index, source.items))
-        self.require(self.compare(operator.ne, bounds[2], 0))
-        for bound in bounds:
-            if self.magnitude(bound) > _INDEX_BITS:
-                self.require_small(bound, 2.0**_INDEX_BITS)
-        return bounds
-
-    def _count(self, start: Operand, stop: Operand, step: Operand) -> Operand:
-        sign = self.select(self.compare(operator.gt, step, 0), 1, -1, INT)
-        span = self.plus(self.minus(stop, start), self.minus(step, sign))
-        count = self.integer(operator.floordiv, span, step)
-        return self.length(self.integer(np.maximum, count, 0))
-
-    def _loop(self, op: Op) -> None:
-        assert isinstance(op, Loop)
-        bounds = None if op.source is None else self._bounds(self.read(op.source))
+    def _loop(self, op: Loop) -> None:
+        bounds = None if op.source is None else self.bounds(self.read(op.source))
         counted = bounds
         if bounds and not constant(bounds[2]):
-            counted = Const(0), self._count(*bounds), Const(1)
+            counted = Const(0), self.turns(*bounds), Const(1)
         inits = [self.read(init) for init in op.inits]
         forms: list[Any] = list(map(self._form, op.carried, inits))
         while True:
@@ -326,7 +151,7 @@ class Lowering(Tensors):
                 self.lower(op.body.ops)
                 following = [self.read(item) for item in op.body.yields]
                 earlier, forms = forms, self._meet(op.carried, forms, following)
-                if list(map(_outline, earlier)) == list(map(_outline, forms)):
+                if list(map(_pattern, earlier)) == list(map(_pattern, forms)):
                     body.yields = self._all_parts(forms, following)
                     break
         starts, results, guard = self._all_parts(forms, inits), list[Value](), None
@@ -344,43 +169,10 @@ class Lowering(Tensors):
             self.least[index] = int(least)
         if counted is not bounds:
             self.lowered[original] = self.plus(bounds[0], self.times(index, bounds[2]))
-        self.bits[self.lowered[original]] = _INDEX_BITS
+        self.bits[self.lowered[original]] = INDEX_BITS
         return index
 
 
-def _is_part(op: Call) -> bool:
-    """Whether NumPy gives a view where the lowering gives a copy."""
-    is_diagonal = op.function is np.diag and getattr(op.args[0].type, "ndim", 0) == 2
-    return is_diagonal or op.function in (np.real, np.imag)
-
-
-def _outline(form: Form | None) -> Any:
+def _pattern(form: Form | None) -> Any:
+    """Which fields are known, whatever they are known to be."""
     return form and ([field is None for field in form[0]], form[1])
-
-
-def _without_compositions(function: Function) -> Function:
-    """Keep one of the two forms of each call that has a composition.
-
-    A function that has a lowering is differentiated through that. The rare forms of an elementwise
-    function, such as `math.log(x, base)`, are computed by their composition.
-    """
-    every = list(calls(function.body.ops))
-    pairs = [op for op in every if op.function is same_value]
-    plain = {op.args[0] for op in pairs}
-    rare = {
-        op.result: op
-        for op in every
-        if op.results and op.result in plain and isinstance(find_rule(op.function), Elementwise)
-    }
-    changed: dict[Op, Op] = {op: replace(op, effect=Effect.NONE) for op in rare.values()}
-    for op in every:
-        if op in pairs:
-            changed[op] = replace(op, args=op.args[1:] if op.args[0] in rare else op.args[:1])
-        elif op.function in effects.CHECKS and op.args[0] in rare:
-            changed[op] = replace(op, effect=Effect.NONE)
-
-    def visit(region: Region) -> Region:
-        ops = [changed.get(op) or map_regions(op, visit) for op in region.ops]
-        return Region(region.params, ops, region.yields)
-
-    return simplify(replace(function, body=visit(function.body))) if pairs else function

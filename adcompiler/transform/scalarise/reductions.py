@@ -22,7 +22,7 @@ from adcompiler.transform.scalarise.library import (
     converted,
     fixed,
     lowers,
-    zero_of,
+    number,
 )
 from adcompiler.transform.scalarise.scalars import constant
 from adcompiler.transform.scalarise.tensors import (
@@ -51,7 +51,7 @@ def total(s: Tensors, dtype: Dtype, shape: Index, term: Getter) -> Operand:
         value = s.cast(term(index), kind.dtype)
         return [value if constant(so_far) == 0 else s.op(operator.add, kind, so_far, value)]
 
-    return s.cast(s.each(shape, step, [zero_of(kind.dtype)], unordered=True)[0], dtype)
+    return s.cast(s.each(shape, step, [number(kind.dtype, 0)], unordered=True)[0], dtype)
 
 
 def _lowering(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -133,13 +133,13 @@ def _mapped(s: Tensors, function: Any, dtype: Dtype, *operands: Any) -> Tensor:
     return s.elementwise(dtype, each, *map(s.tensor, operands))
 
 
-def _terms(s: Tensors, source: Tensor, axes: list[int]) -> Operand:
+def _term_count(s: Tensors, source: Tensor, axes: list[int]) -> Operand:
     return s.product([source.shape[i] for i in axes])
 
 
 def _mean(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
     return _mapped(
-        s, operator.truediv, dtype, _sum(s, dtype, source, axes), _terms(s, source, axes)
+        s, operator.truediv, dtype, _sum(s, dtype, source, axes), _term_count(s, source, axes)
     )
 
 
@@ -149,7 +149,7 @@ def _fold(
     def step(index: Index, so_far: Operand) -> list[Operand]:
         return [s.op(function, Scalar(dtype), so_far, s.cast(get(index), dtype))]
 
-    return s.each(shape, step, [zero_of(dtype, start)])[0]
+    return s.each(shape, step, [number(dtype, start)])[0]
 
 
 def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter) -> Operand:
@@ -190,10 +190,10 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
     def tally(index: Index, tied: Operand, count: Operand) -> list[Operand]:
         index = (*(s.plus(start, own) for own in index[:1]), *index[1:])
         here = attains(index)
-        share = s.select(here, get(index), zero_of(dtype), kind)
+        share = s.select(here, get(index), number(dtype, 0), kind)
         return [s.op(operator.add, kind, tied, share), s.op(operator.add, INT, count, here)]
 
-    tied, count = s.each(lengths, tally, [zero_of(dtype), ZERO], unordered=True)
+    tied, count = s.each(lengths, tally, [number(dtype, 0), ZERO], unordered=True)
     return s.op(same_value, kind, best, s.op(operator.truediv, kind, tied, count))
 
 
@@ -221,7 +221,7 @@ def _variance(
     s: Tensors, dtype: Dtype, source: Tensor, axes: list[int], ddof: Any = ZERO
 ) -> Tensor:
     source = _stored_reals(s, source)
-    count = s.op(operator.sub, FLOAT, _terms(s, source, axes), ddof)
+    count = s.op(operator.sub, FLOAT, _term_count(s, source, axes), ddof)
     s.require(s.op(operator.gt, BOOL, count, 0))
     centred = _mapped(s, operator.sub, dtype, source, _mean(s, dtype, source, axes))
     return _mapped(s, operator.truediv, dtype, _squares(s, dtype, centred, axes), count)
@@ -233,7 +233,7 @@ def _deviation(
     return _mapped(s, np.sqrt, dtype, _variance(s, dtype, source, axes, ddof))
 
 
-def _length(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+def _euclidean(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
     if source.dtype.kind == "c":
         raise Untyped("the norm of complex numbers is not compiled")
     return _mapped(s, np.sqrt, dtype, _squares(s, dtype, source, axes))
@@ -257,7 +257,7 @@ lowers("std")(_lowering(_deviation))
 
 @lowers("", np.linalg.norm)
 def _norm(s: Tensors, result: Dtype, x: Any, *, axis: Any = NONE, keepdims: Any = FALSE) -> Tensor:
-    return _lowering(_length)(s, result, x, axis, keepdims=keepdims)
+    return _lowering(_euclidean)(s, result, x, axis, keepdims=keepdims)
 
 
 def _running(function: Any, s: Tensors, result: Dtype, a: Any, axis: Any = NONE) -> Tensor:
@@ -274,7 +274,7 @@ def _running(function: Any, s: Tensors, result: Dtype, a: Any, axis: Any = NONE)
             s.put(array, index, so_far, first=True)
             return [so_far]
 
-        s.repeat(shape[along], step, [zero_of(result, int(function is operator.mul))])
+        s.repeat(shape[along], step, [number(result, int(function is operator.mul))])
 
     s.each((*shape[:along], *shape[along + 1 :]), line)
     return array

@@ -17,7 +17,7 @@ import numpy as np
 from adcompiler.ir.builder import Builder, as_operand
 from adcompiler.ir.nodes import Const, Effect, Loop, Operand, Origin, Pack, Region, Value
 from adcompiler.ir.nodes import operand_key as key_of
-from adcompiler.ir.types import BOOL, FLOAT, INT, Flavour, Scalar, is_inexact
+from adcompiler.ir.types import BOOL, FLOAT, INT, Array, Flavour, Scalar, is_inexact
 from adcompiler.runtime.speculation import require
 
 UNROLLED = 4  # the longest axis whose loop is written out
@@ -38,6 +38,10 @@ def within(index: int, length: int) -> bool:
 def constant(operand: Any) -> Any:
     """The value of a constant, and None for any other operand."""
     return operand.value if isinstance(operand, Const) else None
+
+
+def is_none(operand: Any) -> bool:
+    return isinstance(operand, Const) and operand.value is None
 
 
 def same(a: Operand, b: Operand) -> bool:
@@ -73,6 +77,9 @@ class Scalars(Builder):
             self.known[key] = self.call(function, *operands, kind=kind)
         result: Value = self.known[key]
         return result
+
+    def data(self, buffer: Any) -> Value:
+        return self.call(getattr, buffer, "data", kind=Array(buffer.type.dtype, 1))
 
     def require(self, condition: Operand) -> None:
         key = (require, key_of(condition))

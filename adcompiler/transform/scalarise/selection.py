@@ -9,6 +9,7 @@ from typing import Any
 from adcompiler.ir.nodes import If, Operand, Pack, Region, Untyped
 from adcompiler.ir.types import BOOL, INT
 from adcompiler.transform.scalarise.library import NONE, converted
+from adcompiler.transform.scalarise.scalars import is_none
 from adcompiler.transform.scalarise.tensors import (
     ZERO,
     Index,
@@ -17,7 +18,6 @@ from adcompiler.transform.scalarise.tensors import (
     Tensor,
     Tensors,
     expanded,
-    is_new_axis,
     reads_of,
 )
 
@@ -44,7 +44,7 @@ class _Selection:
         self.s = s
         marked = [_is_picker(part) for part in parts]
         first, last = marked.index(True), len(marked) - marked[::-1].index(True)
-        if not all(marked[first:last]) or any(map(is_new_axis, parts)):
+        if not all(marked[first:last]) or any(map(is_none, parts)):
             raise Untyped("an index with slices between its arrays is not compiled")
         pickers = [axis for part in parts[first:last] for axis in _per_axis(s, part)]
         whole = [Pack(slice, (NONE,) * 3) for _ in pickers]

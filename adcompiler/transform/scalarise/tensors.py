@@ -18,9 +18,16 @@ import numpy as np
 from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Storage
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value, operand_key
-from adcompiler.ir.types import BOOL, FLOAT, Array, Buffered, Scalar
+from adcompiler.ir.types import BOOL, FLOAT, Buffered, Scalar
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.transform.scalarise.scalars import UNROLLED, Scalars, constant, same, wrapped
+from adcompiler.transform.scalarise.scalars import (
+    UNROLLED,
+    Scalars,
+    constant,
+    is_none,
+    same,
+    wrapped,
+)
 
 Index = tuple[Operand, ...]
 _LARGEST_TABLE = 16
@@ -120,8 +127,9 @@ class Tensors(Scalars):
                 return tensor.items[fixed]
             tensor = self.in_memory(tensor)
         offset = self.offset(tensor, index)
-        data = self.call(getattr, tensor.buffer, "data", kind=Array(tensor.dtype, 1))
-        return self.call(operator.getitem, data, offset, kind=Scalar(tensor.dtype))
+        return self.call(
+            operator.getitem, self.data(tensor.buffer), offset, kind=Scalar(tensor.dtype)
+        )
 
     def put(self, array: Strided, index: Index, value: Operand, first: bool = False) -> None:
         """With `first`, nothing was there before."""
@@ -223,7 +231,7 @@ class Tensors(Scalars):
         starts: list[Operand] = []
         axes: list[tuple[int | None, Operand, Operand]] = []  # source axis, length and step
         for part in parts:
-            if is_new_axis(part):
+            if is_none(part):
                 axes.append((None, ONE, ZERO))
             elif isinstance(part, Pack):
                 start, length, step = self._sliced(part, tensor.shape[len(starts)])
@@ -255,8 +263,7 @@ class Tensors(Scalars):
 
     def _sliced(self, part: Pack, length: Operand) -> tuple[Operand, Operand, Operand]:
         first, last, stride = (
-            None if isinstance(item, Const) and item.value is None else self.as_index(item)
-            for item in part.items
+            None if is_none(item) else self.as_index(item) for item in part.items
         )
         step = 1 if stride is None else constant(stride)
         if not step:
@@ -319,14 +326,10 @@ class Tensors(Scalars):
         )
 
 
-def is_new_axis(part: Any) -> bool:
-    return isinstance(part, Const) and part.value is None
-
-
 def expanded(parts: Sequence[Any], ndim: int) -> list[Any]:
     """An index with a slice for each axis that its ellipsis or its end stands for."""
     dots = [i for i, part in enumerate(parts) if constant(part) is Ellipsis]
     at = dots[0] if dots else len(parts)
-    given = sum(not is_new_axis(part) for part in parts) - len(dots)
+    given = sum(not is_none(part) for part in parts) - len(dots)
     whole = Pack(slice, (Const(None),) * 3)
     return [*parts[:at], *[whole] * (ndim - given), *parts[at + 1 :]]
