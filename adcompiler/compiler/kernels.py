@@ -7,9 +7,8 @@ import json
 import operator
 import sys
 import types
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,9 @@ from adcompiler.backends.native.operations import has_machine_code, machine
 from adcompiler.backends.python import write_module
 from adcompiler.compiler import modules
 from adcompiler.compiler.faults import as_untyped
+from adcompiler.compiler.marshalling import Machine, Prepared, as_number, next_output, prepare
 from adcompiler.ir.nodes import Call, Function, Loop, Untyped, Value, definitions, values_in, walk
-from adcompiler.ir.types import Array, Buffered, Flavour, Scalar, Type, is_inexact
+from adcompiler.ir.types import Array, Buffered, Scalar
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
@@ -75,27 +75,6 @@ def outline_kernels(
         return is_lowered(op, frozen)
 
     return outline(function, facts, accepts, fuses if fusing else None), kernels
-
-
-@dataclass(eq=False)
-class Machine:
-    """`shadowed_inputs` are the positions of the arrays whose shadows the code touches."""
-
-    forward: Callable[..., Any]
-    pullback: Callable[..., Any]
-    sites: int
-    shadowed_inputs: list[int]
-
-
-class Prepared(NamedTuple):
-    """The code for arrays of certain shapes and strides, and the arguments that follow from those.
-
-    `arranged` puts all arguments in the order of the code's parameters.
-    """
-
-    code: Machine
-    fixed: list[int]
-    arranged: Callable[[Any], Any]
 
 
 class Kernel:
@@ -214,33 +193,7 @@ class Kernel:
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))
         code, layouts = self._machine(arrays, logged)
-        fixed: list[int] = []
-        shadowed = [i for i in self.arrays if i in code.shadowed_inputs]
-        # What changes between calls comes first: the workspace, numbers, data and shadows.
-        places = itertools.count(1)
-        numbers, data, shadows = (
-            {i: next(places) for i in group} for group in (self.numbers, self.arrays, shadowed)
-        )
-        order, described = [0], zip(arrays, layouts, strict=True)
-
-        def constant(value: int) -> int:
-            fixed.append(value)
-            return next(places)
-
-        for position in range(len(self.inputs)):
-            if position in numbers:
-                order.append(numbers[position])
-                continue
-            array, (lengths, dense) = next(described)
-            require(
-                array.flags.aligned and not any(step % array.itemsize for step in array.strides)
-            )
-            order += data[position], shadows.get(position) or constant(0)
-            order += (
-                constant(n) for n, known in zip(array.shape, lengths, strict=True) if not known
-            )
-            order += () if dense else (constant(step // array.itemsize) for step in array.strides)
-        return Prepared(code, fixed, operator.itemgetter(*order) if order[1:] else tuple)
+        return prepare(code, len(self.inputs), self.arrays, arrays, layouts)
 
     def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
         arrays = [arg.data if type(arg := args[i]) is Buffer else arg for i in self.arrays]
@@ -258,16 +211,16 @@ class Kernel:
             for i in code.shadowed_inputs
         ]
         workspace = Workspace(code, code.sites)
-        numbers = [_number(args[i], self.inputs[i]) for i in self.numbers]
+        numbers = [as_number(args[i], self.inputs[i]) for i in self.numbers]
         flat = workspace.address, *numbers, *layout.addresses(arrays + shadows), *fixed
         returned = iter(code.forward(*arranged(flat))[1:])
         COUNTS.runs += 1
         held = workspace, arrays, shadows
 
         def pullback(*seeds: Any) -> Any:
-            return code.pullback(held[0].address, *map(_number, seeds, self.seeds))[1:]
+            return code.pullback(held[0].address, *map(as_number, seeds, self.seeds))[1:]
 
-        return pullback, *[_output(kind, returned, *held) for kind in self.outputs]
+        return pullback, *[next_output(kind, returned, *held) for kind in self.outputs]
 
 
 def _all_values(loop: Function) -> list[Value]:
@@ -277,36 +230,3 @@ def _all_values(loop: Function) -> list[Value]:
 def _dtype_name(value: Value) -> str:
     assert value.type is not None and not isinstance(value.type, Buffered)
     return value.type.dtype.name
-
-
-def _number(value: Any, kind: Type) -> Any:
-    if type(value) is float and kind.dtype.char == "d":
-        return value
-    if kind.dtype.kind in "iu":
-        require(-(2**62) < value < 2**62)
-    return kind.dtype.type(value.real if kind.dtype.kind == "f" else value)
-
-
-def _output(
-    kind: Any,
-    returned: Any,
-    workspace: Workspace,
-    arrays: list[np.ndarray],
-    shadows: list[np.ndarray],
-) -> Any:
-    if isinstance(kind, Scalar):
-        value = kind.dtype.type(next(returned))
-        return value.item() if kind.flavour is Flavour.PYTHON else value
-    data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
-    size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
-    strides = tuple(step * size for step in rest[kind.ndim :])
-    # The result lies in one of the inputs, or else in the workspace.
-    base = next((array for array in arrays if layout.address(array) == data), workspace)
-    array = layout.array_at(base, data + offset * size, kind.dtype, shape, strides)
-    # Results that share memory must share a shadow, even if nothing active is in them yet.
-    if not (shadow and is_inexact(kind)):
-        return Buffer.adopt(array) if is_inexact(kind) else Buffer.constant(array)
-    owner = workspace, shadows
-    return Buffer(
-        array, layout.array_at(owner, shadow + offset * size, kind.dtype, shape, strides), []
-    )
