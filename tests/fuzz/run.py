@@ -15,7 +15,8 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from fuzz.judge import Mismatch, judge, private_cache, trial  # noqa: E402
+from fuzz.judge import judge, private_cache, trial  # noqa: E402
+from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import generate  # noqa: E402
 
 _PROGRAMS_PER_CACHE = 500

@@ -6,7 +6,8 @@ import random
 
 import pytest
 from fuzz import interpreter
-from fuzz.judge import Mismatch, judge, private_cache
+from fuzz.judge import judge, private_cache
+from fuzz.oracle import Mismatch
 from fuzz.programs import Program, generate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
