@@ -1,12 +1,10 @@
 import re
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
+
+from examples.loading import load
 
 import adcompiler as ad
 
-PATH = Path(__file__).parents[2] / "examples/conductivity.py"
-example = SimpleNamespace(**runpy.run_path(str(PATH)))
+example = load("conductivity")
 
 
 def test_gradient():

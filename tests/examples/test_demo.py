@@ -1,13 +1,9 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
+from examples.loading import EXAMPLES, load
 
 import adcompiler as ad
 
-PATH = Path(__file__).parents[2] / "examples/demo.py"
-demo = SimpleNamespace(**runpy.run_path(str(PATH)))
+demo = load("demo")
 
 
 def test_gradient():
@@ -15,7 +11,7 @@ def test_gradient():
 
 
 def test_the_demo_shows_the_pullback_and_recovers_the_parameters(capsys, monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(PATH.parent)
+    monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
     demo.main()
     output = capsys.readouterr().out

@@ -1,13 +1,9 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
+from examples.loading import load
 
 import adcompiler as ad
 
-PATH = Path(__file__).parents[2] / "examples/gaussian_process.py"
-example = SimpleNamespace(**runpy.run_path(str(PATH)))
+example = load("gaussian_process")
 
 
 def test_gradient():

@@ -1,14 +1,5 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def load(name):
-    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
+from examples.loading import load
 
 
 def test_network_solves_the_heat_equation_to_the_stated_error(monkeypatch):

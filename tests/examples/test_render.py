@@ -1,16 +1,11 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from examples.loading import EXAMPLES, load
 
 
 def test_the_spots_are_recovered_and_drawn(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "render.py"), run_name="__main__"))
+    example = load("render", run_name="__main__")
     assert capsys.readouterr().out.count("misfit") > 5
     assert (tmp_path / "render.png").read_bytes().startswith(b"\x89PNG")
     np.testing.assert_allclose(example.fit(example.photograph()), example.TRUE, atol=0.3)

@@ -1,16 +1,11 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
+from examples.loading import load
 
 import adcompiler as ad
 
-PATH = Path(__file__).parents[2] / "examples/shards.py"
-
 
 def test_sum_over_a_cluster_is_the_gradient_in_one_process():
-    example, theta = SimpleNamespace(**runpy.run_path(str(PATH))), np.array([0.2, 0.2, 0.5])
+    example, theta = load("shards"), np.array([0.2, 0.2, 0.5])
     shards = [example.shard(seed, 200) for seed in range(3)]
 
     def whole(theta):

@@ -1,14 +1,9 @@
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
+from examples.loading import load
 
 import adcompiler as ad
 
-example = SimpleNamespace(
-    **runpy.run_path(str(Path(__file__).parents[2] / "examples/spectrogram.py"))
-)
+example = load("spectrogram")
 
 
 def test_gradient():

@@ -1,11 +1,9 @@
 import os
 import sys
-from pathlib import Path
 
 import nbclient
 import nbformat
-
-PATH = Path(__file__).parents[2] / "examples/tour.ipynb"
+from examples.loading import EXAMPLES
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch):
@@ -13,7 +11,8 @@ def test_the_notebook_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     for name in ("IPYTHONDIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path))
-    notebook = nbclient.execute(nbformat.read(PATH, as_version=4), timeout=300, startup_timeout=300)
+    written = nbformat.read(EXAMPLES / "tour.ipynb", as_version=4)
+    notebook = nbclient.execute(written, timeout=300, startup_timeout=300)
     _, source, rate, refusal = (cell.outputs[0] for cell in notebook.cells if "outputs" in cell)
     assert "misfit_pullback" in source.data["text/html"]
     assert rate.data["text/plain"] == "0.8"
