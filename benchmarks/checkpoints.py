@@ -12,8 +12,8 @@ import argparse
 import sys
 
 import numpy as np
+from measuring import peak_bytes, seconds
 from workloads import WORKLOADS, heat
-from writes import peak_bytes, seconds
 
 import adcompiler as ad
 
@@ -45,7 +45,7 @@ def measure(backend, steps, repeats):
     for _ in range(repeats):
         short_times += [seconds(short, conductivity) for _ in range(SHORT_RUNS)]
         long_times.append(seconds(long, conductivity))
-    plain = peak_bytes(lambda x: checkpointed_heat(x, start, steps), conductivity)
+    plain = peak_bytes(checkpointed_heat, conductivity, start, steps)
     megabytes = (peak_bytes(long, conductivity) - plain) / 1e6
     return megabytes, 1e6 * min(short_times) / few, 1e6 * min(long_times) / steps
 

@@ -8,20 +8,14 @@ more than 1.5 gradients, or `hvp` more than 4.
 
 import argparse
 import sys
-import time
 
 import numpy as np
+from measuring import least_seconds
 from workloads import WORKLOADS
 
 import adcompiler as ad
 
 LIMITS = np.array([1.5, 4.0])
-
-
-def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def least_times(name, backend, duration):
@@ -35,11 +29,9 @@ def least_times(name, backend, duration):
         lambda: ad.jvp(f, (x, *rest), (v, *[None] * len(rest)), backend=backend),
         lambda: product(x, v, *rest),
     )
-    rounds = [list(map(seconds, calls))]
-    deadline = time.perf_counter() + duration
-    while len(rounds) < 4 or time.perf_counter() < deadline:
-        rounds.append(list(map(seconds, calls)))
-    return np.min(rounds, axis=0)
+    for compiling in calls:
+        compiling()
+    return least_seconds(calls, 3, duration)
 
 
 def main():

@@ -9,11 +9,11 @@ Each program is the same source for both tools; only the module that gives `sqrt
 import argparse
 import dataclasses
 import math
-import time
 
 import autograd
 import autograd.numpy as anp
 import numpy as np
+from measuring import least_seconds
 
 import adcompiler as ad
 
@@ -101,21 +101,11 @@ def reactions(rates, lib):
 PROGRAMS = {orbits: 5, network: 91, reactions: 5}
 
 
-def least_times(calls, repeats):
-    times = [[] for _ in calls]
-    for _ in range(repeats):
-        for call, taken in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            taken.append(time.perf_counter() - start)
-    return [1e3 * min(taken) for taken in times]
-
-
 def compare(program, x, options):
     ours, theirs = ad.grad(program, backend=options.backend), autograd.grad(program)
     np.testing.assert_allclose(ours(x, math), theirs(x, anp), rtol=1e-9, atol=1e-12)
     calls = [lambda: program(x, math), lambda: ours(x, math), lambda: theirs(x, anp)]
-    return least_times(calls, options.repeats)
+    return 1e3 * least_seconds(calls, options.repeats)
 
 
 def main():

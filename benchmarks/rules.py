@@ -11,12 +11,12 @@ from __future__ import annotations
 import argparse
 import runpy
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from measuring import seconds
 
 import adcompiler as ad
 
@@ -107,17 +107,11 @@ WORKLOADS: list[tuple[Callable[..., Any], int, Callable[[int], Args], int]] = [
 ]
 
 
-def seconds(function: Callable[..., Any], args: Args) -> float:
-    start = time.perf_counter()
-    function(*args)
-    return time.perf_counter() - start
-
-
 def sized(function: Callable[..., Any], build: Callable[[int], Args], power: int) -> Args:
     n = 64
     for _ in range(12):
         args = build(n)
-        shortfall = TARGET_SECONDS / min(seconds(function, args) for _ in range(3))
+        shortfall = TARGET_SECONDS / min(seconds(function, *args) for _ in range(3))
         if 0.85 < shortfall < 1.15:
             break
         n = round(n * min(shortfall, 30) ** (1 / power))
@@ -128,7 +122,7 @@ def report(name: str, loss: Any, count: int, args: Args, backend: str | None) ->
     differentiated = ad.value_and_grad(loss, tuple(range(count)), backend=backend)
     differentiated(*args)
     # The two are timed in turn, so that drift touches both alike.
-    rounds = [(seconds(loss, args), seconds(differentiated, args)) for _ in range(15)]
+    rounds = [(seconds(loss, *args), seconds(differentiated, *args)) for _ in range(15)]
     plain, ours = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{name:12}{args[0].shape!s:>18}{plain * 1e3:10.1f}{ours * 1e3:13.1f}{ours / plain:14.2f}"

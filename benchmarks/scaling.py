@@ -11,12 +11,11 @@ import functools
 import os
 import runpy
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import workloads as w
-from writes import peak_bytes
+from measuring import least_seconds, peak_bytes, seconds
 
 import adcompiler as ad
 
@@ -52,13 +51,8 @@ STATEMENTS = {
 }
 
 
-def least_seconds(call, repeats=3, budget=0.1):
-    times, deadline = [], time.perf_counter() + budget
-    while len(times) < repeats or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def least_time(call):
+    return least_seconds([call], repeats=3, duration=0.1)[0]
 
 
 def growth(name):
@@ -69,11 +63,11 @@ def growth(name):
         small, large = (measure(functools.partial(f, *args)) for args in cases)
         return large / small
 
-    yield ratio(least_seconds, function)
+    yield ratio(least_time, function)
     for backend in ("numpy", "native"):
         gradient = ad.grad(function, backend=backend)
-        yield ratio(least_seconds, gradient)
-        yield ratio(lambda call: peak_bytes(lambda _: call(), None), gradient)
+        yield ratio(least_time, gradient)
+        yield ratio(peak_bytes, gradient)
 
 
 def compiling_seconds(folder, kind, count):
@@ -81,7 +75,7 @@ def compiling_seconds(folder, kind, count):
     start = "import numpy as np\n\ndef f(x):\n    y, a = x, np.full(7, x)\n"
     (path := folder / f"{kind}_{count}.py").write_text(f"{start}{body}    return y + a.sum()\n")
     gradient = ad.grad(runpy.run_path(str(path))["f"], backend="numpy")
-    return least_seconds(lambda: gradient(0.5), repeats=1, budget=0)
+    return seconds(gradient, 0.5)
 
 
 def main(folder):

@@ -8,13 +8,14 @@ status is 1 if a ratio is above its limit.
 """
 
 import argparse
+import functools
 import multiprocessing
 import resource
 import sys
-import time
 
 import numpy as np
 import scipy.sparse as sparse
+from measuring import least_seconds
 from scipy.integrate import odeint, solve_ivp
 from scipy.sparse.linalg import spsolve
 
@@ -67,13 +68,10 @@ def field(size):
 
 def seconds(f, args, repeats):
     """The plain call's time, and the gradient's."""
-    calls, best = (f, ad.grad(f)), [np.inf, np.inf]
-    for turn in range(repeats + 1):
-        for k, call in enumerate(calls):
-            start = time.perf_counter()
-            call(*args)
-            best[k] = min(best[k], time.perf_counter() - start) if turn else np.inf
-    return best
+    calls = [functools.partial(function, *args) for function in (f, ad.grad(f))]
+    for compiling in calls:
+        compiling()
+    return least_seconds(calls, repeats)
 
 
 def megabytes(is_gradient, size):

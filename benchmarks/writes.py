@@ -8,12 +8,11 @@ sees, with NumPy's arrays and those of kernels. The exit status is 1 if a ratio 
 """
 
 import argparse
-import gc
+import functools
 import sys
-import time
-import tracemalloc
 
 import numpy as np
+from measuring import least_seconds, peak_bytes
 
 import adcompiler as ad
 
@@ -34,22 +33,6 @@ def fill_rows(x):
     return np.sum(table**2)
 
 
-def seconds(gradient, x):
-    start = time.perf_counter()
-    gradient(x)
-    return time.perf_counter() - start
-
-
-def peak_bytes(gradient, x):
-    gc.collect()  # objects that come from Python's free lists would go uncounted
-    tracemalloc.start()
-    try:
-        gradient(x)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--length", type=int, default=5000, help="the shorter length")
@@ -63,9 +46,9 @@ def main():
         for backend in ("numpy", "native"):
             gradient = ad.grad(function, backend=backend)
             gradient(inputs[0])
-            rounds = [[seconds(gradient, x) for x in inputs] for _ in range(options.repeats)]
-            short, long = 1e3 * np.min(rounds, axis=0)
-            small, large = (peak_bytes(gradient, x) / 1e3 for x in inputs)
+            calls = [functools.partial(gradient, x) for x in inputs]
+            short, long = 1e3 * least_seconds(calls, options.repeats)
+            small, large = (peak_bytes(call) / 1e3 for call in calls)
             ratios += [long / short, large / small]
             times = f"{short:>10.2f}{long:>10.2f}{long / short:>7.1f}"
             memory = f"{small:>11.0f}{large:>11.0f}{large / small:>7.1f}"

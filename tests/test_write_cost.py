@@ -1,14 +1,18 @@
 """A write keeps memory of its own size. The benchmark of the same programs gives their times."""
 
 import runpy
+import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import adcompiler as ad
 
-WRITES = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/writes.py"))
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+with mock.patch.object(sys, "path", [*sys.path, str(BENCHMARKS)]):
+    WRITES = runpy.run_path(str(BENCHMARKS / "writes.py"))
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
