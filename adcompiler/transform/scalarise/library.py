@@ -129,7 +129,7 @@ lowers("identity")(_eye)
 def _arange(s: Tensors, result: Dtype, first: Any, last: Any = None, /) -> Tensor:
     if result != INT.dtype:
         raise Untyped("np.arange is given floats")
-    start, stop = (ZERO, first) if last is None else (s.as_index(first), last)
+    start, stop = map(s.as_index, (ZERO, first) if last is None else (first, last))
     length = s.integer(np.maximum, s.apply(operator.sub, INT, (stop, start)), 0)
     return Lazy(result, (length,), lambda index: s.plus(start, index[0]))
 

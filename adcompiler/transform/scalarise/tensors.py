@@ -95,9 +95,9 @@ class Tensors(Scalars):
     def tensor(self, value: Tensor | Operand) -> Tensor:
         if isinstance(value, (Strided, Lazy, Table)):
             return value
-        if not isinstance(value.type, Scalar):
+        if not isinstance(kind := getattr(value, "type", None), Scalar):
             raise Untyped("an operand is neither a number nor an array")
-        return Table(value.type.dtype, (), {(): value})
+        return Table(kind.dtype, (), {(): value})
 
     # Memory
 
