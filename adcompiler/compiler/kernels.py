@@ -167,9 +167,12 @@ class Kernel:
             module = types.ModuleType(path.stem if path else f"adc_{cache.digest(text)}")
             module.__file__ = str(path) if path else f"<adcompiler {module.__name__}>"
             sys.modules[module.__name__] = module
-            exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
-            pairs = zip((module.forward, module.pullback), signatures, strict=True)
-            return Machine(*(compiled(f, s, path is not None) for f, s in pairs), *rest)
+            try:
+                exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
+                pairs = zip((module.forward, module.pullback), signatures, strict=True)
+                return Machine(*(compiled(f, s, path is not None) for f, s in pairs), *rest)
+            finally:
+                del sys.modules[module.__name__]
 
     def _machine(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> tuple[Machine, Any]:
         for longest in (UNROLLED, 1):

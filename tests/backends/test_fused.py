@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -254,3 +255,42 @@ def test_ctrl_c_stops_a_long_loop():
         timer.join()
         signal.signal(signal.SIGINT, earlier)
     assert COUNTS.runs == before  # it did not run to its end first
+
+
+UNUSUAL_OPERANDS = {
+    "a list as a bound": lambda a: np.clip(a, [1.0] * 6, 9.0),
+    "a list to roll": lambda a: a * np.roll([a[0], 1.0], 1)[1],
+    "a list to transpose": lambda a: np.transpose([a, a * a])[:, 1],
+    "a list as a model": lambda a: a + np.zeros_like([a[0]]),
+    "an array as a shape": lambda a: a + np.ones(np.array([6])),
+    "an array as a stop": lambda a: a * np.arange(np.array(6)),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL_OPERANDS)
+def test_an_operand_that_has_no_lowering_is_left_to_numpy(kind):
+    step = UNUSUAL_OPERANDS[kind]
+
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            total += np.sum(np.sin(step(x * x + i)))
+        return total
+
+    x = draw(6)
+    with interpreter.installed():
+        gradient = ad.grad(f, backend="native")(x)
+    np.testing.assert_allclose(gradient, differences(f, x), 1e-6, 1e-6)
+
+
+def test_a_kernel_leaves_no_module_behind():
+    with interpreter.installed():
+        natively(lambda x: np.sum(np.exp(x) * x + x), draw(6))
+    assert not [name for name in sys.modules if name.startswith("adc_")]
+
+
+def test_the_interpreter_has_all_that_kernels_import():
+    from adcompiler.backends.native import machine
+
+    names = {name for name, value in vars(machine).items() if callable(value)}
+    assert len(names) > 20 and names <= vars(interpreter).keys()
