@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain
 
 from . import partials
+from .numpy.operands import placed
 from .own import with_value
 from .partials import over_squared_length, ratio
 
@@ -98,7 +100,8 @@ def _(*coordinates: Any) -> Any:
 @pullback_rule(math.dist)
 def _(p: Any, q: Any, /) -> Any:
     y = math.dist(p, q)
-    direction = ratio(np.subtract(p, q), y)
+    xp = namespace(p, q)
+    direction = ratio(np.subtract(placed(p, xp), placed(q, xp)), y)
     return y, lambda dy: (chain(dy, direction), chain(-dy, direction))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.support import chain
 
 
@@ -16,7 +17,8 @@ def ratio(part: Any, length: Any) -> Any:
 
 
 def power_base(y: Any, a: Any, b: Any) -> Any:
-    one = 1.0 if isinstance(b, (np.ndarray, np.integer)) else 1  # NumPy's integers wrap
+    may_wrap = isinstance(b, (np.ndarray, np.integer)) or is_device(b)
+    one = 1.0 if may_wrap else 1
     return chain(b, a ** (b - one))
 
 

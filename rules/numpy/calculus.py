@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from adcompiler import stop_gradient
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
 
 from ..partials import ratio
+from .operands import placed
 from .reductions import kept_shape, reduced_axes
 from .selection import along
 
@@ -17,9 +19,10 @@ from .selection import along
 def _(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n == 0:
         return a
-    y = np.asarray(a)
+    xp = namespace(a, prepend, append)
+    y = xp.asarray(a)
     if prepend is not None or append is not None:
-        parts = [part for part in (prepend, y, append) if part is not None]
+        parts = [placed(part, xp) for part in (prepend, y, append) if part is not None]
         end = kept_shape(y.shape, axis)
         y = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, end) for p in parts], axis)
     if n == 1:
@@ -42,7 +45,8 @@ def _(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope at each sample of the parabola through it and two more."""
     f, spacing = f * 1.0, np.multiply(spacing, 1.0)  # differences of integers may wrap
-    steps = np.diff(spacing) if np.ndim(spacing) else np.broadcast_to(spacing, f.shape[-1] - 1)
+    spacing = placed(spacing, namespace(f))
+    steps = np.diff(spacing) if np.ndim(spacing) else np.broadcast_to(spacing, (f.shape[-1] - 1,))
     secants = (f[..., 1:] - f[..., :-1]) / steps
     curvatures = (secants[..., 1:] - secants[..., :-1]) / (steps[1:] + steps[:-1])
     first, last = secants[..., :1], secants[..., -1:]
@@ -54,6 +58,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 @composition_rule(np.gradient)
 def _(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = placed(f, namespace(f))
     axes = reduced_axes(np.ndim(f), axis)
     spacings = varargs if len(varargs) == len(axes) else (varargs or (1.0,)) * len(axes)
     slopes = [
@@ -68,7 +73,7 @@ def _(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     heights = np.moveaxis(y, axis, 0)
     heights = np.moveaxis(heights[1:] + heights[:-1], 0, axis)
     if x is not None and np.ndim(x) == 1:
-        dx = np.moveaxis(np.array(np.diff(x), ndmin=heights.ndim), -1, axis)
+        dx = np.moveaxis(namespace(x).array(np.diff(x), ndmin=heights.ndim), -1, axis)
     elif x is not None:
         dx = np.diff(x, axis=axis)
     return np.sum(np.multiply(dx, heights), axis) / 2
@@ -76,13 +81,15 @@ def _(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @composition_rule(np.interp)
 def _(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp)
+    library = namespace(x, xp, fp)
+    x, xp, fp = library.asarray(x, float), library.asarray(xp, float), library.asarray(fp)
     if period is not None:
         period, left, right = abs(period), None, None
         x, xp = x % period, xp % period
         order = np.argsort(xp)
-        order = np.concatenate([order[-1:], order, order[:1]])
-        xp, fp = xp[order] + period * np.pad([0] * len(xp), 1, constant_values=(-1, 1)), fp[order]
+        xp, fp = xp[order], fp[order]
+        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = np.concatenate([fp[-1:], fp, fp[:1]])
     high = np.minimum(np.maximum(np.searchsorted(xp, x, "right"), 1), len(xp) - 1)
     low = np.maximum(high - 1, 0)
     width = xp[high] - xp[low]
@@ -94,6 +101,7 @@ def _(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any
 
 @composition_rule(np.unwrap)
 def _(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = placed(p, namespace(p))
     angles, jump, turn = stop_gradient((p, discont, period))
     turns = np.rint((np.unwrap(angles, jump, axis, period=turn) - angles) / turn)
     return np.add(p, turns * period)

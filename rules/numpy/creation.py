@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import holds_device, is_device, namespace, to_host
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import unbroadcast
+
+from .operands import placed, shape_of
 
 # Conversions. Where one returns its argument, the two stay one array.
 
@@ -28,7 +31,7 @@ def _(
     ndmax: int = 0,
     like: Any = None,
 ) -> Any:
-    array = np.asarray(object)
+    array = namespace(object).asarray(object)
     return np.reshape(array, (1,) * (ndmin - array.ndim) + array.shape)
 
 
@@ -53,7 +56,7 @@ def _(
     copy: Any = None,
     like: Any = None,
 ) -> Any:
-    return np.asarray(a)
+    return namespace(a).asarray(a)
 
 
 @pullback_rule(np.ascontiguousarray)
@@ -68,17 +71,18 @@ def _(a: Any, dtype: Any = None) -> Any:
 
 @other_forms(np.ascontiguousarray, np.asfortranarray)
 def _(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
-    return np.atleast_1d(a)
+    return namespace(a).atleast_1d(a)
 
 
 @composition_rule(np.require)
 def _(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
-    return np.asarray(a)
+    return namespace(a).asarray(a)
 
 
 @pullback_rule(np.copy)
 def _(a: Any, order: Any = "K", subok: Any = False) -> Any:
-    return np.copy(a, order, subok), lambda dy: (dy,)
+    y = np.copy(a, order) if is_device(a) and not subok else np.copy(a, order, subok)
+    return y, lambda dy: (dy,)
 
 
 @pullback_rule(np.ndarray.copy)
@@ -95,6 +99,8 @@ def _(
     subok: bool = True,
     copy: bool = True,
 ) -> Any:
+    if is_device(a) and casting == "unsafe" and subok:  # CuPy refuses any value for these two
+        return a.astype(dtype, order, copy=copy), lambda dy: (dy,)
     return a.astype(dtype, order, casting, subok, copy), lambda dy: (dy,)
 
 
@@ -119,6 +125,8 @@ def _(a: Any, *args: Any) -> Any:
 @composition_rule(np.fromiter, writes=True)  # it uses up the iterator
 def _(iter: Any, dtype: Any, count: int = -1) -> Any:
     items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter, strict=False)]
+    if holds_device(items):
+        items = [to_host(item) for item in items]
     return from_items(items, dtype, count)
 
 
@@ -137,7 +145,7 @@ def _(items: list[Any], dtype: Any, count: int) -> Any:
 
 @pullback_rule(np.full)
 def _(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
-    y = np.full(shape, fill_value, dtype, order)
+    y = namespace(fill_value).full(shape, fill_value, dtype, order)
     return y, lambda dy: (None, unbroadcast(dy, np.shape(fill_value)))
 
 
@@ -165,7 +173,8 @@ def _(
     *,
     device: Any = None,
 ) -> Any:
-    return np.full(np.shape(a) if shape is None else shape, fill_value)
+    xp = namespace(a)
+    return xp.full(np.shape(a) if shape is None else shape, placed(fill_value, xp))
 
 
 @pullback_rule(np.diag)
@@ -180,10 +189,11 @@ def _(v: Any, k: int = 0) -> Any:
 
 def on_diagonal(values: Any, shape: Any, offset: int, axis1: int, axis2: int) -> Any:
     """Zeros of `shape`, but for `values` where `np.diagonal` would read."""
-    result = np.zeros(shape, np.result_type(values))
+    xp = namespace(values)
+    result = xp.zeros(shape, np.result_type(values))
     matrices = np.moveaxis(result, (axis1, axis2), (-2, -1))
     block = matrices[..., max(-offset, 0) :, max(offset, 0) :]
-    steps = np.arange(min(block.shape[-2:]))
+    steps = xp.arange(min(block.shape[-2:]))
     block[..., steps, steps] = values
     return result
 
@@ -195,9 +205,9 @@ def _(v: Any, k: int = 0) -> Any:
 
 @pullback_rule(np.tril)
 def _(m: Any, k: int = 0) -> Any:
-    return np.tril(m, k), lambda dy: (unbroadcast(np.tril(dy, k), np.shape(m)),)
+    return namespace(m).tril(m, k), lambda dy: (unbroadcast(np.tril(dy, k), shape_of(m)),)
 
 
 @pullback_rule(np.triu)
 def _(m: Any, k: int = 0) -> Any:
-    return np.triu(m, k), lambda dy: (unbroadcast(np.triu(dy, k), np.shape(m)),)
+    return namespace(m).triu(m, k), lambda dy: (unbroadcast(np.triu(dy, k), shape_of(m)),)

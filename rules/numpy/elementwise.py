@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import elementwise_rule, pullback_rule
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain, unbroadcast
 
@@ -28,8 +29,14 @@ def sinc_slope(y: Any, x: Any) -> Any:
     return np.where(np.abs(x) < 0.1, series, ratio(np.cos(t) - y, x))
 
 
+# The midpoint rule on a quarter turn, which is exact to rounding wherever `np.i0` is finite.
+_COSINES = tuple(math.cos((k + 0.5) * math.pi / 128) for k in range(64))
+
+
 def bessel_i1(x: Any) -> Any:
-    """The derivative of `np.i0`, by a series whose terms all have one sign."""
+    """The derivative of `np.i0`, by a sum whose terms all have one sign."""
+    if is_device(x):  # Bessel's integral, since the length of the series depends on the values
+        return sum([np.sinh(c * x) * (c / len(_COSINES)) for c in _COSINES])
     term = total = x / 2
     k = 0
     while k < 2 or np.any(np.abs(term) > 1e-17 * np.abs(total)):
@@ -192,4 +199,4 @@ def _(
 
 @composition_rule(np.real_if_close)
 def _(a: Any, tol: float = 100) -> Any:
-    return np.asarray(a)
+    return namespace(a).asarray(a)

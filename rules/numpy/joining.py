@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
+
+from .operands import placed, shape_of
 
 
 def pieces(dy: Any, arrays: Any, lengths: list[int], axis: int) -> list[Any]:
     """A cotangent cut along `axis` into `lengths`, each in the shape of its array."""
     before, start, cut = (slice(None),) * (axis % dy.ndim), 0, []
     for array, length in zip(arrays, lengths, strict=True):
-        cut.append(np.reshape(dy[(*before, slice(start, start + length))], np.shape(array)))
+        cut.append(np.reshape(dy[(*before, slice(start, start + length))], shape_of(array)))
         start += length
     return cut
 
@@ -35,25 +38,25 @@ def _(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kin
 
 def _lengths(arrays: Any, axis: int, least_ndim: int) -> list[int]:
     """The lengths along `axis`, which an array of fewer than `least_ndim` axes is given."""
-    return [np.shape(a)[axis] if np.ndim(a) >= least_ndim else 1 for a in arrays]
+    return [shape_of(a)[axis] if len(shape_of(a)) >= least_ndim else 1 for a in arrays]
 
 
 @pullback_rule(np.hstack)
 def _(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    y = np.hstack(tup, dtype=dtype, casting=casting)
+    y = namespace(tup).hstack(tup, dtype=dtype, casting=casting)
     axis = 0 if y.ndim == 1 else 1
     return y, lambda dy: (pieces(dy, tup, _lengths(tup, axis, 1), axis),)
 
 
 @pullback_rule(np.vstack)
 def _(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    y = np.vstack(tup, dtype=dtype, casting=casting)
+    y = namespace(tup).vstack(tup, dtype=dtype, casting=casting)
     return y, lambda dy: (pieces(dy, tup, _lengths(tup, 0, 2), 0),)
 
 
 @pullback_rule(np.dstack)
 def _(tup: Any) -> Any:
-    return np.dstack(tup), lambda dy: (pieces(dy, tup, _lengths(tup, 2, 3), 2),)
+    return namespace(tup).dstack(tup), lambda dy: (pieces(dy, tup, _lengths(tup, 2, 3), 2),)
 
 
 @pullback_rule(np.column_stack)
@@ -63,7 +66,8 @@ def _(tup: Any) -> Any:
 
 @composition_rule(np.append)
 def _(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate([arr, values], axis)
+    xp = namespace(arr, values)
+    return np.concatenate([placed(arr, xp), placed(values, xp)], axis)
 
 
 def _numbered(blocks: Any, flat: list[Any], start: int) -> tuple[Any, int]:
@@ -96,7 +100,7 @@ def _(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 @composition_rule(np.delete)
 def _(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = (np.ravel(arr), 0) if axis is None else (arr, axis)
-    return np.take(arr, np.delete(np.arange(np.shape(arr)[axis]), obj), axis)
+    return np.take(arr, np.delete(namespace(arr).arange(np.shape(arr)[axis]), obj), axis)
 
 
 def _range_of(item: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import stop_gradient
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
 
 
@@ -27,7 +28,7 @@ def _(
 def _fractions(num: int, endpoint: bool, *ends: Any) -> Any:
     """How far along each sample is, on a first axis that broadcasts against the ends."""
     ndim = max([np.ndim(end) for end in ends])
-    return np.reshape(np.linspace(0.0, 1.0, num, endpoint), (num,) + (1,) * ndim)
+    return np.reshape(namespace(*ends).linspace(0.0, 1.0, num, endpoint), (num,) + (1,) * ndim)
 
 
 @composition_rule(np.linspace)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain, may_have_nan
 
@@ -68,7 +69,7 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) ->
 
 
 @other_forms(np.sum, np.ndarray.sum)
-def _(
+def masked_sum(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -90,9 +91,11 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) ->
 
 
 @other_forms(np.mean, np.ndarray.mean)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any) -> Any:
+def masked_mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any
+) -> Any:
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
-    return np.sum(a, axis, dtype, keepdims=keepdims, where=where) / count
+    return masked_sum(a, axis, dtype, keepdims=keepdims, where=where) / count
 
 
 def products_before(rows: Any) -> Any:
@@ -116,7 +119,7 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) ->
 
 
 @other_forms(np.prod, np.ndarray.prod)
-def _(
+def masked_product(
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -138,8 +141,10 @@ def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
     chosen, share = np.equal(a, kept(y, shape, axis, keepdims)), kept(dy, shape, axis, keepdims)
     if may_have_nan(y):
         chosen = chosen | np.isnan(a)
-    if np.count_nonzero(chosen) != np.size(y):
+    if is_device(y) or np.count_nonzero(chosen) != np.size(y):
         share = share / np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))
+    if is_device(y):
+        return np.where(chosen, share, 0)
     d = np.zeros(shape, np.result_type(share, y))
     np.copyto(d, share, where=chosen)
     return d
@@ -233,11 +238,11 @@ def masked_variance(
     correction: Any = None,
 ) -> Any:
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
-    centre = np.mean(a, axis, keepdims=True, where=where) if mean is None else mean
+    centre = masked_mean(a, axis, keepdims=True, where=where) if mean is None else mean
     deviations = np.subtract(a, centre)
     squares = np.real(deviations * np.conj(deviations)) if np.iscomplexobj(a) else deviations**2
     freedom = np.maximum(count - (ddof if correction is None else correction), 0)
-    return np.sum(squares, axis, keepdims=keepdims, where=where) / freedom
+    return masked_sum(squares, axis, keepdims=keepdims, where=where) / freedom
 
 
 @other_forms(np.std, np.ndarray.std)

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import chain
 
 from .elementwise import log_odds
 from .products import conj
+from .reductions import kept_shape
 
 
 def sums_from_end(d: Any, axis: int) -> Any:
@@ -32,11 +34,15 @@ def carried_back(d: Any, factors: Any) -> Any:
     return d
 
 
-def cumprod_cotangent(dy: Any, a: Any, y: Any, axis: int) -> Any:
+def _is_moderate(y: Any) -> Any:
     sizes, limits = np.abs(y), np.finfo(y.dtype)
-    if np.all((sizes > np.sqrt(limits.tiny)) & (sizes < np.sqrt(limits.max))):
+    return np.all((sizes > np.sqrt(limits.tiny)) & (sizes < np.sqrt(limits.max)))
+
+
+def cumprod_cotangent(dy: Any, a: Any, y: Any, axis: int) -> Any:
+    if not is_device(y) and _is_moderate(y):
         return sums_from_end(dy * conj(y), axis) / conj(a)
-    # There is a zero, or a product that has left the range in which division undoes it.
+    # There may be a zero, or a product that has left the range in which division undoes it.
     dy, a, y = np.moveaxis(dy, axis, 0), np.moveaxis(a, axis, 0), np.moveaxis(y, axis, 0)
     before = np.concatenate([np.ones_like(y[:1]), y[:-1]])
     return np.moveaxis(chain(conj(before), carried_back(dy, conj(a[1:]))), 0, axis)
@@ -108,7 +114,10 @@ def _cumulative_rule(name: str, scan: Any, identity: int) -> None:
     @composition_rule(getattr(np, name))
     def _(x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
         y = scan(x, axis, dtype)
-        return np.insert(y, 0, identity, axis) if include_initial else y
+        if not include_initial:
+            return y
+        start = namespace(y).full(kept_shape(y.shape, axis), identity, y.dtype)
+        return np.concatenate([start, y], axis)
 
 
 if hasattr(np, "cumulative_sum"):

@@ -4,17 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import cupy, is_array, is_device, namespace
 from adcompiler.runtime.registry import composition_rule
+
+from .operands import placed
 
 _CLIP, _WRAP = 0, 1  # the numbers that NumPy also takes for these modes
 
 
 def in_range(indices: Any, length: int, mode: Any) -> Any:
     """Indices as `np.take` and `np.put` read them under `mode`."""
-    indices = np.asarray(indices, np.intp)
+    indices = namespace(indices).asarray(indices, np.intp)
     if mode in ("wrap", _WRAP):
         return indices % length
     return np.clip(indices, 0, length - 1) if mode in ("clip", _CLIP) else indices
+
+
+def with_axis(a: Any, axis: Any) -> tuple[Any, Any]:
+    """An array and one of its axes, where no axis stands for all elements in a row."""
+    return (np.ravel(a), 0) if axis is None or np.ndim(a) == 0 else (namespace(a).asarray(a), axis)
 
 
 def along(a: Any, index: Any, axis: int) -> Any:
@@ -23,17 +31,25 @@ def along(a: Any, index: Any, axis: int) -> Any:
     return a[(*before, index)] if before else a[index]
 
 
+def _open_grid(shape: Any) -> list[Any]:
+    """CuPy's `indices` has no sparse form."""
+    axes = range(len(shape))
+    return [
+        cupy().arange(n).reshape([-1 if j == i else 1 for j in axes]) for i, n in enumerate(shape)
+    ]
+
+
 def along_axis(shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     """The index by which `np.take_along_axis` reads an array of `shape`."""
-    index = list(np.indices(shape, sparse=True))
+    index = list(_open_grid(shape) if is_device(indices) else np.indices(shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 
 
 @composition_rule(np.take, np.ndarray.take)
 def _(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Any:
-    a, axis = (np.ravel(a), 0) if axis is None or np.ndim(a) == 0 else (np.asarray(a), axis)
-    return along(a, in_range(indices, a.shape[axis], mode), axis)
+    a, axis = with_axis(a, axis)
+    return along(a, in_range(placed(indices, namespace(a)), a.shape[axis], mode), axis)
 
 
 @composition_rule(np.take_along_axis)
@@ -83,7 +99,7 @@ def finite_copy(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 
 @composition_rule(finite_copy)
 def _(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
-    x = np.asarray(x)
+    x = namespace(x).asarray(x)
     if not np.iscomplexobj(x):
         return _replaced(x, nan, posinf, neginf)
     return _replaced(x.real, nan, posinf, neginf) + 1j * _replaced(x.imag, nan, posinf, neginf)
@@ -92,7 +108,7 @@ def _(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
 @composition_rule(np.nan_to_num, writes=True)
 def _(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     y = finite_copy(x, nan, posinf, neginf)
-    if copy or not isinstance(x, np.ndarray):
+    if copy or not is_array(x):
         return y
     x[...] = y
-    return x if x.ndim else y
+    return x if x.ndim or is_device(x) else y

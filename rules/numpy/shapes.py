@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule, view_rule
 
-from .selection import along
+from .operands import placed, shape_of
+from .selection import along, with_axis
 
 view_rule(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal)
 view_rule(np.transpose, np.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis)
@@ -31,17 +33,21 @@ def _one_or_all(arrays: list[Any]) -> Any:
 
 @composition_rule(np.atleast_1d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([np.array(a, copy=None, ndmin=1) for a in arys])
+    return _one_or_all([namespace(a).array(a, copy=None, ndmin=1) for a in arys])
+
+
+def _matrix(a: Any) -> Any:
+    return namespace(a).array(a, copy=None, ndmin=2)
 
 
 @composition_rule(np.atleast_2d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([np.array(a, copy=None, ndmin=2) for a in arys])
+    return _one_or_all([_matrix(a) for a in arys])
 
 
 @composition_rule(np.atleast_3d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([a if np.ndim(a) > 2 else np.atleast_2d(a)[..., None] for a in arys])
+    return _one_or_all([a if len(shape_of(a)) > 2 else _matrix(a)[..., None] for a in arys])
 
 
 @composition_rule(np.broadcast_arrays)
@@ -56,18 +62,20 @@ def _(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 def _opposite(shift: Any) -> Any:
+    if is_device(shift):
+        return -shift.astype(np.intp)
     return -int(shift) if np.ndim(shift) == 0 else -np.asarray(shift, np.intp)
 
 
 @pullback_rule(np.tile)
 def _(A: Any, reps: Any) -> Any:
-    y = np.tile(A, reps)
+    y = namespace(A).tile(A, reps)
 
     def back(dy: Any) -> Any:
-        shape = (1,) * (y.ndim - np.ndim(A)) + np.shape(A)
+        shape = (1,) * (y.ndim - len(shape_of(A))) + shape_of(A)
         pairs = [n for whole, m in zip(y.shape, shape, strict=True) for n in (whole // (m or 1), m)]
         return (
-            np.reshape(np.sum(np.reshape(dy, pairs), (*range(0, len(pairs), 2),)), np.shape(A)),
+            np.reshape(np.sum(np.reshape(dy, pairs), (*range(0, len(pairs), 2),)), shape_of(A)),
         )
 
     return y, back
@@ -75,15 +83,15 @@ def _(A: Any, reps: Any) -> Any:
 
 @composition_rule(np.repeat, np.ndarray.repeat)
 def _(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, axis = (np.ravel(a), 0) if axis is None or np.ndim(a) == 0 else (np.asarray(a), axis)
-    return along(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
+    a, axis = with_axis(a, axis)
+    return along(a, np.repeat(namespace(a).arange(a.shape[axis]), repeats), axis)
 
 
 @composition_rule(np.resize)
 def _(a: Any, new_shape: Any) -> Any:
-    if np.size(a) == 0:
-        return np.zeros(new_shape)
-    return np.ravel(a)[np.resize(np.arange(np.size(a)), new_shape)]
+    xp = namespace(a)
+    flat = np.ravel(placed(a, xp))
+    return flat[np.resize(xp.arange(flat.size), new_shape)] if flat.size else xp.zeros(new_shape)
 
 
 @composition_rule(np.trim_zeros)

@@ -5,12 +5,28 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
+
+from .writes import added
+
+
+def _shared_by_rank(d: Any, tied: Any) -> Any:
+    """The same without the number of runs, which the host would have to wait for."""
+    xp = namespace(d)
+    starts = xp.ones(d.shape, bool)
+    starts[..., 1:] = ~tied
+    runs = np.cumsum(starts) - 1
+    totals = added(xp.zeros(d.size, d.dtype), runs, np.ravel(d))
+    lengths = np.searchsorted(runs, runs, "right") - np.searchsorted(runs, runs)
+    return np.reshape(totals[runs] / lengths.astype(d.dtype), d.shape)
 
 
 def shared_among_ties(d: Any, ordered: Any) -> Any:
     """`d`, averaged over each run of equal elements in the last axis of `ordered`."""
     tied = ordered[..., 1:] == ordered[..., :-1]
+    if is_device(d):
+        return _shared_by_rank(d, tied)
     if not np.any(tied):
         return d
     starts = np.flatnonzero(np.concatenate([np.ones_like(tied[..., :1]), ~tied], -1))
@@ -21,14 +37,15 @@ def shared_among_ties(d: Any, ordered: Any) -> Any:
 
 def unsorted(d: Any, rows: Any) -> Any:
     """Values that go with the sorted `rows`, put back in the order of the rows as they are."""
-    result = np.empty(rows.shape, d.dtype)
+    result = namespace(d).empty(rows.shape, d.dtype)
     np.put_along_axis(result, np.argsort(rows), d, -1)
     return result
 
 
 @pullback_rule(np.sort)
 def _(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    y = np.sort(a, axis, kind, order, stable=stable)
+    is_short = is_device(a) and order is None and stable is None  # CuPy's has neither
+    y = np.sort(a, axis, kind) if is_short else np.sort(a, axis, kind, order, stable=stable)
 
     def back(dy: Any) -> Any:
         along = -1 if axis is None else axis

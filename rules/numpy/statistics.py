@@ -5,20 +5,32 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
 
+from .operands import placed
 from .products import adjoint
-from .reductions import extreme_among, masked_variance, reduced_axes, root_of_variance
+from .reductions import (
+    extreme_among,
+    masked_mean,
+    masked_product,
+    masked_sum,
+    masked_variance,
+    reduced_axes,
+    root_of_variance,
+)
 
 
 @composition_rule(np.average)
 def _(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
+    xp = namespace(a, weights)
+    a = placed(a, xp)
     if weights is None:
         y = np.mean(a, axis, keepdims=keepdims)
         return (y, np.zeros_like(y)) if returned else y
-    shape = np.shape(a)
+    shape, weights = np.shape(a), placed(weights, xp)
     if np.shape(weights) != shape:
         axes = reduced_axes(len(shape), axis)
         padded = np.reshape(weights, np.shape(weights) + (1,) * (len(shape) - len(axes)))
@@ -64,7 +76,10 @@ def _(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
 
 @pullback_rule(np.bincount)
 def _(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
-    return np.bincount(x, weights, minlength), lambda dy: (None, dy[np.asarray(x, np.intp)])
+    return np.bincount(x, weights, minlength), lambda dy: (
+        None,
+        dy[namespace(x).asarray(x, np.intp)],
+    )
 
 
 def _known(a: Any, where: Any) -> Any:
@@ -73,17 +88,17 @@ def _known(a: Any, where: Any) -> Any:
 
 @composition_rule(np.nansum)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
-    return np.sum(a, axis, where=_known(a, where), **options)
+    return masked_sum(a, axis, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanprod)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
-    return np.prod(a, axis, where=_known(a, where), **options)
+    return masked_product(a, axis, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanmean)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
-    return np.mean(a, axis, where=_known(a, where), **options)
+    return masked_mean(a, axis, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanvar)

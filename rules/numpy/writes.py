@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.support import add_at
 
 from ..own import with_value
 from .selection import along_axis, in_range
@@ -25,7 +27,7 @@ def _cycled(values: Any, turns: Any) -> Any:
 
 @composition_rule(np.ndarray.fill, writes=True)
 def _(a: Any, /, value: Any) -> None:
-    np.empty((), a.dtype).fill(stop_gradient(value))  # raises what the plain call does
+    namespace(a).empty((), a.dtype).fill(stop_gradient(value))  # raises what the plain call does
     a[...] = value
 
 
@@ -127,7 +129,9 @@ def updated(ufunc: Any, start: Any, groups: Any, *operand: Any) -> Any:
 
 
 def added(start: Any, groups: Any, terms: Any) -> Any:
-    return updated(np.add, start, groups, terms)
+    result = start.copy()
+    add_at(result, groups, terms)
+    return result
 
 
 @pullback_rule(added)
