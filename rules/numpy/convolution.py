@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.support import cancelling
 
-from .products import conj
+from .products import as_array, conj
 
 
 def chain_convolve(a: Any, v: Any, start: int, length: int) -> Any:
@@ -17,7 +18,7 @@ def chain_convolve(a: Any, v: Any, start: int, length: int) -> Any:
     """
     long, short = (a, v) if len(a) >= len(v) else (v, a)
     first = start - len(short) + 1
-    read = np.zeros(length + len(short) - 1, long.dtype)
+    read = namespace(long).zeros(length + len(short) - 1, long.dtype)
     part = long[max(first, 0) : start + length]
     read[max(-first, 0) :][: len(part)] = part
     return cancelling(_valid, read, short)
@@ -52,7 +53,7 @@ def _(a: Any, v: Any, mode: Any = "full") -> Any:
 @pullback_rule(np.correlate)
 def _(a: Any, v: Any, mode: Any = "valid") -> Any:
     y = np.correlate(a, v, mode)
-    a, v = np.asarray(a), np.asarray(v)
+    a, v = as_array(a), as_array(v)
     # A longer second operand is swapped with the first, so an odd margin falls on the other side.
     start = (len(a) + len(v) - 1 - len(y) + (len(v) > len(a))) // 2
     return y, lambda dy: (

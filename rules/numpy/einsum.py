@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import holds_device, namespace, to_device
 from adcompiler.runtime.support import cancelling
 
 from .products import conj
@@ -70,14 +71,15 @@ def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:
     d = np.broadcast_to(d, tuple(lengths.values()))
     if len(lengths) == len(own):
         return d
-    whole = np.zeros(shape, d.dtype)
+    whole = namespace(d).zeros(shape, d.dtype)
     np.einsum(own + "->" + "".join(lengths), whole)[...] = d
     return whole
 
 
 def _back(args: tuple[Any, ...]) -> Any:
     subscripts, places = _operands(args)
-    operands = [np.asarray(args[place]) for place in places]
+    convert: Any = to_device if holds_device(args) else np.asarray
+    operands = [convert(args[place]) for place in places]
 
     def back(dy: Any) -> Any:
         entries: list[Any] = [None] * len(args)
@@ -88,8 +90,17 @@ def _back(args: tuple[Any, ...]) -> Any:
     return back
 
 
+def _uploaded(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """CuPy uploads operands that are NumPy's arrays. Done first, that serves the pullback too."""
+    places = _operands(args)[1]
+    return tuple(
+        [to_device(a) if k in places and type(a) is np.ndarray else a for k, a in enumerate(args)]
+    )
+
+
 @pullback_rule(np.einsum)
 def _(*args: Any, **options: Any) -> Any:
+    args = _uploaded(args) if holds_device(args) else args
     return np.einsum(*args, **options), _back(args)
 
 

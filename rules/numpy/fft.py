@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.support import chain, unbroadcast
 
 from .fourier import (
@@ -84,7 +85,7 @@ def _(x: Any, axes: Any = None) -> Any:
 def _frequencies(function: Any) -> None:
     @pullback_rule(function)
     def _(n: int, d: Any = 1.0, device: Any = None) -> Any:
-        y = function(n, d, device)
+        y = getattr(cupy().fft, function.__name__)(n, d) if is_device(d) else function(n, d, device)
         return y, lambda dy: (None, unbroadcast(chain(dy, np.conj(-y / d)), np.shape(d)))
 
 

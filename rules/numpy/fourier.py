@@ -1,10 +1,15 @@
-"""The adjoints of Fourier transforms. `library` is `numpy.fft` or `scipy.fft`."""
+"""The adjoints of Fourier transforms. `library` is `numpy.fft`, `scipy.fft` or a mirror of one.
+
+cuFFT's inverse real transform is undefined unless its input is Hermitian, which a cotangent is not.
+So on the device a real transform's adjoint is the real part of a complex one.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from adcompiler import MissingRuleError
+from adcompiler.runtime.device import is_device, namespace
 
 # The adjoint of a transform is its inverse, with the scaling moved to the other side.
 SWAPPED: dict[Any, Any] = {
@@ -20,7 +25,7 @@ def resized(d: Any, shape: Any) -> Any:
     if d.shape == shape:
         return d
     common = tuple(slice(min(pair)) for pair in zip(d.shape, shape, strict=True))
-    result = np.zeros(shape, d.dtype)
+    result = namespace(d).zeros(shape, d.dtype)
     result[common] = d[common]
     return result
 
@@ -41,14 +46,26 @@ def real_lengths(shape: Any, s: Any, axes: tuple[int, ...]) -> list[int]:
     return [shape[a] if n in (None, -1) else n for n, a in zip(given, axes, strict=True)]
 
 
+def _lengths_on_device(library: Any, dy: Any, shape: Any, s: Any, axes: Any) -> list[int]:
+    """CuPy has its own reading of a negative length, and of an `s` that equals the shape."""
+    lengths = real_lengths(shape, s, axes)
+    is_negative = s is not None and any(n is not None and n < 0 for n in np.atleast_1d(s))
+    if is_negative or (tuple(lengths) == shape and axes != tuple(sorted(axes))):
+        found = library.fftn(namespace(dy).zeros(shape, dy.dtype), s, axes).shape
+        return [found[axis] for axis in axes]
+    return lengths
+
+
 def paired(spectrum: Any, n: int, axis: int, factor: float) -> Any:
     """A copy, with `factor` on the bins that stand for a conjugate pair in a signal of length n."""
-    weights = np.ones(spectrum.shape[axis], spectrum.real.dtype)
+    weights = namespace(spectrum).ones(spectrum.shape[axis], spectrum.real.dtype)
     weights[1 : (n + 1) // 2] = factor
     return spectrum * weights.reshape((-1,) + (1,) * (spectrum.ndim - 1 - axis % spectrum.ndim))
 
 
 def rfft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    if is_device(dy):
+        return rfftn_adjoint(library, dy, shape, (n,), (axis,), norm)
     n = shape[axis] if n is None else n
     return resized(library.irfft(paired(dy, n, axis, 0.5), n, axis, SWAPPED[norm]), shape)
 
@@ -65,6 +82,9 @@ def fftn_adjoint(inverse: Any, dy: Any, shape: Any, s: Any, axes: Any, norm: Any
 
 def rfftn_adjoint(library: Any, dy: Any, shape: Any, s: Any, axes: Any, norm: Any) -> Any:
     axes = transformed_axes(len(shape), s, axes)
+    if is_device(dy):
+        lengths = _lengths_on_device(library, dy, shape, s, axes)
+        return resized(library.ifftn(dy, lengths, axes, SWAPPED[norm]).real, shape)
     lengths = real_lengths(shape, s, axes)
     halved = paired(dy, lengths[-1], axes[-1], 0.5)
     return resized(library.irfftn(halved, lengths, axes, SWAPPED[norm]), shape)

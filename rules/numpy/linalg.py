@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import MissingRuleError, nondifferentiable, pullback_rule
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.registry import composition_rule, view_rule
 from adcompiler.runtime.support import chain
 
@@ -20,7 +21,7 @@ from .matrices import (
     solve_cotangents,
     unless_unused,
 )
-from .products import chain_matmul
+from .products import as_array, chain_matmul
 
 nondifferentiable(np.linalg.matrix_rank)
 
@@ -63,7 +64,8 @@ def _(a: Any, b: Any) -> Any:
 
 @pullback_rule(np.linalg.cholesky)
 def _(a: Any, /, *, upper: bool = False) -> Any:
-    y = np.linalg.cholesky(a, upper=upper)
+    options = {} if is_device(a) and not upper else {"upper": upper}  # CuPy has no such option
+    y = np.linalg.cholesky(a, **options)
     return y, lambda dy: (cholesky_cotangent(y, dy, not upper),)
 
 
@@ -76,14 +78,14 @@ def _(a: Any, ind: int = 2) -> Any:
 
 @composition_rule(np.linalg.tensorsolve)
 def _(a: Any, b: Any, axes: Any = None) -> Any:
-    a = np.asarray(a) if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
+    a = as_array(a) if axes is None else np.moveaxis(a, axes, range(-len(axes), 0))
     size = np.size(b)
     return np.linalg.solve(a.reshape(size, size), np.ravel(b)).reshape(a.shape[np.ndim(b) :])
 
 
 @pullback_rule(np.linalg.matrix_power)
 def _(a: Any, n: int) -> Any:
-    return np.linalg.matrix_power(a, n), lambda dy: (power_cotangent(np.asarray(a), n, dy),)
+    return np.linalg.matrix_power(a, n), lambda dy: (power_cotangent(as_array(a), n, dy),)
 
 
 def power_cotangent(a: Any, n: int, dy: Any) -> Any:

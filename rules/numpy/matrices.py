@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.support import chain, may_have_nan, unbroadcast
 
-from .products import adjoint, chain_matmul
+from .products import adjoint, as_array, chain_matmul
 
 _BLOCK = 64  # the width of a panel in the pullback of a Cholesky factor
 
@@ -23,12 +24,17 @@ def diagonal(a: Any) -> Any:
 
 
 def identity_like(a: Any) -> Any:
-    return np.eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
+    return namespace(a).eye(a.shape[-2], a.shape[-1], dtype=a.dtype)
+
+
+def diagonal_mask(values: Any) -> Any:
+    """A mask of the pairs in which a position of the last axis meets itself."""
+    return namespace(values).eye(values.shape[-1], dtype=bool)
 
 
 def per_matrix(numbers: Any) -> Any:
     """One number for each matrix of a stack, shaped to broadcast against it."""
-    return np.asarray(numbers)[..., None, None]
+    return as_array(numbers)[..., None, None]
 
 
 def triangle(a: Any, lower: bool, strict: bool = False) -> Any:
@@ -37,7 +43,7 @@ def triangle(a: Any, lower: bool, strict: bool = False) -> Any:
 
 def hermitian_from(a: Any, lower: bool) -> Any:
     """The Hermitian matrix that a routine sees, if it reads one triangle of `a`."""
-    a = np.asarray(a)
+    a = as_array(a)
     part = triangle(a, lower, strict=True)
     return part + adjoint(part) + identity_like(a) * diagonal(a).real[..., None]
 
@@ -45,7 +51,7 @@ def hermitian_from(a: Any, lower: bool) -> Any:
 def into_triangle(d: Any, lower: bool) -> Any:
     """The cotangent of `a`, given that of `hermitian_from(a, lower)`."""
     folded = triangle(d + adjoint(d), lower)
-    steps = np.arange(d.shape[-1])
+    steps = namespace(d).arange(d.shape[-1])
     folded[..., steps, steps] *= 0.5
     return folded
 
@@ -69,34 +75,47 @@ def solve_cotangents(z: Any, x: Any, a_shape: Any, b_shape: Any, is_vector: bool
     )
 
 
+def _inverse(a: Any) -> Any:
+    """For a singular matrix NumPy raises. CuPy may leave any numbers, and those become NaN."""
+    inverse = np.linalg.inv(a)
+    if not is_device(a):
+        return inverse
+    ones = np.sum(inverse * transposed(a), axis=-1, keepdims=True)
+    return np.where(np.abs(ones - 1) < 0.5, inverse, np.nan)
+
+
 def cofactors(a: Any, determinant: Any) -> Any:
     """The derivative of the determinant in each entry, which a singular matrix has too."""
-    a = np.asarray(a)
+    a = as_array(a)
     try:
-        inverse = transposed(np.linalg.inv(a))
+        inverse = transposed(_inverse(a))
     except np.linalg.LinAlgError:
         return _cofactors_by_svd(a)
     result = per_matrix(determinant) * inverse
     # This condition number of the determinant does not grow when rows or columns are scaled.
     condition = np.abs(a * inverse).sum(axis=(-2, -1))
     size = np.abs(determinant)
-    trusted = (condition < 1e8) & (size >= np.finfo(size.dtype).tiny) & (size < np.inf)
-    return result if trusted.all() else np.where(per_matrix(trusted), result, _cofactors_by_svd(a))
+    # NumPy works in double precision whatever it is given, and CuPy does not.
+    worst = np.finfo(size.dtype).eps ** -0.5 if is_device(a) else 1e8
+    trusted = (condition < worst) & (size >= np.finfo(size.dtype).tiny) & (size < np.inf)
+    if not is_device(a) and trusted.all():
+        return result
+    return np.where(per_matrix(trusted), result, _cofactors_by_svd(a))
 
 
 def _cofactors_by_svd(a: Any) -> Any:
     finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-    others = np.prod(np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), axis=-1)
+    others = np.prod(np.where(diagonal_mask(s), 1, s[..., None, :]), axis=-1)
     phase = np.linalg.det(u) * np.linalg.det(vh)
     return np.where(finite, per_matrix(phase) * np.conj((u * others[..., None, :]) @ vh), np.nan)
 
 
 def inverse_or_infinite(a: Any) -> Any:
     """The inverse, which is not finite for those matrices of a stack that are singular."""
-    a = np.asarray(a)
+    a = as_array(a)
     try:
-        return np.linalg.inv(a)
+        return _inverse(a)
     except np.linalg.LinAlgError:
         singular = per_matrix(np.linalg.slogdet(a)[0] == 0)
         regular = np.linalg.inv(np.where(singular, identity_like(a), a))
@@ -124,7 +143,7 @@ def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
     """Undo the factorisation panel by panel, in 2n³/3 operations where the formula takes 6n³."""
     n = factor.shape[-1]
     # `d` holds twice the Hermitian cotangent of the trailing block, in both triangles.
-    d = np.empty(factor.shape, np.result_type(factor, d_factor))
+    d = namespace(factor).empty(factor.shape, np.result_type(factor, d_factor))
     starts = range(0, n, _BLOCK)
     for start in reversed(starts):
         here, below = slice(start, start + _BLOCK), slice(start + _BLOCK, n)

@@ -10,6 +10,7 @@ from adcompiler.runtime.support import chain
 
 from .degeneracy import GAP
 from .matrices import adjoint, inverse_or_infinite, per_matrix
+from .products import as_array
 
 
 def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
@@ -24,9 +25,9 @@ def _(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     def back(dy: Any) -> Any:
         size = kept(y, axis, keepdims)
         if ord is None or ord == "fro" or (ord == 2 and np.ndim(x) == 1):
-            slope = np.asarray(x) / (size + (size == 0))
+            slope = as_array(x) / (size + (size == 0))
         else:
-            slope = norm_slope(np.asarray(x), size, ord, axis)
+            slope = norm_slope(as_array(x), size, ord, axis)
         return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
@@ -37,7 +38,7 @@ def _(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> A
     y = np.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
 
     def back(dy: Any) -> Any:
-        slope = _vector_slope(np.asarray(x), kept(y, axis, keepdims), ord, axis)
+        slope = _vector_slope(as_array(x), kept(y, axis, keepdims), ord, axis)
         return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
@@ -51,7 +52,8 @@ def _(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 @pullback_rule(np.linalg.cond)
 def _(x: Any, p: Any = None) -> Any:
     y = np.linalg.cond(x, p)
-    return y, lambda dy: (chain(per_matrix(dy), _condition_slope(np.asarray(x), y, p)),)
+    # For most norms, CuPy gives a complex matrix's condition number a complex dtype.
+    return y, lambda dy: (chain(per_matrix(dy).real, _condition_slope(as_array(x), y, p)),)
 
 
 def _condition_slope(x: Any, y: Any, p: Any) -> Any:

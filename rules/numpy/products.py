@@ -7,10 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule
+from adcompiler.runtime.device import is_device, namespace, to_device
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain, chain_matmul, unbroadcast
 
 from .creation import on_diagonal
+
+
+def as_array(a: Any) -> Any:
+    return namespace(a).asarray(a)
 
 
 def conj(a: Any) -> Any:
@@ -46,7 +51,7 @@ def right_cotangent(dy: Any, a: Any, b: Any) -> Any:
 
 
 def _matmul_back(a: Any, b: Any) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = as_array(a), as_array(b)
     return lambda dy: (lambda: left_cotangent(dy, a, b), lambda: right_cotangent(dy, a, b))
 
 
@@ -76,7 +81,7 @@ def _core_rule(ufunc: Any, register: Any, body: Any) -> None:
         subok: bool = True,
     ) -> Any:
         if axes is None:
-            return body(np.asarray(a), np.asarray(b))
+            return body(as_array(a), as_array(b))
         ends = [range(-np.size(core), 0) for core in axes]
         y = body(np.moveaxis(a, axes[0], ends[0]), np.moveaxis(b, axes[1], ends[1]))
         return np.moveaxis(y, ends[2], axes[2]) if len(axes) > 2 else y
@@ -111,8 +116,8 @@ def _(a: Any, b: Any) -> Any:
     y = np.dot(a, b)
     if np.ndim(a) == 0 or np.ndim(b) == 0:
         return y, lambda dy: (
-            lambda: unbroadcast(chain(dy, conj(np.asarray(b))), np.shape(a)),
-            lambda: unbroadcast(chain(dy, conj(np.asarray(a))), np.shape(b)),
+            lambda: unbroadcast(chain(dy, conj(as_array(b))), np.shape(a)),
+            lambda: unbroadcast(chain(dy, conj(as_array(a))), np.shape(b)),
         )
     if np.ndim(a) == 1 or np.ndim(b) <= 2:
         return y, _matmul_back(a, b)
@@ -129,7 +134,7 @@ def _from_matrix(d: Any, shape: Any, order: Any) -> Any:
 
 
 def _contraction_back(a: Any, b: Any, a_axes: Any, b_axes: Any) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
+    a, b = as_array(a), as_array(b)
     a_free = [i for i in range(a.ndim) if i not in a_axes]
     b_free = [i for i in range(b.ndim) if i not in b_axes]
 
@@ -185,10 +190,15 @@ for _ufunc in (np.maximum, np.minimum, np.logaddexp, np.arctan2):
     _outer_rule(_ufunc)
 
 
+def _with_rank(a: Any, ndim: int, other: Any) -> Any:
+    a = to_device(a) if is_device(other) else a
+    return namespace(a).array(a, ndmin=ndim)
+
+
 @composition_rule(np.kron)
 def _(a: Any, b: Any) -> Any:
     ndim = max(np.ndim(a), np.ndim(b))
-    a, b = np.array(a, ndmin=ndim), np.array(b, ndmin=ndim)
+    a, b = _with_rank(a, ndim, b), _with_rank(b, ndim, a)
     blocks = np.expand_dims(a, tuple(range(1, 2 * ndim, 2)))
     blocks = blocks * np.expand_dims(b, tuple(range(0, 2 * ndim, 2)))
     return np.reshape(blocks, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
@@ -210,8 +220,10 @@ def _in_space(vectors: Any, axis: int) -> Any:
 def _(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
+    xp = namespace(a, b)
+    a, b = xp.asarray(a), xp.asarray(b)
     (a0, a1, a2), (b0, b1, b2) = _in_space(a, axisa), _in_space(b, axisb)
     normal = a0 * b1 - a1 * b0
-    if np.shape(a)[axisa] == np.shape(b)[axisb] == 2:
+    if a.shape[axisa] == b.shape[axisb] == 2:
         return normal
     return np.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, normal], axisc)
