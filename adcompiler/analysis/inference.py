@@ -147,8 +147,7 @@ def _sample(operand: Operand, trial: tuple[Any, ...], arrays: list[np.ndarray]) 
         large = type(value) is int and abs(value) > _LARGEST_CONSTANT
         return (_LARGEST_CONSTANT if value > 0 else -_LARGEST_CONSTANT) if large else value
     if isinstance(operand, Pack):
-        items = [_sample(item, trial, arrays) for item in operand.items]
-        return operand.kind(*items) if operand.kind in (slice, range) else operand.kind(items)
+        return operand.built([_sample(item, trial, arrays) for item in operand.items])
     kind = operand.type
     if kind is None:
         raise Untyped("an operand's type is known only at run time")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.gradient import grad
-from adcompiler.compiler.entry import select_for_tape
+from adcompiler.compiler.callbacks import CallbackPullback, is_varied
 from adcompiler.compiler.options import Options, resolve_options
-from adcompiler.compiler.running import Run, can_write
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import opaque, remains
 from adcompiler.runtime.general.copies import Copier
 from adcompiler.runtime.general.tape import Tape, handles
-from adcompiler.runtime.support import may_have_nan
-from adcompiler.runtime.vectors import Layout
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
 _MOST_BYTES_PER_CALL = 1 << 16
@@ -78,7 +74,7 @@ class Converted:
     def __init__(self, function: Any, constants: list[Any], options: Options) -> None:
         self.function, self.constants, self.options = function, constants, options
         self.positions = {id(leaf): position for position, leaf in enumerate(constants)}
-        self.pullbacks: dict[Any, _Pullback] = {}
+        self.pullbacks: dict[Any, CallbackPullback] = {}
 
     def __call__(self, leaves: Sequence[Any], /, *args: Any) -> Any:
         return opaque.as_user(self.bind(leaves), args, {})
@@ -101,79 +97,21 @@ class Converted:
         """
         signature = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args])
         if (pullback := self.pullbacks.get(signature)) is None:
-            pullback = self.pullbacks[signature] = _Pullback(self, args)
+            pullback = self.pullbacks[signature] = CallbackPullback(
+                self.function, self.constants, args, self.options
+            )
         found = pullback.typed(dy, args) if pullback.program else None
         if found is None:
-            leaves = trees.stop_gradient([*filter(_is_array, args), *self.constants])
+            leaves = trees.stop_gradient([*filter(is_varied, args), *self.constants])
             parts = grad(_weighted, backend=self.options.backend)(leaves, self, dy, args)
             found = pullback.layout.joined(parts)
         return found
 
 
-def _is_array(value: Any) -> bool:
-    return type(value) is np.ndarray
-
-
 def _weighted(leaves: list[Any], converted: Converted, dy: Any, args: tuple[Any, ...]) -> Any:
     rest = iter(leaves)
-    given = [next(rest) if _is_array(x) else x for x in args]
+    given = [next(rest) if is_varied(x) else x for x in args]
     return np.real(np.vdot(dy, converted(list(rest), *given)))
-
-
-def _as_array(function: Any, /, *args: Any) -> Any:
-    return np.asarray(function(*args))
-
-
-class _Pullback:
-    """A callback's typed program, if it has one. Only `args` change, so it needs no guard."""
-
-    def __init__(self, converted: Converted, args: tuple[Any, ...]) -> None:
-        args = tuple(map(trees.fresh, args))
-        leaves = [*filter(_is_array, args), *converted.constants]
-        self.layout, active = Layout(leaves), set(map(id, leaves))
-        self.program: Any = None
-        roots = _as_array, (converted.function, *args), dict[str, Any]()
-        selected = select_for_tape(roots, lambda value: id(value) in active, converted.options)
-        if selected is None or selected[0].varying[:1] != (0,) or not can_write(*selected[:2]):
-            return
-        if selected[0].on_device:
-            return
-        self.program, self.inputs, _ = program, inputs, _ = selected
-        # Without a loop, a callback is too short to repay the way into machine code.
-        self.backend = converted.options.backend if program.has_loops else "numpy"
-        places = {id(value): position for position, value in enumerate(inputs)}
-        self.places = [(places[id(x)], k) for k, x in enumerate(args) if id(x) in places]
-        order = {id(inputs[position]): k for k, position in enumerate(program.active)}
-        self.order = [order.get(id(leaf), -1) for leaf in leaves]
-        is_straight = not (program.has_loops or program.written)
-        self.is_simple = is_straight and program.count == 1 and len(program.active) > 1
-
-    def typed(self, dy: Any, args: tuple[Any, ...]) -> np.ndarray | None:
-        inputs = self.inputs.copy()
-        for position, k in self.places:
-            inputs[position] = args[k]
-        try:
-            y, pull = self._forward(inputs)
-            if type(dy) is not np.ndarray or dy.dtype != y.dtype or dy.shape != y.shape:
-                dy = np.asarray(dy if y.dtype.kind == "c" else dy.real, y.dtype)
-                dy = dy.reshape(y.shape)[()]
-            parts = *pull(dy), None
-        except Exception:
-            return None  # the general path meets the same fault at the user's line, if it is one
-        found = self.layout.joined([parts[k] for k in self.order])
-        if self.program.careful or not may_have_nan(found):
-            return found
-        self.program.careful = True
-        return self.typed(dy, args)
-
-    def _forward(self, inputs: list[Any]) -> tuple[Any, Callable[[Any], Any]]:
-        program = self.program
-        if not self.is_simple:
-            run = Run(program, inputs, program.written, (0,), program.careful, self.backend)
-            return run.outputs[0], run.pull
-        code = program.code((0,), program.careful, "numpy")  # a `Run` takes as long as such code
-        y, saved = code.forward(*inputs)
-        return y, functools.partial(code.pullback, saved)
 
 
 @handles(Converted.__call__)

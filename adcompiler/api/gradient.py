@@ -31,7 +31,7 @@ class Gradient(Derivative):
         self.has_aux, self.with_value = has_aux, with_value
         self._shortcuts = Shortcuts(self.argnums)
 
-    def _scalar_of(self, result: Any) -> Any:
+    def scalar_of(self, result: Any) -> Any:
         return real_scalar(split_aux(result)[0] if self.has_aux else result)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,13 +40,17 @@ class Gradient(Derivative):
                 if found := shortcut(args, kwargs):
                     result, gradient = found
                     if self.has_aux or not isinstance(result, float):
-                        self._scalar_of(result)
+                        self.scalar_of(result)
                     break
             else:
                 result, gradient = self._result_and_gradient(args, kwargs)
         except BaseException as error:
             tidied(error)
             raise
+        return self.packed(result, gradient)
+
+    def packed(self, result: Any, gradient: Any) -> Any:
+        """What a call returns, given what the function did."""
         if self.with_value:
             return (tuple(result) if self.has_aux else result), gradient
         return (gradient, result[1]) if self.has_aux else gradient
@@ -55,7 +59,7 @@ class Gradient(Derivative):
         positions = positions_in(args, self.argnums)
         arguments, function = Arguments(args, positions), undecorated(self.function)
         result, cotangents = value_and_cotangents(
-            function, arguments, kwargs, self.options, self._scalar_of, self._shortcuts
+            function, arguments, kwargs, self.options, self.scalar_of, self._shortcuts
         )
         return result, self.structured(None, arguments, cotangents)
 

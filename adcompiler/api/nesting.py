@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from adcompiler.api.conventions import positions_in, real_scalar, split_aux, undecorated
+from adcompiler.api.conventions import positions_in, undecorated
 from adcompiler.api.gradient import Gradient, grad, value_and_grad
 from adcompiler.compiler.taped import at_run_time, record_call
 from adcompiler.errors import tidied
@@ -57,9 +57,5 @@ computes_nothing(grad, value_and_grad)
 def _inner_gradient(tape: Tape | None, gradient: Gradient, /, *args: Any, **kwargs: Any) -> Any:
     arguments = Arguments(args, positions_in(args, gradient.argnums))
     run = record_call(tape, (undecorated(gradient.function), arguments, kwargs, gradient.options))
-    value, *aux = split_aux(run.result) if gradient.has_aux else (run.result,)
-    cotangents = run.pull_on(tape, run.nodes([real_scalar(value)]), [1.0])
-    found = gradient.structured(tape, arguments, cotangents)
-    if gradient.with_value:
-        return ((value, *aux) if aux else value), found
-    return (found, *aux) if aux else found
+    cotangents = run.pull_on(tape, run.nodes([gradient.scalar_of(run.result)]), [1.0])
+    return gradient.packed(run.result, gradient.structured(tape, arguments, cotangents))

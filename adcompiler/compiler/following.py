@@ -70,5 +70,4 @@ def _call(tape: Tape, function: Any, args: list[Any], kwargs: dict[str, Any]) ->
 def _read(scope: Scope, operand: Operand) -> Any:
     if not isinstance(operand, Pack):
         return operand.value if isinstance(operand, Const) else scope[operand]
-    items = [_read(scope, item) for item in operand.items]
-    return operand.kind(*items) if operand.kind in (slice, range) else operand.kind(items)
+    return operand.built([_read(scope, item) for item in operand.items])

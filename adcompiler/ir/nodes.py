@@ -41,6 +41,10 @@ class Pack:
     def type(self) -> None:
         return None
 
+    def built(self, items: list[Any]) -> Any:
+        """The object that this stands for, given those that its items do."""
+        return self.kind(*items) if self.kind in (slice, range) else self.kind(items)
+
 
 Operand = Value | Const | Pack
 

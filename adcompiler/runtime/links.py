@@ -16,9 +16,9 @@ from typing import Any
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.intrinsics import load_cell
 
-_CACHE = type(functools.cache(abs))
+CACHE = type(functools.cache(abs))
 _WEAK = (weakref.ref, *weakref.ProxyTypes)
-LINKS = (FunctionType, MethodType, functools.partial, GeneratorType, _CACHE, *_WEAK)
+LINKS = (FunctionType, MethodType, functools.partial, GeneratorType, CACHE, *_WEAK)
 
 
 def referent(link: Any) -> Any:
@@ -61,7 +61,7 @@ def relinked(value: Any, replace: Callable[[Any], Any], within: tuple[int, ...] 
     new = [relinked(item, replace, (*within, id(value))) for item in old]
     if all(a is b for a, b in zip(old, new, strict=True)):
         return value
-    if type(value) in (GeneratorType, _CACHE):
+    if type(value) in (GeneratorType, CACHE):
         raise UnsupportedError(
             f"{value.__qualname__}, in a differentiated argument, keeps state about that argument",
             "Make the generator or the cache inside the differentiated function.",

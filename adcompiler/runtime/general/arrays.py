@@ -14,7 +14,8 @@ from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_wr
 from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_host
 from adcompiler.runtime.general import opaque, text
 from adcompiler.runtime.general.entries import Assignment, ElementRead, Read
-from adcompiler.runtime.general.memory import Slot, Window, is_detached
+from adcompiler.runtime.general.memory import Slot, Window
+from adcompiler.runtime.general.owners import is_detached
 from adcompiler.runtime.support import assign, is_basic
 
 if TYPE_CHECKING:

@@ -15,9 +15,9 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.general import arrays, flat, kept_zeros, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC, is_numeric
-from adcompiler.runtime.general.special import CACHE, lookup, python_method
+from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
-from adcompiler.runtime.links import referent
+from adcompiler.runtime.links import CACHE, referent
 from adcompiler.runtime.registry import Wrapper
 
 _ABSENT: Any = object()

@@ -14,8 +14,9 @@ import numpy as np
 
 from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.general import iteration, journal, rewinding
+from adcompiler.runtime.general.contents import changed, global_generators, shared
 from adcompiler.runtime.general.entries import Distrusted
-from adcompiler.runtime.general.heap import Heap, changed, global_generators, shared, survivors
+from adcompiler.runtime.general.heap import Heap, survivors
 from adcompiler.runtime.general.journal import Journal
 from adcompiler.runtime.general.marks import Mark
 from adcompiler.runtime.general.memory import Write

@@ -37,8 +37,9 @@ from adcompiler.runtime.general.iteration import (
     members,
     moves,
 )
-from adcompiler.runtime.general.special import CACHE, python_method
+from adcompiler.runtime.general.special import python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
+from adcompiler.runtime.links import CACHE
 
 _BASICS = "__len__ __iter__ __reversed__ __sizeof__ __reduce__ copy __copy__ clear"
 _SEQUENCE = f"{_BASICS} __getitem__ __delitem__ __add__ __mul__ __rmul__ __imul__ __getnewargs__"

@@ -23,7 +23,7 @@ import numpy as np
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, root_of_views
 from adcompiler.runtime.general.libraries import is_stateless
-from adcompiler.runtime.general.memory import owner_of
+from adcompiler.runtime.general.owners import owner_of
 from adcompiler.runtime.general.reach import REFLECTION, names_in, reachable
 from adcompiler.runtime.intrinsics import UNBOUND, load_cell
 from adcompiler.runtime.registry import find_rule

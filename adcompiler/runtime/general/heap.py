@@ -1,38 +1,29 @@
-"""The state that some code can reach, as it is now, and how to bring that state back for a while.
-
-Objects are put back in place, so identities and aliases are those of the time. The numbers in
-arrays are left to the caller, which has the tape's log.
-"""
+"""Walks the objects that some code can reach, and notes what each of them holds now."""
 
 from __future__ import annotations
 
-import array
-import collections
-import contextlib
 import dis
 import functools
 import gc
-import operator
-import pickle
-import random
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
+from collections.abc import Container, Iterable
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_device
-from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general import contents
+from adcompiler.runtime.general.contents import Access, Contents, Held, changed
+from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.memory import Allocation, Memory, Slot
-from adcompiler.runtime.intrinsics import UNBOUND, load_cell, store_cell
-from adcompiler.runtime.links import referent
+from adcompiler.runtime.general.reach import names_in
+from adcompiler.runtime.intrinsics import UNBOUND
+from adcompiler.runtime.links import CACHE, referent
 from adcompiler.runtime.registry import REGISTRY
-
-Contents = tuple[Any, ...]
 
 # The objects of these packages hold data, and their functions compute. Those of other libraries,
 # such as a logger, a figure or a lock, are tied to state that cannot be put back.
@@ -46,145 +37,13 @@ COMPUTING = frozenset(
 )
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, type(UNBOUND)}
 _FLOATS = {float, complex, np.float64, np.float32}
-_WRITEABLE_BIT = 0x400  # reading `flags.writeable` warns for what `broadcast_arrays` gives
-_CACHE = type(functools.cache(abs))
 _READS_GLOBALS = frozenset(("globals", "eval", "exec"))
 _READS_MODULES = frozenset(("getattr", "setattr", "vars", "__dict__", "modules"))
-
-
-class Access(NamedTuple):
-    """How one kind of object is read and filled. With `by_value`, contents are not objects."""
-
-    read: Callable[[Any], Contents]
-    write: Callable[[Any, Contents], Any]
-    by_value: bool = False
-
-    def same(self, a: Contents, b: Contents) -> bool:
-        return a == b if self.by_value else len(a) == len(b) and all(map(operator.is_, a, b))
-
-
-def _collection(base: Any, extend: Any) -> Access:
-    def write(target: Any, contents: Contents) -> None:
-        base.clear(target)
-        extend(target, contents)
-
-    return Access(lambda target: tuple(base.__iter__(target)), write)
-
-
-def _mapping(pairs: Any, store: Any, delete: Any) -> Access:
-    """Only what differs is written, since another thread may be reading the rest."""
-
-    def write(target: Any, contents: Contents) -> None:
-        present, wanted = list(pairs(target)), list(zip(contents[::2], contents[1::2], strict=True))
-        shared = 0
-        for (key, old), (other, new) in zip(present, wanted, strict=False):
-            if key is not other:
-                break
-            if old is not new:
-                store(target, key, new)
-            shared += 1
-        for key, _ in present[shared:]:
-            delete(target, key)
-        for key, value in wanted[shared:]:
-            store(target, key, value)
-
-    return Access(lambda target: tuple([part for pair in pairs(target) for part in pair]), write)
-
-
-def _write_class(cls: type, contents: Contents) -> None:
-    count = len(contents) // 2
-    wanted = dict(zip(contents[:count], contents[count:], strict=True))
-    for name in vars(cls).keys() - wanted.keys():
-        type.__delattr__(cls, name)
-    for name, value in wanted.items():
-        if vars(cls).get(name, UNBOUND) is not value:
-            type.__setattr__(cls, name, value)
-
-
-def _write_variables(target: tuple[dict[str, Any], tuple[str, ...]], contents: Contents) -> None:
-    scope, names = target
-    for name, value in zip(names, contents, strict=True):
-        if value is not UNBOUND:
-            scope[name] = value
-        elif not isinstance(scope.get(name), ModuleType):  # importing again would not bind it
-            scope.pop(name, None)
-
-
-def _write_slots(target: Any, contents: Contents) -> None:
-    pairs = zip(trees.slot_names(type(target)), _read_slots(target), contents, strict=True)
-    for name, old, new in pairs:
-        if new is not old and new is UNBOUND:
-            object.__delattr__(target, name)
-        elif new is not old:
-            object.__setattr__(target, name, new)
-
-
-def _read_slots(target: Any) -> Contents:
-    held = trees.attributes(target)
-    return tuple(held.get(name, UNBOUND) for name in trees.slot_names(type(target)))
-
-
-def _write_objects(target: np.ndarray, contents: Contents) -> None:
-    for index, item in zip(np.ndindex(target.shape), contents, strict=True):
-        target[index] = item
-
-
-def _write_buffer(target: Any, contents: Contents) -> None:
-    target[:] = contents[0]
-
-
-def _write_flag(target: np.ndarray, contents: Contents) -> None:
-    with contextlib.suppress(ValueError):  # a view of an array that is read-only by now
-        target.flags.writeable = contents[0]
-
-
-def _state(get: Callable[[Any], Any], put: Callable[[Any, Any], Any]) -> Access:
-    def write(target: Any, contents: Contents) -> None:
-        put(target, pickle.loads(contents[0]))
-
-    return Access(lambda target: (pickle.dumps(get(target)),), write, by_value=True)
-
-
-_ORDERED = collections.OrderedDict
-_CONTAINERS: dict[type, Access] = {
-    list: _collection(list, list.extend),
-    collections.deque: _collection(collections.deque, collections.deque.extend),
-    set: _collection(set, set.update),
-    _ORDERED: _mapping(_ORDERED.items, _ORDERED.__setitem__, _ORDERED.__delitem__),
-    dict: _mapping(dict.items, dict.__setitem__, dict.__delitem__),
-    CellType: Access(lambda cell: (load_cell(cell),), lambda cell, held: store_cell(cell, *held)),
-    bytearray: Access(lambda target: (target[:],), _write_buffer, by_value=True),
-    array.array: Access(lambda target: (target[:],), _write_buffer, by_value=True),
-}
-_CLASS = Access(lambda cls: (*vars(cls), *vars(cls).values()), _write_class)
-_VARIABLES = Access(
-    lambda at: tuple([at[0].get(name, UNBOUND) for name in at[1]]), _write_variables
-)
-_SLOTS = Access(_read_slots, _write_slots)
-_OBJECTS = Access(lambda target: tuple(target.flat), _write_objects)
-_WRITEABLE = Access(lambda target: (bool(target.flags.num & _WRITEABLE_BIT),), _write_flag)
-_BITS = _state(lambda bits: bits.state, lambda bits, state: setattr(bits, "state", state))
-_LEGACY = _state(lambda rng: rng.get_state(legacy=False), lambda rng, state: rng.set_state(state))
-_TWISTER: Any = random.Random.__base__  # the rest of the state is in attributes
-_STANDARD = _state(_TWISTER.getstate, _TWISTER.setstate)
-
-Held = tuple[Access, Any, Contents]
-
-
-def global_generators() -> list[Held]:
-    """The states behind `np.random.rand` and `random.random`, which any library may draw from."""
-    legacy, standard = vars(np.random.mtrand)["_rand"], vars(random)["_inst"]
-    found = (_LEGACY, legacy), (_STANDARD, standard), (_CONTAINERS[dict], vars(standard))
-    return [(access, target, access.read(target)) for access, target in found]
 
 
 def package_of(module: Any) -> str:
     """`operator` for `_operator`, and `scipy` for `scipy.linalg`."""
     return str(module).partition(".")[0].removeprefix("_").replace("collections_abc", "collections")
-
-
-def is_users(module: Any) -> bool:
-    return not (isinstance(module, str) and is_stateless(module))
 
 
 class Heap:
@@ -214,8 +73,8 @@ class Heap:
                 pending += self._parts(item, kind)
 
     def _hold(self, access: Access, target: Any) -> Contents:
-        self.held.append((access, target, contents := access.read(target)))
-        return () if access.by_value else contents
+        self.held.append((access, target, parts := access.read(target)))
+        return () if access.by_value else parts
 
     def _parts(self, item: Any, kind: type) -> Iterable[Any]:
         if kind is tuple:
@@ -226,7 +85,7 @@ class Heap:
             self.holds_tape = True
         elif issubclass(kind, type):
             bases = (*item.__mro__, *kind.__mro__)
-            own = self._hold(_CLASS, item) if is_users(item.__module__) else ()
+            own = self._hold(contents.CLASS, item) if is_users(item.__module__) else ()
             return [*own, *(base for base in bases if is_users(base.__module__))]
         elif issubclass(kind, ModuleType):
             scope = vars(item)
@@ -235,7 +94,7 @@ class Heap:
             return [referent(item)]
         elif issubclass(kind, threading.local):
             return [vars(item), kind]
-        elif kind is _CACHE:
+        elif kind is CACHE:
             # Its table is tied to a list in compiled code, and is left alone.
             return [part for part in gc.get_referents(item) if callable(part)]
         elif kind is BuiltinFunctionType:
@@ -255,9 +114,9 @@ class Heap:
             return parts
         if issubclass(kind, np.ndarray):
             plain = np.asarray(item)
-            self._hold(_WRITEABLE, item)
+            self._hold(contents.WRITEABLE, item)
             if item.dtype.hasobject:
-                parts += self._hold(_OBJECTS, plain)
+                parts += self._hold(contents.OBJECTS, plain)
             else:
                 self.leaves.append(item)
         elif issubclass(kind, (float, complex, np.inexact)):
@@ -280,7 +139,7 @@ class Heap:
         scope = function.__globals__
         if not is_users(scope.get("__name__")):
             return found
-        names, imported = _names(function.__code__)
+        names, imported = sorted(names_in(function.__code__)), _imported(function.__code__)
         self.names.update(names)
         found += self._variables(scope, names if _READS_GLOBALS.isdisjoint(names) else scope)
         found += map(sys.modules.get, imported)
@@ -300,45 +159,14 @@ class Heap:
         return parts
 
     def _variables(self, scope: dict[str, Any], names: Iterable[str]) -> Contents:
-        return self._hold(_VARIABLES, (scope, tuple(n for n in names if not n.endswith("__"))))
-
-
-def changed(held: list[Held]) -> list[Any]:
-    """The present contents of whatever has changed since it was held."""
-    return [
-        () if access.by_value else frozenset(now) if isinstance(target, set) else now
-        for access, target, contents in held
-        if not access.same(now := access.read(target), contents)
-    ]
+        return self._hold(
+            contents.VARIABLES, (scope, tuple(n for n in names if not n.endswith("__")))
+        )
 
 
 def survivors(result: Any, held: list[Held], older: Container[int]) -> Heap:
     """The new objects that some code has returned, or has left in those that are `older`."""
     return Heap((result, *changed(held)), older)
-
-
-def shared(held: list[Held], earlier: list[Held]) -> list[Held]:
-    """The same as `held`, in the `earlier` records where those are equal."""
-    known = {id(record[1]): record for record in earlier}
-    pairs = ((new, known.get(id(new[1]), new)) for new in held)
-    return [old if old[0] is new[0] and new[0].same(old[2], new[2]) else new for new, old in pairs]
-
-
-@contextlib.contextmanager
-def restored(held: list[Held]) -> Iterator[None]:
-    """Inside, all is as it was held. Afterwards it is as it is now."""
-    present = [(access, target, access.read(target)) for access, target, _ in held]
-    try:
-        _put(held)
-        yield
-    finally:
-        _put(present)
-
-
-def _put(held: list[Held]) -> None:
-    for access, target, contents in held:
-        if not access.same(access.read(target), contents):
-            access.write(target, contents)
 
 
 class _Traits(NamedTuple):
@@ -350,15 +178,9 @@ class _Traits(NamedTuple):
 
 @trees.by_class
 def _traits(cls: type) -> _Traits:
-    accesses = [access for base, access in _CONTAINERS.items() if issubclass(cls, base)][:1]
-    generators = {np.random.BitGenerator: _BITS, np.random.RandomState: _LEGACY}
-    accesses += [access for base, access in generators.items() if issubclass(cls, base)]
-    if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
-        accesses.append(_STANDARD)
     is_record = trees.is_record(cls) and cls.__module__ != "types"
-    is_compiled = cls not in _CONTAINERS and not is_record
-    if is_record and trees.slot_names(cls):
-        accesses.append(_SLOTS)
+    is_compiled = cls not in contents.CONTAINERS and not is_record
+    accesses = contents.accesses_to(cls, is_record and bool(trees.slot_names(cls)))
     advance = getattr(cls, "__next__", None)
     is_iterator = advance is not None and type(advance) is not FunctionType
     is_foreign = not is_users(cls.__module__) and package_of(cls.__module__) not in COMPUTING
@@ -372,11 +194,9 @@ def _is_hashed_by_value(item: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(code: CodeType) -> tuple[list[str], list[str]]:
-    """The names in some code, at any depth, and the modules that it imports."""
-    names = [*code.co_names]
-    imported = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
-    imported += [module.partition(".")[0] for module in imported]
-    for inner in (_names(item) for item in code.co_consts if isinstance(item, CodeType)):
-        names, imported = names + inner[0], imported + inner[1]
-    return list(dict.fromkeys(names)), imported
+def _imported(code: CodeType) -> list[str]:
+    """The modules that some code imports, at any depth."""
+    found = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]
+    inner = (item for item in code.co_consts if isinstance(item, CodeType))
+    packages = [module.partition(".")[0] for module in found]
+    return [*found, *packages, *(module for item in inner for module in _imported(item))]

@@ -27,8 +27,10 @@ import numpy as np
 from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime import blocks
 from adcompiler.runtime.binding import bind
+from adcompiler.runtime.general.contents import Held
 from adcompiler.runtime.general.frames import as_user
-from adcompiler.runtime.general.heap import COMPUTING, Heap, Held, is_users, package_of
+from adcompiler.runtime.general.heap import COMPUTING, Heap, package_of
+from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.rewinding import Blocks
 from adcompiler.runtime.naming import dotted_name
 

@@ -6,7 +6,7 @@ import enum
 import functools
 import sys
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adcompiler.errors import ADError, MissingRuleError, UnsupportedError, is_library
 
@@ -23,6 +23,11 @@ def is_stateless(module: str) -> bool:
     package = module.partition(".")[0]
     filename = getattr(sys.modules.get(package), "__file__", None) or "<frozen"
     return package in _STATELESS and is_library(filename)
+
+
+def is_users(module: Any) -> bool:
+    """Whether the module of this name may keep differentiated values."""
+    return not (isinstance(module, str) and is_stateless(module))
 
 
 class Treatment(enum.Enum):

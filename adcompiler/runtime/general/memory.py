@@ -10,13 +10,14 @@ had when the entry was recorded.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from adcompiler.errors import Location, MutationError, UnsupportedError
 from adcompiler.runtime import layout
-from adcompiler.runtime.device import IS_DEVICE, Marked, is_array, is_device, root_of_views
+from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
+from adcompiler.runtime.general.owners import covering_array, detached, is_detached, owner_of
 from adcompiler.runtime.support import add_at
 
 
@@ -167,57 +168,12 @@ class Write:
             self.new = None
 
 
-class _Detached:
-    """The base of a view through which the memory of an active array is constant."""
-
-    def __init__(self, base: np.ndarray) -> None:
-        self.base, self.__array_interface__ = base, base.__array_interface__
-
-
-_DETACHED_ON_DEVICE = Marked()
-
-
-def is_detached(array: np.ndarray) -> bool:
-    if is_device(array):
-        return array in _DETACHED_ON_DEVICE
-    owner: Any = array.base
-    while owner is not None and type(owner) is not _Detached:
-        owner = getattr(owner, "base", None)
-    return owner is not None
-
-
 def shared_write(where: list[Location] | None = None) -> MutationError:
     return MutationError(
         "this writes to memory that a differentiated argument shares with another array",
         "Pass a copy of one of them.",
         where,
     )
-
-
-def owner_of(array: np.ndarray) -> Any:
-    """The object that owns an array's memory, found also through `as_strided` and buffers."""
-    owner: Any = array
-    if IS_DEVICE[type(array)]:
-        return owner.data.mem
-    while True:
-        inner = owner.obj if type(owner) is memoryview else getattr(owner, "base", None)
-        if inner is None:
-            return owner
-        owner = inner
-
-
-def _covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
-    if isinstance(owner, np.ndarray):
-        return owner
-    if is_device(array):
-        root = root_of_views(array)
-        return cast(np.ndarray, root) if layout.fills_its_memory(root) else layout.all_bytes(array)
-    try:
-        return np.frombuffer(owner, np.uint8)
-    except (TypeError, ValueError, BufferError):
-        while isinstance(array.base, np.ndarray):
-            array = array.base
-        return array
 
 
 class Memory:
@@ -238,7 +194,7 @@ class Memory:
     def allocation(self, array: np.ndarray) -> Allocation:
         owner = owner_of(array)
         if id(owner) not in self.allocations:
-            self.allocations[id(owner)] = Allocation(_covering_array(owner, array))
+            self.allocations[id(owner)] = Allocation(covering_array(owner, array))
         return self.allocations[id(owner)]
 
     def note_borrowed(self, array: np.ndarray, lenders: Iterable[np.ndarray]) -> None:
@@ -271,9 +227,7 @@ class Memory:
     def detached(self, array: np.ndarray) -> np.ndarray:
         """A view of all of `array` that is not active."""
         self.has_detached = True
-        if is_device(array):
-            return cast(np.ndarray, _DETACHED_ON_DEVICE.add(layout.view_at(array, 0, array)))
-        return np.asarray(_Detached(array))
+        return detached(array)
 
     def activate(self, value: Any) -> Node:
         """Make a scalar, or the allocation of an array, active."""

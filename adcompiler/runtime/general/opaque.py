@@ -13,7 +13,8 @@ from adcompiler.runtime.device import is_array, is_device, is_writeable, namespa
 from adcompiler.runtime.general import journal, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import as_user, call_site
-from adcompiler.runtime.general.memory import Allocation, Window, owner_of
+from adcompiler.runtime.general.memory import Allocation, Window
+from adcompiler.runtime.general.owners import owner_of
 from adcompiler.runtime.general.reach import BUFFERS, is_active, reachable, reaches_active
 from adcompiler.runtime.naming import dotted_name
 

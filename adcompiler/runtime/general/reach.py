@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.device import IS_DEVICE
-from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.links import referent
 from adcompiler.runtime.trees import by_class, is_compilers
@@ -84,13 +84,13 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
     if issubclass(kind, type):
         return [value for base in _bases_with_state(item) for value in vars(base).values()]
     if issubclass(kind, ModuleType):
-        return _variables(vars(item)) if _holds_state(vars(item).get("__name__")) else ()
+        return _variables(vars(item)) if is_users(vars(item).get("__name__")) else ()
     return _own_handlers(item) if issubclass(kind, logging.Logger) else gc.get_referents(item)
 
 
 @by_class
 def _bases_with_state(cls: type) -> list[type]:
-    return [base for base in (*cls.__mro__, *type(cls).__mro__) if _holds_state(base.__module__)]
+    return [base for base in (*cls.__mro__, *type(cls).__mro__) if is_users(base.__module__)]
 
 
 def _own_handlers(logger: Any) -> Iterator[Any]:
@@ -102,10 +102,6 @@ def _own_handlers(logger: Any) -> Iterator[Any]:
         logger = own.get("parent")
 
 
-def _holds_state(module: Any) -> bool:
-    return not (isinstance(module, str) and is_stateless(module))
-
-
 def _variables(scope: dict[str, Any]) -> list[Any]:
     return [value for name, value in scope.items() if not name.startswith("__")]
 
@@ -113,7 +109,7 @@ def _variables(scope: dict[str, Any]) -> list[Any]:
 def _seen_by(function: FunctionType) -> list[Any]:
     found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
     found += vars(function).values()
-    if not _holds_state(function.__globals__.get("__name__")):
+    if not is_users(function.__globals__.get("__name__")):
         return found
     names = names_in(function.__code__)
     if not names.isdisjoint(REFLECTION):
@@ -125,7 +121,7 @@ def _seen_by(function: FunctionType) -> list[Any]:
         for value in (scope[name] for name in names if name in scope):
             if type(value) is not ModuleType:
                 found.append(value)
-            elif value not in visited and _holds_state(value.__name__):
+            elif value not in visited and is_users(value.__name__):
                 visited.add(value)
                 scopes.append(vars(value))
     return found

@@ -11,8 +11,9 @@ import numpy as np
 from adcompiler.errors import ADError, Location, UnsupportedError
 from adcompiler.runtime.device import holds_device, is_array, to_host
 from adcompiler.runtime.general import rewinding
+from adcompiler.runtime.general.contents import Held, restored
 from adcompiler.runtime.general.frames import HEADROOM, call_site
-from adcompiler.runtime.general.heap import Heap, Held, restored, survivors
+from adcompiler.runtime.general.heap import Heap, survivors
 from adcompiler.runtime.general.journal import Diverged, Journal, muted
 from adcompiler.runtime.general.marks import Mark, Output
 from adcompiler.runtime.general.memory import Allocation

@@ -17,7 +17,7 @@ from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.runtime.general.elementwise import elementwise, is_numeric
-from adcompiler.runtime.general.memory import is_detached
+from adcompiler.runtime.general.owners import is_detached
 from adcompiler.runtime.general.ruled import Ruled
 from adcompiler.runtime.general.views import view
 from adcompiler.runtime.naming import dotted_name

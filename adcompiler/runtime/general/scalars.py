@@ -16,8 +16,8 @@ from adcompiler.runtime.registry import Elementwise
 from adcompiler.runtime.support import chain
 
 Callee = Callable[..., Any]
-FLOATS = {float, np.float64}
-REALS = FLOATS | {int, bool, np.int64, np.bool_}
+_DOUBLES = {float, np.float64}
+_WIDE_REALS = _DOUBLES | {int, bool, np.int64, np.bool_}
 
 
 def elementwise(tape: Memory, function: Any, rule: Elementwise, general: Callee) -> Callee:
@@ -31,7 +31,7 @@ def constant(function: Any, general: Callee) -> Callee:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for arg in args:
-            if type(arg) not in REALS:
+            if type(arg) not in _WIDE_REALS:
                 return general(*args, **kwargs)
         return general(*args, **kwargs) if kwargs or not args else function(*args)
 
@@ -42,12 +42,12 @@ def _unary(tape: Memory, function: Any, partials: Any, general: Callee) -> Calle
     slots, record, partial = tape.slots, tape.entries.append, partials[0]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != 1 or type(x := args[0]) not in REALS:
+        if kwargs or len(args) != 1 or type(x := args[0]) not in _WIDE_REALS:
             return general(*args, **kwargs)
         y, source = function(x), slots.get(id(x))
         if source is None:
             return y
-        if y is x or type(y) not in FLOATS:
+        if y is x or type(y) not in _DOUBLES:
             return general(x)
         slots[id(y)] = out = Slot(y)
         record(_Unary((out, partial, source)))
@@ -63,12 +63,12 @@ def _binary(tape: Memory, function: Any, partials: Any, general: Callee) -> Call
         if kwargs or len(args) != 2:
             return general(*args, **kwargs)
         a, b = args
-        if type(a) not in REALS or type(b) not in REALS:
+        if type(a) not in _WIDE_REALS or type(b) not in _WIDE_REALS:
             return general(a, b)
         y, left, right = function(a, b), slots.get(id(a)), slots.get(id(b))
         if left is None and right is None:
             return y
-        if type(y) not in FLOATS or y is a or y is b:
+        if type(y) not in _DOUBLES or y is a or y is b:
             return general(a, b)
         slots[id(y)] = out = Slot(y)
         record(_Binary((out, partials, left, right, a, b)))

@@ -16,6 +16,7 @@ from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.links import CACHE
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -27,7 +28,6 @@ _HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented",
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
 _DEEPEST = 4
 _COMPILED = {type(None), WrapperDescriptorType, MethodDescriptorType}
-CACHE = type(functools.cache(abs))
 _WRAPPERS = {staticmethod, classmethod, functools.partial, CACHE}
 
 

@@ -24,7 +24,7 @@ from adcompiler.runtime.general import conversions, functions, opaque, scalars, 
 from adcompiler.runtime.general.debugging import DEBUGGING, CheckedEntries
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Memory
-from adcompiler.runtime.general.special import lookup, special_method
+from adcompiler.runtime.general.special import special_method
 from adcompiler.runtime.general.walks import Walk
 from adcompiler.runtime.registry import (
     Constant,
@@ -35,8 +35,6 @@ from adcompiler.runtime.registry import (
     is_users_rule,
     original_of,
 )
-
-__all__ = ["HANDLERS", "Compiler", "Tape", "handles", "handles_each", "lookup"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callee = Callable[..., Any]

@@ -16,7 +16,8 @@ import numpy as np
 from adcompiler.errors import Location, NonFiniteError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, namespace, to_device, to_host
-from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, owner_of, root_of
+from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, root_of
+from adcompiler.runtime.general.owners import owner_of
 from adcompiler.runtime.support import add_at, assign, is_basic, take_cotangent, unbroadcast
 
 if TYPE_CHECKING:

@@ -251,8 +251,7 @@ def _holds_large_integer(operands: tuple[Operand, ...]) -> bool:
 def _constant(operand: Any) -> Any:
     if not isinstance(operand, Pack):
         return operand.value
-    items = list(map(_constant, operand.items))
-    return operand.kind(*items) if operand.kind in (slice, range) else operand.kind(items)
+    return operand.built(list(map(_constant, operand.items)))
 
 
 def _composed(

@@ -1,0 +1,62 @@
+"""Whose memory an array lies in, and views through which that memory counts as constant."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+
+from adcompiler.runtime import layout
+from adcompiler.runtime.device import IS_DEVICE, Marked, is_device, root_of_views
+
+
+def owner_of(array: np.ndarray) -> Any:
+    """The object that owns an array's memory, found also through `as_strided` and buffers."""
+    owner: Any = array
+    if IS_DEVICE[type(array)]:
+        return owner.data.mem
+    while True:
+        inner = owner.obj if type(owner) is memoryview else getattr(owner, "base", None)
+        if inner is None:
+            return owner
+        owner = inner
+
+
+def covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
+    """An array over all the memory of `owner`, in which `array` lies."""
+    if isinstance(owner, np.ndarray):
+        return owner
+    if is_device(array):
+        root = root_of_views(array)
+        return cast(np.ndarray, root) if layout.fills_its_memory(root) else layout.all_bytes(array)
+    try:
+        return np.frombuffer(owner, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        return array
+
+
+class _Detached:
+    """The base of a view through which the memory of an active array is constant."""
+
+    def __init__(self, base: np.ndarray) -> None:
+        self.base, self.__array_interface__ = base, base.__array_interface__
+
+
+_DETACHED_ON_DEVICE = Marked()
+
+
+def detached(array: np.ndarray) -> np.ndarray:
+    if is_device(array):
+        return cast(np.ndarray, _DETACHED_ON_DEVICE.add(layout.view_at(array, 0, array)))
+    return np.asarray(_Detached(array))
+
+
+def is_detached(array: np.ndarray) -> bool:
+    if is_device(array):
+        return array in _DETACHED_ON_DEVICE
+    owner: Any = array.base
+    while owner is not None and type(owner) is not _Detached:
+        owner = getattr(owner, "base", None)
+    return owner is not None
