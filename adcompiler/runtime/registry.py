@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 F = TypeVar("F", bound=Callable[..., Any])
 RULES_PACKAGE = "adcompiler.rules"
 
@@ -141,6 +143,18 @@ def is_mirror(function: Any) -> bool:
 def shares_rule(function: Any) -> bool:
     """Whether one of CuPy's functions has no rule but that of its original."""
     return is_mirror(function) and find_rule(function) is find_rule(original_of(function))
+
+
+def dispatches(function: Any) -> bool:
+    """Whether one of NumPy's functions hands a call with CuPy's arrays to CuPy."""
+    return isinstance(getattr(function, "__self__", function), (np.ufunc, type(np.sum)))
+
+
+def ruled_on_device(function: Any) -> Any:
+    """The function whose rule applies where an operand is CuPy's: the mirror, if it has its own."""
+    found = REGISTRY.mirrors.get(function) if dispatches(function) else None
+    is_own = found is not None and find_rule(found) and not shares_rule(found)
+    return found if is_own and not is_users_rule(function) else function
 
 
 def is_users_rule(function: Any) -> bool:

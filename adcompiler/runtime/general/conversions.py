@@ -16,7 +16,13 @@ from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.reach import BUFFERS
 from adcompiler.runtime.general.special import ATOMS, lookup, python_method
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
+from adcompiler.runtime.registry import (
+    Composition,
+    Constant,
+    find_rule,
+    is_users_rule,
+    ruled_on_device,
+)
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -32,6 +38,8 @@ _SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
 
 def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function by its rule, or as opaque code if it has none."""
+    if on_device := holds_device((*args, *kwargs.values())):
+        function = ruled_on_device(function)
     rule = find_rule(function)
     if rule is None:
         return opaque.call(tape, function, args, kwargs)
@@ -45,7 +53,7 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         and "subok" not in kwargs
     ):
         args = (args[0].view(np.ndarray), *args[1:])
-    if holds_device(args) and getattr(function, "__module__", None) in ("math", "cmath"):
+    if on_device and getattr(function, "__module__", None) in ("math", "cmath"):
         number = float if function.__module__ == "math" else complex
         args = tuple(tape.call(number, arg) if _is_device_float(arg) else arg for arg in args)
     values = (*args, *kwargs.values())
@@ -69,7 +77,7 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's Python functions, which has no rule."""
     if holds_device((*args, *kwargs.values())):
-        return opaque.call(tape, function, args, kwargs)  # CuPy's own version would run
+        return apply_rule(tape, function, *args, **kwargs)  # CuPy's own version would run
     if any(map(_is_foreign, (*args, *kwargs.values()))):
         if not opaque.reaches_active(tape, (*args, *kwargs.values())):
             return opaque.call(tape, function, args, kwargs)

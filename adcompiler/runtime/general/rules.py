@@ -29,6 +29,7 @@ from adcompiler.runtime.registry import (
     Pullback,
     Rule,
     View,
+    dispatches,
     is_users_rule,
     original_of,
     shares_rule,
@@ -72,7 +73,8 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     for value in (*args, *kwargs.values()):
         arrays.check_plain(value)
     if holds_device((*args, *kwargs.values())):
-        if isinstance(rule, Pullback) and not users and _refuses_device(function):
+        refuses = function in REGISTRY.mirrors and not dispatches(function)
+        if refuses and isinstance(rule, Pullback) and not users:
             opaque.as_user(function, args, kwargs)  # raises, where the rule would not
     elif shares_rule(function) and not isinstance(rule, Elementwise):
         return _from_host(tape, function, rule, args, kwargs)
@@ -87,12 +89,6 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
 
 
 _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
-
-
-def _refuses_device(function: Any) -> bool:
-    """Whether CuPy has its own version of a function, which this does not hand its arrays to."""
-    dispatches = isinstance(getattr(function, "__self__", function), (np.ufunc, type(np.sum)))
-    return function in REGISTRY.mirrors and not dispatches
 
 
 def _from_host(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:

@@ -20,7 +20,14 @@ from adcompiler.runtime.binding import bind_with
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.intrinsics import UNBOUND
 from adcompiler.runtime.naming import dotted_name, import_path
-from adcompiler.runtime.registry import Wrapper, find_rule, is_users_rule, original_of
+from adcompiler.runtime.registry import (
+    Wrapper,
+    dispatches,
+    find_rule,
+    is_users_rule,
+    original_of,
+    ruled_on_device,
+)
 from adcompiler.transform.lowered import lowered
 from adcompiler.transform.specialise.control import Control
 from adcompiler.transform.specialise.outside import World
@@ -129,6 +136,8 @@ class Specialiser(Control):
     def _invoke_known(self, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
         if not callable(function):
             raise Untyped(f"a {type(function).__name__} is called")
+        if dispatches(function) and any(map(self._holds_device, (*args, *kwargs.values()))):
+            function = ruled_on_device(function)
         if find_rule(function) is not None and is_users_rule(function):
             raise Untyped(f"{dotted_name(function)} has a rule that is applied at run time")
         if handler := _handler_for(function, args):
@@ -151,6 +160,11 @@ class Specialiser(Control):
             if self.mode is not Mode.RULE or import_path(function) is None:
                 raise
         return self.by_reference(Const(function), args, kwargs)
+
+    def _holds_device(self, value: Abstract) -> bool:
+        if isinstance(value, (Group, Local)):
+            return any(map(self._holds_device, self.elements(value) or ()))
+        return is_on_device(getattr(value, "type", None))
 
     def by_reference(self, callee: Const | Value, args: list[Abstract], kwargs: Kwargs) -> Value:
         """In a rule, a call that is left as it is, and whose result has no type."""
