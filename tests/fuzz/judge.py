@@ -15,8 +15,8 @@ from fuzz import interpreter
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, outputs_of, state_of
 
 import adcompiler as ad
-from adcompiler.compiler import running
 from adcompiler.compiler.faults import Fault
+from adcompiler.compiler.running import Run
 from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime.speculation import Abandoned
 
@@ -55,28 +55,29 @@ def private_cache():
 def watched():
     """Collect the forward passes of typed code that finish, and the errors that fallbacks hide."""
     runs, crashes = [], []
+    start, pull = Run.__init__, Run.pull
 
-    class Run(running.Run):
-        def __init__(self, *args):
-            try:
-                super().__init__(*args)
-            except (Abandoned, Untyped):
-                raise
-            except Exception as error:
+    def starting(self, *args):
+        try:
+            start(self, *args)
+        except (Abandoned, Untyped):
+            raise
+        except Exception as error:
+            crashes.append(error)
+            raise
+        runs.append(self)
+
+    def pulling(self, *seeds):
+        try:
+            return pull(self, *seeds)
+        except Exception as error:
+            if self.careful or not isinstance(error, ArithmeticError):
                 crashes.append(error)
-                raise
-            runs.append(self)
+            raise
 
-        def pull(self, *seeds):
-            try:
-                return super().pull(*seeds)
-            except Exception as error:
-                if self.careful or not isinstance(error, ArithmeticError):
-                    crashes.append(error)
-                raise
-
+    # The class itself is changed, since several modules import it by name.
     with (
-        mock.patch.object(running, "Run", Run),
+        mock.patch.multiple(Run, __init__=starting, pull=pulling),
         mock.patch.object(Fault, "strict", True),
     ):
         yield runs, crashes
