@@ -70,6 +70,10 @@ def check(case, name, in_full):
         if not np.isfinite(float(wanted)):
             raise ValueError("the result is not finite")
     try:
+        if case.plain is not case.function:  # its own calls of adcompiler are part of the measure
+            with noting("the function itself:"):
+                case.function(*to_device(first.args()))
+                wanted, plain_counts = counted(case.function, *to_device(second.args()))
         differentiated = ad.value_and_grad(case.function)
         with noting("value_and_grad:"):
             differentiated(*to_device(first.args()))  # what it keeps must not show in the second

@@ -7,6 +7,8 @@ import numpy as np
 from cupy import _habits as habits
 from cupy._array import SCALARS, ndarray, upload, wrap
 from cupy._memory import count
+from cupy._refusals import refuse
+from cupy._results import DIFFERENT, same
 
 
 class Routine:
@@ -26,14 +28,14 @@ class Routine:
         if self.key in habits.CALL_A_METHOD and isinstance(first, (np.ndarray, np.generic)):
             args, kwargs = self.arranged(given)
             return self.numpys()(*args, **kwargs)
-        habits.refuse(self.key, given)
+        refuse(self.key, self.module == "ndarray", given)
         sources = []
         held = {p: self.held(value, p, sources) for p, value in given.items()}
         count("syncs", habits.syncs(self.key, given))
         args, kwargs = self.arranged(held)
         function = self.numpys()
         with np.errstate(all="ignore"):
-            result = habits.DIFFERENT.get(self.key, habits.same)(function, *args, **kwargs)
+            result = DIFFERENT.get(self.key, same)(function, *args, **kwargs)
         if self.key in habits.HOST_RESULTS:
             return result
         result = self.wrapped(result, sources)
@@ -100,7 +102,7 @@ def _held(value, kind, sources, routine, parameter):
         if isinstance(value, (list, tuple)):
             return type(value)(_held(v, kind, sources, routine, parameter) for v in value)
         if callable(value) and not isinstance(value, type):
-            return lambda *args: _called_back(value, args, sources)
+            return lambda *args, **kwargs: _called_back(value, args, kwargs, sources)
         if not isinstance(value, ndarray):
             return value
     elif kind == "operand" and (isinstance(value, (str, *SCALARS)) or value is None):
@@ -108,6 +110,9 @@ def _held(value, kind, sources, routine, parameter):
     raise TypeError(f"{routine.name}: unsupported type {type(value)} for {parameter!r}")
 
 
-def _called_back(function, args, sources):
-    result = function(*(wrap(x, sources) if isinstance(x, np.ndarray) else x for x in args))
+def _called_back(function, args, kwargs, sources):
+    def wrapped(x):
+        return wrap(x, sources) if isinstance(x, np.ndarray) else x
+
+    result = function(*map(wrapped, args), **{name: wrapped(x) for name, x in kwargs.items()})
     return result._array if isinstance(result, ndarray) else result
