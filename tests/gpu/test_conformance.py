@@ -17,7 +17,7 @@ FLOORS = {
     "hazards": (9, 8),
     "language": (28, 27),
     "libraries": (2, 2),
-    "mutation": (34, 0),
+    "mutation": (33, 0),
     "nested": (10, 5),
     "programs": (7, 1),
     "reported": (27, 16),

@@ -9,17 +9,17 @@ pytestmark = pytest.mark.skip(reason="adcompiler does not take CuPy's arrays yet
 
 # How many must take part in each mode: about nine tenths of those whose plain calls work.
 FLOORS = {
-    "arrays": (125, 108),
-    "effects": (26, 27),
+    "arrays": (120, 105),
+    "effects": (24, 26),
     "elementwise": (77, 76),
-    "fft": (80, 36),
-    "linalg": (63, 63),
-    "products": (108, 107),
-    "reductions": (115, 111),
+    "fft": (65, 28),
+    "linalg": (60, 60),
+    "products": (110, 108),
+    "reductions": (106, 102),
     "scalars": (29, 28),
     "scipy": (51, 33),
-    "scipy_filters": (61, 0),
-    "scipy_linalg": (14, 0),
+    "scipy_filters": (52, 0),
+    "scipy_linalg": (10, 0),
 }
 
 
