@@ -4,9 +4,6 @@ import importlib
 from pathlib import Path
 
 import library  # noqa: F401  (the benchmark imports the `cupy` that this one has)
-import pytest
-
-pytestmark = pytest.mark.skip(reason="adcompiler does not take CuPy's arrays yet")
 
 
 def test_each_workload_gets_a_row(monkeypatch, capsys):
