@@ -12,12 +12,13 @@ from adcompiler.runtime.device import (
     to_device,
     to_host,
 )
+from adcompiler.runtime.device_indexing import kept_sources
 from adcompiler.runtime.registry import linear_in
 from adcompiler.runtime.support import chain, may_have_nan
 from adcompiler.runtime.trees import fresh
 
 nondifferentiable(stop_gradient, Buffer, may_have_nan)
-nondifferentiable(cupy, holds_device, is_array, is_device, namespace)
+nondifferentiable(cupy, holds_device, is_array, is_device, kept_sources, namespace)
 linear_in([0], to_host, to_device)
 elementwise_rule(chain, lambda y, a, b: b, lambda y, a, b: a)
 

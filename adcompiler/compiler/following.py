@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from typing import Any
 
 from adcompiler.analysis.placement import uses_device
@@ -18,7 +17,7 @@ from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.adoption import adopt_value
 from adcompiler.runtime.general.sweeps import pushed, walking
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.support import assign, same_value
+from adcompiler.runtime.support import same_value
 from adcompiler.transform.retarget import on_cupy
 
 Scope = dict[Value, Any]
@@ -64,7 +63,7 @@ def _call(tape: Tape, function: Any, args: list[Any], kwargs: dict[str, Any]) ->
         return None  # these checks have passed
     if function is same_value:
         return adopt_value(tape, trees.fresh(args[0]), args[-1], function)
-    return tape.call(operator.setitem if function is assign else function, *args, **kwargs)
+    return tape.call(function, *args, **kwargs)
 
 
 def _read(scope: Scope, operand: Operand) -> Any:

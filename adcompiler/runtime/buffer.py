@@ -15,7 +15,7 @@ import numpy as np
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.speculation import require
-from adcompiler.runtime.support import assign, take_cotangent
+from adcompiler.runtime.support import take_cotangent
 
 
 class Buffer:
@@ -54,9 +54,7 @@ class Buffer:
         old = data[index]
         if type(old) is not np.float64 and is_array(old):
             old, index = old.copy(), _copied(index)
-            assign(data, index, value)
-        else:
-            data[index] = value
+        data[index] = value
         self.log.append((data, index, old))
 
     def add(self, value: Any) -> None:

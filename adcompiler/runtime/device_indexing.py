@@ -1,12 +1,11 @@
-"""Reads and writes of CuPy arrays at index arrays, made repeatable and free of waiting.
+"""Reads and writes of CuPy arrays at index arrays, without waiting for the device.
 
-Where an assignment names an element twice, CuPy keeps any one of the values. Here it is the last,
-as in NumPy, so that the pullback knows which.
+Where an assignment names an element twice, CuPy keeps any one of the values, and not the same one
+each time. So the choice is first made on positions, and the assignment then has none left.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -31,32 +30,23 @@ def as_positions(index: Any, shape: tuple[int, ...]) -> Any:
     return tuple(found)
 
 
-def last_turns(shape: tuple[int, ...], index: Any) -> tuple[Any, Any]:
-    """For each element that `index` names, its own turn, and the last turn to name it."""
-    xp = cupy()
-    last = xp.empty(shape, np.uint64)
-    named = last[index].shape
-    turns = xp.arange(math.prod(named), dtype=np.uint64).reshape(named)
-    last[index] = turns
-    xp.maximum.at(last, index, turns)
-    return turns, last[index]
+def settled(target: Any, index: Any, value: Any) -> Any:
+    """What to assign to `target[index]` for `value`: at a repeated place, one element twice."""
+    return value.ravel()[kept_sources(target, index, value)]
 
 
-def assign(target: Any, index: Any, value: Any) -> None:
-    """`target[index] = value`."""
-    if not np.ndim(value) or not np.size(value):
-        target[index] = value
-        return
-    _, last = last_turns(target.shape, index)
-    value = to_device(value)
-    while value.ndim > last.ndim and len(value) == 1:
-        value = value[0]
-    target[index] = cupy().broadcast_to(value, last.shape).ravel()[last]
+def kept_sources(target: Any, index: Any, value: Any) -> Any:
+    """For each element that `index` names, the flat position in `value` from which it is set."""
+    sources = cupy().empty(target.shape, np.intp)
+    sources[index] = cupy().arange(value.size).reshape(value.shape)
+    return sources[index]
 
 
 def take_cotangent(shadow: Any, index: Any) -> Any:
-    turns, last = last_turns(shadow.shape, index)
-    taken = cupy().where(turns == last, shadow[index], 0)
+    """The value was settled, so any one turn at a repeated place may take its cotangent."""
+    taken = shadow[index]
+    turns = cupy().arange(taken.size).reshape(taken.shape)
+    taken = cupy().where(turns == kept_sources(shadow, index, turns), taken, 0)
     shadow[index] = cupy().zeros((), shadow.dtype)  # a number would be sent from the host
     return taken
 

@@ -97,17 +97,9 @@ def add_into(target: Any, index: Any, value: Any) -> None:
     target[index] += value
 
 
-def assign(target: Any, index: Any, value: Any) -> None:
-    """`target[index] = value`. Where that names an element twice, the last value is kept."""
-    if is_device(target) and not is_basic(index):
-        device_indexing.assign(target, index, value)
-    else:
-        target[index] = value
-
-
 def add_at(target: Any, index: Any, value: Any) -> None:
     """`target[index] += value`, once for each time that the index names an element."""
-    if is_basic(index) or _is_mask(index):
+    if is_basic(index) or is_mask(index):
         target[index] += value
     elif is_device(target):
         device_indexing.add_at(target, index, value)
@@ -171,7 +163,7 @@ def is_basic(index: Any) -> bool:
     return type(index) is slice or index is None or index is Ellipsis
 
 
-def _is_mask(index: Any) -> bool:
+def is_mask(index: Any) -> bool:
     return is_array(index) and index.dtype == bool
 
 
@@ -188,7 +180,7 @@ def take_cotangent(shadow: Any, index: Any) -> Any:
         return taken
     if is_basic(index):
         taken = taken.copy()
-    elif not _is_mask(index):
+    elif not is_mask(index):
         turns = np.arange(taken.size).reshape(taken.shape)
         # Unwritten pages cost nothing, so this takes time in proportion to the write.
         winners = np.empty(shadow.shape, np.intp)

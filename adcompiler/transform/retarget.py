@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.analysis import effects
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -22,7 +20,7 @@ from adcompiler.ir.types import is_on_device
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import REGISTRY
-from adcompiler.runtime.support import assign, scattered
+from adcompiler.runtime.support import scattered
 
 
 def on_cupy(function: Function) -> Function:
@@ -38,8 +36,6 @@ def _operation(op: Op) -> Op:
         return map_regions(op, _region)
     if not any(is_on_device(value.type) for value in (*op.results, *values_in(operands(op)))):
         return op
-    if op.function is operator.setitem and not effects.is_basic_index(op.args[1]):
-        return replace(op, callee=Const(assign))
     if op.function in (Buffer.view, scattered):
         return replace(op, args=tuple(map(_mirrored, op.args)))
     return op if op.function is namespace else replace(op, callee=_mirrored(op.callee))

@@ -214,16 +214,16 @@ def test_is_typed(f):
 # Writes
 
 
-def test_a_repeated_index_keeps_its_last_value(path):
+def test_the_derivative_is_that_of_the_value_which_a_repeated_index_kept(path):
     def f(x):
-        y = cupy.zeros(2)
-        y[cupy.arange(4) // 3] = x
-        return cupy.sum(y**2)
+        y = cupy.zeros((2, 2))
+        y[:, cupy.arange(4) // 3] = x
+        return cupy.sum(y**2), y
 
-    value, gradient = ad.value_and_grad(path(f))(on_device())
-    assert_on_device(value, 0.7**2 + 4)
-    assert_on_device(gradient, [0, 0, 1.4, 4])
-    assert_on_device(ad.jvp(path(f), (on_device(),), (on_device(),))[1], 2 * (0.7**2 + 4))
+    gradient, y = ad.grad(path(f), has_aux=True)(on_device())
+    assert_on_device(gradient, 2 * X * np.sum(y.get().reshape(4, 1) == X, 0))
+    (value, _), (slope, _) = ad.jvp(path(f), (on_device(),), (on_device(),))
+    assert_on_device(slope, 2 * value.get())
 
 
 def test_an_overlapping_source_is_read_first(path):
@@ -490,6 +490,20 @@ def test_a_users_pullback_rule_and_hook():
     ad.check(lambda x: cupy.sum(cube(x) ** 2), on_device(), order=2)
     gradient = ad.grad(lambda x: cupy.sum(cube(ad.hook(x, lambda d: -d))))(on_device())
     assert_on_device(gradient, -3 * X**2)
+
+
+def test_a_rule_that_writes_is_refused_at_first_and_gives_nan_later():
+    def clipped(x):
+        cupy.maximum(x, 0, out=x)
+        return x * x
+
+    ad.pullback_rule(clipped)(lambda x: (clipped(x), lambda dy: (2 * x * dy,)))
+    both = ad.value_and_grad(lambda x: cupy.sum(clipped(x)))
+    with pytest.raises(ad.MutationError):
+        both(on_device())
+    assert_on_device(both(on_device(abs(X)))[1], 2 * abs(X))
+    assert traffic(both, on_device(abs(X))) == (0, 0)
+    assert_on_device(both(on_device())[0], np.nan)
 
 
 @pytest.mark.parametrize(

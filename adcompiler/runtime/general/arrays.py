@@ -11,12 +11,12 @@ import numpy as np
 from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.runtime import device_indexing, layout
 from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_write
-from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_host
+from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.general import opaque, text
 from adcompiler.runtime.general.entries import Assignment, ElementRead, Read
 from adcompiler.runtime.general.memory import Slot, Window
 from adcompiler.runtime.general.owners import is_detached
-from adcompiler.runtime.support import assign, is_basic
+from adcompiler.runtime.support import is_basic, is_mask
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -107,13 +107,17 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     active = source or (known and known.active)
     if active:
         _check_target(tape, array, bool(source))
+    may_repeat = is_device(array) and not (is_basic(index) or is_mask(index))
     index = frozen(tape, array, index)
+    if source and may_repeat and np.ndim(value):
+        value = tape.call(to_device, value)
+        source = tape.node(value := tape.call(device_indexing.settled, array, index, value))
     if source and layout.rereads(array, index, value):
         cause = "NumPy overwrites part of this assignment's source before it has read that part"
         raise MutationError(cause, "Assign a `.copy()` of the source.")
     store: Any = (DeclaredBuffer if type(array) is DeclaredBuffer else np.ndarray).__setitem__
     if not isinstance(array, np.ndarray):
-        store = assign
+        store = operator.setitem
         if is_array(value) and layout.may_overlap(array, value):
             value = value.copy()  # the device may read and write in any order
     write_with(tape, array, index, lambda: store(array, index, value))

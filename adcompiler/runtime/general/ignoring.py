@@ -104,7 +104,7 @@ def _only_reads(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     """Whether a call is of a library's function that is known to change no array."""
     if is_device(owner := getattr(function, "__self__", None)):
         function, args = getattr(type(owner), function.__name__), (owner, *args)
-    if any(function is reader for reader in (getattr, *_READERS)):
+    if any(function is reader for reader in (getattr, str, repr, format, print, *_READERS)):
         return bool(args) and all(type(arg) in _INDICES or is_device(arg) for arg in args)
     if (rule := find_rule(function)) is None or is_users_rule(function):
         return False

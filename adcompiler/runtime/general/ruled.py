@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ import numpy as np
 
 from adcompiler.errors import ADError, Location, MissingRuleError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import links, trees
-from adcompiler.runtime.device import is_device, to_host
+from adcompiler.runtime.device import holds_device, is_device, to_host
 from adcompiler.runtime.general import sweeps
 from adcompiler.runtime.general.cotangents import (
     Outputs,
@@ -45,6 +46,7 @@ _TRANSPARENT = (
     slice, np.dtype, np.ndarray, np.generic, type(...),
 )  # fmt: skip
 _FAR = -(2.0**20)  # a factor that no clipping or threshold is blind to, and that rounds nothing
+_PASSED: weakref.WeakKeyDictionary[Pullback, set[str]] = weakref.WeakKeyDictionary()
 
 
 def _is_transparent(item: Any) -> bool:
@@ -82,6 +84,13 @@ class Ruled(Entry):
     def where(self) -> list[Location]:
         """The line of a user's rule, and the calls that led to it."""
         return [Location.of_code(self.rule.function.__code__)] * self.is_users + self.site()
+
+    def has_passed(self, check: str) -> bool:
+        """Whether a check of a user's rule can be spared, where it would wait for the device."""
+        return holds_device(self.args) and check in _PASSED.get(self.rule, ())
+
+    def note_passed(self, check: str) -> None:
+        _PASSED.setdefault(self.rule, set()).add(check)
 
     def ends(self) -> Ends:
         return [node for source in self.sources for node in leaves_of(source)], self.outputs.nodes
@@ -140,13 +149,16 @@ class Ruled(Entry):
         y, back = tape.call(self.rule.function, *self.args, **self.kwargs)
         assert self.stand_ins is not None
         first = [self.stand_ins[id(own)][1] for own, _ in self.outputs.made]
-        if self.is_users and not _agree(list(self.outputs.paired(tape.call, y, self.where)), first):
+        if not self.is_users or self.has_passed("repeats"):
+            return back
+        if not _agree(list(self.outputs.paired(tape.call, y, self.where)), first):
             raise UnsupportedError(
                 f"the rule for {self.name} runs again for a second derivative, and gave another"
                 " value",
                 "Draw random numbers outside the function, and pass them in.",
                 self.where(),
             )
+        self.note_passed("repeats")
         return back
 
     # Forward mode
@@ -209,8 +221,10 @@ class Ruled(Entry):
             return self._transposed(walk, list(map(zero_or_none, points)))
         except ADError as error:
             raise self._needs_jvp_rule(f"cannot be followed: {error.cause}") from error
-        if self.is_users and not self._is_linear(points, rng):
-            raise self._needs_jvp_rule("is not linear in its cotangent")
+        if self.is_users and not self.has_passed("linear"):
+            if not self._is_linear(points, rng):
+                raise self._needs_jvp_rule("is not linear in its cotangent")
+            self.note_passed("linear")
         return tangents
 
     def _transposed(self, walk: Walk, points: list[Any]) -> list[Any]:

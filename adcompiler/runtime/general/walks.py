@@ -18,7 +18,7 @@ from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, root_of
 from adcompiler.runtime.general.owners import owner_of
-from adcompiler.runtime.support import add_at, assign, is_basic, take_cotangent, unbroadcast
+from adcompiler.runtime.support import add_at, is_basic, take_cotangent, unbroadcast
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -221,7 +221,6 @@ class Walk(Outermost):
             t = self.real(t)
         if t is not None or window.allocation in self.values:
             shadow, t = self.shadow(window), self.beside(0 if t is None else t, window.primal)
-            if is_device(t) and self.tape is None:
-                assign(shadow, index, t.copy() if layout.may_overlap(shadow, t) else t)
-            else:
-                self.call(operator.setitem, shadow, index, t)
+            if is_device(t) and layout.may_overlap(shadow, t):
+                t = self.copy(t)  # the device may read and write in any order
+            self.call(operator.setitem, shadow, index, t)

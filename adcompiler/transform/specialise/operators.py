@@ -15,6 +15,7 @@ from adcompiler.analysis.inference import indexed_type, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Untyped, Value, operand_key
 from adcompiler.ir.types import BOOL, INT, Array, Flavour, Scalar, is_complex, is_inexact
 from adcompiler.runtime.device import cupy
+from adcompiler.runtime.device_indexing import settled
 from adcompiler.runtime.support import chain
 from adcompiler.transform.specialise import containers, objects
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
@@ -193,6 +194,8 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
         raise Untyped("an assignment moves an array between the host and the device")
     if value.type.ndim > part.ndim:
         raise Untyped("the value has more axes than the place that it is assigned to")
+    if kind.device and value.type.ndim and is_inexact(kind) and not is_basic_index(where):
+        value = s.run(settled, container, index, value)
     if not _is_own_view(s, container, where, value):
         s.do(operator.setitem, container, where, value)
     return _NONE
