@@ -20,6 +20,7 @@ from adcompiler.errors import Location
 from adcompiler.ir.nodes import Origin, Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.checkpoints import checkpoint
 from adcompiler.runtime.device import is_array, is_writeable
 from adcompiler.runtime.general.debugging import DEBUGGING
@@ -28,7 +29,7 @@ from adcompiler.runtime.general.routes import check_parameters
 from adcompiler.runtime.registry import REGISTRY, Wrapper
 from adcompiler.runtime.speculation import Abandoned
 from adcompiler.runtime.support import handed_over
-from adcompiler.transform.lowered import ByCode, identifier
+from adcompiler.transform.lowered import identifier
 from adcompiler.transform.specialise import Typed, specialise_call
 from adcompiler.transform.specialise.outside import World
 

@@ -13,8 +13,9 @@ from adcompiler.compiler import modules
 from adcompiler.compiler.chunks import CheckpointedLoop
 from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
+from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.transform.lowered import ByCode, lowered
+from adcompiler.transform.lowered import lowered
 from adcompiler.transform.record import record
 
 

@@ -114,7 +114,9 @@ class Program:
                 try:
                     found = self._compile(seeded, careful, tier)
                 except Exception as error:
-                    found = as_untyped(error)
+                    # Without its traceback, whose frames hold the arguments of this call.
+                    failure = as_untyped(error)
+                    found = Untyped(failure.reason, failure.at)
             self.codes[seeded, careful, tier] = found
         if isinstance(found, Untyped):
             raise Untyped(found.reason, found.at)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from types import CodeType, FunctionType
 from typing import Any
+
+from adcompiler.runtime.by_code import per_code
 
 _STARS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
@@ -37,7 +38,7 @@ def bind_with(
     return tuple(echo(*args, **kwargs))
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def _echo(code: CodeType) -> CodeType:
     """Code with the parameters of `code`, which returns them."""
     names = parameter_names(code)

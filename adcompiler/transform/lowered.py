@@ -1,54 +1,24 @@
-"""The simplified IR of each code object, made once, and a table keyed by code objects."""
+"""The simplified IR of each code object, made once."""
 
 from __future__ import annotations
 
 import os
 import threading
 import unicodedata
-import weakref
 from types import CodeType, FunctionType
-from typing import Any, Generic, TypeVar
 
 from adcompiler.frontend.lower import lower
 from adcompiler.ir.nodes import Function
+from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.general.frames import HEADROOM
 from adcompiler.transform.simplify import simplify
 
-T = TypeVar("T")
 LOCK = threading.RLock()  # passes name the values of shared IR, so one compiles at a time
 if hasattr(os, "register_at_fork"):
     # A child would wait for ever for a thread that it does not have.
     os.register_at_fork(
         before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
     )
-
-
-class ByCode(Generic[T]):
-    """Holds something for each code object while that lives.
-
-    Code objects from different files can be equal, so these are told apart by identity.
-    """
-
-    def __init__(self) -> None:
-        self.items: dict[int, T] = {}
-        self.references: dict[int, Any] = {}
-
-    def get(self, code: CodeType) -> T | None:
-        return self.items.get(id(code))
-
-    def put(self, code: CodeType, item: T) -> T:
-        key = id(code)
-
-        def forget(_: Any) -> None:
-            self.items.pop(key, None)
-            self.references.pop(key, None)
-
-        self.references[key] = weakref.ref(code, forget)
-        return self.items.setdefault(key, item)
-
-    def clear(self) -> None:
-        self.items.clear()
-        self.references.clear()
 
 
 _LOWERED: ByCode[Function] = ByCode()

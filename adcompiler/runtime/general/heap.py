@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import functools
 import gc
 import sys
 import threading
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adcompiler.runtime import trees
+from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import contents
 from adcompiler.runtime.general.contents import Access, Contents, Held, changed
@@ -193,7 +193,7 @@ def _is_hashed_by_value(item: Any) -> bool:
     return type(item) in _INERT or isinstance(item, (float, np.generic))
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def _imported(code: CodeType) -> list[str]:
     """The modules that some code imports, at any depth."""
     found = [step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"]

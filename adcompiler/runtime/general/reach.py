@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import functools
 import gc
 import logging
 import mmap
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE
 from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.memory import Memory
@@ -127,7 +127,7 @@ def _seen_by(function: FunctionType) -> list[Any]:
     return found
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def names_in(code: CodeType) -> frozenset[str]:
     inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)

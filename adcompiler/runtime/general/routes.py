@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import functools
 import weakref
 from types import CodeType, FunctionType
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from adcompiler.errors import Location, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.general.reach import reachable
 
 # By function as well as by code, since hashing code takes longer than a small gradient.
@@ -52,7 +52,7 @@ def _unread(function: FunctionType) -> frozenset[int]:
     return known
 
 
-@functools.lru_cache(maxsize=4096)
+@per_code
 def unnamed_parameters(code: CodeType) -> frozenset[int]:
     """The positions of the parameters that no instruction names."""
     named = {

@@ -7,6 +7,7 @@ becomes a test. The guard is one Python function, which returns the inputs, or N
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -87,6 +88,10 @@ class World:
         if id(actual) in self.seen:
             self.test(f"{name} is {self.seen[id(actual)][0]}")
             return self.seen[id(actual)][1]
+        if type(actual) is CodeType:
+            # A guard is kept for as long as its code lives, so it must not keep that alive.
+            self.test(f"{name} is {self.constant(weakref.ref(actual))}()")
+            return Const(actual)
         if _is_constant(actual):
             self.test(f"{name} is {self.constant(actual)}")
             return Const(actual)
