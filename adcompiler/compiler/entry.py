@@ -129,6 +129,7 @@ def value_and_cotangents(
             return result, handed_over(cotangents, arguments.leaves)
         if not issubclass(failure, (Untyped, Abandoned)):
             _raise_as_written(program, inputs, roots)
+        program.note_abandoned()
     recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
     return recording.result, recording.pull(nodes, [1.0])

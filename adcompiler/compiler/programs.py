@@ -91,8 +91,13 @@ class Program:
         self.codes: dict[tuple[Any, ...], Code | Untyped] = {}
         # Whether plain products have been seen to give NaN. On the device, nobody looks.
         self.careful = self.on_device
+        self.has_finished = self.is_given_up = False
         self.meter = Meter(function)
         self.guard: Guard | None = None
+
+    def note_abandoned(self) -> None:
+        """On the device, a program that has never finished would repeat its transfers in vain."""
+        self.is_given_up = self.on_device and not self.has_finished
 
     def rejected_write(self) -> Call | None:
         """The first write that `mutation="reject"` would refuse if it ran."""
@@ -197,9 +202,9 @@ class Variants:
             guard, program, writes_plain = entry = self._specialise(is_active, specialise)
             self.entries = [entry, *self.entries[: _MOST_VARIANTS - 1]]
             found = guard(roots, is_active)
-        if program is None or found is None or (writes_plain and options.mutation == "reject"):
+        if program is None or found is None or program.is_given_up:
             return None
-        return program, *found
+        return None if writes_plain and options.mutation == "reject" else (program, *found)
 
     def _specialise(
         self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]

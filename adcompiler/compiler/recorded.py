@@ -14,11 +14,13 @@ from adcompiler.compiler.tangents import (
     tangent_positions,
     tangent_program,
 )
+from adcompiler.ir.nodes import Untyped
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.tape import Tape
+from adcompiler.runtime.speculation import Abandoned
 
 
 def record(
@@ -42,6 +44,9 @@ def record(
             run = tangents.run(beside, given, (), True, backend)
         else:
             run = running.Run(usable, inputs, copied, usable.varying, True, backend)
+    except (Abandoned, Untyped):
+        program.note_abandoned()
+        return None
     except Exception:
         return None  # the general path meets the same fault at the user's line, if it is one
     outputs, views = run.exported()

@@ -111,6 +111,7 @@ class Run:
             result, self.saved = self.code.forward(*given)
             if not self.program.meter.is_noted and any(k.is_on_disk for k in self.code.kernels):
                 self.program.meter.note_compiled()
+        self.program.has_finished = True
         self.outputs = [result] if len(self.program.function.body.yields) == 1 else list(result)
 
     def exported(self) -> tuple[list[Any], list[bool]]:

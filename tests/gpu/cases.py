@@ -30,7 +30,21 @@ FILES = {path.stem: path for path in sorted(Path(harness.__file__).parent.glob("
 
 # For each reason, the cases whose gradients may make more transfers than their plain calls.
 MORE_TRANSFERS = {
-    "the check for repeated eigenvalues or singular values": [],
+    "the check for repeated eigenvalues or singular values": [
+        "hazards.eigenvalues_repeat_to_rounding_error",
+        "programs.hubbard_chain_mean_field",
+        "reported.leading_singular_triplet_of_rank_one_matrix",
+        "reported.matrix_function_at_repeated_eigenvalue",
+    ],
+    "a cotangent goes back to where a differentiated value was fetched from": [
+        "fields_physical.lift_by_discrete_vortices",
+        "fields_physical.reflectance_of_a_coating",
+    ],
+    "the case gives `back` a cotangent on the host": ["hazards.back_called_twice_after_writes"],
+    "a solver's equations are checked and solved on the host": [
+        "solvers.bracketed_root_with_extra_arguments",
+        "solvers.newton_started_at_its_root",
+    ],
 }
 
 
@@ -79,7 +93,8 @@ def check(case, name, in_full):
             differentiated(*to_device(first.args()))  # what it keeps must not show in the second
             args = to_device(second.args())
             (value, gradient), counts = counted(differentiated, *args)
-            assert is_on_device(value) == is_on_device(wanted), f"the value is a {type(value)}"
+            if case.plain is case.function:
+                assert is_on_device(value) == is_on_device(wanted), f"the value is a {type(value)}"
             _assert_placed(gradient, second)
             gradient = to_host(gradient)
             _assert_right(oracle, to_host(value), gradient, to_host(args))

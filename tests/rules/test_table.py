@@ -45,6 +45,11 @@ def ruled_forms(target):
     return [form for form in (target, *methods) if form is not None and find_rule(form)]
 
 
+def is_for_the_device(function):
+    """Those are tested in `tests/gpu`, and are registered only once that has imported CuPy."""
+    return dotted_name(function).startswith(("cupy", "adcompiler.runtime.device"))
+
+
 @functools.cache
 def covered():
     named = (target for rows in TABLES.values() for row in rows for target in row.covers)
@@ -73,6 +78,6 @@ def test_every_rule_has_a_row():
         dotted_name(function)
         for function, rule in REGISTRY.rules.items()
         if not isinstance(rule, Constant) and function not in REGISTRY.users
-        if function not in covered()
+        if function not in covered() and not is_for_the_device(function)
     ]
     assert missing == []

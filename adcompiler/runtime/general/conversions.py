@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
-from adcompiler.runtime.device import holds_device, is_array, is_device
+from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.general import arrays, flat, opaque, rules, text
 from adcompiler.runtime.general.libraries import is_stateless
 from adcompiler.runtime.general.reach import BUFFERS
@@ -33,7 +33,8 @@ _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
 _RAW_ARRAYS = (*BUFFERS, memoryview)
 # These take an `np.matrix`, as SciPy's sparse matrices return, for the array that it is.
 _TO_PLAIN_ARRAY = (np.asarray, np.array, np.ravel)
-_SCALAR_LIBRARIES = ("math", "cmath", "builtins", "statistics")
+_MATH = ("math", "cmath")
+_SCALAR_LIBRARIES = (*_MATH, "builtins", "statistics")
 
 
 def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,9 +54,8 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         and "subok" not in kwargs
     ):
         args = (args[0].view(np.ndarray), *args[1:])
-    if on_device and getattr(function, "__module__", None) in ("math", "cmath"):
-        number = float if function.__module__ == "math" else complex
-        args = tuple(tape.call(number, arg) if _is_device_float(arg) else arg for arg in args)
+    if on_device and (function is complex or getattr(function, "__module__", "") in _MATH):
+        args = tuple(tape.call(to_host, arg) if _is_device_float(arg) else arg for arg in args)
     values = (*args, *kwargs.values())
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
         if isinstance(rule, Constant):
