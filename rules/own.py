@@ -13,27 +13,15 @@ from adcompiler.runtime.device import (
     to_host,
 )
 from adcompiler.runtime.device_indexing import kept_sources
-from adcompiler.runtime.registry import linear_in
 from adcompiler.runtime.support import chain, may_have_nan
 from adcompiler.runtime.trees import fresh
 
 nondifferentiable(stop_gradient, Buffer, may_have_nan)
 nondifferentiable(cupy, holds_device, is_array, is_device, kept_sources, namespace)
-linear_in([0], to_host, to_device)
 elementwise_rule(chain, lambda y, a, b: b, lambda y, a, b: a)
-
-
-# A cotangent is moved to its value's library as it is added up, so these pass it on as it is.
-
-
-@pullback_rule(to_host)
-def _(value: Any) -> Any:
-    return to_host(value), lambda dy: (dy,)
-
-
-@pullback_rule(to_device)
-def _(value: Any) -> Any:
-    return to_device(value), lambda dy: (dy,)
+# A derivative is moved to its value's library as it is added up.
+elementwise_rule(to_host, lambda y, x: 1)
+elementwise_rule(to_device, lambda y, x: 1)
 
 
 def with_value(value: Any, followed: Any) -> Any:
