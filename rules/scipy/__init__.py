@@ -1,1 +1,9 @@
-"""Rules for SciPy. Each file loads when the SciPy module of its name has been imported."""
+"""Rules for SciPy. Each file loads when the SciPy module of its name has been imported.
+
+A rule that `rules/cupyx` shares with CuPy takes all but ufuncs from `scipy_namespace`.
+"""
+
+from adcompiler import nondifferentiable
+from adcompiler.runtime.device_scipy import scipy_namespace
+
+nondifferentiable(scipy_namespace)

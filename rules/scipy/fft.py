@@ -1,4 +1,7 @@
-"""`scipy.fft`. `overwrite_x` only permits a write, and no rule here makes one."""
+"""`scipy.fft`. `overwrite_x` only permits a write, and no rule here makes one.
+
+The parameters after it differ between SciPy and CuPy, and are passed on as they were given.
+"""
 
 from typing import Any
 
@@ -6,6 +9,7 @@ import numpy as np
 import scipy.fft
 
 from adcompiler import composition_rule, pullback_rule
+from adcompiler.runtime.device_scipy import scipy_namespace
 
 from ..numpy.fourier import (
     SWAPPED,
@@ -15,112 +19,80 @@ from ..numpy.fourier import (
     resized,
     rfft_adjoint,
     rfftn_adjoint,
-    transformed_axes,
 )
+from . import cosines  # noqa: F401
 
 
-@pullback_rule(scipy.fft.fft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.fft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (resized(scipy.fft.ifft(dy, None, axis, SWAPPED[norm]), np.shape(x)),)
+def _along_one_axis(name: str, adjoint: Any) -> None:
+    """`adjoint` takes the library, the cotangent, the shape of `x`, `n`, `axis` and `norm`."""
+
+    @pullback_rule(getattr(scipy.fft, name))
+    def _(
+        x: Any,
+        n: Any = None,
+        axis: int = -1,
+        norm: Any = None,
+        overwrite_x: bool = False,
+        *rest: Any,
+        **options: Any,
+    ) -> Any:
+        library = scipy_namespace(x).fft
+        y = getattr(library, name)(x, n, axis, norm, False, *rest, **options)
+        return y, lambda dy: (adjoint(library, dy, np.shape(x), n, axis, norm),)
 
 
-@pullback_rule(scipy.fft.ifft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.ifft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (resized(scipy.fft.fft(dy, None, axis, SWAPPED[norm]), np.shape(x)),)
+def _fft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    return resized(library.ifft(dy, None, axis, SWAPPED[norm]), shape)
 
 
-@pullback_rule(scipy.fft.rfft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.rfft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (rfft_adjoint(scipy.fft, dy, np.shape(x), n, axis, norm),)
+def _ifft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    return resized(library.fft(dy, None, axis, SWAPPED[norm]), shape)
 
 
-@pullback_rule(scipy.fft.irfft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.irfft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (irfft_adjoint(scipy.fft, dy, np.shape(x), axis, norm),)
+def _irfft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    return irfft_adjoint(library, dy, shape, axis, norm)
 
 
-@pullback_rule(scipy.fft.hfft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.hfft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (np.conj(irfft_adjoint(scipy.fft, dy, np.shape(x), axis, SWAPPED[norm])),)
+def _hfft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    return np.conj(irfft_adjoint(library, dy, shape, axis, SWAPPED[norm]))
 
 
-@pullback_rule(scipy.fft.ihfft)
-def _(
-    x: Any,
-    n: Any = None,
-    axis: int = -1,
-    norm: Any = None,
-    overwrite_x: bool = False,
-    workers: Any = None,
-) -> Any:
-    y = scipy.fft.ihfft(x, n, axis, norm, False, workers)
-    return y, lambda dy: (
-        rfft_adjoint(scipy.fft, np.conj(dy), np.shape(x), n, axis, SWAPPED[norm]),
-    )
+def _ihfft_adjoint(library: Any, dy: Any, shape: Any, n: Any, axis: int, norm: Any) -> Any:
+    return rfft_adjoint(library, np.conj(dy), shape, n, axis, SWAPPED[norm])
 
 
-def _over_several_axes(function: Any, default: Any, adjoint: Any, by: Any) -> None:
-    @pullback_rule(function)
+_along_one_axis("fft", _fft_adjoint)
+_along_one_axis("ifft", _ifft_adjoint)
+_along_one_axis("rfft", rfft_adjoint)
+_along_one_axis("irfft", _irfft_adjoint)
+_along_one_axis("hfft", _hfft_adjoint)
+_along_one_axis("ihfft", _ihfft_adjoint)
+
+
+def _over_several_axes(name: str, default: Any, adjoint: Any, inverse: str = "") -> None:
+    """`adjoint` takes the function that is named `inverse`, or else the library."""
+
+    @pullback_rule(getattr(scipy.fft, name))
     def _(
         x: Any,
         s: Any = None,
         axes: Any = default,
         norm: Any = None,
         overwrite_x: bool = False,
-        workers: Any = None,
+        *rest: Any,
+        **options: Any,
     ) -> Any:
-        y = function(x, s, axes, norm, False, workers)
+        library = scipy_namespace(x).fft
+        y = getattr(library, name)(x, s, axes, norm, False, *rest, **options)
+        by = getattr(library, inverse) if inverse else library
         return y, lambda dy: (adjoint(by, dy, np.shape(x), s, axes, norm),)
 
 
-_over_several_axes(scipy.fft.fft2, (-2, -1), fftn_adjoint, scipy.fft.ifftn)
-_over_several_axes(scipy.fft.fftn, None, fftn_adjoint, scipy.fft.ifftn)
-_over_several_axes(scipy.fft.ifft2, (-2, -1), fftn_adjoint, scipy.fft.fftn)
-_over_several_axes(scipy.fft.ifftn, None, fftn_adjoint, scipy.fft.fftn)
-_over_several_axes(scipy.fft.rfft2, (-2, -1), rfftn_adjoint, scipy.fft)
-_over_several_axes(scipy.fft.rfftn, None, rfftn_adjoint, scipy.fft)
-_over_several_axes(scipy.fft.irfft2, (-2, -1), irfftn_adjoint, scipy.fft)
-_over_several_axes(scipy.fft.irfftn, None, irfftn_adjoint, scipy.fft)
+for _suffix, _default in (("2", (-2, -1)), ("n", None)):
+    _over_several_axes(f"fft{_suffix}", _default, fftn_adjoint, "ifftn")
+    _over_several_axes(f"ifft{_suffix}", _default, fftn_adjoint, "fftn")
+    _over_several_axes(f"rfft{_suffix}", _default, rfftn_adjoint)
+    _over_several_axes(f"irfft{_suffix}", _default, irfftn_adjoint)
 
 
 @composition_rule(scipy.fft.fftshift)
@@ -131,67 +103,3 @@ def _(x: Any, axes: Any = None) -> Any:
 @composition_rule(scipy.fft.ifftshift)
 def _(x: Any, axes: Any = None) -> Any:
     return np.fft.ifftshift(x, axes)
-
-
-# Cosine and sine transforms
-
-_TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
-# Unless it is orthogonalised, each type gives these inputs half the weight of the rest.
-_HALVED_COSINE = {1: [0, -1], 3: [0]}
-_HALVED_SINE = {3: [-1]}
-
-
-def _weighted(x: Any, axis: int, ends: Any, weight: float) -> Any:
-    if not ends:
-        return x
-    weights = np.ones(x.shape[axis], x.real.dtype)
-    weights[ends] = weight
-    return x * weights.reshape((-1,) + (1,) * (x.ndim - 1 - axis))
-
-
-def _real_transforms(single: Any, several: Any, halved: Any, is_inverse: bool) -> None:
-    def adjoint(dy: Any, type: int, axes: Any, norm: Any, orthogonalize: Any) -> Any:
-        orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
-        acts_as = _TRANSPOSED[type] if is_inverse else type
-        ends = {} if orthogonal else halved
-        for axis in axes:
-            dy = _weighted(dy, axis, ends.get(_TRANSPOSED[acts_as]), 2)
-            dy = single(dy, _TRANSPOSED[type], None, axis, norm, orthogonalize=orthogonal)
-            dy = _weighted(dy, axis, ends.get(acts_as), 0.5)
-        return dy
-
-    @pullback_rule(single)
-    def _(
-        x: Any,
-        type: int = 2,
-        n: Any = None,
-        axis: int = -1,
-        norm: Any = None,
-        overwrite_x: bool = False,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
-        y = single(x, type, n, axis, norm, False, workers, orthogonalize=orthogonalize)
-        along = (axis % y.ndim,)
-        return y, lambda dy: (resized(adjoint(dy, type, along, norm, orthogonalize), np.shape(x)),)
-
-    @pullback_rule(several)
-    def _(
-        x: Any,
-        type: int = 2,
-        s: Any = None,
-        axes: Any = None,
-        norm: Any = None,
-        overwrite_x: bool = False,
-        workers: Any = None,
-        orthogonalize: Any = None,
-    ) -> Any:
-        y = several(x, type, s, axes, norm, False, workers, orthogonalize=orthogonalize)
-        along = transformed_axes(y.ndim, s, axes)
-        return y, lambda dy: (resized(adjoint(dy, type, along, norm, orthogonalize), np.shape(x)),)
-
-
-_real_transforms(scipy.fft.dct, scipy.fft.dctn, _HALVED_COSINE, is_inverse=False)
-_real_transforms(scipy.fft.idct, scipy.fft.idctn, _HALVED_COSINE, is_inverse=True)
-_real_transforms(scipy.fft.dst, scipy.fft.dstn, _HALVED_SINE, is_inverse=False)
-_real_transforms(scipy.fft.idst, scipy.fft.idstn, _HALVED_SINE, is_inverse=True)

@@ -6,12 +6,31 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
+from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.device_scipy import scipy_namespace
 from adcompiler.runtime.support import chain, unbroadcast
+
+from .boundaries import with_margins
+
+
+def _refuse_state(zi: Any) -> None:
+    """CuPy's state is the latest inputs and outputs, where SciPy's is their partial sums."""
+    if is_device(zi):
+        cause = "the rules for the filters of cupyx.scipy.signal do not cover `zi`"
+        raise MissingRuleError(cause, "Filter the whole signal in one call, without `zi`.")
+
+
+def _backwards(b: Any, a: Any, d: Any) -> Any:
+    """Filter from the end of the last axis. None stands for the one coefficient 1."""
+    one = namespace(d).ones(1, d.dtype)
+    b, a = one if b is None else b, one if a is None else a
+    return scipy_namespace(d).signal.lfilter(b, a, d[..., ::-1])[..., ::-1]
 
 
 @pullback_rule(sg.lfilter)
 def _(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    result = sg.lfilter(b, a, x, axis, zi)
+    result = scipy_namespace(x).signal.lfilter(b, a, x, axis, zi)
+    _refuse_state(zi)
 
     def back(d_result: Any) -> Any:
         (y, _), (dy, d_final) = (
@@ -23,8 +42,7 @@ def _(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         d_sums = _sum_cotangents(feedback, dy, d_final, order, axis)
 
         def d_x() -> Any:
-            backwards = sg.lfilter(np.conj(forward), [1], d_sums[..., ::-1])
-            return np.moveaxis(backwards[..., ::-1][..., :n], -1, axis)
+            return np.moveaxis(_backwards(np.conj(forward), None, d_sums)[..., :n], -1, axis)
 
         def d_forward() -> Any:
             return _lagged(d_sums, np.moveaxis(x, axis, -1), len(forward)) / np.conj(lead)
@@ -32,7 +50,7 @@ def _(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
         def d_a() -> Any:
             later = -_lagged(d_sums, np.moveaxis(y, axis, -1), len(feedback))[1:] / np.conj(lead)
             first = -np.vdot(forward, d_forward()) - np.vdot(feedback[1:], later)
-            return np.concatenate([[first], later]).reshape(np.shape(a))
+            return np.concatenate([np.reshape(first, 1), later]).reshape(np.shape(a))
 
         def d_initial() -> Any:
             return unbroadcast(np.moveaxis(d_sums[..., :order], -1, axis), np.shape(zi))
@@ -49,31 +67,32 @@ def _sum_cotangents(feedback: Any, dy: Any, d_final: Any, order: int, axis: int)
     """
     dy = np.moveaxis(dy, axis, -1)
     n = dy.shape[-1]
-    tail = np.zeros((*dy.shape[:-1], order), dy.dtype)
+    tail = namespace(dy).zeros((*dy.shape[:-1], order), dy.dtype)
     tail = tail if d_final is None else np.moveaxis(d_final, axis, -1)
     if len(feedback) > 1 and n:
         taps = np.conj(feedback)
         if d_final is not None:
             ends = np.concatenate([np.zeros_like(dy), tail], axis=-1)
-            dy = dy - sg.lfilter(taps, [1], ends[..., ::-1])[..., ::-1][..., :n]
-        dy = sg.lfilter([1], taps, dy[..., ::-1])[..., ::-1]
+            dy = dy - _backwards(taps, None, ends)[..., :n]
+        dy = _backwards(None, taps, dy)
     return np.concatenate([dy, tail], axis=-1)
 
 
 def _lagged(d_sums: Any, signal: Any, count: int) -> Any:
     conjugate, n = np.conj(signal), signal.shape[-1]
-    return np.array([np.sum(chain(d_sums[..., k : k + n], conjugate)) for k in range(count)])
+    return np.stack([np.sum(chain(d_sums[..., k : k + n], conjugate)) for k in range(count)])
 
 
 @composition_rule(sg.sosfilt)
 def _(sos: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
-    finals = []
+    _refuse_state(zi)
+    finals, lfilter = [], scipy_namespace(x).signal.lfilter
     for k, section in enumerate(np.atleast_2d(sos)):
-        b, a = section[:3], np.concatenate([np.ones(1, section.dtype), section[4:]])
+        b, a = section[:3], np.concatenate([namespace(x).ones(1, section.dtype), section[4:]])
         if zi is None:
-            x = sg.lfilter(b, a, x, axis)
+            x = lfilter(b, a, x, axis)
         else:
-            x, final = sg.lfilter(b, a, x, axis, np.asarray(zi)[k])
+            x, final = lfilter(b, a, x, axis, np.asarray(zi)[k])
             finals.append(final)
     return x if zi is None else (x, np.stack(finals))
 
@@ -87,21 +106,6 @@ def _(b: Any, a: Any) -> Any:
     # At rest under a unit step the output is the gain, and each state sums the terms after it.
     terms = (b - np.sum(b) / np.sum(a) * a) / a[0]
     return np.cumsum(terms[:0:-1])[::-1]
-
-
-def with_margins(x: Any, width: int, kind: Any) -> Any:
-    """`x`, extended at both ends of its last axis."""
-    if kind is None or width < 1:
-        return x
-    if kind in ("zeros", "constant"):
-        n = x.shape[-1]
-        steps = np.arange(-width, n + width)
-        held = x[..., np.clip(steps, 0, n - 1)]
-        return held if kind == "constant" else np.where((steps >= 0) & (steps < n), held, 0)
-    left, right = x[..., 1 : width + 1][..., ::-1], x[..., -width - 1 : -1][..., ::-1]
-    if kind == "odd":
-        left, right = 2 * x[..., :1] - left, 2 * x[..., -1:] - right
-    return np.concatenate([left, x, right], axis=-1)
 
 
 @composition_rule(sg.filtfilt)
@@ -120,15 +124,9 @@ def _(
         raise MissingRuleError(cause, "Use method='pad'.")
     width = 3 * max(np.size(a), np.size(b)) if padlen is None else padlen
     width = 0 if padtype is None else max(width, 0)
-    y, at_rest = with_margins(np.moveaxis(x, axis, -1), width, padtype), sg.lfilter_zi(b, a)
+    y, gain = with_margins(np.moveaxis(x, axis, -1), width, padtype), np.sum(b) / np.sum(a)
     for _ in range(2):
-        y = sg.lfilter(b, a, y, zi=at_rest * y[..., :1])[0][..., ::-1]
+        # Each pass starts at rest, as if its first sample had always been the input.
+        start = y[..., :1]
+        y = (scipy_namespace(x).signal.lfilter(b, a, y - start) + gain * start)[..., ::-1]
     return np.moveaxis(y[..., width : y.shape[-1] - width], -1, axis)
-
-
-@pullback_rule(sg.detrend)
-def _(
-    data: Any, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: bool = False
-) -> Any:
-    # Taking away a least-squares fit is an orthogonal projection, and so its own adjoint.
-    return sg.detrend(data, axis, type, bp), lambda dy: (sg.detrend(dy, axis, type, bp),)

@@ -3,19 +3,21 @@
 from typing import Any
 
 import numpy as np
-import scipy.fft
 import scipy.signal as sg
 
 from adcompiler import UnsupportedError, composition_rule
+from adcompiler.runtime.device import namespace
+from adcompiler.runtime.device_scipy import scipy_namespace
 
-from .filters import with_margins
+from .boundaries import with_margins
+from .trends import detrended
 
 # SciPy's default has had two names, and both mean this window.
 _HANN = "hann"
 
 
 def _padded(x: Any, length: int) -> Any:
-    zeros = np.zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype)
+    zeros = namespace(x).zeros((*x.shape[:-1], length - x.shape[-1]), x.dtype)
     return np.concatenate([x, zeros], axis=-1) if zeros.size else x
 
 
@@ -31,14 +33,16 @@ def _overlap_added(frames: Any, hop: int) -> Any:
     *stack, count, width = frames.shape
     span = -(-width // hop)
     parts = _padded(frames, span * hop).reshape((*stack, count, span, hop))
-    blocks = np.zeros((*stack, count + span - 1, hop), frames.dtype)
+    blocks = namespace(frames).zeros((*stack, count + span - 1, hop), frames.dtype)
     for k in range(span):
         blocks[..., k : k + count, :] += parts[..., k, :]
     return blocks.reshape((*stack, -1))[..., : width + (count - 1) * hop]
 
 
 def _window(window: Any, width: int, like: Any) -> Any:
-    taper = sg.get_window(window, width) if isinstance(window, (str, tuple)) else np.asarray(window)
+    if isinstance(window, (str, tuple)):
+        window = scipy_namespace(like).signal.get_window(window, width)
+    taper = namespace(like).asarray(window)
     return taper if np.iscomplexobj(taper) else taper.astype(np.result_type(like.real, 1.0))
 
 
@@ -64,8 +68,9 @@ def _(
     if callable(detrend):
         cause = "the rule for scipy.signal.stft does not cover a function as `detrend`"
         raise UnsupportedError(cause, "Use 'constant' or 'linear', or detrend the signal first.")
+    xp, fft = namespace(x), scipy_namespace(x).fft
     if not np.size(x):
-        return (np.zeros(np.shape(x)),) * 3
+        return (xp.zeros(np.shape(x)),) * 3
     x = np.moveaxis(x, axis, -1)
     taper = _window(window, min(int(nperseg or 256), x.shape[-1]), x)
     width = len(taper)
@@ -74,12 +79,12 @@ def _(
     if padded:
         x = _padded(x, x.shape[-1] + (width - x.shape[-1]) % hop % width)
     frames = _frames(x, width, hop)
-    frames = taper * (sg.detrend(frames, type=detrend) if detrend else frames)
+    frames = taper * (detrended(frames, -1, detrend) if detrend else frames)
     if return_onesided and not np.iscomplexobj(x):
-        bins, spectra = np.fft.rfftfreq(nfft), scipy.fft.rfft(np.real(frames), nfft)
+        bins, spectra = xp.fft.rfftfreq(nfft), fft.rfft(np.real(frames), nfft)
     else:
-        bins, spectra = np.fft.fftfreq(nfft), scipy.fft.fft(frames, nfft)
-    times = np.arange(frames.shape[-2]) * hop + (width / 2 if boundary is None else 0.0)
+        bins, spectra = xp.fft.fftfreq(nfft), fft.fft(frames, nfft)
+    times = xp.arange(frames.shape[-2]) * hop + (width / 2 if boundary is None else 0.0)
     spectra = spectra * np.sqrt(1 / _gain(taper, scaling, fs) ** 2)
     return bins * fs, times / fs, np.moveaxis(spectra, -1, axis - 1 if axis < 0 else axis)
 
@@ -98,7 +103,7 @@ def _(
     freq_axis: int = -2,
     scaling: str = "spectrum",
 ) -> Any:
-    ndim = np.ndim(Zxx)
+    ndim, xp, fft = np.ndim(Zxx), namespace(Zxx), scipy_namespace(Zxx).fft
     spectra = np.moveaxis(Zxx, (time_axis, freq_axis), (-2, -1))
     count, bins = spectra.shape[-2:]
     usual = 2 * (bins - 1) if input_onesided else bins
@@ -107,7 +112,7 @@ def _(
     hop = width - int(width // 2 if noverlap is None else noverlap)
     taper = _window(window, width, spectra)
     taper = np.real(taper) if input_onesided else taper
-    frames = (scipy.fft.irfft if input_onesided else scipy.fft.ifft)(spectra, nfft)[..., :width]
+    frames = (fft.irfft if input_onesided else fft.ifft)(spectra, nfft)[..., :width]
     x = _overlap_added(frames * (taper * _gain(taper, scaling, fs)), hop)
     cover = _overlap_added(np.broadcast_to(taper * taper, (count, width)), hop)
     x = x / np.where(cover > 1e-10, cover, 1)
@@ -115,4 +120,4 @@ def _(
     time_axis, freq_axis = time_axis % ndim, freq_axis % ndim
     if ndim > 2 and time_axis != ndim - 1:
         x = np.moveaxis(x, -1, time_axis - (freq_axis < time_axis))
-    return np.arange(len(x)) / fs, x
+    return xp.arange(len(x)) / fs, x

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import is_device, to_device, to_host
+
 _NUDGE = 1e-7  # relative; far more than the width to which a jump is narrowed down
 _HALVINGS = 40
 _SMALLEST = 1e-6  # of a jump, relative to the function's size
@@ -27,7 +29,8 @@ def moving_jump(converted: Any, leaves: list[Any], times: Any, states: Any = Non
         return lambda point: np.array(function(float(point[0].real), point[1:].copy())).ravel()
 
     rng, f = np.random.default_rng(0), along(leaves)
-    nudges = [_nudge(rng, np.abs(leaf)) for leaf in leaves]
+    nudges = [_nudge(rng, np.abs(to_host(leaf))) for leaf in leaves]
+    nudges = [to_device(d) if is_device(x) else d for d, x in zip(nudges, leaves, strict=True)]
     shift = np.r_[0, _nudge(rng, np.abs(points[:, 1:]).max(axis=0))]
     for point, jump in _jumps(f, points):
         sides = []

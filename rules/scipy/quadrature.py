@@ -17,17 +17,12 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
+from adcompiler.runtime.device import is_device, to_host
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.vectors import Layout
 
 from .jumps import moving_jump
-from .solving import (
-    arguments_of,
-    as_tuple,
-    final,
-    require_converged,
-    require_repeatable,
-)
+from .solving import arguments_of, as_tuple, final, require_converged, require_repeatable
 
 # Up to so many slopes are integrated one by one, with extrapolation. More share their subintervals.
 _MOST_SEPARATE = 8
@@ -35,8 +30,13 @@ _MOST_SUBINTERVALS = 2000
 _PASSED_ON = ("epsabs", "epsrel", "points", "weight", "wvar", "maxp1", "limlst")
 
 
+def _fetched(number: Any) -> Any:
+    """QUADPACK takes one of CuPy's numbers by converting it to a float."""
+    return to_host(number) if is_device(number) else number
+
+
 def _integrand(function: Any, extra: Any, t: Any) -> Any:
-    return function(t, *extra)
+    return _fetched(function(t, *extra))
 
 
 def _sampled_quad(given: dict[str, Any], integrand: Any) -> tuple[Any, Any, Any]:
@@ -170,6 +170,7 @@ def _(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: Any) ->
 @composition_rule(integrate.quad, writes=True)
 def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(integrate.quad, args, kwargs)
+    given["a"], given["b"] = _fetched(given["a"]), _fetched(given["b"])
     func, extra, is_complex = given.pop("func"), as_tuple(given.pop("args")), given["complex_func"]
     if not callable(func) or (is_complex and given["b"] < given["a"]):
         cause = "the rule for scipy.integrate.quad does not cover this integrand or these limits"

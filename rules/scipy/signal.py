@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import scipy.signal as sg
 
-from adcompiler import nondifferentiable, pullback_rule
+from adcompiler import UnsupportedError, nondifferentiable, pullback_rule
+from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.device_scipy import scipy_namespace
 from adcompiler.runtime.support import cancelling, unbroadcast
 
-from . import filters, frames  # noqa: F401
+from . import filters, frames, trends  # noqa: F401
 from .boundaries import extended, folded
 
 nondifferentiable(sg.choose_conv_method)
@@ -29,6 +31,14 @@ def _mirrored(x: Any, axes: Any = None) -> Any:
     return np.conj(np.flip(x, axes))
 
 
+def _refuse_narrowing(a: Any, b: Any) -> None:
+    """CuPy's direct sums may be in the dtype of one operand, and drop a part of the other."""
+    are_mixed = is_device(a) and is_device(b) and a.dtype.kind != b.dtype.kind
+    if are_mixed and np.promote_types(a.dtype, b.dtype) not in (a.dtype, b.dtype):
+        cause = f"CuPy's convolution of {a.dtype} with {b.dtype} may truncate one of them"
+        raise UnsupportedError(cause, "Give both one dtype, with astype.")
+
+
 def _embedded(dy: Any, shape: Any) -> Any:
     """The cotangent of a full convolution of `shape`, given that of its centre."""
     spare = [full - kept for full, kept in zip(shape, dy.shape, strict=True)]
@@ -37,14 +47,15 @@ def _embedded(dy: Any, shape: Any) -> Any:
 
 def _convolution_cotangents(a: Any, b: Any, dy: Any, convolve: Any, axes: Any = None) -> Any:
     """`convolve(x, y, axes)` gives the part of a convolution where `y` lies within `x`."""
-    a, b = np.asarray(a), np.asarray(b)
+    xp = namespace(a, b)
+    a, b = xp.asarray(a), xp.asarray(b)
     if not a.size or not b.size:
         return lambda: np.zeros_like(a), lambda: np.zeros_like(b)
     listed = range(a.ndim) if axes is None else np.atleast_1d(axes) % a.ndim
     # Along any other axis, the convolution is a product that broadcasts.
     axes = tuple(int(k) for k in listed if a.shape[k] > 1 and b.shape[k] > 1)
     lengths = enumerate(zip(a.shape, b.shape, strict=True))
-    d = _embedded(np.asarray(dy), [m + n - 1 if k in axes else max(m, n) for k, (m, n) in lengths])
+    d = _embedded(xp.asarray(dy), [m + n - 1 if k in axes else max(m, n) for k, (m, n) in lengths])
 
     def cotangent(of: Any, other: Any) -> Any:
         mirrored = _mirrored(other, axes)
@@ -57,7 +68,7 @@ def _convolution_cotangents(a: Any, b: Any, dy: Any, convolve: Any, axes: Any = 
 def _valid_part(method: str, x: Any, y: Any, axes: Any) -> Any:
     # An axis outside `axes` is summed over, where `y` is long on it, or else left as it is.
     others = tuple(k for k in range(x.ndim) if k not in axes)
-    return sg.convolve(x, np.flip(y, others), "valid", method)
+    return scipy_namespace(x).signal.convolve(x, np.flip(y, others), "valid", method)
 
 
 @pullback_rule(sg.convolve)
@@ -65,7 +76,8 @@ def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     def back(dy: Any) -> Any:
         return _convolution_cotangents(in1, in2, dy, partial(_valid_part, method))
 
-    return sg.convolve(in1, in2, mode, method), back
+    _refuse_narrowing(in1, in2)
+    return scipy_namespace(in1, in2).signal.convolve(in1, in2, mode, method), back
 
 
 @pullback_rule(sg.correlate)
@@ -75,42 +87,46 @@ def _(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
         d1, d2 = _convolution_cotangents(in1, kernel, dy, partial(_valid_part, method))
         return d1, lambda: _mirrored(d2())
 
-    return sg.correlate(in1, in2, mode, method), back
+    _refuse_narrowing(in1, in2)
+    return scipy_namespace(in1, in2).signal.correlate(in1, in2, mode, method), back
 
 
-def _by_fft(function: Any) -> None:
-    @pullback_rule(function)
+def _by_fft(name: str) -> None:
+    @pullback_rule(getattr(sg, name))
     def _(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
-        def valid_part(x: Any, y: Any, axes: Any) -> Any:
-            return sg.fftconvolve(x, y, "valid", axes)
+        library = scipy_namespace(in1, in2).signal
 
-        y = function(in1, in2, mode, axes)
+        def valid_part(x: Any, y: Any, axes: Any) -> Any:
+            return library.fftconvolve(x, y, "valid", axes)
+
+        y = getattr(library, name)(in1, in2, mode, axes)
         return y, lambda dy: _convolution_cotangents(in1, in2, dy, valid_part, axes)
 
 
-_by_fft(sg.fftconvolve)
-_by_fft(sg.oaconvolve)
+_by_fft("fftconvolve")
+_by_fft("oaconvolve")
 
 
 def _plane_cotangents(
     x: Any, kernel: Any, dy: Any, mode: str, boundary: str, fill: Any, late: bool
 ) -> Any:
     """With `late`, the 'same' part of an even kernel's convolution starts one place later."""
-    x, kernel, edge = np.asarray(x), np.asarray(kernel), _PAD_MODES[boundary]
+    xp, convolve2d = namespace(x), scipy_namespace(x).signal.convolve2d
+    x, kernel, edge = xp.asarray(x), xp.asarray(kernel), _PAD_MODES[boundary]
     if mode == "valid" and x.size < kernel.size:
         d_kernel, d_x, _ = _plane_cotangents(kernel, x, dy, mode, boundary, fill, late)
         return d_x, d_kernel, 0.0
-    same = [(n // 2, (n - 1) // 2)[:: -1 if late else 1] for n in kernel.shape]
-    widths = {"full": [(n - 1, n - 1) for n in kernel.shape], "same": same, "valid": [(0, 0)] * 2}[
-        mode
-    ]
+    if mode == "same":
+        widths = [(n // 2, (n - 1) // 2)[:: -1 if late else 1] for n in kernel.shape]
+    else:
+        widths = [(n - 1, n - 1) if mode == "full" else (0, 0) for n in kernel.shape]
 
     def d_input_and_fill() -> Any:
-        return folded(cancelling(sg.convolve2d, dy, _mirrored(kernel)), widths, edge)
+        return folded(cancelling(convolve2d, dy, _mirrored(kernel)), widths, edge)
 
     def d_weights() -> Any:
         source = _mirrored(extended(x, widths, edge, fill))
-        return cancelling(partial(sg.convolve2d, mode="valid"), source, dy)
+        return cancelling(partial(convolve2d, mode="valid"), source, dy)
 
     return lambda: d_input_and_fill()[0], d_weights, lambda: d_input_and_fill()[1]
 
@@ -121,13 +137,17 @@ def _(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue:
         d1, d2, d_fill = _plane_cotangents(in1, in2, dy, mode, boundary, fillvalue, False)
         return d1, d2, None, None, d_fill
 
-    return sg.convolve2d(in1, in2, mode, boundary, fillvalue), back
+    _refuse_narrowing(in1, in2)
+    return scipy_namespace(in1, in2).signal.convolve2d(in1, in2, mode, boundary, fillvalue), back
 
 
 @pullback_rule(sg.correlate2d)
 def _(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     def back(dy: Any) -> Any:
+        if mode == "valid" and np.size(in1) < np.size(in2):
+            dy = np.conj(dy)  # both libraries swap such inputs, and leave the result conjugated
         d1, d2, d_fill = _plane_cotangents(in1, _mirrored(in2), dy, mode, boundary, fillvalue, True)
         return d1, lambda: _mirrored(d2()), None, None, d_fill
 
-    return sg.correlate2d(in1, in2, mode, boundary, fillvalue), back
+    _refuse_narrowing(in1, in2)
+    return scipy_namespace(in1, in2).signal.correlate2d(in1, in2, mode, boundary, fillvalue), back

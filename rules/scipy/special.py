@@ -7,6 +7,8 @@ import numpy as np
 import scipy.special as sp
 
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.device import is_device, to_device
+from adcompiler.runtime.device_scipy import scipy_namespace
 from adcompiler.runtime.support import chain, unbroadcast
 
 from ..numpy.norms import kept
@@ -22,12 +24,15 @@ _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
 def trigamma(x: Any) -> Any:
     """The derivative of digamma. SciPy has it only for real arguments."""
     if not np.iscomplexobj(x):
-        return sp.polygamma(1, x)
+        return scipy_namespace(x).special.polygamma(to_device(1) if is_device(x) else 1, x)
     reflected = np.real(x) < 0.5
     z = np.where(reflected, 1 - x, x)
     near = sum(1 / (z + k) ** 2 for k in range(12))
     w = 1 / (z + 12)
-    total = near + w + w * w / 2 + w**3 * np.polyval(_BERNOULLI, w * w)
+    series = 0.0
+    for number in _BERNOULLI:
+        series = series * (w * w) + number
+    total = near + w + w * w / 2 + w**3 * series
     # (pi / sin(pi x))², in a form that does not overflow far from the real axis.
     q = np.exp(2j * np.pi * np.where(np.imag(x) < 0, -x, x))
     return np.where(reflected, -4 * np.pi**2 * q / (1 - q) ** 2 - total, total)
@@ -38,7 +43,9 @@ elementwise_rule(sp.gamma, lambda y, x: y * sp.digamma(x))
 elementwise_rule(sp.gammaln, lambda y, x: sp.digamma(x))
 elementwise_rule(sp.loggamma, lambda y, x: sp.digamma(x))
 elementwise_rule(sp.digamma, lambda y, x: trigamma(x))
-elementwise_rule(sp.polygamma, None, lambda y, n, x: sp.polygamma(n + 1, x))
+elementwise_rule(
+    sp.polygamma, None, lambda y, n, x: scipy_namespace(n, x).special.polygamma(n + 1, x)
+)
 elementwise_rule(
     sp.betaln,
     lambda y, a, b: sp.digamma(a) - sp.digamma(a + b),
@@ -57,7 +64,7 @@ def erfcx_slope(y: Any, x: Any) -> Any:
     """`2xy - 2/√π`, or far to the right, where those terms cancel, the asymptotic series."""
     w = np.divide(0.5, x * x)
     series = 1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w * (1 - 11 * w * (1 - 13 * w)))))
-    return np.where(np.real(x) > 25, -w * series, x * y * _ROOT_PI - 1) * (2 / _ROOT_PI)
+    return np.where(np.greater(np.real(x), 25), -w * series, x * y * _ROOT_PI - 1) * (2 / _ROOT_PI)
 
 
 elementwise_rule(sp.erf, lambda y, x: 2 / _ROOT_PI * np.exp(-x * x))
@@ -71,12 +78,15 @@ elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
 
 # Logistic functions and entropies
 
+
+def _exprel_slope(y: Any, x: Any) -> Any:
+    series = 1 / 2 + x / 3 + x**2 / 8 + x**3 / 30
+    return np.where(np.less(abs(x), 1e-3), series, (np.exp(x) - y) / x)
+
+
 elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
 elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
-elementwise_rule(
-    sp.exprel,
-    lambda y, x: np.where(abs(x) < 1e-3, 1 / 2 + x / 3 + x**2 / 8 + x**3 / 30, (np.exp(x) - y) / x),
-)
+elementwise_rule(sp.exprel, _exprel_slope)
 elementwise_rule(sp.logit, lambda y, x: 1 / (x * (1 - x)))
 elementwise_rule(sp.expm1, lambda y, x: np.exp(x))
 elementwise_rule(sp.log1p, lambda y, x: 1 / (1 + x))
@@ -108,12 +118,17 @@ def order_slope(bessel: Any, v: Any, x: Any) -> Any:
     return total / step
 
 
+def _over_argument(y: Any, x: Any) -> Any:
+    """`y / x` for a function of order one, with its limit at zero."""
+    return np.where(np.equal(x, 0), 0.5, y / x)
+
+
 elementwise_rule(sp.i0, lambda y, x: sp.i1(x))
-elementwise_rule(sp.i1, lambda y, x: sp.i0(x) - np.where(x == 0, 0.5, y / x))
+elementwise_rule(sp.i1, lambda y, x: sp.i0(x) - _over_argument(y, x))
 elementwise_rule(sp.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y)
-elementwise_rule(sp.i1e, lambda y, x: sp.i0e(x) - np.where(x == 0, 0.5, y / x) - np.sign(x) * y)
+elementwise_rule(sp.i1e, lambda y, x: sp.i0e(x) - _over_argument(y, x) - np.sign(x) * y)
 elementwise_rule(sp.j0, lambda y, x: -sp.j1(x))
-elementwise_rule(sp.j1, lambda y, x: sp.j0(x) - np.where(x == 0, 0.5, y / x))
+elementwise_rule(sp.j1, lambda y, x: sp.j0(x) - _over_argument(y, x))
 elementwise_rule(sp.k0, lambda y, x: -sp.k1(x))
 elementwise_rule(sp.k1, lambda y, x: -sp.k0(x) - y / x)
 elementwise_rule(
@@ -138,8 +153,9 @@ elementwise_rule(
 def shares(a: Any, b: Any, axis: Any) -> Any:
     """`exp(a) / sum(b * exp(a))`. Where the largest terms are infinite, they split evenly."""
     counted = np.real(a) if b is None else np.where(b == 0, -np.inf, np.real(a))
-    top = np.max(counted, axis, keepdims=True, initial=-np.inf)
-    terms = np.exp(a - top if np.isfinite(top).all() else np.where(a == top, 0, a - top))
+    top = np.max(counted, axis, keepdims=True) if counted.size else -np.inf
+    is_finite = not is_device(top) and np.isfinite(top).all()
+    terms = np.exp(a - top if is_finite else np.where(a == top, 0, a - top))
     return terms / np.sum(terms if b is None else chain(b, terms), axis, keepdims=True)
 
 
@@ -147,7 +163,7 @@ def shares(a: Any, b: Any, axis: Any) -> Any:
 def _(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    y = sp.logsumexp(a, axis, b, keepdims, return_sign)
+    y = scipy_namespace(a).special.logsumexp(a, axis, b, keepdims, return_sign)
 
     def back(dy: Any) -> Any:
         d = dy[0] if return_sign else dy
@@ -167,7 +183,7 @@ def _(
 
 @pullback_rule(sp.softmax)
 def _(x: Any, axis: Any = None) -> Any:
-    y = sp.softmax(x, axis)
+    y = scipy_namespace(x).special.softmax(x, axis)
 
     def back(dy: Any) -> Any:
         weighted = chain(dy, np.conj(y))
@@ -178,5 +194,5 @@ def _(x: Any, axis: Any = None) -> Any:
 
 @pullback_rule(sp.log_softmax)
 def _(x: Any, axis: Any = None) -> Any:
-    y = sp.log_softmax(x, axis)
+    y = scipy_namespace(x).special.log_softmax(x, axis)
     return y, lambda dy: (dy - chain(np.sum(dy, axis, keepdims=True), np.conj(np.exp(y))),)

@@ -64,7 +64,7 @@ def in_the_plane(function):
 
     return [
         both(forms, (3, 4), (2, 3), real()),
-        Row(forms, (2, 2), (4, 3), real(), single=False),
+        Row(forms, (2, 2), (4, 3), real(), single=False, complex=True),
         Row(lambda a, b: function(a, b, "same", "symm"), (2, 3), (6, 1), single=False),
     ]
 

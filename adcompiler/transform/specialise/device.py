@@ -12,6 +12,7 @@ from adcompiler.analysis.inference import Results
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
 from adcompiler.ir.types import Array, Type, is_inexact, is_on_device
 from adcompiler.runtime import device
+from adcompiler.runtime.device_scipy import scipy_namespace, scipy_package
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.transform.specialise.values import Abstract
 
@@ -36,6 +37,11 @@ def _namespace(s: Specialiser, *operands: Abstract) -> Abstract:
     if (answer := _answer(s, operands)) is None:
         raise Untyped("the library of an array is known only at run time")
     return Const(device.cupy() if answer else np)
+
+
+@handles(scipy_namespace)
+def _scipy_namespace(s: Specialiser, *operands: Abstract) -> Abstract:
+    return Const(scipy_package(_namespace(s, *operands).value is not np))
 
 
 def _test(function: Any, s: Specialiser, value: Abstract) -> Abstract:

@@ -1,0 +1,1 @@
+"""CuPy's extensions. Those that have rules are in `cupyx.scipy`."""
