@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from adcompiler.backends.cuda import KernelText
 from adcompiler.backends.printing import comment, first_line
 from adcompiler.backends.spelling import Speller
 from adcompiler.backends.variables import Allocation, nested_calls
@@ -48,7 +49,8 @@ def write_module(
     prefix = [] if decorator is None else [ast.Expr(speller.constant(decorator))]
     writers = [_Writer(function, speller) for function in functions]
     reserved = {*speller.names, *(function.name for function in functions)}
-    lines: list[Line] = [(comment(title), None), *((line, None) for line in speller.imports())]
+    heading = [comment(title), *speller.imports(), *speller.definitions()]
+    lines: list[Line] = [(line, None) for line in heading]
     texts = []
     for writer in writers:
         # Numba gives a variable one type, so there each keeps its name to itself.
@@ -66,6 +68,7 @@ class _Statement:
     node: Any = None
     block: list[_Statement] | None = None
     copies: list[tuple[Value, Operand, ast.expr]] | None = None
+    origins: list[Origin] | None = None  # if it does the work of several of the user's lines
 
 
 class _Writer:
@@ -116,7 +119,8 @@ class _Writer:
         for op in region.ops:
             if isinstance(op, Call):
                 if not (op.results and op.result in self.nested):
-                    out.append(_Statement(op.at, self.assignment(op)))
+                    origins = op.function.origins if type(op.function) is KernelText else None
+                    out.append(_Statement(op.at, self.assignment(op), origins=origins))
             elif isinstance(op, If):
                 then, orelse = (
                     [*self.block(side), self.copies(op.results, side.yields)]
@@ -182,11 +186,12 @@ class _Writer:
         out: list[Line] = []
         for statement in statements:
             at, texts = statement.at, self.texts(statement)
-            key = at and (at.location.filename, at.statement)
-            if at and at.text and texts and key != self.commented:
-                place = f"{os.path.basename(at.location.filename)}:{at.statement}"
-                out.append((indent + comment(f"{place}  {at.text}"), None))
-                self.commented = key
+            origins = statement.origins or ([at] if at else [])
+            for key, origin in {(o.location.filename, o.statement): o for o in origins}.items():
+                if origin.text and texts and key != self.commented:
+                    place = f"{os.path.basename(origin.location.filename)}:{origin.statement}"
+                    out.append((indent + comment(f"{place}  {origin.text}"), None))
+                    self.commented = key
             header: list[Line] = [(indent + text, at and at.location) for text in texts]
             if statement.block is None:
                 out += header

@@ -7,6 +7,7 @@ import enum
 import keyword
 import math
 import operator
+import textwrap
 from dataclasses import dataclass
 from types import FunctionType, MethodDescriptorType
 from typing import Any
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler.analysis.effects import KernelCall
+from adcompiler.backends.cuda import KernelText
 from adcompiler.runtime import intrinsics, support
+from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.naming import import_path
 
 _BINARY = {
@@ -63,6 +66,7 @@ class Speller:
 
     def __init__(self) -> None:
         self.names: dict[str, tuple[str, str | None]] = {}
+        self.kernels: dict[tuple[str, tuple[str, ...], str], str] = {}
 
     def imports(self) -> list[str]:
         plain, members = [], dict[str, list[str]]()
@@ -73,6 +77,17 @@ class Speller:
                 members.setdefault(module, []).append(member + f" as {name}" * (name != member))
         froms = [f"from {module} import {', '.join(members[module])}" for module in sorted(members)]
         return [*sorted(plain), *froms]
+
+    def definitions(self) -> list[str]:
+        """The lines that make the module's kernels for CuPy."""
+        lines = []
+        for (parameters, statements, results), name in self.kernels.items():
+            lines += ["", f"{name} = {ast.unparse(self.constant(Kernel))}(", f'    "{name}",']
+            *first, last = textwrap.wrap(parameters, 88, drop_whitespace=False)
+            body = [*(f'"{part}"' for part in first), f'"{last}",']
+            body += ['"""', *statements, '""",', f'"{results}",']
+            lines += [*(f"    {line}" for line in body), ")"]
+        return lines
 
     def _global(self, wanted: str, module: str, member: str | None) -> ast.expr:
         while self.names.setdefault(wanted, (module, member)) != (module, member):
@@ -116,6 +131,11 @@ class Speller:
             return self.reference(value.module, value.name)
         if isinstance(value, KernelCall):
             return self._global(value.name, "builtins", value.name)
+        if isinstance(value, KernelText):
+            self.constant(Kernel)
+            key = value.parameters, value.statements, value.results
+            name = self.kernels.setdefault(key, f"kernel_{len(self.kernels) + 1}")
+            return self._global(name, "builtins", name)
         if path := import_path(value):
             return self.reference(*path)
         raise Unspellable(value)

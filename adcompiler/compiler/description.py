@@ -15,12 +15,14 @@ from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
 from adcompiler.compiler.options import Options
-from adcompiler.compiler.programs import Program
+from adcompiler.compiler.programs import Code, Program
 from adcompiler.errors import SourceError, is_ours
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.printer import format_function
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.declared import rejected_write
+from adcompiler.runtime.device_kernels import Kernel
+from adcompiler.runtime.device_launches import CHAIN
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import find_rule
 from adcompiler.transform.lowered import lowered
@@ -46,9 +48,10 @@ class DynamicLine(NamedTuple):
 class Source:
     """The code generated for one signature of a function. `str` gives it as a module that runs.
 
-    `native` is the text that Numba compiles, or None if nothing is native. Where `dynamic_lines`
-    is not empty the code is the general form, which serves all types. `numpy_loops` are the loops
-    of typed code that the native back end leaves to NumPy.
+    `native` is the text that Numba compiles, or for CuPy's arrays the CUDA C of the fused kernels,
+    or None if nothing is native. Where `dynamic_lines` is not empty the code is the general form,
+    which serves all types. `numpy_loops` are the loops of typed code that the native back end
+    leaves to NumPy.
     """
 
     forward: str = field(repr=False)
@@ -115,8 +118,9 @@ def typed_program(
 def _typed(program: Program, options: Options) -> Source:
     if options.mutation == "reject" and (write := program.rejected_write()):
         raise rejected_write([write.at.location])
-    module = program.code(program.varying, program.careful, "numpy").module
-    native, declined = None, {}
+    tier = "cuda" if program.on_device and options.backend != "numpy" else "numpy"
+    code = program.code(program.varying, program.careful, tier)
+    module, native, declined = code.module, _cuda_source(code), {}
     may_be_native = (program.has_loops or program.may_fuse) and not program.on_device
     if options.backend != "numpy" and may_be_native and tiers.has_numba():
         from adcompiler.compiler.declined import declined_loops  # slow to import
@@ -130,6 +134,12 @@ def _typed(program: Program, options: Options) -> Source:
     loops = [DynamicLine(at.filename, at.lineno, reason) for at, reason in declined.items()]
     ir = format_function(program.function)
     return Source(forward, pullback, ir, native, [], loops, module.text)
+
+
+def _cuda_source(code: Code) -> str | None:
+    found = code.pullback.__globals__.values()
+    text = "\n".join(item.source() for item in found if isinstance(item, Kernel))
+    return f"{CHAIN}\n{text}" if "chain(" in text else text or None
 
 
 def _general(function: Any, failures: list[Untyped]) -> Source:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from adcompiler.analysis.facts import Facts, analyse
 from adcompiler.analysis.placement import check_placement, uses_device
+from adcompiler.backends import cuda
 from adcompiler.backends.python import Module, write_module
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
@@ -21,6 +22,7 @@ from adcompiler.ir.types import Array
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.transform.buffers import introduce_buffers
+from adcompiler.transform.device_fusion import fuse
 from adcompiler.transform.first_writes import mark_first_writes
 from adcompiler.transform.outline import FEWEST_FUSED, array_passes
 from adcompiler.transform.retarget import on_cupy
@@ -81,6 +83,7 @@ class Program:
         yields = [*function.body.yields, *(params[i] for i in self.written if returns_written)]
         self.function = replace(function, body=replace(function.body, yields=yields))
         self.varying = tuple(i for i, item in enumerate(yields) if self.facts.is_active(item))
+        self.writes_output = any(map(self.facts.is_written, values_in(function.body.yields)))
         # A value whose type is complex may be real on the path that ran.
         value = typed.value
         scalar = value and value.type and not value.type.ndim and self.facts.is_active(value)
@@ -111,7 +114,8 @@ class Program:
 
     def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
         """`tier` is "numpy"; "metered", which also reports to the meter; "native", in which loops
-        are machine code; or "fused", in which the array operations around them are too.
+        are machine code; or "fused", in which the array operations around them are too. On the
+        device it is "numpy", or "cuda", in which elementwise chains are kernels.
         """
         found = self.codes.get((seeded, careful, tier))
         if found is None:
@@ -159,6 +163,8 @@ class Program:
             buffered, facts, list(seeded), wanted, careful=careful, budget=_RECOMPUTED_IN_PYTHON
         )
         pair = as_python(paired)
+        if tier == "cuda":
+            pair = [fuse(part, cuda.covers, cuda.kernel_call) for part in pair]
         forward, pullback = map(verify, map(on_cupy, pair) if self.on_device else pair)
         signature = ", ".join(
             f"{param.name or 'input'}: {param.type}" for param in function.body.params

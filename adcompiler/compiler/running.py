@@ -49,7 +49,9 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
 
 
 def _tier(program: Program, inputs: list[Any], backend: str) -> str:
-    if backend == "numpy" or program.on_device or not (program.has_loops or program.may_fuse):
+    if program.on_device:
+        return "numpy" if backend == "numpy" else "cuda"
+    if backend == "numpy" or not (program.has_loops or program.may_fuse):
         return "numpy"
     if backend == "auto" and program.meter.remaining() > 0:
         return "metered" if tiers.has_numba() else "numpy"
@@ -114,7 +116,7 @@ class Run:
         self.program.has_finished = True
         self.outputs = [result] if len(self.program.function.body.yields) == 1 else list(result)
 
-    def exported(self) -> tuple[list[Any], list[bool]]:
+    def exported(self, copy: bool = True) -> tuple[list[Any], list[bool]]:
         """The program's own outputs, safe from its pullback, and which are views of inputs."""
         outputs = self.outputs[: self.program.count]
         views, fresh = [False] * len(outputs), []
@@ -129,7 +131,7 @@ class Run:
                     break
             else:
                 fresh.append(position)
-        if fresh:
+        if fresh and copy:
             distinct = {id(outputs[position]): outputs[position] for position in fresh}
             copies = dict(zip(distinct, layout.copies_alike([*distinct.values()]), strict=True))
             for position in fresh:
@@ -166,10 +168,12 @@ def _differentiate(program: Program, inputs: list[Any], backend: str) -> Found:
     the gradient, and the program runs again with careful products.
     """
     seeded = program.seeded
+    # Nothing sees the outputs before the pullback has run, so only its undoing can spoil them.
+    copy = not program.on_device or program.writes_output
 
     def attempt(careful: bool) -> tuple[list[Any], list[Any], Sequence[Any] | None]:
         run = Run(program, inputs, program.written, seeded, careful, backend)
-        outputs, finals = run.exported()[0], [run.given[i].copy() for i in program.written]
+        outputs, finals = run.exported(copy)[0], [run.given[i].copy() for i in program.written]
         try:
             cotangents = run.pull(*[1.0] * len(seeded))
         except ArithmeticError:
