@@ -1,6 +1,7 @@
 """What an eigenvalue or singular value decomposition leaves undefined, and the refusals of it.
 
 A `site` gives the user's line. Values are in the last axis, and their vectors are columns.
+Each look at a mask waits for the device, so the usual case is told from the rest by one look.
 """
 
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError
+from adcompiler.runtime.device import is_device
+
+from .matrices import diagonal_mask
 
 GAP = 64  # spectral values closer than GAP * eps * norm(A) count as equal
 _CURVATURE = 1e3  # of a smooth loss: its slopes at two values differ by this times their gap
@@ -17,9 +21,15 @@ def epsilon(x: Any) -> Any:
     return np.finfo(x.dtype).eps
 
 
+def _largest(values: Any) -> Any:
+    """The largest size along the last axis, which is kept. Of no values it is zero."""
+    sizes = np.abs(values)
+    return (np.max if values.shape[-1] else np.sum)(sizes, -1, keepdims=True)
+
+
 def slack(values: Any) -> Any:
     """The largest gap that counts as zero."""
-    return GAP * epsilon(values) * np.max(np.abs(values), -1, keepdims=True, initial=0)
+    return GAP * epsilon(values) * _largest(values)
 
 
 def gaps(values: Any) -> Any:
@@ -29,12 +39,17 @@ def gaps(values: Any) -> Any:
 
 def repeats(values: Any, within: Any) -> Any:
     """Which pairs of different positions hold values that count as equal."""
-    return (np.abs(gaps(values)) <= within) & ~np.eye(values.shape[-1], dtype=bool)
+    return (np.abs(gaps(values)) <= within) & ~diagonal_mask(values)
+
+
+def quotient(a: Any, b: Any, is_left_out: Any) -> Any:
+    """`a / b`, with zero where it is left out. In CuPy a complex number over infinity is NaN."""
+    return np.where(is_left_out, 0, a / np.where(is_left_out, 1, b))
 
 
 def inverse_gaps(values: Any, repeated: Any) -> Any:
     """`1 / gaps`, with zero on the diagonal and for the pairs that `refuse_vectors` has cleared."""
-    return 1 / np.where(repeated | np.eye(values.shape[-1], dtype=bool), np.inf, gaps(values))
+    return quotient(1, gaps(values), repeated | diagonal_mask(values))
 
 
 def used(d_vectors: Any) -> Any:
@@ -54,7 +69,7 @@ def refuse_vectors(undefined: Any, cause: str, site: Any) -> None:
 
 def exceeds_rounding(change: Any, gap: Any, d_values: Any) -> Any:
     """Whether a smooth loss could not have cotangents that change so over so small a gap."""
-    largest = np.max(np.abs(d_values), -1, initial=0)
+    largest = _largest(d_values)
     largest = largest.reshape(largest.shape + (1,) * (change.ndim - largest.ndim))
     return np.abs(change) > np.sqrt(epsilon(gap)) * largest + _CURVATURE * np.abs(gap)
 
@@ -97,11 +112,14 @@ def with_phase_fixed(
 
     LAPACK fixes the phase so, and a loss that depends on it then has the plain call's derivative.
     Other vectors may turn with these: `more` is their slope in the phase, and `d_more` their
-    cotangent.
+    cotangent. cuSOLVER promises no phase, so on the device such a loss is refused.
     """
+    both = d_vectors if d_more is None else np.concatenate([d_vectors, d_more], axis=-2)
+    if is_device(vectors):
+        refuse_phase(phase_slopes(vectors, d_vectors) + more, both, True, site)
+        return d_vectors
     chosen = np.arange(vectors.shape[-2])[:, None] == rows
     pivots = np.sum(vectors * chosen, axis=-2)
-    both = d_vectors if d_more is None else np.concatenate([d_vectors, d_more], axis=-2)
     rounding = GAP * epsilon(vectors)
     slopes = denoised(phase_slopes(vectors, d_vectors) + more, both, pivots)
     arbitrary = (np.abs(pivots.real) <= rounding) | (np.abs(pivots.imag) > rounding)

@@ -1,16 +1,22 @@
-"""Eigenvalues and eigenvectors, of Hermitian matrices and of any."""
+"""Eigenvalues and eigenvectors, of Hermitian matrices and of any.
+
+A `back` holds the parts of a decomposition, not their tuple, so a second derivative reuses them.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general.opaque import call_site
 
 from .degeneracy import (
     GAP,
     epsilon,
     inverse_gaps,
+    phase_slopes,
+    refuse_phase,
     refuse_values,
     refuse_vectors,
     repeats,
@@ -19,6 +25,7 @@ from .degeneracy import (
     with_phase_fixed,
 )
 from .matrices import adjoint, identity_like, into_triangle, inverse_or_infinite, transposed
+from .products import as_array
 
 _REPEATED = "an eigenvector of a repeated eigenvalue is used"
 
@@ -26,9 +33,10 @@ _REPEATED = "an eigenvector of a repeated eigenvalue is used"
 @pullback_rule(np.linalg.eigh)
 def _(a: Any, UPLO: Any = "L") -> Any:
     y, lower, site = np.linalg.eigh(a, UPLO), UPLO.upper() == "L", call_site()
+    w, v = y
 
     def back(dy: Any) -> Any:
-        return (into_triangle(hermitian_cotangent(y[0], y[1], dy[0], dy[1], lower, site), lower),)
+        return (into_triangle(hermitian_cotangent(w, v, dy[0], dy[1], lower, site), lower),)
 
     return y, back
 
@@ -47,13 +55,14 @@ def _(a: Any, UPLO: Any = "L") -> Any:
 @pullback_rule(np.linalg.eig)
 def _(a: Any) -> Any:
     y, site = np.linalg.eig(a), call_site()
-    return y, lambda dy: (general_cotangent(np.asarray(a), y[0], y[1], dy[0], dy[1], site),)
+    w, v = y
+    return y, lambda dy: (general_cotangent(as_array(a), w, v, dy[0], dy[1], site),)
 
 
 @pullback_rule(np.linalg.eigvals)
 def _(a: Any) -> Any:
     w, site = np.linalg.eigvals(a), call_site()
-    return w, lambda dw: (eigenvalue_cotangent(np.asarray(a), w, dw, site),)
+    return w, lambda dw: (eigenvalue_cotangent(as_array(a), w, dw, site),)
 
 
 def hermitian_cotangent(w: Any, v: Any, dw: Any, dv: Any, lower: bool, site: Any) -> Any:
@@ -91,21 +100,41 @@ def general_cotangent(a: Any, w: Any, v: Any, dw: Any, dv: Any, site: Any) -> An
     moved = GAP * epsilon(w) * np.sum((np.abs(left) @ np.abs(a)) * transposed(np.abs(v)), -1)
     within = np.fmax(np.minimum(moved[..., None, :], moved[..., :, None]), slack(w)[..., None])
     repeated = repeats(w, within)
+    sound = _sound_rows(a, w, left, repeated)
+    is_unit = np.abs(np.linalg.norm(v, axis=-2) - 1) < np.sqrt(epsilon(w)) if is_device(v) else True
+    is_regular = not np.any(repeated.any(-1) | ~(sound & is_unit))
     inner = identity_like(v) * dw[..., None, :]
     if dv is not None:
-        refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
-        if v.dtype.kind == "c":
-            rows = np.argmax(np.abs(v) * (v.imag == 0), axis=-2, keepdims=True)
-            dv = with_phase_fixed(v, dv, rows, site)
-        dv = dv - v * np.sum(np.conj(v) * dv, axis=-2, keepdims=True).real
+        if not is_regular:
+            refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
+            _refuse_lengths(np.logical_not(is_unit) & used(dv), site)
+        dv = _before_normalising(a, w, v, dv, site)
         inner = inner + (adjoint(v) @ dv) * np.conj(inverse_gaps(w, repeated))
-    refuse_values(w, dw, repeated, "eigenvalue", site)
-    sound = _sound_rows(a, w, left, repeated)
-    if np.any(~sound & np.any(inner != 0, axis=-1)):
+    if not is_regular:
+        refuse_values(w, dw, repeated, "eigenvalue", site)
+    if not is_regular and np.any(~sound & np.any(inner != 0, axis=-1)):
         cause = "the matrix is defective: a repeated eigenvalue has too few eigenvectors"
         remedy = "Its eigenvalues have no derivative. Use its trace, powers or determinant instead."
         raise NonFiniteError(cause, remedy, site())
     return adjoint(np.where(sound[..., None], left, 0)) @ inner @ adjoint(v)
+
+
+def _refuse_lengths(unknown: Any, site: Any) -> None:
+    """CuPy does not promise unit vectors."""
+    if np.any(unknown):
+        cause = "an eigenvector is used whose length is not one, so that its scaling is unknown"
+        raise NonFiniteError(cause, "Decompose a copy on the host, with NumPy.", site())
+
+
+def _before_normalising(a: Any, w: Any, v: Any, dv: Any, site: Any) -> Any:
+    """The cotangent of eigenvectors of any length and phase."""
+    if is_device(v):
+        # CuPy builds the vector of a real matrix's real eigenvalue from real numbers.
+        refuse_phase(phase_slopes(v, dv), dv, (w.imag != 0) | (a.dtype.kind == "c"), site)
+    elif v.dtype.kind == "c":
+        rows = np.argmax(np.abs(v) * (v.imag == 0), axis=-2, keepdims=True)
+        dv = with_phase_fixed(v, dv, rows, site)
+    return dv - v * np.sum(np.conj(v) * dv, axis=-2, keepdims=True).real
 
 
 def _sound_rows(a: Any, w: Any, left: Any, repeated: Any) -> Any:

@@ -10,7 +10,7 @@ from adcompiler.runtime.device import is_device
 from adcompiler.runtime.registry import composition_rule, view_rule
 from adcompiler.runtime.support import chain
 
-from . import eigenvalues, norms, orthogonal, singular  # noqa: F401
+from . import eigenvalues, least_squares, norms, orthogonal, singular  # noqa: F401
 from .matrices import (
     adjoint,
     as_columns,

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from adcompiler import MissingRuleError, NonFiniteError, pullback_rule
+from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general.opaque import call_site
 
-from .degeneracy import GAP, epsilon, used
+from .degeneracy import GAP, epsilon, phase_slopes, refuse_phase, used
 from .matrices import adjoint, diagonal, hermitian_from, identity_like, transposed
 
 
@@ -17,22 +18,25 @@ def _(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         cause = f"the rule for numpy.linalg.qr does not cover mode={mode!r}"
         raise MissingRuleError(cause, "Use mode='reduced', 'complete' or 'r'.")
+    if mode == "r":
+        return y, lambda dr: (_triangle_cotangent(a, y, dr, site),)
+    q, r = y
+    return y, lambda dy: (qr_cotangent(q, r, dy[0], dy[1], site),)
 
-    def back(dy: Any) -> Any:
-        if mode == "r":
-            q = np.linalg.qr(a)[0]
-            return (qr_cotangent(q, y, np.zeros_like(q), dy, site),)
-        return (qr_cotangent(y[0], y[1], dy[0], dy[1], site),)
 
-    return y, back
+def _triangle_cotangent(a: Any, r: Any, dr: Any, site: Any) -> Any:
+    q = np.linalg.qr(a)[0]
+    return qr_cotangent(q, r, np.zeros_like(q), dr, site)
 
 
 def qr_cotangent(q: Any, r: Any, dq: Any, dr: Any, site: Any) -> Any:
     k = min(r.shape[-2:])
-    if np.any(dq[..., k:] != 0):
+    if q.shape[-1] > k and np.any(dq[..., k:] != 0):
         cause = "a column of Q is used that only completes the basis, and that A does not determine"
         raise NonFiniteError(cause, "Use the reduced decomposition, or I - Q @ Q.T.", site())
     q, dq, r, dr = q[..., :k], dq[..., :k], r[..., :k, :], np.triu(dr[..., :k, :])
+    if is_device(q) and q.dtype.kind == "c":
+        _refuse_turns(q, transposed(r), dq, transposed(dr), site)
     if r.shape[-1] == k:
         return _square_cotangent(q, r, dq, dr, site)
     # The first k columns determine Q, and the rest of R is Q's adjoint times the rest of A.
@@ -41,11 +45,17 @@ def qr_cotangent(q: Any, r: Any, dq: Any, dr: Any, site: Any) -> Any:
     return np.concatenate([first, q @ dr[..., k:]], axis=-1)
 
 
+def _refuse_turns(q: Any, rows: Any, dq: Any, d_rows: Any, site: Any) -> None:
+    """LAPACK makes the diagonal of R real. Without that, Q's columns may turn against R's rows."""
+    both = np.concatenate([dq, d_rows * np.linalg.norm(rows, axis=-2, keepdims=True)], axis=-2)
+    refuse_phase(phase_slopes(q, dq) - phase_slopes(rows, d_rows), both, True, site)
+
+
 def _square_cotangent(q: Any, r: Any, dq: Any, dr: Any, site: Any) -> Any:
     dependent = np.abs(diagonal(r)) <= GAP * epsilon(r) * np.linalg.norm(r, axis=-2)
     if dependent.any():
         # From a dependent column on, the factors are arbitrary, but for the rows of R above it.
-        spoilt = np.logical_or.accumulate(dependent, axis=-1)
+        spoilt = np.cumsum(dependent, axis=-1) > 0
         if np.any(spoilt & (used(dq) | used(transposed(dr)))):
             cause = "the columns of the matrix are dependent, so its QR factors have no derivative"
             raise NonFiniteError(cause, "Drop the dependent columns, or perturb them.", site())

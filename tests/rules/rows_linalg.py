@@ -43,6 +43,29 @@ def null_vector(a):
     return np.abs(la.svd(a).Vh[-1]) ** 2
 
 
+def projectors(vectors):
+    """What is left of columns without their phases."""
+    return vectors[..., None, :, :] * vectors[..., :, None, :].conj()
+
+
+def without_phases(decompose):
+    def call(a):
+        values, vectors = decompose(a)
+        return values, projectors(vectors)
+
+    return call
+
+
+def terms_of_svd(a):
+    u, s, vh = la.svd(a, False)
+    return s, u[..., None] * vh[..., None, :, :]
+
+
+def terms_of_qr(a):
+    q, r = la.qr(a)
+    return projectors(q), q[..., None] * r[..., None, :, :]
+
+
 def leading_columns_of_complete_qr(a):
     q, r = la.qr(a, "complete")
     return q[:, :2], r
@@ -99,9 +122,11 @@ ROWS = [
     both(condition_numbers, spectral(2, 2, 2)),
     both(la.cond, spectral(3, 2)),
     # Eigenvalues. With complex input these also hold the phase that LAPACK gives each vector.
-    both(la.eigh, spectral(3, 3)),
+    both(la.eigh, spectral(3, 3), single=False),  # a solver in single precision has its own signs
     both(lambda a: la.eigh(a, "U"), spectral(2, 3, 3)),
     Row(la.eigh, (0, 0)),
+    both(without_phases(la.eigh), spectral(3, 3)),
+    both(without_phases(la.eig), spectral(3, 3)),
     both(la.eigvalsh, spectral(2, 2, 2)),
     both(lambda a: la.eigvalsh(a, UPLO="u"), spectral(3, 3)),
     both(la.eig, spectral(2, 3, 3)),
@@ -116,6 +141,7 @@ ROWS = [
     both(lambda a: la.svd(a, False), spectral(2, 7)),
     both(lambda a: la.svd(a, False), spectral(7, 2)),
     Row(la.svd, spectral(3, 2)),
+    both(terms_of_svd, spectral(3, 2)),
     both(null_vector, spectral(2, 3), twice=False),
     both(square_part_of_full_svd, spectral(4, 2)),
     both(lambda a: la.svd(a, compute_uv=False), spectral(2, 3)),
@@ -142,6 +168,7 @@ ROWS = [
     both(la.qr, spectral(2, 4)),
     both(lambda a: la.qr(a, mode="r"), spectral(3, 2)),
     both(leading_columns_of_complete_qr, spectral(4, 2)),
+    both(terms_of_qr, spectral(2, 3)),
     Row(la.qr, (0, 2)),
     # The array API's names
     both(la.matmul, (2, 3), (3,)),
