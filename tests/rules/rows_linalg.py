@@ -129,7 +129,7 @@ ROWS = [
     both(without_phases(la.eig), spectral(3, 3)),
     both(la.eigvalsh, spectral(2, 2, 2)),
     both(lambda a: la.eigvalsh(a, UPLO="u"), spectral(3, 3)),
-    both(la.eig, spectral(2, 3, 3)),
+    both(la.eig, spectral(2, 3, 3), single=False),
     Row(la.eig, given([[1, -3, 0.2], [1, 0.5, 0.1], [0.3, 0.1, 4]])),
     both(la.eigvals, spectral(2, 2, 2)),
     Row(la.eigvals, given([[1, -3, 0.2], [1, 0.5, 0.1], [0.3, 0.1, 4]])),

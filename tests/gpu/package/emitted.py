@@ -6,10 +6,6 @@ import importlib
 import json
 import sys
 import warnings
-from pathlib import Path
-
-TESTS = Path(__file__).parents[2]
-sys.path += [str(TESTS / folder) for folder in ("gpu", "conformance", "rules")]
 
 import cases
 import numpy as np
@@ -21,9 +17,9 @@ import adcompiler as ad
 
 
 def case_source(case):
-    args = case.draws()[0].args()
-    case.plain(*to_device(case.draws()[0].args()))
-    return ad.source(case.function, *to_device(args))
+    draw = case.draws()[0]
+    case.plain(*to_device(draw.args()))
+    return ad.source(case.function, *to_device(draw.args()))
 
 
 def row_source(row, call):
@@ -43,10 +39,10 @@ def makers():
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     sources = []
     for make in makers():
         # What does not run on the device emits nothing. The tests of cases and rows judge that.
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-            with contextlib.redirect_stdout(sys.stderr):
-                sources.append(str(make()))
+        with contextlib.suppress(Exception), contextlib.redirect_stdout(sys.stderr):
+            sources.append(str(make()))
     print(json.dumps(sources))

@@ -79,7 +79,12 @@ def test_our_own_source():
 
 def test_generated_source(tmp_path):
     command = [sys.executable, str(Path(__file__).with_name("emitted.py"))]
-    settings = {"ADCOMPILER_TEST_CUPY": "", "ADCOMPILER_CACHE_DIR": str(tmp_path)}
+    folders = [str(ROOT / "tests" / name) for name in ("gpu", "conformance", "rules")]
+    settings = {
+        "ADCOMPILER_CACHE_DIR": str(tmp_path),
+        "ADCOMPILER_TEST_CUPY": "",
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *folders]),
+    }
     assert_all_exist(json.loads(subprocess.check_output(command, env=os.environ | settings)), 100)
 
 
