@@ -24,7 +24,9 @@ def epsilon(x: Any) -> Any:
 def _largest(values: Any) -> Any:
     """The largest size along the last axis, which is kept. Of no values it is zero."""
     sizes = np.abs(values)
-    return (np.max if values.shape[-1] else np.sum)(sizes, -1, keepdims=True)
+    if not is_device(values):
+        return np.max(sizes, -1, keepdims=True, initial=0)
+    return sizes.max(-1, keepdims=True) if values.shape[-1] else sizes.sum(-1, keepdims=True)
 
 
 def slack(values: Any) -> Any:

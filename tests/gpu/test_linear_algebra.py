@@ -208,6 +208,7 @@ def test_waits_for_a_regular_real_matrix(f, waits):
     assert (ours.syncs, ours.uploads) == (plain.syncs + waits, plain.uploads)
 
 
+@pytest.mark.skipif(not IS_REAL, reason="the stand-in does not imitate this")
 @pytest.mark.parametrize(("s", "axes"), [((3, 4), (1, 0)), ((2, -1), (0, 1)), ((-1, 4), (1, 0))])
 def test_lengths_that_cupy_reads_in_its_own_way(s, axes):
     assert_right(lambda x: np.sum(np.sin(np.fft.rfftn(x, s, axes)).real), RNG.random((3, 4)) / 4)
@@ -217,8 +218,9 @@ def test_einsum_uploads_a_host_operand_once():
     def loss(x):
         return np.einsum("ij,j->", A, x)
 
-    x = cupy.ones(3)
+    x, differentiated = cupy.ones(3), ad.grad(loss)
+    differentiated(x)
     with counting() as counts:
-        found = ad.pullback(loss, x)[1](1.0)[0]
+        found = differentiated(x)
     np.testing.assert_allclose(found.get(), A.sum(0))
     assert counts.uploads in (1, None)
