@@ -23,7 +23,6 @@ def _exponential_slope(a: Any, direction: Any) -> Any:
 
     The number of squarings stays on the device, so all are made, and the spare ones dropped.
     """
-    a = a.astype(direction.dtype)
     norm = stop_gradient(np.max(np.sum(np.abs(a), 0)))
     squarings = np.ceil(np.log2(np.maximum(4 * norm, 1)))
     a, direction = a / 2**squarings, direction / 2**squarings
