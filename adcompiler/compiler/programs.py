@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -96,6 +97,8 @@ class Program:
         self.careful = self.on_device
         self.has_finished = self.is_given_up = False
         self.meter = Meter(function)
+        if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
+            self.meter.spent = math.inf
         self.guard: Guard | None = None
 
     def note_abandoned(self) -> None:

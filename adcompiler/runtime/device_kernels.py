@@ -47,7 +47,7 @@ class Kernel:
         for (name, kind), arg in zip(self.kinds.items(), args, strict=True):
             dtype, memory = self.declared[name], None
             if kind == "Shape":
-                shape = tuple(map(operator.index, arg))
+                shape = tuple(map(operator.index, arg if hasattr(arg, "__iter__") else (arg,)))
             elif IS_DEVICE[type(arg)]:
                 shape, dtype = arg.shape, arg.dtype
                 if self.has_targets:

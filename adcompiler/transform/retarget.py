@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -38,7 +40,10 @@ def _operation(op: Op) -> Op:
         return op
     if op.function in (Buffer.view, scattered):
         return replace(op, args=tuple(map(_mirrored, op.args)))
-    return op if op.function is namespace else replace(op, callee=_mirrored(op.callee))
+    is_transposed = op.function is np.transpose and len(op.args) == 1 and not op.kwargs
+    if op.function is namespace or is_transposed:  # the second is printed as `.T`
+        return op
+    return replace(op, callee=_mirrored(op.callee))
 
 
 def _mirrored(operand: Operand) -> Any:

@@ -164,6 +164,42 @@ def test_a_long_chain_keeps_within_the_arguments_that_cuda_allows(finished):
         assert (signature.count(",") + 2) * (16 + 16 * 5) <= 4096
 
 
+def dynamic(x, y):
+    with np.errstate(all="ignore"):  # a `with` keeps a function on the general path
+        u = x * 1.0
+    for _ in range(300):
+        u = np.tanh(u * y + x)
+    return np.sum(u * u)
+
+
+def test_a_loop_of_a_general_function_is_fused(finished):
+    assert_as_on_the_host(dynamic, list(RNG.uniform(-1, 1, (2, 3))), finished, (0, 1))
+
+
+def checkpointed(x, y):
+    return ad.checkpoint(dynamic)(x, y)
+
+
+def test_a_checkpoint_replays_the_same_kernels(finished):
+    x, y = RNG.uniform(-1, 1, (2, 3))
+    expected = ad.grad(dynamic)(*sent(x, y)).get()
+    once = len(finished)
+    np.testing.assert_allclose(ad.grad(checkpointed)(*sent(x, y)).get(), expected, 1e-12)
+    assert len(finished) >= 2 * once + 300
+
+
+def weighted(x, y):
+    s = 0
+    for i in range(3):
+        s = s * 0.5 + 1
+        x = np.sin(x * s + i) * y + (x > s)
+    return np.sum(x)
+
+
+def test_a_host_number_may_change_its_type(finished):
+    assert_as_on_the_host(weighted, list(RNG.uniform(-1, 1, (2, 3))), finished, (0, 1))
+
+
 def unused(x, y):
     np.sin(x) + y
     return np.sum(np.cos(x) * 2)

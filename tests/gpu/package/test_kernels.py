@@ -13,6 +13,8 @@ from cupy._core import _carray, _kernel, _scalar, core
 from cupy.cuda import compiler
 
 ARRAY, INDEXER, SCALAR = 1, 2, 3  # CuPy's kinds of argument
+# What CuPy adds once it has asked the driver for the architecture.
+LAST_OPTIONS = ("-ftz=true", "-arch=sm_80", "--device-as-default-execution-space")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,7 @@ def complete_source(args, kwargs, ranks):
     described = [
         _kernel._ArgInfo(SCALAR, _scalar.CScalar, np.dtype(p.dtype), 0, True, True)
         if rank is None
-        else _kernel._ArgInfo(ARRAY, cupy.ndarray, p.dtype, rank if p.raw else ndim, False, True)
+        else _kernel._ArgInfo(ARRAY, cupy.ndarray, p.dtype, rank if p.raw else ndim, not ndim, True)
         for p, rank in pairs
     ]
     described.append(_kernel._ArgInfo(INDEXER, _carray.Indexer, None, ndim, True, True))
@@ -51,15 +53,16 @@ def complete_source(args, kwargs, ranks):
 def compiled(monkeypatch):
     """CuPy adds its headers and options. It is stopped where it would load the result."""
 
-    def to_machine_code(source, options, **ignored):
-        made.append(compiler.compile_using_nvrtc(source, (*options, "-ftz=true"), arch="80")[0])
+    def note(source, options, **ignored):
+        given[:] = source, options
 
-    def compile_(source, options=()):
+    def compile_(source, options=(), method="cubin"):
         core.compile_with_cache(source, tuple(options))
-        return made.pop()
+        program = compiler._NVRTCProgram(given[0], "kernel.cu", method=method)
+        return program.compile((*given[1], *LAST_OPTIONS))[0]
 
-    made = []
-    monkeypatch.setattr(compiler, "_compile_module_with_cache", to_machine_code)
+    given = []
+    monkeypatch.setattr(compiler, "_compile_module_with_cache", note)
     return compile_
 
 
@@ -78,6 +81,13 @@ def test_the_source_that_is_shown_compiles(launched, compiled):
     assert all(launched["sources"])
     for source in launched["sources"]:
         assert compiled(source)
+
+
+def test_no_product_is_contracted_with_a_sum(launched, compiled):
+    _, kwargs, _ = launched["kernels"]["workloads"][0]
+    source = complete_source(["float64 x", "float64 y", "y = x * x + x;", "sum"], kwargs, [1])
+    assert b"fma." in compiled(source, method="ptx")
+    assert b"fma." not in compiled(source, kwargs["options"], method="ptx")
 
 
 @pytest.mark.parametrize(
