@@ -178,9 +178,15 @@ def _(a: Any, b: Any) -> Any:
     )
 
 
+def _together(a: Any, b: Any) -> Any:
+    """For those of CuPy's functions that take an operand from the host."""
+    return (to_device(a), to_device(b)) if is_device(a) or is_device(b) else (a, b)
+
+
 def _outer_rule(ufunc: Any) -> None:
     @composition_rule(ufunc.outer)
     def _(a: Any, b: Any, /, **options: Any) -> Any:
+        a, b = _together(a, b)
         return ufunc(np.reshape(a, np.shape(a) + (1,) * np.ndim(b)), b, **options)
 
 
@@ -190,15 +196,11 @@ for _ufunc in (np.maximum, np.minimum, np.logaddexp, np.arctan2):
     _outer_rule(_ufunc)
 
 
-def _with_rank(a: Any, ndim: int, other: Any) -> Any:
-    a = to_device(a) if is_device(other) else a
-    return namespace(a).array(a, ndmin=ndim)
-
-
 @composition_rule(np.kron)
 def _(a: Any, b: Any) -> Any:
     ndim = max(np.ndim(a), np.ndim(b))
-    a, b = _with_rank(a, ndim, b), _with_rank(b, ndim, a)
+    a, b = _together(a, b)
+    a, b = namespace(a).array(a, ndmin=ndim), namespace(b).array(b, ndmin=ndim)
     blocks = np.expand_dims(a, tuple(range(1, 2 * ndim, 2)))
     blocks = blocks * np.expand_dims(b, tuple(range(0, 2 * ndim, 2)))
     return np.reshape(blocks, [m * n for m, n in zip(a.shape, b.shape, strict=True)])

@@ -224,3 +224,15 @@ def test_einsum_uploads_a_host_operand_once():
         found = differentiated(x)
     np.testing.assert_allclose(found.get(), A.sum(0))
     assert counts.uploads in (1, None)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: cupy.multiply.outer(x, A[0]),
+        lambda x: cupy.cross(A[0], x),
+        lambda x: cupy.kron(2.0, x),
+    ],
+)
+def test_an_operand_that_cupy_takes_from_the_host(f):
+    assert_right(lambda x: np.sum(np.sin(f(x))), A[1])
