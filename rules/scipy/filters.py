@@ -8,9 +8,10 @@ import scipy.signal as sg
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
 from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import chain, unbroadcast
+from adcompiler.runtime.support import unbroadcast
 
 from .boundaries import with_margins
+from .taps import tap_cotangents
 
 
 def _refuse_state(zi: Any) -> None:
@@ -80,7 +81,7 @@ def _sum_cotangents(feedback: Any, dy: Any, d_final: Any, order: int, axis: int)
 
 def _lagged(d_sums: Any, signal: Any, count: int) -> Any:
     conjugate, n = np.conj(signal), signal.shape[-1]
-    return np.stack([np.sum(chain(d_sums[..., k : k + n], conjugate)) for k in range(count)])
+    return tap_cotangents(conjugate, [d_sums[..., k : k + n] for k in range(count)])
 
 
 @composition_rule(sg.sosfilt)

@@ -9,9 +9,9 @@ import scipy.ndimage as ndi
 from adcompiler import UnsupportedError, composition_rule, pullback_rule
 from adcompiler.runtime.device import is_array, is_device, namespace
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import chain
 
 from .boundaries import extended, folded
+from .taps import tap_cotangents
 
 _PAD_MODES = {
     "reflect": "symmetric",
@@ -86,8 +86,8 @@ def _cotangents(
         along = [
             [slice(k, k + n) for k in range(m)] for m, n in zip(taps.shape, x.shape, strict=True)
         ]
-        sums = [np.sum(chain(dy, source[window])) for window in itertools.product(*along)]
-        d_taps = np.reshape(np.stack(sums), np.shape(weights))
+        windows = [source[window] for window in itertools.product(*along)]
+        d_taps = np.reshape(tap_cotangents(dy, windows), np.shape(weights))
         return np.flip(d_taps) if convolves else np.conj(d_taps)
 
     return lambda: d_input_and_cval()[0], d_weights, lambda: d_input_and_cval()[1]

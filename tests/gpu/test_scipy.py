@@ -69,7 +69,7 @@ ROWS = {
     "convolve2d": Row(in_the_plane(sg.convolve2d), (3, 4), (2, 3), complex=True),
     "correlate2d": Row(in_the_plane(sg.correlate2d), (2, 2), (4, 3), complex=True),
     "fill": Row(lambda a, b, c: sg.convolve2d(a, b, "same", "fill", c), (3, 3), (2, 3), number()),
-    "lfilter": Row(lambda b, a, x: sg.lfilter(b, a, x, 0), (3,), stable(1), (4, 2)),
+    "lfilter": Row(lambda b, a, x: sg.lfilter(b, a, x, 0), (10,), stable(2), (4, 2)),
     "sosfilt": Row(without_state, (2, 5), (5, 2)),
     "detrend": Row(lambda x: sg.detrend(x, 0, bp=2), (6, 2)),
     "pivots": Row(pivoted_systems, shuffled(5), (5, 2), complex=True),
