@@ -6,7 +6,6 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import is_device
 from adcompiler.runtime.device_scipy import scipy_namespace
 from adcompiler.runtime.support import chain, unbroadcast
 
@@ -124,7 +123,7 @@ def _(
         return function(a, right, trans, lower, unit_diagonal, False, False)
 
     def back(dx: Any) -> Any:
-        is_vector = np.ndim(b) == (np.ndim(a) - 1 if is_device(a) else 1)  # CuPy has stacks of them
+        is_vector = x.ndim < np.ndim(a)  # CuPy also takes a stack of them
         z, p, q = adjoint_solution(
             solve, as_columns(x, is_vector), as_columns(dx, is_vector), trans
         )

@@ -124,7 +124,7 @@ ROWS = [
     both(paddings, (2,), stable(3), (11, 1)),
     Row(lambda s, x: sg.sosfiltfilt(sections(s), x, padlen=3), (2, 5), (6,)),
     both(lambda x: sg.detrend(x, 0, bp=[2]) + sg.detrend(x, type="constant") ** 2, (6, 2)),
-    both(stft_boundaries, (8,)),
+    both(stft_boundaries, (8,), covers=[sg.stft]),
     both(stft_options, (10, 2), real(4, low=0.5), real(low=1)),
     Row(lambda x: sg.stft(x, window=("tukey", 0.5)), (2, 6)),
     both(sg.istft, (3, 4)),
