@@ -10,7 +10,7 @@ from adcompiler.runtime.device import namespace
 from adcompiler.runtime.general.iteration import moves
 from adcompiler.runtime.registry import composition_rule, linear_in, mirror
 
-from . import builtins, operator  # noqa: F401
+from . import builtins, cupy_only, operator  # noqa: F401
 from .mirroring import mirror_namespace
 from .numpy import fft, linalg  # noqa: F401
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
 
 
@@ -36,18 +37,19 @@ def _(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     axis, batch = axis % lines.ndim, lines.shape[:-1]
     if 0 in batch:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    xp = namespace(lines)
     y: Any = None
     for index in np.ndindex(batch):
-        result = np.asarray(func1d(lines[index], *args, **kwargs))
+        result = xp.asarray(func1d(lines[index], *args, **kwargs))
         if y is None:
-            y = np.zeros(batch + result.shape, result.dtype)
+            y = xp.zeros(batch + result.shape, result.dtype)
         y[index] = result
     return np.moveaxis(y, range(len(batch), y.ndim), range(axis, axis + y.ndim - len(batch)))
 
 
 @composition_rule(np.apply_over_axes, writes=True)
 def _(func: Any, a: Any, axes: Any) -> Any:
-    y = np.asarray(a)
+    y = namespace(a).asarray(a)
     for given in axes if np.ndim(axes) else [axes]:
         axis = given + y.ndim if given < 0 else given
         result = func(y, axis)

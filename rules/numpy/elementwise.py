@@ -129,6 +129,8 @@ def _(real: Any, imag: Any, /) -> Any:
 
 @other_forms(np.where)
 def _(condition: Any, /) -> Any:
+    if is_device(condition):  # indices have no derivative, and finding them again would wait
+        return (namespace(condition).zeros(0, np.intp),) * condition.ndim
     return np.nonzero(condition)
 
 

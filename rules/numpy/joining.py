@@ -70,37 +70,37 @@ def _(arr: Any, values: Any, axis: Any = None) -> Any:
     return np.concatenate([placed(arr, xp), placed(values, xp)], axis)
 
 
-def _numbered(blocks: Any, flat: list[Any], start: int) -> tuple[Any, int]:
+def numbered(blocks: Any, flat: list[Any], start: int) -> tuple[Any, int]:
     """Nested lists of arrays, with each element replaced by its place among all of them."""
     if type(blocks) is not list:
         flat.append(blocks)
         end = start + np.size(blocks)
-        return np.arange(start, end).reshape(np.shape(blocks)), end
-    numbered = []
+        return namespace(blocks).arange(start, end).reshape(np.shape(blocks)), end
+    nested = []
     for block in blocks:
-        places, start = _numbered(block, flat, start)
-        numbered.append(places)
-    return numbered, start
+        places, start = numbered(block, flat, start)
+        nested.append(places)
+    return nested, start
 
 
 @composition_rule(np.block)
 def _(arrays: Any) -> Any:
     flat: list[Any] = []
-    places = np.block(_numbered(arrays, flat, 0)[0])
+    places = np.block(numbered(arrays, flat, 0)[0])
     return np.concatenate(flat, None)[places]
 
 
 @composition_rule(np.insert)
 def _(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     flat: list[Any] = []
-    old, new = _numbered([np.asarray(arr), np.asarray(values)], flat, 0)[0]
+    old, new = numbered([np.asarray(arr), np.asarray(values)], flat, 0)[0]
     return np.concatenate(flat, None)[np.insert(old, obj, new, axis)]
 
 
 @composition_rule(np.delete)
 def _(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = (np.ravel(arr), 0) if axis is None else (arr, axis)
-    return np.take(arr, np.delete(namespace(arr).arange(np.shape(arr)[axis]), obj), axis)
+    return np.take(arr, np.delete(np.arange(np.shape(arr)[axis]), obj), axis)
 
 
 def _range_of(item: Any) -> Any:
@@ -117,5 +117,5 @@ def _(self: Any, key: Any) -> Any:
     given = items[len(directive) :]
     parts = [_range_of(item) if isinstance(item, slice) else np.asarray(item) for item in given]
     flat: list[Any] = []
-    places = _numbered(parts, flat, 0)[0]
+    places = numbered(parts, flat, 0)[0]
     return np.concatenate(flat, None)[self[(*directive, *places)]]

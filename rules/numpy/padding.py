@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 
 from adcompiler import UnsupportedError, pullback_rule
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.support import add_at
+
+from .operands import placed
 
 _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {
@@ -42,38 +46,44 @@ def _(a: Any, pad_width: Any, mode: Any) -> Any:
 
 def without_margins(dy: Any, pad_width: Any, mode: Any) -> Any:
     """The middle of a cotangent, with each margin added to the elements that it copies."""
-    d = np.array(dy) if mode in _COPYING else dy
+    xp = namespace(dy)
+    d = xp.array(dy) if mode in _COPYING else dy
     for axis, (before, after) in enumerate(_widths(pad_width, np.ndim(dy)).tolist()):
         rows = np.moveaxis(d, axis, 0)
         end = len(rows) - after
         if mode in _COPYING:
-            sources = np.pad(np.arange(before, end), (before, after), mode)
-            margins = np.r_[:before, end : len(rows)]
-            np.add.at(rows, sources[margins], rows[margins])
+            sources = np.pad(xp.arange(before, end), (before, after), mode)
+            margins = np.concatenate([xp.arange(before), xp.arange(end, len(rows))])
+            (add_at if is_device(rows) else np.add.at)(rows, sources[margins], rows[margins])
         d = np.moveaxis(rows[before:end], 0, axis)
     return d
 
 
 def _reflected(rows: Any, before: int, after: int, mode: Any) -> Any:
     """Padding of the last axis with its own elements, reflected through the values at its ends."""
-    length = rows.shape[-1]
-    copies = rows[..., np.pad(np.arange(length), (before, after), mode)]
+    xp, length = namespace(rows), rows.shape[-1]
+    copies = rows[..., np.pad(xp.arange(length), (before, after), mode)]
     if length == 1:
         return copies
+    reach = length if mode == "symmetric" else length - 1
+    if is_device(rows) and max(before, after) > reach:  # CuPy reflects all that it has so far
+        rows = _reflected(rows, min(before, reach), min(after, reach), mode)
+        return _reflected(rows, max(before - reach, 0), max(after - reach, 0), mode)
     # Each reflection is through an end, so two of them make a shift.
-    period = 2 * length if mode == "symmetric" else 2 * length - 2
-    turns, place = np.divmod(np.arange(-before, length + after), period)
+    steps = xp.arange(-before, length + after)
+    turns, place = steps // (2 * reach), steps % (2 * reach)
     first, last = rows[..., :1], rows[..., -1:]
     return np.where(place < length, copies, 2 * last - copies) + 2 * turns * (last - first)
 
 
 def _margin(rows: Any, width: int, mode: str, value: Any) -> Any:
     """What follows the last axis of `rows`."""
+    xp = namespace(rows)
     if mode == "linear_ramp":
-        return rows[..., -1:] + (value - rows[..., -1:]) * np.linspace(0, 1, width + 1)[1:]
+        return rows[..., -1:] + (value - rows[..., -1:]) * xp.linspace(0, 1, width + 1)[1:]
     if mode in _STATISTICS:
         value = _STATISTICS[mode](rows[..., -int(np.rint(value)) :], -1, keepdims=True)
-    return np.broadcast_to(value, (*rows.shape[:-1], width))
+    return np.broadcast_to(placed(value, xp), (*rows.shape[:-1], width))
 
 
 @composition_rule(np.pad)
@@ -92,7 +102,7 @@ def _(
             "numpy.pad is not differentiated through a padding function",
             "Pad with zeros, and then assign to the margins.",
         )
-    y = np.asarray(array)
+    y = namespace(array).asarray(array)
     if mode == "constant" and isinstance(constant_values, int) and constant_values == 0:
         return with_margins(y, pad_width, mode)
     if mode in _COPYING and reflect_type != "odd":

@@ -5,29 +5,34 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.runtime.device import namespace
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import chain
 
+from .operands import placed
 from .products import chain_matmul, conj
 
 
 @composition_rule(np.vander)
 def _(x: Any, N: Any = None, increasing: bool = False) -> Any:
-    powers = np.arange(len(x) if N is None else N)
-    return np.expand_dims(x, 1) ** (powers if increasing else powers[::-1])
+    xp = namespace(x)
+    powers = xp.arange(len(x) if N is None else N)
+    return np.expand_dims(placed(x, xp), 1) ** (powers if increasing else powers[::-1])
 
 
 @composition_rule(np.polyval)
 def _(p: Any, x: Any) -> Any:
-    x = np.asarray(x)
+    xp = namespace(p, x)
+    x = xp.asarray(placed(x, xp))
     y = np.zeros_like(x)
-    for coefficient in np.asarray(p):
+    for coefficient in xp.asarray(p):
         y = y * x + coefficient
     return y
 
 
 def _aligned(a: Any, b: Any) -> tuple[Any, Any]:
-    a, b = np.atleast_1d(a, b)
+    xp = namespace(a, b)
+    a, b = np.atleast_1d(placed(a, xp), placed(b, xp))
     length = max(len(a), len(b))
     return np.pad(a, (length - len(a), 0)), np.pad(b, (length - len(b), 0))
 
@@ -49,10 +54,11 @@ def _(a1: Any, a2: Any) -> Any:
 
 
 @composition_rule(np.polyder)
-def _(p: Any, m: int = 1) -> Any:
-    y = np.asarray(p)
+def _derivative(p: Any, m: int = 1) -> Any:
+    xp = namespace(p)
+    y = xp.asarray(p)
     for _order in range(int(m)):
-        y = y[:-1] * np.arange(len(y) - 1, 0, -1)
+        y = y[:-1] * xp.arange(len(y) - 1, 0, -1)
     return y
 
 
@@ -67,9 +73,9 @@ def _(p: Any, m: int = 1, k: Any = None) -> Any:
 @composition_rule(np.poly)
 def _(seq_of_zeros: Any) -> Any:
     zeros = np.atleast_1d(seq_of_zeros)
-    y = np.ones(1)
+    y, pad = namespace(zeros).ones(1), namespace(zeros).zeros(1)
     for zero in np.linalg.eigvals(zeros) if zeros.ndim == 2 else zeros:
-        y = np.append(y, 0) - zero * np.append(0, y)
+        y = np.concatenate([y, pad]) - zero * np.concatenate([pad, y])
     return y if len(zeros) else 1.0
 
 
@@ -79,7 +85,7 @@ def _(p: Any) -> Any:
 
     def back(dy: Any) -> Any:
         coefficients = np.atleast_1d(p)
-        slopes = np.polyval(np.polyder(coefficients), y)
+        slopes = np.polyval(_derivative(coefficients), y)
         d = chain_matmul(chain(-dy, conj(1 / slopes)), conj(np.vander(y, len(coefficients))))
         return (np.reshape(d, np.shape(p)),)
 
@@ -87,12 +93,13 @@ def _(p: Any) -> Any:
 
 
 @composition_rule(np.polyfit)
-def _(
+def fitted(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    x, count = np.asarray(x) * 1.0, int(deg) + 1
+    xp = namespace(x)
+    x, count = xp.asarray(x) * 1.0, int(deg) + 1
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else stop_gradient(rcond)
-    weights = np.ones(len(x), np.real(x).dtype) if w is None else np.asarray(w)
+    weights = xp.ones(len(x), np.real(x).dtype) if w is None else xp.asarray(w)
     design = np.vander(x, count).astype(x.dtype) * weights[:, None]
     scales = np.sqrt(np.sum(design * design, 0))
     design = design / scales

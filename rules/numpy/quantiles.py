@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from adcompiler import stop_gradient
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 
+from .operands import placed
 from .reductions import as_rows, kept_shape
 
 # Hyndman and Fan's alpha and beta, for the methods that are continuous in `q`.
@@ -18,15 +20,26 @@ _PLOTTING_POSITIONS = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+# The other methods that CuPy has. Each takes the mean of two roundings of the linear rank.
+_ROUNDINGS = {
+    "lower": (np.floor, np.floor),
+    "higher": (np.ceil, np.ceil),
+    "midpoint": (np.floor, np.ceil),
+    "nearest": (np.rint, np.rint),
+}
 
 
 def _ranks(function: Any, q: Any, counts: Any, method: str) -> Any:
     """For each of `counts` sorted values, the fractional index of each quantile, on a last axis."""
+    fractions = q / 100 if function in (np.percentile, np.nanpercentile) else q
     if method in _PLOTTING_POSITIONS:
         alpha, beta = _PLOTTING_POSITIONS[method]
-        fractions = q / 100 if function in (np.percentile, np.nanpercentile) else q
         ranks = fractions * (counts + 1 - alpha - beta) + (alpha - 1)
         return np.where(ranks < 0, 0, np.where(ranks > counts - 1, counts - 1, ranks))
+    if is_device(counts):
+        ranks = fractions * (counts - 1.0)
+        first, second = _ROUNDINGS[method]
+        return (first(ranks) + second(ranks)) / 2
     ranks = np.zeros(counts.shape[:-1] + q.shape)
     for count in np.unique(counts):
         indices = np.arange(count, dtype=float)
@@ -35,7 +48,7 @@ def _ranks(function: Any, q: Any, counts: Any, method: str) -> Any:
 
 
 def _interpolated(function: Any, rows: Any, q: Any, method: str) -> Any:
-    counts = np.full((*rows.shape[:-1], 1), rows.shape[-1])
+    counts = namespace(rows).full((*rows.shape[:-1], 1), rows.shape[-1])
     if function in (np.nanquantile, np.nanpercentile):
         counts = np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True), 1)
     ranks, ordered = _ranks(function, q, counts, method), np.sort(rows)
@@ -59,7 +72,7 @@ def _followed(
     method: str = "linear",
     weights: Any = None,
 ) -> Any:
-    rows = as_rows(a, axis)
+    rows, q = as_rows(a, axis), placed(q, namespace(a))
     shape = np.shape(q) + (kept_shape(np.shape(a), axis) if keepdims else rows.shape[:-1])
     if rows.size == 0:
         return np.zeros(shape)
@@ -99,6 +112,8 @@ def _quantile_rule(function: Any) -> None:
         keepdims: bool = False,
         weights: Any = None,
     ) -> Any:
+        if weights is None:  # CuPy has no such keyword
+            return quantile(function, a, q, axis, keepdims, method=method)
         return quantile(function, a, q, axis, keepdims, method=method, weights=weights)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator, RandomState
 
 from adcompiler import stop_gradient
+from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.registry import composition_rule
 
 from ..own import with_value
@@ -71,6 +72,11 @@ def _(self: Any, x: Any, axis: int = 0) -> Any:
 
 @composition_rule(*_both("shuffle"), writes=True)
 def _(self: Any, x: Any, axis: int = 0) -> None:
+    if is_device(x):  # NumPy swaps its items, which are views, and so repeats some
+        places = cupy().arange(len(x))
+        self.shuffle(places, *[axis] * (axis != 0))
+        x[...] = x[places]
+        return
     if isinstance(x, np.ndarray):
         if x.size:
             x[...] = self.permutation(x, *[axis] * (axis != 0))

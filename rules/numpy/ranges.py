@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import stop_gradient
-from adcompiler.runtime.device import namespace
+from adcompiler.runtime.device import holds_device, namespace, to_host
 from adcompiler.runtime.registry import composition_rule
 
 
@@ -21,8 +21,10 @@ def _(
 ) -> Any:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     step = 1 if step is None else step
-    count = len(np.arange(*stop_gradient((start, stop, step)), dtype=dtype))
-    return start + step * np.arange(count)
+    bounds = stop_gradient((start, stop, step))
+    xp = namespace(bounds)
+    bounds = [to_host(bound) for bound in bounds] if holds_device(bounds) else bounds
+    return start + step * xp.arange(len(np.arange(*bounds, dtype=dtype)))
 
 
 def _fractions(num: int, endpoint: bool, *ends: Any) -> Any:

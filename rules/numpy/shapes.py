@@ -27,13 +27,18 @@ def _(a: Any, /, order: Any = "C") -> Any:
     return np.ravel(a, order)
 
 
+def _placed(arrays: Any) -> list[Any]:
+    xp = namespace(arrays)
+    return [placed(a, xp) for a in arrays]
+
+
 def _one_or_all(arrays: list[Any]) -> Any:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
 
 
 @composition_rule(np.atleast_1d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([namespace(a).array(a, copy=None, ndmin=1) for a in arys])
+    return _one_or_all([namespace(a).array(a, copy=None, ndmin=1) for a in _placed(arys)])
 
 
 def _matrix(a: Any) -> Any:
@@ -42,12 +47,12 @@ def _matrix(a: Any) -> Any:
 
 @composition_rule(np.atleast_2d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([_matrix(a) for a in arys])
+    return _one_or_all([_matrix(a) for a in _placed(arys)])
 
 
 @composition_rule(np.atleast_3d)
 def _(*arys: Any) -> Any:
-    return _one_or_all([a if len(shape_of(a)) > 2 else _matrix(a)[..., None] for a in arys])
+    return _one_or_all([a if np.ndim(a) > 2 else _matrix(a)[..., None] for a in _placed(arys)])
 
 
 @composition_rule(np.broadcast_arrays)
@@ -84,7 +89,7 @@ def _(A: Any, reps: Any) -> Any:
 @composition_rule(np.repeat, np.ndarray.repeat)
 def _(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = with_axis(a, axis)
-    return along(a, np.repeat(namespace(a).arange(a.shape[axis]), repeats), axis)
+    return along(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
 
 
 @composition_rule(np.resize)

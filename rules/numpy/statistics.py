@@ -1,11 +1,12 @@
 """Weighted means, covariances, counts, and reductions that skip NaN."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.device import namespace
+from adcompiler import nondifferentiable, pullback_rule
+from adcompiler.runtime.device import cupy, is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 
 from .operands import placed
@@ -40,6 +41,14 @@ def _(
     return (y, total) if returned else y
 
 
+@nondifferentiable
+@functools.cache
+def _cupy_centres_evenly() -> bool:
+    """Whether CuPy's `cov` takes deviations from the unweighted mean, as that of 14.2 does."""
+    samples = cupy().arange(2.0)
+    return bool(cupy().cov(samples, ddof=0, aweights=samples) > 0)
+
+
 @composition_rule(np.cov)
 def _covariance(
     m: Any,
@@ -56,11 +65,13 @@ def _covariance(
     if y is not None:
         more = np.atleast_2d(y)
         rows = np.concatenate([rows, more if rowvar or len(more) == 1 else more.T])
-    ddof = int(not bias) if ddof is None else ddof
-    importance = 1.0 if aweights is None else np.asarray(aweights)
-    weights = importance * (np.ones(rows.shape[1]) if fweights is None else np.asarray(fweights))
+    xp, ddof = namespace(rows), int(not bias) if ddof is None else ddof
+    importance = 1.0 if aweights is None else xp.asarray(aweights)
+    weights = importance * (xp.ones(rows.shape[1]) if fweights is None else xp.asarray(fweights))
     total = np.sum(weights)
-    deviations = rows - (rows @ weights / total)[:, None]
+    is_weighted = fweights is not None or aweights is not None
+    is_even = is_device(rows) and is_weighted and _cupy_centres_evenly()
+    deviations = rows - (np.mean(rows, 1) if is_even else rows @ weights / total)[:, None]
     freedom = np.maximum(total - ddof * np.sum(weights * importance) / total, 0)
     return np.squeeze((deviations * weights) @ adjoint(deviations) / freedom)
 

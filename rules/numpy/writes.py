@@ -14,6 +14,17 @@ from adcompiler.runtime.support import add_at
 from ..own import with_value
 from .selection import along_axis, in_range
 
+_EXTREMES = (np.maximum, np.minimum, np.fmax, np.fmin)
+UFUNCS_WITH_AT = (
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.divide,
+    np.negative,
+    np.logaddexp,
+    *_EXTREMES,
+)
+
 
 def _assign_flat(a: Any, places: Any, values: Any) -> None:
     if a.ndim == 0:
@@ -21,7 +32,7 @@ def _assign_flat(a: Any, places: Any, values: Any) -> None:
     a[np.unravel_index(places, a.shape)] = values
 
 
-def _cycled(values: Any, turns: Any) -> Any:
+def cycled(values: Any, turns: Any) -> Any:
     return np.ravel(values)[turns % np.size(values)]
 
 
@@ -50,7 +61,7 @@ def _put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     if outside.size:
         raise IndexError(f"index {outside[0]} is out of bounds for axis 0 with size {a.size}")
     if places.size and np.size(v):
-        _assign_flat(a, places % a.size, _cycled(v, np.arange(places.size)))
+        _assign_flat(a, places % a.size, cycled(v, np.arange(places.size)))
 
 
 @composition_rule(np.ndarray.put, writes=True)
@@ -68,7 +79,7 @@ def _masked_places(name: str, a: Any, mask: Any) -> Any:
 def _(a: Any, /, mask: Any, values: Any) -> None:
     places = _masked_places("putmask", a, mask)
     if places.size and np.size(values):
-        _assign_flat(a, places, _cycled(values, places))
+        _assign_flat(a, places, cycled(values, places))
 
 
 @composition_rule(np.place, writes=True)
@@ -88,15 +99,20 @@ def _(arr: Any, indices: Any, values: Any, axis: Any) -> None:
         arr[along_axis(arr.shape, indices, axis)] = values
 
 
-@composition_rule(np.fill_diagonal, writes=True)
-def _(a: Any, val: Any, wrap: bool = False) -> None:
+def diagonal_slice(a: Any, wrap: bool) -> tuple[int, int, int]:
+    """The start, stop and step of the flat places that `np.fill_diagonal` writes."""
     if a.ndim < 2:
         raise ValueError("array must be at least 2-d")
     if a.ndim > 2 and len(set(a.shape)) > 1:
         raise ValueError("All dimensions of input must be of equal length")
     width = a.shape[1]
     end = a.size if wrap or a.ndim > 2 else min(a.size, width * width)
-    _put(a, np.arange(0, end, sum([width**k for k in range(a.ndim)])), val)
+    return 0, end, sum([width**k for k in range(a.ndim)])
+
+
+@composition_rule(np.fill_diagonal, writes=True)
+def _(a: Any, val: Any, wrap: bool = False) -> None:
+    _put(a, np.arange(*diagonal_slice(a, wrap)), val)
 
 
 @composition_rule(np.ndarray.sort, writes=True)
@@ -150,7 +166,7 @@ def _(ufunc: Any, start: Any, groups: Any, rivals: Any) -> Any:
     def back(dy: Any) -> Any:
         stays = (start == y) | (np.isnan(start) & np.isnan(y))
         wins = (rivals.astype(y.dtype) == y[groups]) | (np.isnan(rivals) & np.isnan(y[groups]))
-        share = dy / (stays + np.bincount(groups[wins], minlength=len(y)))
+        share = dy / added(stays * 1.0, groups, wins * 1.0)
         return None, np.where(stays, share, 0), None, np.where(wins, share[groups], 0)
 
     return y, back
@@ -163,10 +179,10 @@ def rounds(groups: Any) -> list[Any]:
     return np.split(order[np.argsort(repeat, stable=True)], np.cumsum(np.bincount(repeat))[:-1])
 
 
-def _after_at(ufunc: Any, start: Any, groups: Any, operands: list[Any]) -> Any:
+def after_at(ufunc: Any, start: Any, groups: Any, operands: list[Any]) -> Any:
     if ufunc is np.add or ufunc is np.subtract:
         return added(start, groups, operands[0] if ufunc is np.add else -1.0 * operands[0])
-    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin):
+    if ufunc in _EXTREMES:
         return contested(ufunc, start, groups, operands[0])
     result = start.copy()
     for turns in rounds(groups):
@@ -180,10 +196,8 @@ def _at_rule(ufunc: Any) -> None:
         named = representatives(a.shape, indices)
         groups = np.ravel(named)
         operands = [np.ravel(np.broadcast_to(operand, named.shape)) for operand in b]
-        a[indices] = _after_at(ufunc, np.ravel(a[indices]), groups, operands)[named]
+        a[indices] = after_at(ufunc, np.ravel(a[indices]), groups, operands)[named]
 
 
-for _ufunc in (np.add, np.subtract, np.multiply, np.divide, np.negative, np.logaddexp):
+for _ufunc in UFUNCS_WITH_AT:
     _at_rule(_ufunc)
-for _extreme in (np.maximum, np.minimum, np.fmax, np.fmin):
-    _at_rule(_extreme)

@@ -1,0 +1,120 @@
+"""Fused functions, `array.flat`, `r_`, and the other names that mirror no rule of NumPy's."""
+
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.general.iteration import moves
+from adcompiler.runtime.registry import composition_rule, view_rule
+from adcompiler.runtime.support import add_at
+
+from ..numpy.joining import numbered
+from ..numpy.operands import placed
+from ..numpy.scans import sums_from_end
+from .writes import assign_flat
+
+view_rule(cupy.lib.stride_tricks.as_strided)
+if hasattr(cupyx, "rsqrt"):
+    elementwise_rule(cupyx.rsqrt, lambda y, x: -0.5 * y * y * y)
+
+
+def _fused(self: Any, /, *args: Any) -> Any:
+    return self.func(*args)
+
+
+if hasattr(cupy, "fuse"):
+    composition_rule(type(cupy.fuse(_fused)).__call__, writes=True)(_fused)
+
+
+@composition_rule(cupy.piecewise)
+def _(x: Any, condlist: Any, funclist: Any) -> Any:
+    """CuPy's pieces are values, and no functions."""
+    conditions = [condlist] if np.isscalar(condlist) else list(condlist)
+    y = cupy.zeros(x.shape) + (funclist[-1] if len(funclist) > len(conditions) else 0)
+    for condition, piece in zip(conditions, funclist, strict=False):
+        y = np.where(placed(condition, cupy), piece, y)
+    return y
+
+
+@composition_rule(cupy.fromiter, writes=True)
+def _(*args: Any, **kwargs: Any) -> Any:
+    return cupy.asarray(np.fromiter(*args, **kwargs))
+
+
+@pullback_rule(cupy.add.reduceat)
+def _(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
+    """As in CuPy, a segment is a difference of running sums, or else its first element alone."""
+    starts = placed(indices, cupy)
+
+    def back(dy: Any) -> Any:
+        length, rows = array.shape[axis], np.moveaxis(dy, axis, 0)
+        ends = np.concatenate([starts[1:], cupy.full(1, length, starts.dtype)])
+        is_alone = (starts >= ends).reshape((-1,) + (1,) * (rows.ndim - 1))
+        d_sums = cupy.zeros((length + 1, *rows.shape[1:]), dy.dtype)
+        add_at(d_sums, ends, np.where(is_alone, 0, rows))
+        add_at(d_sums, starts, np.where(is_alone, 0, -rows))
+        d = sums_from_end(d_sums[1:], 0)
+        add_at(d, starts, np.where(is_alone, rows, 0))
+        return (np.moveaxis(d, 0, axis),)
+
+    return cupy.add.reduceat(array, starts, axis, dtype), back
+
+
+def _joined(self: Any, key: Any) -> Any:
+    parts = [placed(part, cupy) for part in (key if isinstance(key, tuple) else (key,))]
+    flat: list[Any] = []
+    places = numbered(parts, flat, 0)[0]
+    return np.concatenate(flat, None)[self[tuple(places)]]
+
+
+if hasattr(cupy, "r_"):
+    composition_rule(type(cupy.r_).__getitem__)(_joined)  # and that of `c_`
+
+
+# `array.flat`, which takes an integer or a slice.
+
+
+@nondifferentiable
+def _base(flat: Any) -> Any:
+    """The array itself, which keeps whatever derivative it has."""
+    return flat.base
+
+
+@nondifferentiable
+def _advanced(flat: Any) -> int:
+    """Take a step, and give the position of its element."""
+    next(flat)
+    return int(flat._index) - 1
+
+
+@composition_rule(cupy.flatiter.__getitem__)
+def _(self: Any, ind: Any) -> Any:
+    return np.ravel(_base(self))[int(ind) if np.isscalar(ind) else ind]
+
+
+@composition_rule(cupy.flatiter.copy)
+def _(self: Any) -> Any:
+    return np.ravel(_base(self))
+
+
+@composition_rule(cupy.flatiter.__next__, writes=True)
+def _(self: Any) -> Any:
+    return self[_advanced(self)]
+
+
+@composition_rule(cupy.flatiter.__setitem__, writes=True)
+def _(self: Any, ind: Any, value: Any) -> None:
+    a = _base(self)
+    if ind is ... or isinstance(ind, slice):
+        places = range(a.size)[slice(None) if ind is ... else ind]
+        assign_flat(a, cupy.arange(places.start, places.stop, places.step), value)
+    elif np.isscalar(ind) and not isinstance(ind, bool):
+        a[np.unravel_index(range(a.size)[int(ind)], a.shape)] = value
+    else:
+        raise IndexError("unsupported iterator index")
+
+
+moves(cupy.flatiter.__iter__, cupy.flatiter.__len__)

@@ -1,0 +1,48 @@
+"""Random draws, as their parameters applied to the standard draw that the same bits give."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from adcompiler.runtime.registry import composition_rule
+
+from ..numpy.operands import placed
+
+
+def _drawn(draw: Any, a: Any, b: Any, size: Any, dtype: Any) -> tuple[Any, Any, Any]:
+    """Both parameters in the shape and dtype of the result, and the standard draw."""
+    a, b = placed(a, cupy), placed(b, cupy)
+    z = draw(0.0, 1.0, np.broadcast_shapes(a.shape, b.shape) if size is None else size, dtype)
+    a, b = [np.broadcast_to(parameter.astype(z.dtype), z.shape) for parameter in (a, b)]
+    return a, b, z
+
+
+def _normal(
+    draw: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = float
+) -> Any:
+    loc, scale, z = _drawn(draw, loc, scale, size, dtype)
+    return loc + scale * z
+
+
+def _uniform(
+    draw: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = float
+) -> Any:
+    low, high, z = _drawn(draw, low, high, size, dtype)
+    return low + (high - low) * z
+
+
+def _draw_rules(name: str, formula: Any, *classes: Any) -> None:
+    function = getattr(cupy.random, name)
+
+    @composition_rule(function, writes=True)
+    def _(*args: Any, **kwargs: Any) -> Any:
+        return formula(function, *args, **kwargs)
+
+    @composition_rule(*[getattr(kind, name) for kind in classes], writes=True)
+    def _(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return formula(getattr(self, name), *args, **kwargs)
+
+
+_draw_rules("normal", _normal, cupy.random.RandomState)
+_draw_rules("uniform", _uniform, cupy.random.RandomState, cupy.random.Generator)
