@@ -13,6 +13,7 @@ from adcompiler.runtime.support import add_at
 
 from ..numpy.joining import numbered
 from ..numpy.operands import placed
+from ..numpy.ranges import evenly_spaced
 from ..numpy.scans import sums_from_end
 from .writes import assign_flat
 
@@ -37,6 +38,22 @@ def _(x: Any, condlist: Any, funclist: Any) -> Any:
     for condition, piece in zip(conditions, funclist, strict=False):
         y = np.where(placed(condition, cupy), piece, y)
     return y
+
+
+@composition_rule(cupy.logspace)
+def _(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """In CuPy, `base` broadcasts against the samples, and not against the ends."""
+    if np.isscalar(start) and np.isscalar(stop):
+        return base ** cupy.linspace(start, stop, num, endpoint)
+    return base ** evenly_spaced(placed(start, cupy), placed(stop, cupy), num, endpoint, axis=axis)
 
 
 @composition_rule(cupy.fromiter, writes=True)
@@ -90,9 +107,13 @@ def _advanced(flat: Any) -> int:
     return int(flat._index) - 1
 
 
+def _is_range(index: Any) -> bool:
+    return index is ... or isinstance(index, slice)
+
+
 @composition_rule(cupy.flatiter.__getitem__)
 def _(self: Any, ind: Any) -> Any:
-    return np.ravel(_base(self))[int(ind) if np.isscalar(ind) else ind]
+    return np.ravel(_base(self))[ind if _is_range(ind) else int(ind)]
 
 
 @composition_rule(cupy.flatiter.copy)
@@ -108,13 +129,12 @@ def _(self: Any) -> Any:
 @composition_rule(cupy.flatiter.__setitem__, writes=True)
 def _(self: Any, ind: Any, value: Any) -> None:
     a = _base(self)
-    if ind is ... or isinstance(ind, slice):
+    if _is_range(ind):
         places = range(a.size)[slice(None) if ind is ... else ind]
         assign_flat(a, cupy.arange(places.start, places.stop, places.step), value)
-    elif np.isscalar(ind) and not isinstance(ind, bool):
-        a[np.unravel_index(range(a.size)[int(ind)], a.shape)] = value
     else:
-        raise IndexError("unsupported iterator index")
+        self[ind]  # raises what the plain call does
+        a[np.unravel_index(int(ind) % a.size, a.shape)] = value
 
 
 moves(cupy.flatiter.__iter__, cupy.flatiter.__len__)

@@ -1,4 +1,4 @@
-"""Functions that change an array, as item assignments. Of repeated indices, the last one wins."""
+"""Functions that change an array, as item assignments."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from adcompiler import stop_gradient
 from adcompiler.runtime.device import to_device
-from adcompiler.runtime.device_indexing import as_positions, last_turns
+from adcompiler.runtime.device_indexing import as_positions, kept_sources
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import is_basic
 
@@ -99,9 +99,10 @@ def _at_rule(ours: Any) -> None:
             a[indices] = ufunc(a[indices], b)
             return
         index = as_positions(_as_arrays(indices), a.shape)
-        named = last_turns(a.shape, index)[1].astype(np.intp)
+        start = a[index]
+        named = kept_sources(a, index, cupy.empty(start.shape, bool))
         operand = np.broadcast_to(placed(b, cupy), named.shape).astype(a.dtype)
-        a[index] = after_at(ours, np.ravel(a[index]), np.ravel(named), [np.ravel(operand)])[named]
+        a[index] = after_at(ours, np.ravel(start), np.ravel(named), [np.ravel(operand)])[named]
 
 
 def _as_arrays(index: Any) -> tuple[Any, ...]:

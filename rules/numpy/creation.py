@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import holds_device, is_device, namespace, to_host
+from adcompiler.runtime.device import holds_device, namespace, to_host
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import unbroadcast
 
@@ -80,9 +80,8 @@ def _(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) 
 
 
 @pullback_rule(np.copy)
-def _(a: Any, order: Any = "K", subok: Any = False) -> Any:
-    y = np.copy(a, order) if is_device(a) and not subok else np.copy(a, order, subok)
-    return y, lambda dy: (dy,)
+def _(a: Any, *options: Any, **named: Any) -> Any:  # CuPy's has fewer, so no default is filled in
+    return np.copy(a, *options, **named), lambda dy: (dy,)
 
 
 @pullback_rule(np.ndarray.copy)
@@ -91,17 +90,8 @@ def _(a: Any, order: Any = "C") -> Any:
 
 
 @pullback_rule(np.ndarray.astype)
-def _(
-    a: Any,
-    dtype: Any,
-    order: Any = "K",
-    casting: Any = "unsafe",
-    subok: bool = True,
-    copy: bool = True,
-) -> Any:
-    if is_device(a) and casting == "unsafe" and subok:  # CuPy refuses any value for these two
-        return a.astype(dtype, order, copy=copy), lambda dy: (dy,)
-    return a.astype(dtype, order, casting, subok, copy), lambda dy: (dy,)
+def _(a: Any, dtype: Any, *options: Any, **named: Any) -> Any:  # likewise
+    return a.astype(dtype, *options, **named), lambda dy: (dy,)
 
 
 @composition_rule(np.astype)

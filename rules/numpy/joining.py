@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import namespace
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 
 from .operands import placed, shape_of
@@ -17,7 +17,7 @@ def pieces(dy: Any, arrays: Any, lengths: list[int], axis: int) -> list[Any]:
     for array, length in zip(arrays, lengths, strict=True):
         cut.append(np.reshape(dy[(*before, slice(start, start + length))], shape_of(array)))
         start += length
-    return cut
+    return np.stack(cut) if is_device(arrays) else cut
 
 
 @pullback_rule(np.concatenate)

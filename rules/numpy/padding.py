@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from adcompiler import UnsupportedError, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.device import is_device, namespace, to_device
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import add_at
-
-from .operands import placed
 
 _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {
@@ -23,6 +21,12 @@ _STATISTICS: dict[str, Any] = {
 def _pairs(values: Any, ndim: int) -> Any:
     """A value for before and one for after, for each axis."""
     return np.broadcast_to(values, (ndim, 2))
+
+
+def _sent(values: Any) -> Any:
+    """Nested numbers, each on the device, where their cotangents then add up."""
+    is_nested = isinstance(values, (list, tuple))
+    return [_sent(value) for value in values] if is_nested else to_device(values)
 
 
 def _widths(pad_width: Any, ndim: int) -> Any:
@@ -78,12 +82,12 @@ def _reflected(rows: Any, before: int, after: int, mode: Any) -> Any:
 
 def _margin(rows: Any, width: int, mode: str, value: Any) -> Any:
     """What follows the last axis of `rows`."""
-    xp = namespace(rows)
     if mode == "linear_ramp":
-        return rows[..., -1:] + (value - rows[..., -1:]) * xp.linspace(0, 1, width + 1)[1:]
+        fractions = namespace(rows).linspace(0, 1, width + 1)[1:]
+        return rows[..., -1:] + (value - rows[..., -1:]) * fractions
     if mode in _STATISTICS:
         value = _STATISTICS[mode](rows[..., -int(np.rint(value)) :], -1, keepdims=True)
-    return np.broadcast_to(placed(value, xp), (*rows.shape[:-1], width))
+    return np.broadcast_to(value, (*rows.shape[:-1], width))
 
 
 @composition_rule(np.pad)
@@ -111,6 +115,8 @@ def _(
     values = end_values if mode == "linear_ramp" else constant_values
     if mode in _STATISTICS:
         values = y.size if stat_length is None else stat_length
+    elif is_device(y):
+        values = namespace(y).asarray(_sent(values))
     values = _pairs(values, y.ndim)
     for axis in range(y.ndim):
         before, after = int(widths[axis, 0]), int(widths[axis, 1])

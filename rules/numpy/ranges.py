@@ -34,7 +34,7 @@ def _fractions(num: int, endpoint: bool, *ends: Any) -> Any:
 
 
 @composition_rule(np.linspace)
-def _(
+def evenly_spaced(
     start: Any,
     stop: Any,
     num: int = 50,

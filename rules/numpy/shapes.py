@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.device import holds_device, is_device, namespace
 from adcompiler.runtime.registry import composition_rule, view_rule
 
 from .operands import placed, shape_of
@@ -57,6 +57,9 @@ def _(*arys: Any) -> Any:
 
 @composition_rule(np.broadcast_arrays)
 def _(*args: Any, subok: bool = False) -> Any:
+    if holds_device(args):  # CuPy hands back as it is whatever is not its array
+        shape = np.broadcast_shapes(*[a.shape for a in args if is_device(a)])
+        return tuple([np.broadcast_to(a, shape) if is_device(a) else a for a in args])
     shape = np.broadcast_shapes(*[np.shape(a) for a in args])
     return tuple([np.broadcast_to(a, shape) for a in args])
 
