@@ -11,7 +11,7 @@ from adcompiler.runtime.registry import composition_rule
 from .operands import placed, shape_of
 
 
-def pieces(dy: Any, arrays: Any, lengths: list[int], axis: int) -> list[Any]:
+def pieces(dy: Any, arrays: Any, lengths: list[int], axis: int) -> Any:
     """A cotangent cut along `axis` into `lengths`, each in the shape of its array."""
     before, start, cut = (slice(None),) * (axis % dy.ndim), 0, []
     for array, length in zip(arrays, lengths, strict=True):
