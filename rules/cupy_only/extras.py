@@ -1,13 +1,16 @@
 """Fused functions, `array.flat`, `r_`, and the other names that mirror no rule of NumPy's."""
 
+import functools
+import operator
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
+from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.runtime.general.iteration import moves
+from adcompiler.runtime.general.tape import handles
 from adcompiler.runtime.registry import composition_rule, view_rule
 from adcompiler.runtime.support import add_at
 
@@ -15,6 +18,7 @@ from ..numpy.joining import numbered
 from ..numpy.operands import placed
 from ..numpy.ranges import evenly_spaced
 from ..numpy.scans import sums_from_end
+from ..own import with_value
 from .writes import assign_flat
 
 view_rule(cupy.lib.stride_tricks.as_strided)
@@ -80,27 +84,41 @@ def _(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     return cupy.add.reduceat(array, starts, axis, dtype), back
 
 
+def _in_place_of(method: Any) -> Any:
+    """Like a composition that writes, but `self` is not first made a list, as a sequence is."""
+
+    def decorate(function: Any) -> Any:
+        handles(method)(lambda tape, *args: tape.call(function, *args))
+        return function
+
+    return decorate
+
+
+@nondifferentiable
+def _plain(get: Any) -> Any:
+    return get()
+
+
 def _joined(self: Any, key: Any) -> Any:
+    plain = _plain(functools.partial(operator.getitem, self, stop_gradient(key)))
     parts = [placed(part, cupy) for part in (key if isinstance(key, tuple) else (key,))]
     flat: list[Any] = []
     places = numbered(parts, flat, 0)[0]
-    return np.concatenate(flat, None)[self[tuple(places)]]
+    order = _plain(functools.partial(operator.getitem, self, tuple(places)))
+    return with_value(plain, np.concatenate(flat, None)[order])
 
 
 if hasattr(cupy, "r_"):
-    composition_rule(type(cupy.r_).__getitem__)(_joined)  # and that of `c_`
+    _in_place_of(type(cupy.r_).__getitem__)(_joined)  # and that of `c_`
 
 
 # `array.flat`, which takes an integer or a slice.
 
 
-@nondifferentiable
 def _base(flat: Any) -> Any:
-    """The array itself, which keeps whatever derivative it has."""
     return flat.base
 
 
-@nondifferentiable
 def _advanced(flat: Any) -> int:
     """Take a step, and give the position of its element."""
     next(flat)
@@ -111,22 +129,23 @@ def _is_range(index: Any) -> bool:
     return index is ... or isinstance(index, slice)
 
 
-@composition_rule(cupy.flatiter.__getitem__)
+@_in_place_of(cupy.flatiter.__getitem__)
 def _(self: Any, ind: Any) -> Any:
-    return np.ravel(_base(self))[ind if _is_range(ind) else int(ind)]
+    _plain(functools.partial(operator.getitem, self, ind))  # raises what the plain call does
+    return np.ravel(_base(self))[ind if _is_range(ind) else int(ind)].copy()
 
 
-@composition_rule(cupy.flatiter.copy)
+@_in_place_of(cupy.flatiter.copy)
 def _(self: Any) -> Any:
-    return np.ravel(_base(self))
+    return _base(self).flatten()
 
 
-@composition_rule(cupy.flatiter.__next__, writes=True)
+@_in_place_of(cupy.flatiter.__next__)
 def _(self: Any) -> Any:
     return self[_advanced(self)]
 
 
-@composition_rule(cupy.flatiter.__setitem__, writes=True)
+@_in_place_of(cupy.flatiter.__setitem__)
 def _(self: Any, ind: Any, value: Any) -> None:
     a = _base(self)
     if _is_range(ind):
@@ -137,4 +156,4 @@ def _(self: Any, ind: Any, value: Any) -> None:
         a[np.unravel_index(int(ind) % a.size, a.shape)] = value
 
 
-moves(cupy.flatiter.__iter__, cupy.flatiter.__len__)
+moves(_base, _advanced, cupy.flatiter.__iter__, cupy.flatiter.__len__)

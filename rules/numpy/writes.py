@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import namespace
+from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 from adcompiler.runtime.support import add_at
 
@@ -159,13 +159,17 @@ def contested(ufunc: Any, start: Any, groups: Any, rivals: Any) -> Any:
     return updated(ufunc, start, groups, rivals)
 
 
+def _attains(values: Any, best: Any) -> Any:
+    dtype = np.float32 if is_device(best) else best.dtype  # CuPy's result is rounded to that
+    return (values.astype(dtype) == best.astype(dtype)) | (np.isnan(values) & np.isnan(best))
+
+
 @pullback_rule(contested)
 def _(ufunc: Any, start: Any, groups: Any, rivals: Any) -> Any:
     y = contested(ufunc, start, groups, rivals)
 
     def back(dy: Any) -> Any:
-        stays = (start == y) | (np.isnan(start) & np.isnan(y))
-        wins = (rivals.astype(y.dtype) == y[groups]) | (np.isnan(rivals) & np.isnan(y[groups]))
+        stays, wins = _attains(start, y), _attains(rivals, y[groups])
         share = dy / added(stays * 1.0, groups, wins * 1.0)
         return None, np.where(stays, share, 0), None, np.where(wins, share[groups], 0)
 

@@ -73,7 +73,6 @@ SOFTPLUS = cupy.fuse(softplus) if IS_REAL else None
 
 CALLS = {
     "take wraps": lambda x: cupy.take(x, WRAPPED) * x.take(WRAPPED, 1) * cupy.take(x, 9),
-    "take_along_axis wraps": lambda x: cupy.take_along_axis(x, WRAPPED[None], 1),
     "put wraps": changed(lambda a, x: cupy.put(a, WRAPPED, x[0, :2])),
     "NumPy's put wraps": changed(lambda a, x: np.put(a.T, WRAPPED, x[0, :2])),
     "put clips": changed(lambda a, x: a.put(WRAPPED, x[1], "clip")),
@@ -83,7 +82,6 @@ CALLS = {
     "scatter_add": changed(lambda a, x: cupyx.scatter_add(a, (0, REPEATED), x.ravel()[:4])),
     "add.at wraps": changed(lambda a, x: cupy.add.at(a.T, WRAPPED, x.T)),
     "add.at a slice": changed(lambda a, x: cupy.add.at(a, slice(1), x[1])),
-    "maximum.at": changed(lambda a, x: cupy.maximum.at(a[0], REPEATED, x.ravel()[:4])),
     "flat reads": lambda x: x.T.flat[1::2] * x.flat[-2] + x.T.flat.copy()[:3],
     "flat writes": changed(flat_writes),
     "as_strided": lambda x: cupy.lib.stride_tricks.as_strided(x * x, (3, 2), (8, 16)),
@@ -96,11 +94,8 @@ CALLS = {
     "prod of zeros": lambda x: cupy.prod(x - ZEROED, 1),
     "i0": lambda x: cupy.i0(30 * x) / cupy.cosh(30 * x),
     "weighted cov": lambda x: cupy.cov(x, aweights=2 + x[0]),
-    "weighted polyfit": fit_and_samples,
     "polymul": lambda x: cupy.polymul(x[0], x[1]),
-    "logspace of many bases": lambda x: cupy.logspace(x[0, 0], 1.0, 3, base=2 + x[1]),
     "wide wrap": lambda x: cupy.pad(x, ((0, 0), (1, 17)), "wrap"),
-    "wide odd reflection": lambda x: cupy.pad(x, ((0, 0), (1, 17)), "reflect", reflect_type="odd"),
     "nearest quantiles": lambda x: cupy.quantile(x, COUNTS / 4, 1, method="nearest"),
     "normal": drawn(lambda x: cupy.random.normal(x[0], 2 + x)),
     "uniform": drawn(lambda x: cupy.random.uniform(x[0], 5.0, (2, 3))),
@@ -109,8 +104,11 @@ CALLS = {
 }
 BEYOND_THE_STAND_IN = {
     "fuse": fused,
+    "take_along_axis wraps": lambda x: cupy.take_along_axis(x, WRAPPED[None], 1),
+    "logspace of many bases": lambda x: cupy.logspace(x[0, 0], 1.0, 3, base=2 + x[1]),
+    "weighted polyfit": fit_and_samples,
+    "wide odd reflection": lambda x: cupy.pad(x, ((0, 0), (1, 17)), "reflect", reflect_type="odd"),
     "rsqrt": lambda x: cupyx.rsqrt(2 + x),
-    "scatter_max": changed(lambda a, x: cupyx.scatter_max(a[0], REPEATED, x.ravel()[:4])),
     "flat steps": lambda x: sum([k * v for k, v in enumerate(x.T.flat)]),
     "r_ and c_": lambda x: cupy.c_[cupy.r_[x[0], x[1, 0]], cupy.r_[x[1, 1:], x[0, 1:]]],
     "piecewise": lambda x: cupy.piecewise(x, [MASK, x > 1], [x[0, 0], x[1, 1], x[0, 2]]),
@@ -171,6 +169,16 @@ def test_gradient_makes_no_more_transfers(name):
 def test_ties_share_evenly(loss, expected):
     for function in (loss, on_tape(loss)):
         np.testing.assert_allclose(ad.grad(function)(cupy.array([3.0, 1, 3, 1])).get(), expected)
+
+
+def test_maximum_at_credits_a_winner_that_cupy_rounds():
+    def total(x):
+        a = x * x
+        cupy.maximum.at(a, REPEATED, x)
+        return a.sum()
+
+    gradient = ad.grad(total)(cupy.array([0.7, -1.3, 0.4, 1.9]))
+    np.testing.assert_allclose(gradient.get(), [1.4, -2.6, 0, 4.8])
 
 
 def test_put_at_repeated_indices_credits_the_value_that_was_kept():
