@@ -55,6 +55,8 @@ def is_record(cls: type) -> bool:
 
 
 def _is_written_in_python(cls: type) -> bool:
+    if "__vectorcalloffset__" in vars(cls):  # a function of Cython's, which has no `__new__`
+        return False
     compiled_new = type(vars(cls).get("__new__")) is types.BuiltinFunctionType
     return bool(cls.__flags__ & _HEAP_TYPE) and not compiled_new
 

@@ -14,6 +14,7 @@ import table
 from moving import MODES, is_on_device, to_device, to_host, translated
 from verdicts import (
     ABSENT,
+    Absent,
     add_options,
     assert_no_more_transfers,
     counted,
@@ -33,14 +34,32 @@ TABLES = [name for name in TABLES if name not in WITHOUT_MIRROR]
 
 # For each reason, the functions whose gradients may make more transfers than their plain calls.
 MORE_TRANSFERS = {
+    "CuPy uploads a named window's coefficients, which the rule asks for again": [
+        "scipy.signal.istft",
+        "scipy.signal.stft",
+    ],
+    "the kernel's length follows from sigma, which these rows put on the device": [
+        "scipy.ndimage.gaussian_filter",
+        "scipy.ndimage.gaussian_filter1d",
+    ],
     "the check for repeated eigenvalues or singular values": [
         "numpy.linalg.eig",
         "numpy.linalg.eigh",
         "numpy.linalg.eigvals",
         "numpy.linalg.eigvalsh",
+        "numpy.linalg.lstsq",
         "numpy.linalg.svd",
     ],
+    "the check for dependent columns": ["numpy.linalg.qr"],
 }
+# What the errors say of calls that have a rule in SciPy, and none in `cupyx.scipy`.
+REFUSED = (
+    "do not cover `zi`",
+    "cupyx.scipy.signal.get_window",
+    "cupyx.scipy.signal.lfilter_zi",
+    "cupyx.scipy.signal.sosfiltfilt",
+    "cupyx.scipy.spatial.distance",
+)
 
 
 class Binding:
@@ -130,7 +149,12 @@ def check(row, call, variant, args, steps):
         return y, back(seed)
 
     with noting("pullback:"):
-        pulled(_like(weights, plain), *_moved(args))
+        try:
+            pulled(_like(weights, plain), *_moved(args))
+        except ad.NonFiniteError as error:
+            if "phase" in str(error):  # LAPACK fixes a complex vector's, and cuSOLVER need not
+                raise Absent("it depends on a phase") from error
+            raise
         (y, gradients), counts = counted(pulled, _like(weights, plain), *_moved(args))
         _assert_same_value(y, plain, tolerance)
         _assert_close(gradients, expected, args, tolerance)
@@ -206,6 +230,8 @@ def verdicts(name, mode, word="", in_full=False):
             variants, steps = _sampled(number, mode, variants)
         for variant, args in variants:
             found = verdict(check, row, bound(row.call), variant, args, steps)
+            if found[0] == "refused" and any(text in found[1] for text in REFUSED):
+                found = ABSENT, *found[1:]
             yield f"{title} [{mode}, {variant}]", *found
             if not in_full and found[0] != ABSENT:
                 break

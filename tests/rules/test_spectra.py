@@ -135,3 +135,9 @@ def test_singular_factorisations():
         ad.grad(lambda a: scipy.linalg.lu_factor(a)[0][0, 0])(RANK_TWO[0])
     with pytest.raises(ad.NonFiniteError), pytest.warns(scipy.linalg.LinAlgWarning):
         ad.grad(lambda a: np.trace(scipy.linalg.sqrtm(a)))(RANK_TWO[0])
+
+
+def test_a_later_back_is_refused_too():
+    y, back = ad.pullback(lambda a: np.linalg.eig(a), REPEATED[0])
+    with pytest.raises(ad.NonFiniteError, match="repeated"):
+        back(y)

@@ -10,7 +10,7 @@ import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 # No number hides in one of these, as it may in a compiled object such as a factorisation.
 _TRANSPARENT = (
     FunctionType, BuiltinFunctionType, CellType, ModuleType, type(np.sum), type, tuple, list, dict,
-    slice, np.dtype, np.ndarray, np.generic, type(...),
+    slice, np.dtype, np.ndarray, np.generic, type(...), CodeType,
 )  # fmt: skip
 _FAR = -(2.0**20)  # a factor that no clipping or threshold is blind to, and that rounds nothing
 _PASSED: weakref.WeakKeyDictionary[Pullback, set[str]] = weakref.WeakKeyDictionary()

@@ -20,12 +20,14 @@ from adcompiler.ir.nodes import (
     Try,
     Untyped,
     Value,
+    calls,
     substitute,
 )
 from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
+from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import (
     chain,
     chain_matmul,
@@ -177,6 +179,8 @@ class Rules(Cotangents):
         for value, result in zip(ys, op.results, strict=True):
             value.type = result.type
         made = self._back(op, back, getattr(y, "kind", tuple), targets)
+        if any(c.function is require and type(c.args[0]) is Const for c in calls(made.region.ops)):
+            raise Untyped("`back` may raise, when it is too late to abandon the call")
         renamed = dict(zip(ys, op.results, strict=True))
         for before, after in zip(forward.ops, substitute(forward, renamed).ops, strict=True):
             self.add(_as_primal(after, op) if before is definer else after)
