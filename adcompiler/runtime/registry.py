@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import inspect
 import pkgutil
 import sys
 import threading
@@ -25,21 +27,30 @@ class Elementwise:
 
 
 @dataclass(frozen=True)
-class Pullback:
-    """`function` takes the call's arguments, and returns `(y, back)`."""
+class _Written:
+    """A rule that is a function of the call's arguments."""
 
     function: Callable[..., Any]
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+@dataclass(frozen=True)
+class Pullback(_Written):
+    """`function` returns `(y, back)`."""
+
     otherwise: Composition | None = None  # for calls that its signature does not take
 
 
 @dataclass(frozen=True)
-class Composition:
+class Composition(_Written):
     """`function` computes the same in terms of other functions, and is differentiated instead.
 
     With `writes`, it changes an argument, so the library's own function does not run as well.
     """
 
-    function: Callable[..., Any]
     writes: bool = False
 
 

@@ -107,6 +107,9 @@ class Oracle:
         stable = np.maximum(abs(found[0] - found[1]), rounding) <= _STABLE * (1 + abs(found[0]))
         return found[0] if stable.all() else None
 
+    def gradients_at(self, args):
+        return ad.grad(self.f, ARGNUMS, has_aux=True, backend="numpy")(*args)[0]
+
     @functools.cached_property
     def curvature(self):
         """The change along `direction` of the value's slope along `other`, if that is smooth.
@@ -118,8 +121,8 @@ class Oracle:
 
         def slope_at(step):
             args = arguments(self.program, [step * part for part in self.direction])
-            gradients = ad.grad(self.f, ARGNUMS, has_aux=True, backend="numpy")(*args)[0]
-            return sum(np.sum(g * part) for g, part in zip(gradients, self.other, strict=True))
+            pairs = zip(self.gradients_at(args), self.other, strict=True)
+            return sum(np.sum(g * part) for g, part in pairs)
 
         middle, step = slope_at(0.0), _STEPS[0]
         ahead, behind = (slope_at(step) - middle) / step, (middle - slope_at(-step)) / step

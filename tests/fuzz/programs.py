@@ -9,7 +9,7 @@ expression, and a lower-case one is a place: a variable, or a view of one at any
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 HEADER = """\
 import math
@@ -139,6 +139,26 @@ class Program:
 
     def __str__(self):
         return HEADER.format(m=self.m) + "".join(f"    {line}\n" for line in self.body)
+
+    def shorter(self):
+        """The programs that lack one of its statements, a block's header, or one term."""
+        for body in _cut(self.body):
+            # A `while` loop without the step of its counter would never end.
+            loops = [i for i, line in enumerate(body) if line.lstrip().startswith("while")]
+            if all(body[i + 1].endswith(f"{body[i].split()[1]} += 1") for i in loops):
+                yield replace(self, body=body)
+
+
+def _cut(body):
+    depths = [len(line) - len(line.lstrip()) for line in body]
+    for i in reversed(range(len(body) - 1)):
+        end = next(j for j in range(i + 1, len(body)) if depths[j] <= depths[i])
+        yield body[:i] + body[end:]
+        if end > i + 1:
+            yield (*body[:i], *(line[4:] for line in body[i + 1 : end]), *body[end:])
+    head, plus, tail = body[-1].partition(" + ")
+    if plus and head.count("(") == head.count(")"):
+        yield (*body[:-1], f"return {tail}")
 
 
 def generate(pick):

@@ -5,7 +5,6 @@ Program number i is written from the seed S + i, so `--programs 1 --seed S+i` re
 
 import argparse
 import collections
-import dataclasses
 import gc
 import random
 import sys
@@ -33,29 +32,12 @@ def fault_of(program, backend):
     return None
 
 
-def _shorter(body):
-    """The body without one statement, without the header of one block, or without one term."""
-    depths = [len(line) - len(line.lstrip()) for line in body]
-    for i in reversed(range(len(body) - 1)):
-        end = next(j for j in range(i + 1, len(body)) if depths[j] <= depths[i])
-        yield body[:i] + body[end:]
-        if end > i + 1:
-            yield (*body[:i], *(line[4:] for line in body[i + 1 : end]), *body[end:])
-    head, plus, tail = body[-1].partition(" + ")
-    if plus and head.count("(") == head.count(")"):
-        yield (*body[:-1], f"return {tail}")
-
-
 def reduced(program, fault, backend):
     """A shorter program with a fault of the same kind."""
-    for body in _shorter(program.body):
-        # A `while` loop without the step of its counter would never end.
-        loops = [i for i, line in enumerate(body) if line.lstrip().startswith("while")]
-        if all(body[i + 1].endswith(f"{body[i].split()[1]} += 1") for i in loops):
-            candidate = dataclasses.replace(program, body=body)
-            found = fault_of(candidate, backend)
-            if found and (found.kind, type(found.__cause__)) == (fault.kind, type(fault.__cause__)):
-                return reduced(candidate, found, backend)
+    for candidate in program.shorter():
+        found = fault_of(candidate, backend)
+        if found and (found.kind, type(found.__cause__)) == (fault.kind, type(fault.__cause__)):
+            return reduced(candidate, found, backend)
     return program, fault
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import ADError, Location, UnsupportedError
-from adcompiler.runtime.device import holds_device, is_array, to_host
+from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.general import rewinding
 from adcompiler.runtime.general.contents import Held, restored
 from adcompiler.runtime.general.frames import HEADROOM, call_site
@@ -120,7 +120,8 @@ def _form(node: Output) -> Any:
 def _sample(value: Any) -> Any:
     if not is_array(value):
         return value
-    return value.flat[:: value.size // _MOST_SAMPLED | 1]
+    step = value.size // _MOST_SAMPLED | 1
+    return value.ravel()[::step].copy() if is_device(value) else value.flat[::step]
 
 
 def _agrees(first: Any, again: Any, d: Any) -> bool:

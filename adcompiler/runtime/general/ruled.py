@@ -56,6 +56,8 @@ def _is_transparent(item: Any) -> bool:
 class Ruled(Entry):
     """`args` and `kwargs` are held, and `sources` has the nodes of each of `args`.
 
+    They include the rule's defaults. `given` names the parameters that the call itself filled.
+
     Inside an inner derivative, `stand_ins` has for each value that the rule saw, by its identity,
     that value and the active one that equals it.
     """
@@ -69,10 +71,11 @@ class Ruled(Entry):
         function: Any,
         rule: Pullback,
         call: tuple[list[Any], dict[str, Any]],
+        given: set[str],
         sources: list[Node | Parts | None],
     ) -> None:
         self.function, self.rule, self.sources, self.site = function, rule, sources, call_site()
-        self.args, self.kwargs = call
+        (self.args, self.kwargs), self.given = call, given
         self.new_tape, self.is_users = tape.new_tape, is_users_rule(function)
         self.stand_ins: dict[int, tuple[Any, Any]] | None = {} if tape.depth else None
         self.followed: tuple[Tape, Any] | None = None
@@ -200,11 +203,16 @@ class Ruled(Entry):
         linear = () if self.is_users else REGISTRY.linear.get(self.function, ())
         if not all(position in linear for position in moving):
             return None
+        if len(linear) > 1 and holds_device(self.args):
+            return None  # the look for NaN would wait for the device
 
         def term(position: int) -> Any:
             args = list(self.args)
             args[position] = tangent_of(walk, self.sources[position], args[position], np.zeros_like)
-            return walk.call(self.function, *args, **self.kwargs)
+            bound = self.rule.signature.bind(*args, **self.kwargs)
+            for name in bound.arguments.keys() - self.given:  # CuPy refuses some of NumPy's
+                del bound.arguments[name]
+            return walk.call(self.function, *bound.args, **bound.kwargs)
 
         dy = total(walk, map(term, moving))
         # In `back`, zero cancels infinity.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -114,7 +113,7 @@ def may_write(rule: Rule | None, args: Args, kwargs: Kwargs) -> bool:
         return False
     if isinstance(rule, Composition) and rule.writes:
         return True
-    given = dict(zip(_signature(rule.function).parameters, args, strict=False)) | kwargs
+    given = dict(zip(rule.signature.parameters, args, strict=False)) | kwargs
     return any(
         name.startswith(("overwrite_", "output")) and value is not None and value is not False
         for name, value in given.items()
@@ -151,7 +150,7 @@ def _elementwise_in_full(
             dtype = np.result_type(plain)
             crosses = [np.iscomplexobj(arg) != (dtype.kind == "c") for arg in args]
             args = tuple(
-                tape.call(namespace(arg).asarray, arg, dtype) if converts else arg
+                tape.call(namespace(*args).asarray, arg, dtype) if converts else arg
                 for arg, converts in zip(args, crosses, strict=True)
             )
         return adopt_value(tape, plain, tape.call(function, *args), function)
@@ -167,11 +166,6 @@ def _elementwise_in_full(
         raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
     args = tuple(arg if is_numeric(arg) else tape.call(np.asarray, arg) for arg in args)
     return elementwise(tape, function, rule, args)
-
-
-@functools.lru_cache(maxsize=4096)
-def _signature(rule: Callable[..., Any]) -> inspect.Signature:
-    return inspect.signature(rule)
 
 
 def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exception:
@@ -192,7 +186,7 @@ def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exce
 
 def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
     try:
-        bound = _signature(rule.function).bind(*args, **kwargs)
+        bound = rule.signature.bind(*args, **kwargs)
     except TypeError as error:
         if not rule.otherwise:
             raise _misfit(function, args, kwargs, error) from None
@@ -200,6 +194,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     if bound is None:
         assert rule.otherwise
         return _compose(tape, function, rule.otherwise, args, kwargs)
+    given = set(bound.arguments)
     bound.apply_defaults()
     users, name = is_users_rule(function), dotted_name(function)
     for keyword, value in bound.kwargs.items():
@@ -210,7 +205,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     pairs = zip(nodes, bound.args, strict=True)
     held = [hold(arg) if node or _is_held(arg) else arg for node, arg in pairs]
     keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
-    entry = Ruled(tape, function, rule, (held, keywords), nodes)
+    entry = Ruled(tape, function, rule, (held, keywords), given, nodes)
     if tape.stream and function in REGISTRY.forward:
         y, dy = entry.by_jvp_rule(tape.stream)
         entry.outputs = Outputs(tape, y, copy=True, inputs=held)
@@ -296,7 +291,7 @@ def _is_view_of(y: Any, inputs: Any) -> bool:
 
 def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
     try:
-        _signature(rule.function).bind(*args, **kwargs)
+        rule.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise _misfit(function, args, kwargs, error) from None
     if rule.writes:

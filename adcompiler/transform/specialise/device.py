@@ -13,6 +13,7 @@ from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
 from adcompiler.ir.types import Array, Type, is_inexact, is_on_device
 from adcompiler.runtime import device
 from adcompiler.runtime.device_scipy import scipy_namespace, scipy_package
+from adcompiler.runtime.support import may_have_nan
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.transform.specialise.values import Abstract
 
@@ -54,6 +55,11 @@ def _test(function: Any, s: Specialiser, value: Abstract) -> Abstract:
 for _function in (device.is_device, device.holds_device):
     HANDLERS[_function] = functools.partial(_test, _function)
 HANDLERS[device.cupy] = lambda s: Const(device.cupy())
+
+
+@handles(may_have_nan)
+def _may_have_nan(s: Specialiser, value: Abstract) -> Abstract:
+    return Const(True) if is_on_device(getattr(value, "type", None)) else NotImplemented
 
 
 @handles(device.is_array)

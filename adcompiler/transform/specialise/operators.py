@@ -13,7 +13,16 @@ import numpy as np
 from adcompiler.analysis.effects import is_basic_index
 from adcompiler.analysis.inference import indexed_type, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Untyped, Value, operand_key
-from adcompiler.ir.types import BOOL, INT, Array, Flavour, Scalar, is_complex, is_inexact
+from adcompiler.ir.types import (
+    BOOL,
+    INT,
+    Array,
+    Flavour,
+    Scalar,
+    is_complex,
+    is_inexact,
+    is_on_device,
+)
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
 from adcompiler.runtime.support import chain
@@ -111,7 +120,8 @@ def _truth(s: Specialiser, value: Abstract, /) -> Abstract:
         if value.type and value.type.ndim:
             raise Untyped("an array is used as a condition")
         truth = s.call(bool, value, kind=BOOL)
-        if not array_type(value):  # an array may be written before its truth is used
+        # An array may be written before its truth is used, and each test waits for the device.
+        if not array_type(value) and not is_on_device(value.type):
             s.truths[truth] = value
         return truth
     size = containers.length(s, value)
