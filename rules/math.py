@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.device import namespace
+from adcompiler.runtime.device import holds_device, is_device, to_device
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain
 
 from . import partials
-from .numpy.operands import placed
 from .own import with_value
 from .partials import over_squared_length, ratio
 
@@ -97,11 +96,17 @@ def _(*coordinates: Any) -> Any:
     return length
 
 
+def _on_device(point: Any) -> Any:
+    """Numbers reach the device one by one with no transfer, and a list of them does not."""
+    return point if is_device(point) else np.stack([to_device(part) for part in point])
+
+
 @pullback_rule(math.dist)
 def _(p: Any, q: Any, /) -> Any:
     y = math.dist(p, q)
-    xp = namespace(p, q)
-    direction = ratio(np.subtract(placed(p, xp), placed(q, xp)), y)
+    if holds_device((p, q)):
+        p, q = _on_device(p), _on_device(q)
+    direction = ratio(np.subtract(p, q), y)
     return y, lambda dy: (chain(dy, direction), chain(-dy, direction))
 
 

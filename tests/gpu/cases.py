@@ -39,13 +39,17 @@ MORE_TRANSFERS = {
     "a cotangent goes back to where a differentiated value was fetched from": [
         "fields_physical.lift_by_discrete_vortices",
         "fields_physical.reflectance_of_a_coating",
+        "libraries.median_and_geometric_mean",
     ],
     "the case gives `back` a cotangent on the host": ["hazards.back_called_twice_after_writes"],
     "a solver's equations are checked and solved on the host": [
         "solvers.bracketed_root_with_extra_arguments",
+        "solvers.integral_with_an_active_limit",
         "solvers.newton_started_at_its_root",
     ],
 }
+# Their rule's `back` multiplies a cotangent of the host by an array of the device.
+FOR_THE_HOST = ("nested.custom_rule", "nested.custom_rule_in_forward_mode_and_nested")
 
 
 def load(stem, mode):
@@ -73,6 +77,8 @@ def load(stem, mode):
 
 
 def check(case, name, in_full):
+    if name in FOR_THE_HOST:
+        raise Absent("it has a rule that is written for NumPy alone")
     first, second = case.draws()
     oracle = dataclasses.replace(second, plain=host_facing(case.plain))
     with plain_call():

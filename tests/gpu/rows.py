@@ -49,6 +49,16 @@ MORE_TRANSFERS = {
         "numpy.linalg.eigvalsh",
         "numpy.linalg.lstsq",
         "numpy.linalg.svd",
+        "numpy.polyfit",
+    ],
+    "a cotangent goes back to where a differentiated value was fetched from": [
+        "numpy.fromiter",
+        "numpy.ndarray.tolist",
+    ],
+    "the rule reads what the plain call does, or uploads it, a second time": [
+        "numpy.arange",
+        "numpy.atleast_3d",
+        "numpy.lib.stride_tricks.sliding_window_view",
     ],
     "the check for dependent columns": ["numpy.linalg.qr"],
 }
@@ -124,7 +134,7 @@ def _on_device(value):
     return any(map(_on_device, value)) if is_nested else is_on_device(value)
 
 
-def check(row, call, variant, args, steps):
+def check(row, call, variant, args, steps, mode="cupy"):
     tolerance = row.slack * table.TOLERANCE[np.float32 if "single" in variant else np.float64]
 
     def on_host(*args):
@@ -184,9 +194,10 @@ def check(row, call, variant, args, steps):
             _check_second_order(call, args, seed, direction, 20 * tolerance)
     excused = {name for names in MORE_TRANSFERS.values() for name in names}
     if not excused & set(map(dotted_name, row.covers)):
+        numbers = sum(not is_on_device(x) for x in _moved(args))
         for step, *counts in spent:
-            with noting(step):
-                assert_no_more_transfers(*counts, sum(not is_on_device(x) for x in _moved(args)))
+            with noting(step):  # given a number alone, NumPy's function runs on the host
+                assert_no_more_transfers(*counts, numbers * (2 if mode == "dispatch" else 1))
 
 
 def _check_second_order(call, args, seed, direction, tolerance):
@@ -229,7 +240,7 @@ def verdicts(name, mode, word="", in_full=False):
         if not in_full:
             variants, steps = _sampled(number, mode, variants)
         for variant, args in variants:
-            found = verdict(check, row, bound(row.call), variant, args, steps)
+            found = verdict(check, row, bound(row.call), variant, args, steps, mode)
             if found[0] == "refused" and any(text in found[1] for text in REFUSED):
                 found = ABSENT, *found[1:]
             yield f"{title} [{mode}, {variant}]", *found

@@ -5,8 +5,6 @@ from cases import FILES, verdicts
 from moving import MODES
 from verdicts import assert_all_right
 
-pytestmark = pytest.mark.skip(reason="adcompiler does not take CuPy's arrays yet")
-
 # How many must take part in each mode: about nine tenths of those whose plain calls work.
 FLOORS = {
     "classics": (8, 4),
@@ -18,7 +16,7 @@ FLOORS = {
     "language": (28, 27),
     "libraries": (2, 2),
     "mutation": (33, 0),
-    "nested": (10, 5),
+    "nested": (8, 3),
     "programs": (7, 1),
     "reported": (27, 16),
     "solvers": (0, 3),

@@ -230,12 +230,12 @@ def test_an_overlapping_source_is_read_first(path):
     def f(x):
         y = x * 1
         y[1:] = y[:-1]
-        return cupy.sum(y * cupy.arange(4))
+        return cupy.sum(y * cupy.arange(4) ** 2)
 
     value, gradient = ad.value_and_grad(path(f))(on_device())
-    assert_on_device(value, X[:3] @ [1, 2, 3])
-    assert_on_device(gradient, [1, 2, 3, 0])
-    assert_on_device(ad.jvp(path(f), (on_device(),), (on_device(),))[1], X[:3] @ [1, 2, 3])
+    assert_on_device(value, X[:3] @ [1, 4, 9])
+    assert_on_device(gradient, [1, 4, 9, 0])
+    assert_on_device(ad.jvp(path(f), (on_device(),), (on_device(),))[1], X[:3] @ [1, 4, 9])
 
 
 def test_an_argument_is_left_as_the_plain_call_leaves_it(path):
@@ -333,6 +333,24 @@ def test_a_number_is_fetched_once_however_often_it_is_used(path):
 
     ad.check(path(f), 0.4, on_device())
     assert traffic(ad.grad(path(f), (0, 1)), 0.4, on_device()) == (1, 0)
+
+
+def test_a_condition_waits_once(path):
+    def f(x):
+        for _ in range(3):
+            x = cupy.sin(x) if x.sum() > 0 else x * x
+        return cupy.sum(x)
+
+    ad.check(path(f), on_device())
+    assert traffic(ad.grad(path(f)), on_device()) == traffic(f, on_device()) == (3, 0)
+
+
+def test_the_tangent_of_a_product_does_not_wait():
+    def tangent(x):
+        return ad.jvp(lambda x: cupy.outer(x, x).astype(np.float32) @ x, (x,), (x,))[1]
+
+    np.testing.assert_allclose(tangent(on_device()).get(), 3 * X * (X @ X), 1e-6)
+    assert traffic(tangent, on_device()) == (0, 0)
 
 
 def uploaded(p):

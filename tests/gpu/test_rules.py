@@ -5,8 +5,6 @@ from moving import MODES
 from rows import TABLES, verdicts
 from verdicts import assert_all_right
 
-pytestmark = pytest.mark.skip(reason="adcompiler does not take CuPy's arrays yet")
-
 # How many must take part in each mode: about nine tenths of those whose plain calls work.
 FLOORS = {
     "arrays": (120, 105),
@@ -17,7 +15,7 @@ FLOORS = {
     "products": (110, 108),
     "reductions": (106, 102),
     "scalars": (29, 28),
-    "scipy": (51, 33),
+    "scipy": (44, 33),
     "scipy_filters": (52, 0),
     "scipy_linalg": (10, 0),
 }

@@ -148,11 +148,7 @@ def _elementwise_in_full(
         if trees.is_float_leaf(plain) and ufunc is not np.absolute:
             # `dtype` converts the operands first, which matters between real and complex.
             dtype = np.result_type(plain)
-            crosses = [np.iscomplexobj(arg) != (dtype.kind == "c") for arg in args]
-            args = tuple(
-                tape.call(namespace(*args).asarray, arg, dtype) if converts else arg
-                for arg, converts in zip(args, crosses, strict=True)
-            )
+            args = tuple(_of_kind(tape, arg, dtype) for arg in args)
         return adopt_value(tape, plain, tape.call(function, *args), function)
     if kwargs:
         try:
@@ -166,6 +162,14 @@ def _elementwise_in_full(
         raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
     args = tuple(arg if is_numeric(arg) else tape.call(np.asarray, arg) for arg in args)
     return elementwise(tape, function, rule, args)
+
+
+def _of_kind(tape: Tape, arg: Any, dtype: np.dtype) -> Any:
+    """`arg`, real or complex as `dtype` is. A number stays one, which both libraries take."""
+    if np.iscomplexobj(arg) == (dtype.kind == "c"):
+        return arg
+    converted = tape.call(namespace(arg).asarray, arg, dtype)
+    return arrays.read(tape, converted, ()) if np.isscalar(arg) else converted
 
 
 def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exception:

@@ -26,6 +26,8 @@ class Routine:
     def __call__(self, given):
         first = given[self.first]
         if self.key in habits.CALL_A_METHOD and isinstance(first, (np.ndarray, np.generic)):
+            if any(isinstance(value, ndarray) for value in given.values()):
+                raise TypeError(f"the method {self.name} of NumPy's array does not take CuPy's")
             args, kwargs = self.arranged(given)
             return self.numpys()(*args, **kwargs)
         refuse(self.key, self.module == "ndarray", given)

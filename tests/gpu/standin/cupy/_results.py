@@ -44,8 +44,14 @@ def _listed(function, *args, **kwargs):
 
 
 def _put_along_axis(function, a, indices, values, axis):
-    values = np.broadcast_to(values, np.take_along_axis(a, indices, axis).shape)
-    function(a, np.flip(indices, axis), np.flip(values, axis), axis)
+    places = np.take_along_axis(np.arange(a.size).reshape(a.shape), indices, axis)
+    a.flat[places.ravel()[::-1]] = np.broadcast_to(values, places.shape).ravel()[::-1]
+
+
+def _logspace(function, start, stop, base=10.0, dtype=None, axis=0, **kwargs):
+    """The base broadcasts against the samples, and not against the ends."""
+    y = np.power(base, np.linspace(start, stop, axis=axis, **kwargs))
+    return y if dtype is None else y.astype(dtype)
 
 
 def _take(function, a, indices, **kwargs):
@@ -75,6 +81,7 @@ DIFFERENT = {
         *args, mode=mode, **kwargs
     ),
     "put_along_axis": _put_along_axis,
+    "logspace": _logspace,
     "take": _take,
     **dict.fromkeys(words("atleast_1d atleast_2d atleast_3d gradient"), _listed),
     "linalg.toeplitz": lambda function, c, r=None: function(
