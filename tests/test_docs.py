@@ -23,7 +23,8 @@ def program_of(page):
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FAILING = ROOT / "docs" / "troubleshooting.md"  # each of its examples raises
-PROGRAMS = [page for page in PAGES if page != FAILING and program_of(page).strip()]
+ON_CUPY = ROOT / "docs" / "gpu.md"
+PROGRAMS = [page for page in PAGES if page not in (FAILING, ON_CUPY) and program_of(page).strip()]
 
 
 def output_of(program, path):

@@ -5,6 +5,8 @@ from typing import Any
 import cupy
 import numpy as np
 
+from adcompiler import stop_gradient
+from adcompiler.runtime.device import holds_device
 from adcompiler.runtime.registry import composition_rule
 
 from ..numpy.operands import placed
@@ -18,7 +20,7 @@ def _drawn(draw: Any, a: Any, b: Any, size: Any, dtype: Any) -> tuple[Any, Any, 
     return a, b, z
 
 
-def _normal(
+def _shifted(
     draw: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = float
 ) -> Any:
     loc, scale, z = _drawn(draw, loc, scale, size, dtype)
@@ -30,6 +32,24 @@ def _uniform(
 ) -> Any:
     low, high, z = _drawn(draw, low, high, size, dtype)
     return low + (high - low) * z
+
+
+def _lognormal(
+    draw: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None, dtype: Any = float
+) -> Any:
+    is_by_normal = holds_device((mean, sigma))  # for numbers, CuPy calls another routine
+
+    def standard(zero: float, *rest: Any) -> Any:
+        return draw(cupy.zeros(()) if is_by_normal else zero, *rest)
+
+    mean, sigma, z = _drawn(standard, mean, sigma, size, dtype)
+    return np.exp(mean + sigma * np.log(z))
+
+
+def _scaled(draw: Any, scale: Any = 1.0, *args: Any, **kwargs: Any) -> Any:
+    scale = placed(scale, cupy)
+    z = draw(np.where(scale < 0, stop_gradient(scale), 1.0), *args, **kwargs)  # may raise
+    return z * scale.astype(z.dtype)
 
 
 def _draw_rules(name: str, formula: Any, *classes: Any) -> None:
@@ -44,5 +64,9 @@ def _draw_rules(name: str, formula: Any, *classes: Any) -> None:
         return formula(getattr(self, name), *args, **kwargs)
 
 
-_draw_rules("normal", _normal, cupy.random.RandomState)
+for _name in ("normal", "laplace", "logistic", "gumbel"):
+    _draw_rules(_name, _shifted, cupy.random.RandomState)
+_draw_rules("lognormal", _lognormal, cupy.random.RandomState)
+_draw_rules("rayleigh", _scaled, cupy.random.RandomState)
+_draw_rules("exponential", _scaled, cupy.random.RandomState, cupy.random.Generator)
 _draw_rules("uniform", _uniform, cupy.random.RandomState, cupy.random.Generator)

@@ -99,6 +99,13 @@ CALLS = {
     "nearest quantiles": lambda x: cupy.quantile(x, COUNTS / 4, 1, method="nearest"),
     "normal": drawn(lambda x: cupy.random.normal(x[0], 2 + x)),
     "uniform": drawn(lambda x: cupy.random.uniform(x[0], 5.0, (2, 3))),
+    "laplace": drawn(lambda x: cupy.random.laplace(x[0], 2 + x)),
+    "logistic": drawn(lambda x: cupy.random.logistic(x, 2 + x[1])),
+    "gumbel": drawn(lambda x: cupy.random.gumbel(x[0], 2 + x[1], (2, 3))),
+    "lognormal": drawn(lambda x: cupy.random.lognormal(x[0], 0.5 + x / 9)),
+    "rayleigh": drawn(lambda x: cupy.random.rayleigh(2 + x)),
+    "exponential": drawn(lambda x: cupy.random.exponential(2 + x[0], 3)),
+    "a generator's exponential": lambda x: cupy.random.default_rng(1).exponential(2 + x),
     "a generator": lambda x: cupy.random.default_rng(1).uniform(x[0], 4 + x[1]),
     "a random state": lambda x: cupy.random.RandomState(1).normal(scale=2 + x),
 }

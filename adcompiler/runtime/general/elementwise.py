@@ -11,7 +11,7 @@ import numpy as np
 
 from adcompiler.errors import Location, MissingRuleError
 from adcompiler.runtime import trees
-from adcompiler.runtime.device import is_array, is_device
+from adcompiler.runtime.device import holds_device, is_array, is_device, to_device
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.entries import Ends, Entry, total
 from adcompiler.runtime.general.frames import as_user
@@ -113,6 +113,9 @@ class Slopes(Entry):
     def _slope(self, walk: Outermost, partial: Any) -> Any:
         """A partial derivative, which may be infinite where Python's arithmetic would raise."""
         values = [_as_precise(walk, value, self.target.primal) for value in self.values]
+        if is_device(self.target.primal) and not holds_device(values[1:]):
+            # CuPy's function of numbers alone: a partial may not mix them with its result.
+            values = [walk.call(to_device, v) if is_numeric(v) else v for v in values]
         try:
             slope = walk.call(partial, *values)
         except ArithmeticError:

@@ -48,6 +48,12 @@ def _put_along_axis(function, a, indices, values, axis):
     a.flat[places.ravel()[::-1]] = np.broadcast_to(values, places.shape).ravel()[::-1]
 
 
+def _flip(function, a, **kwargs):
+    """A view also of an array without axes."""
+    flipped = function(a, **kwargs)
+    return flipped if a.ndim else a[...]
+
+
 def _logspace(function, start, stop, base=10.0, dtype=None, axis=0, **kwargs):
     """The base broadcasts against the samples, and not against the ends."""
     y = np.power(base, np.linspace(start, stop, axis=axis, **kwargs))
@@ -81,6 +87,7 @@ DIFFERENT = {
         *args, mode=mode, **kwargs
     ),
     "put_along_axis": _put_along_axis,
+    "flip": _flip,
     "logspace": _logspace,
     "take": _take,
     **dict.fromkeys(words("atleast_1d atleast_2d atleast_3d gradient"), _listed),

@@ -14,6 +14,21 @@ def _source(seed):
     return np.random.default_rng(None if seed is None else [seed, 1])
 
 
+def _shifted(name):
+    def draw(self, loc=0.0, scale=1.0, size=None, dtype=float):
+        return _drawn(getattr(self._source, name)(*map(_array.unwrap, (loc, scale)), size), dtype)
+
+    return draw
+
+
+def _scaled(name):
+    def draw(self, scale=1.0, size=None, dtype=float):
+        _memory.count("syncs")  # it looks for a negative scale
+        return _drawn(getattr(self._source, name)(_array.unwrap(scale), size), dtype)
+
+    return draw
+
+
 class RandomState:
     def __init__(self, seed=None, method=None):
         self.seed(seed)
@@ -27,8 +42,11 @@ class RandomState:
     def randn(self, *size, **kwarg):
         return _drawn(self._source.standard_normal(size), **kwarg)
 
-    def normal(self, loc=0.0, scale=1.0, size=None, dtype=float):
-        return _drawn(self._source.normal(_array.unwrap(loc), _array.unwrap(scale), size), dtype)
+    normal, laplace, logistic, gumbel = map(_shifted, ("normal", "laplace", "logistic", "gumbel"))
+    exponential, rayleigh = map(_scaled, ("exponential", "rayleigh"))
+
+    def lognormal(self, mean=0.0, sigma=1.0, size=None, dtype=float):
+        return _drawn(self._source.lognormal(*map(_array.unwrap, (mean, sigma)), size), dtype)
 
     def uniform(self, low=0.0, high=1.0, size=None, dtype=float):
         return _drawn(self._source.uniform(_array.unwrap(low), _array.unwrap(high), size), dtype)
@@ -46,7 +64,7 @@ class Generator:
     def standard_normal(self, size=None, dtype=np.float64):
         return _drawn(self._source.standard_normal(size), dtype)
 
-    uniform = RandomState.uniform
+    uniform, exponential = RandomState.uniform, RandomState.exponential
 
 
 _global = RandomState()
@@ -56,21 +74,8 @@ def default_rng(seed=None):
     return Generator(_source(seed))
 
 
-def seed(seed=None):
-    _global.seed(seed)
+def _on_global_state(name):
+    return lambda *args, **kwargs: getattr(_global, name)(*args, **kwargs)
 
 
-def rand(*size, **kwarg):
-    return _global.rand(*size, **kwarg)
-
-
-def randn(*size, **kwarg):
-    return _global.randn(*size, **kwarg)
-
-
-def normal(loc=0.0, scale=1.0, size=None, dtype=float):
-    return _global.normal(loc, scale, size, dtype)
-
-
-def uniform(low=0.0, high=1.0, size=None, dtype=float):
-    return _global.uniform(low, high, size, dtype)
+globals().update({name: _on_global_state(name) for name in vars(RandomState) if name[0] != "_"})
