@@ -21,7 +21,9 @@ from adcompiler.backends.highlighting import for_terminal
 from adcompiler.backends.printing import comment
 from adcompiler.compiler.description import DYNAMIC, NOT_NATIVE, notes_on
 from adcompiler.compiler.options import BACKENDS, MUTATIONS
-from adcompiler.errors import ADError, is_fault, is_library, tidied
+from adcompiler.errors import ADError
+from adcompiler.locations import is_library
+from adcompiler.tracebacks import is_fault, tidied
 from adcompiler.version import VERSION
 
 _REFUSED, _MISUSED = 1, 2

@@ -8,7 +8,8 @@ import numpy as np
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.general.iteration import moves
-from adcompiler.runtime.registry import composition_rule, linear_in, mirror
+from adcompiler.runtime.mirrors import mirror
+from adcompiler.runtime.registry import composition_rule, linear_in
 
 from . import builtins, cupy_only, operator  # noqa: F401
 from .mirroring import mirror_namespace

@@ -15,6 +15,7 @@ from adcompiler.ir.nodes import Call, Const, Operand, Pack, Value, values_in
 from adcompiler.ir.types import Array, Buffered, Scalar, is_complex
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.mirrors import original_of, shares_rule
 from adcompiler.runtime.registry import (
     Composition,
     Constant,
@@ -23,8 +24,6 @@ from adcompiler.runtime.registry import (
     Rule,
     find_rule,
     is_users_rule,
-    original_of,
-    shares_rule,
 )
 from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import chain, chain_matmul, same_value

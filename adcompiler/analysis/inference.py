@@ -20,8 +20,8 @@ from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value, operand_ke
 from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_on_device, join, type_of
 from adcompiler.runtime.declared import declared
 from adcompiler.runtime.device import cupy, is_device
+from adcompiler.runtime.mirrors import original_of
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import original_of
 
 _LARGEST_CONSTANT = 16
 _OPERATORS = {abs, *(getattr(operator, name) for name in operator.__all__)}

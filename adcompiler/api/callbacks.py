@@ -14,8 +14,10 @@ from adcompiler.compiler.options import Options, resolve_options
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general import opaque, remains
+from adcompiler.runtime.general import remains
 from adcompiler.runtime.general.copies import Copier
+from adcompiler.runtime.general.frames import as_user
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.tape import Tape, handles
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
@@ -28,7 +30,7 @@ def call_opaque(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     The numbers that it returns or leaves behind have no known derivative. It is an error if the
     differentiated result depends on one, unless that went through `stop_gradient`.
     """
-    return opaque.as_user(function, args, kwargs)
+    return as_user(function, args, kwargs)
 
 
 handles(call_opaque)(remains.call_opaque)
@@ -47,7 +49,7 @@ def closure_convert(function: Callable[..., Any]) -> tuple[Converted, list[Any]]
 def _closure_convert(tape: Tape, function: Callable[..., Any]) -> tuple[Converted, list[Any]]:
     options = Options(getattr(tape.compiler, "options").backend, "rewrite")  # noqa: B009
     converted, leaves = _convert(function, tape.node, options)
-    if opaque.reaches_active(tape, [converted.function]):
+    if reaches_active(tape, [converted.function]):
         raise UnsupportedError(
             "a callback reaches a differentiated value through a class, a cache, an iterator or"
             " compiled code",
@@ -77,7 +79,7 @@ class Converted:
         self.pullbacks: dict[Any, CallbackPullback] = {}
 
     def __call__(self, leaves: Sequence[Any], /, *args: Any) -> Any:
-        return opaque.as_user(self.bind(leaves), args, {})
+        return as_user(self.bind(leaves), args, {})
 
     def bind(self, leaves: Sequence[Any]) -> Callable[..., Any]:
         """A function of the other arguments. Its calls share their state, and are faster."""

@@ -22,7 +22,8 @@ from adcompiler.api.forward import jvp
 from adcompiler.api.gradient import value_and_grad
 from adcompiler.api.pullback import pullback
 from adcompiler.api.seeds import float_leaves, holding_floats
-from adcompiler.errors import CheckError, Location, MissingRuleError, is_library
+from adcompiler.errors import CheckError, MissingRuleError
+from adcompiler.locations import Location, is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.device import beside, is_array, to_host

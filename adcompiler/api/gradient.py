@@ -17,8 +17,8 @@ from adcompiler.api.derivative import Derivative
 from adcompiler.compiler.entry import value_and_cotangents
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.shortcuts import Shortcuts
-from adcompiler.errors import tidied
 from adcompiler.runtime.arguments import Arguments
+from adcompiler.tracebacks import tidied
 
 
 class Gradient(Derivative):

@@ -13,7 +13,7 @@ from typing import Any
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.linearised import Linearised, numbers_in
 from adcompiler.runtime import trees
-from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.tape import Tape, handles
 
 
@@ -37,7 +37,7 @@ def _differentiated(tape: Tape, residual: Any, solve: Any, /, *args: Any, **kwar
     def equations(x: Any) -> Any:
         return residual(x, *args, **kwargs)
 
-    if not opaque.reaches_active(tape, [equations, solve]):
+    if not reaches_active(tape, [equations, solve]):
         return tape.call(call_opaque, solve, *args, **kwargs)
     converted, leaves = tape.call(closure_convert, equations)
     root = trees.stop_gradient(tape.call(call_opaque, solve, *args, **kwargs))

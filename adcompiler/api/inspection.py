@@ -17,9 +17,9 @@ from adcompiler.api.conventions import (
 from adcompiler.cache import COUNTS, CacheInfo
 from adcompiler.compiler import entry
 from adcompiler.compiler.description import Source, describe
-from adcompiler.errors import tidied
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.tracebacks import tidied
 
 
 def source(

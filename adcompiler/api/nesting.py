@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from adcompiler.api.conventions import positions_in, undecorated
 from adcompiler.api.gradient import Gradient, grad, value_and_grad
 from adcompiler.compiler.taped import at_run_time, record_call
-from adcompiler.errors import tidied
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.tape import Tape
+from adcompiler.tracebacks import tidied
 
 F = TypeVar("F", bound=Callable[..., Any])
 

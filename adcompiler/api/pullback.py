@@ -19,7 +19,7 @@ from adcompiler.api.seeds import float_leaves, holding_floats, paired
 from adcompiler.compiler.taped import at_run_time, record_call
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.recording import Inner, Pass
 from adcompiler.runtime.general.tape import Tape
 
@@ -99,5 +99,5 @@ def _back(tape: Tape | None, back: Back, *cotangent: Any) -> tuple[Any, ...]:
 
 @at_run_time(Back.__call__)
 def _back_on_tape(tape: Tape, back: Back, *cotangent: Any) -> tuple[Any, ...]:
-    is_constant = not isinstance(back._run, Inner) and not opaque.reaches_active(tape, cotangent)
+    is_constant = not isinstance(back._run, Inner) and not reaches_active(tape, cotangent)
     return _back(None if is_constant else tape, back, *cotangent)

@@ -17,7 +17,7 @@ from adcompiler.ir.nodes import Call, Const, Effect, Operand, Origin, Pack, Valu
 from adcompiler.ir.types import FLOAT, INT, Flavour, Scalar, is_on_device
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.device_launches import C_TYPES
-from adcompiler.runtime.registry import original_of, shares_rule
+from adcompiler.runtime.mirrors import original_of, shares_rule
 from adcompiler.runtime.support import add_into, chain
 from adcompiler.transform.device_fusion import RESHAPING, Chain
 

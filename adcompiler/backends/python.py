@@ -11,7 +11,6 @@ from adcompiler.backends.cuda import KernelText
 from adcompiler.backends.printing import comment, first_line
 from adcompiler.backends.spelling import Speller
 from adcompiler.backends.variables import Allocation, nested_calls
-from adcompiler.errors import Location
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -28,6 +27,7 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import Scalar
+from adcompiler.locations import Location
 
 Line = tuple[str, Location | None]
 _ELSE = ast.If  # marks the `else` of an `if`, which unlike that of a `try` may become `elif`

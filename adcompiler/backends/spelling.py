@@ -53,14 +53,6 @@ def is_name(text: Any) -> bool:
     return isinstance(text, str) and text.isidentifier() and not keyword.iskeyword(text)
 
 
-def can_spell(value: Any) -> bool:
-    try:
-        Speller().constant(value)
-    except Unspellable:
-        return False
-    return True
-
-
 class Speller:
     """Spells the expressions of one module. `names` holds the global names that they use."""
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from adcompiler.analysis.facts import Facts
 from adcompiler.compiler.kernels import Kernel
 from adcompiler.compiler.programs import Program
-from adcompiler.errors import Location
 from adcompiler.ir.nodes import Function, Loop, Untyped, walk
 from adcompiler.ir.types import Array
+from adcompiler.locations import Location
 from adcompiler.transform.outline import outline
 from adcompiler.transform.scalarise import Layout, scalarise
 

@@ -16,9 +16,10 @@ from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Code, Program
-from adcompiler.errors import SourceError, is_ours
+from adcompiler.errors import SourceError
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.printer import format_function
+from adcompiler.locations import is_ours
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.declared import rejected_write
 from adcompiler.runtime.device_kernels import Kernel

@@ -16,8 +16,8 @@ from adcompiler.compiler.general import GENERAL, TapeCompiler
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Program, Variants
 from adcompiler.compiler.shortcuts import Shortcuts
-from adcompiler.errors import Location
 from adcompiler.ir.nodes import Origin, Untyped
+from adcompiler.locations import Location
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.by_code import ByCode

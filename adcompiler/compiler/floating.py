@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import LOCATIONS, Location, generated_location
+from adcompiler.locations import Location
+from adcompiler.tracebacks import LOCATIONS, generated_location
 
 # By thread, how often each line has met each message. Typed code calls none of the user's, so a
 # thread is in one forward pass at a time.

@@ -16,11 +16,13 @@ import numpy as np
 from adcompiler import cache
 from adcompiler.backends.python import Module
 from adcompiler.compiler.floating import warning_as_written
-from adcompiler.errors import LOCATIONS, Location, UnsupportedError, running_locations
+from adcompiler.errors import UnsupportedError
 from adcompiler.frontend.source import compile_quietly
 from adcompiler.ir.nodes import Function, walk
 from adcompiler.ir.printer import format_function
+from adcompiler.locations import Location, running_locations
 from adcompiler.runtime import registry
+from adcompiler.tracebacks import LOCATIONS
 from adcompiler.transform.lowered import LOCK
 from adcompiler.version import VERSION
 

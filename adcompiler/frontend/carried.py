@@ -9,9 +9,10 @@ import weakref
 from types import FunctionType
 from typing import Any
 
-from adcompiler.errors import ADError, is_library
+from adcompiler.errors import ADError
 from adcompiler.frontend.source import codes_in, find_definition
 from adcompiler.frontend.texts import CARRIED
+from adcompiler.locations import is_library
 from adcompiler.runtime.general.reach import reachable
 
 Source = tuple[str, list[str], list[tuple[str, int]]]  # a file, its text, and functions in it

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from types import CodeType
 
-from adcompiler.errors import Location, UnsupportedError, running_locations
+from adcompiler.errors import UnsupportedError
+from adcompiler.locations import Location, running_locations
 
 MOST_OPERATIONS = 20_000
 DEEPEST_SYNTAX = 1_000  # a sum nests once for each term, and a chain of `elif`s for each test

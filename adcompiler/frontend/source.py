@@ -22,9 +22,10 @@ from typing import Any
 
 import gast
 
-from adcompiler.errors import Location, SourceError, running_locations
+from adcompiler.errors import SourceError
 from adcompiler.frontend.limits import check_size
 from adcompiler.frontend.texts import ANONYMOUS, carried_texts, texts_of
+from adcompiler.locations import Location, running_locations
 
 _NAMELESS: dict[type, str] = {ast.Lambda: "<lambda>", ast.GeneratorExp: "<genexpr>"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

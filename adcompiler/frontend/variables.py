@@ -16,11 +16,12 @@ from typing import Any
 
 import gast
 
-from adcompiler.errors import Location, UnsupportedError, running_locations
+from adcompiler.errors import UnsupportedError
 from adcompiler.frontend import scopes
 from adcompiler.frontend.source import Definition
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import Const, Effect, If, Loop, Operand, Origin, Region, Value
+from adcompiler.locations import Location, running_locations
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from adcompiler.errors import Location
 from adcompiler.ir.types import Type, type_of
+from adcompiler.locations import Location
 
 
 @dataclass(eq=False, slots=True)

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.errors import MutationError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import links, trees
 from adcompiler.runtime.device import is_array
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MutationError
+from adcompiler.errors import MutationError
+from adcompiler.locations import Location
 from adcompiler.runtime.device import Marked, is_device, namespace
 
 _ON_DEVICE = Marked()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adcompiler.errors import is_library
+from adcompiler.locations import is_library
 from adcompiler.runtime.device import IS_DEVICE, is_array
 
 T = TypeVar("T")

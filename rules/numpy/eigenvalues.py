@@ -9,7 +9,7 @@ import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
 from adcompiler.runtime.device import is_device
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 
 from .degeneracy import (
     GAP,

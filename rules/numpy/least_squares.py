@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
 from adcompiler.runtime.device import beside, is_device, namespace
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 
 from .degeneracy import gaps, quotient
 from .matrices import adjoint, as_columns, hermitian_from, into_triangle, per_matrix, transposed

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 
 from .degeneracy import (
     denoised,

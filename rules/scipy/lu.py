@@ -8,7 +8,7 @@ import scipy.linalg as la
 from adcompiler import NonFiniteError, pullback_rule
 from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.support import unbroadcast
 
 from ..numpy.matrices import adjoint, as_columns, diagonal, identity_like

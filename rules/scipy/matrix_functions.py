@@ -8,7 +8,7 @@ import scipy.linalg as la
 from adcompiler import MissingRuleError, NonFiniteError, pullback_rule, stop_gradient
 from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 
 from ..numpy.degeneracy import slack
 from ..numpy.matrices import adjoint

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import MissingRuleError, pullback_rule
-from adcompiler.runtime.general.opaque import call_site
+from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.support import unbroadcast
 
 from ..numpy.eigenvalues import hermitian_cotangent

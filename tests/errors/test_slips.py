@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.errors import is_library
+from adcompiler.locations import is_library
 
 X = np.array([1.0, 2.0, 3.0])
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.errors import is_ours, tidied
 from adcompiler.frontend.statements import Statements
+from adcompiler.locations import is_ours
 from adcompiler.runtime.general.tape import Tape
+from adcompiler.tracebacks import tidied
 
 
 def raised_by(function, *args):

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import adcompiler as ad
-from adcompiler.errors import is_library
+from adcompiler.locations import is_library
 
 BLOCK = r"```{}\n((?:(?!```).)*)```\n"
 EXAMPLE = re.compile(

@@ -7,7 +7,7 @@ import pytest
 import adcompiler as ad
 from adcompiler.compiler.general import TapeCompiler
 from adcompiler.compiler.options import Options
-from adcompiler.errors import Location
+from adcompiler.locations import Location
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.general.recording import Recording
 

@@ -9,9 +9,9 @@ import scipy.special
 from library import IS_REAL, cupy, cupyx
 
 from adcompiler.backends import cuda
-from adcompiler.errors import Location
 from adcompiler.ir.nodes import Call, Const, Origin, Value
 from adcompiler.ir.types import type_of
+from adcompiler.locations import Location
 from adcompiler.runtime.device import is_device, to_device
 from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.device_launches import C_TYPES

@@ -353,6 +353,14 @@ def test_the_tangent_of_a_product_does_not_wait():
     assert traffic(tangent, on_device()) == (0, 0)
 
 
+def test_a_function_of_cupys_on_numbers_alone(path):
+    def f(a, b):
+        return cupy.fmax(a, b) * cupy.sinc(a)
+
+    assert ad.grad(path(f), (0, 1))(0.5, 2.0) == pytest.approx((-8 / np.pi, 2 / np.pi))
+    assert float(ad.jvp(path(f), (0.5, 2.0), (1.0, 1.0))[1]) == pytest.approx(-6 / np.pi)
+
+
 def uploaded(p):
     return float(cupy.sum(cupy.asarray(p) ** 3 * p[0]))
 

@@ -198,6 +198,12 @@ def test_solvers_whose_callbacks_use_the_device(function, slope):
     np.testing.assert_allclose(gradient.get(), 2 * X * slope, 1e-6)
 
 
+def test_a_special_function_of_a_number():
+    special = cupyx.scipy.special
+    slope = ad.grad(lambda x: special.digamma(x) + special.erfcx(x - 1))(1.0)
+    assert slope == pytest.approx(np.pi**2 / 6 - 2 / np.sqrt(np.pi))
+
+
 def test_without_scipy_its_mirrors_have_no_rules(tmp_path):
     program = f"""
         import sys

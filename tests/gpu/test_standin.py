@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from library import IS_REAL, counting, cupy, cupyx
 
-from adcompiler.errors import is_library
+from adcompiler.locations import is_library
 
 only_standin = pytest.mark.skipif(IS_REAL, reason="CuPy leaves this undefined, or counts otherwise")
 

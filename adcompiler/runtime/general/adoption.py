@@ -9,9 +9,10 @@ import numpy as np
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import is_array, namespace
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.elementwise import is_numeric
 from adcompiler.runtime.general.entries import Sum
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def adopt_value(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
         adopted = [adopt_value(tape, part, other, function) for part, other in parts]
         return trees.assemble(plain, dict(enumerate(adopted)))
     if not trees.is_float_leaf(plain):
-        if opaque.reaches_active(tape, [followed]) and not is_numeric(plain):
+        if reaches_active(tape, [followed]) and not is_numeric(plain):
             raise unsupported_call(function, f"it returns a {type(plain).__name__}")
         arrays.check_plain(plain)
         return plain

@@ -12,10 +12,11 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.runtime import device_indexing, layout
 from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_write
 from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_device, to_host
-from adcompiler.runtime.general import opaque, text
+from adcompiler.runtime.general import text
 from adcompiler.runtime.general.entries import Assignment, ElementRead, Read
 from adcompiler.runtime.general.memory import Slot, Window
 from adcompiler.runtime.general.owners import is_detached
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.support import is_basic, is_mask
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     if tape.printed and array.dtype.kind in "fc":
         text.check_source("assignment to an array", value)
     numeric = not value.dtype.hasobject if is_array(value) else isinstance(value, _NUMBERS)
-    if not numeric and opaque.reaches_active(tape, [value]):
+    if not numeric and reaches_active(tape, [value]):
         check_plain(array)
         xp = np if is_basic(index) else namespace(value)
         value = tape.call(xp.array, value)

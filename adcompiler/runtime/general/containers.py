@@ -37,6 +37,7 @@ from adcompiler.runtime.general.iteration import (
     members,
     moves,
 )
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.special import python_method
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 from adcompiler.runtime.links import CACHE
@@ -327,7 +328,7 @@ moves(io.TextIOWrapper.writelines, io.StringIO.writelines, iterates=SECOND)
 def _warn(
     tape: Tape, /, message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **named: Any
 ) -> None:
-    tape.printed = tape.printed or opaque.reaches_active(tape, [message])
+    tape.printed = tape.printed or reaches_active(tape, [message])
     target = frames.caller(frame := sys._getframe())
     for _ in range(stacklevel - 1):
         target = frames.caller(target.f_back or target)

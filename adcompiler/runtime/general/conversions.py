@@ -13,16 +13,11 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.general import arrays, flat, opaque, rules, text
 from adcompiler.runtime.general.libraries import is_stateless
-from adcompiler.runtime.general.reach import BUFFERS
+from adcompiler.runtime.general.reach import BUFFERS, reaches_active
 from adcompiler.runtime.general.special import ATOMS, lookup, python_method
+from adcompiler.runtime.mirrors import ruled_on_device
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import (
-    Composition,
-    Constant,
-    find_rule,
-    is_users_rule,
-    ruled_on_device,
-)
+from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -60,7 +55,7 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
         if isinstance(rule, Constant):
             return opaque.watch(tape, function, args, kwargs)
-        if not opaque.reaches_active(tape, values):
+        if not reaches_active(tape, values):
             return opaque.call(tape, function, args, kwargs)
         if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
             return result
@@ -79,7 +74,7 @@ def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if holds_device((*args, *kwargs.values())):
         return apply_rule(tape, function, *args, **kwargs)  # CuPy's own version would run
     if any(map(_is_foreign, (*args, *kwargs.values()))):
-        if not opaque.reaches_active(tape, (*args, *kwargs.values())):
+        if not reaches_active(tape, (*args, *kwargs.values())):
             return opaque.call(tape, function, args, kwargs)
         if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
             return result

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.errors import Location, MissingRuleError, UnsupportedError
+from adcompiler.errors import MissingRuleError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, namespace
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.memory import Node
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def nodes_of(tape: Tape, value: Any, name: str, depth: int = 0) -> Node | Parts 
     """Where the cotangents of `value`'s leaves go, or None if none of them is active."""
     if trees.is_float_leaf(value):
         return tape.node(value)
-    if not opaque.reaches_active(tape, [value]):
+    if not reaches_active(tape, [value]):
         return None
     parts = trees.children(value)
     if parts is None or depth > _DEEPEST:

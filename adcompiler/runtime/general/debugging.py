@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from adcompiler.errors import Location
+from adcompiler.locations import Location
 from adcompiler.runtime.general.entries import Ends, Entry
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk

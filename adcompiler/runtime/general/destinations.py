@@ -10,7 +10,8 @@ import numpy as np
 
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, opaque
-from adcompiler.runtime.registry import original_of
+from adcompiler.runtime.general.reach import reaches_active
+from adcompiler.runtime.mirrors import original_of
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -70,7 +71,7 @@ def out_by_name(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs
 def apply_into(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     given = kwargs.pop("out")
     outs = given if isinstance(given, tuple) else (given,)
-    if not opaque.reaches_active(tape, (*args, *outs, *kwargs.values())):
+    if not reaches_active(tape, (*args, *outs, *kwargs.values())):
         return opaque.run_untouched(tape, function, args, {**kwargs, "out": given})
     # The library's own call, on scratch arrays, raises what the plain call would.
     scratch = tuple(out.copy() if is_array(out) else out for out in outs)

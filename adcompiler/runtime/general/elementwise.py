@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MissingRuleError
+from adcompiler.errors import MissingRuleError
+from adcompiler.locations import Location
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import holds_device, is_array, is_device, to_device
 from adcompiler.runtime.general import arrays

@@ -13,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import ADError, Location, entry_at
+from adcompiler.errors import ADError
+from adcompiler.locations import Location
 from adcompiler.runtime.device import IS_DEVICE, to_host
 from adcompiler.runtime.general.memory import Node, Window
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
+from adcompiler.tracebacks import entry_at
 
 Ends = tuple[Iterable[Node | None], Iterable[Node | None]]
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays
+from adcompiler.runtime.general.reach import reaches_active
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -38,7 +39,7 @@ def write(tape: Tape, flat: Any, index: Any, value: Any) -> None:
     """Assign through `flat`, which repeats or cuts the values where an array would broadcast."""
     array, places = _located(flat, index)
     if np.ndim(places[0]):
-        active = opaque.reaches_active(tape, [value])
+        active = reaches_active(tape, [value])
         value = (tape.call(np.array, value) if active else np.array(value)).reshape(-1)
         if not value.size:
             return

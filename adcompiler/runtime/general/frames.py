@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from adcompiler.errors import Location, is_entry_point, is_hidden, is_library, is_ours, relay
+from adcompiler.locations import Location, is_entry_point, is_hidden, is_library, is_ours, relay
 
 _FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
 _MOST_CALLERS = 6  # each rule notes them, also deep in a recursion

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from adcompiler.errors import SourceError, UnsupportedError, is_library
+from adcompiler.errors import SourceError, UnsupportedError
+from adcompiler.locations import is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.binding import bind, parameter_names
 from adcompiler.runtime.general import opaque, special

@@ -16,7 +16,9 @@ from adcompiler.runtime.device import is_array, is_device
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.attributes import is_plain
 from adcompiler.runtime.general.destinations import out_by_name
+from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.iteration import CONTAINERS, Steps
+from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.rules import may_write
 from adcompiler.runtime.general.special import ATOMS
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
@@ -88,10 +90,10 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
         items = iter(_constant(tape, args[0], arrays_too=True))
         return items if direct else Steps(tape, items)
     if args and _writes_no_array(tape, function, args):
-        result = opaque.as_user(function, args, kwargs)
+        result = as_user(function, args, kwargs)
         return _constant(tape, result, arrays_too=is_array(args[0]))
     existing: dict[int, Any] = {}
-    found = list(opaque.reachable((function, *args, *kwargs.values()), existing))
+    found = list(reachable((function, *args, *kwargs.values()), existing))
     if _only_reads(function, args, kwargs):
         found = [item for item in found if not is_device(item)]  # watching one waits for the device
     result = opaque.run_untouched(tape, function, args, kwargs, found)

@@ -15,6 +15,7 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, flat, opaque
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
 
@@ -251,6 +252,6 @@ def _accumulate(tape: Tape, /, iterable: Any, func: Any = None, *, initial: Any 
 @handles(itertools.count)
 def _count(tape: Tape, /, start: Any = 0, step: Any = 1) -> Any:
     plain = itertools.count(start, step)
-    if not opaque.reaches_active(tape, (start, step)):
+    if not reaches_active(tape, (start, step)):
         return followed(tape, plain)
     return _accumulate(tape, followed(tape, itertools.repeat(step)), initial=start)

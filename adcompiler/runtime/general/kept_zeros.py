@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import UnsupportedError, is_library
-from adcompiler.runtime.general import opaque
+from adcompiler.errors import UnsupportedError
+from adcompiler.locations import is_library
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.tape import Tape, handles
 
 _STORAGE = frozenset(("data", "indices", "indptr", "coords", "row", "col", "rows", "nnz", "size"))
@@ -37,7 +38,7 @@ def check_read(tape: Tape, matrix: Any, name: str) -> None:
     if tape not in _TAPES or is_library(frame.f_code.co_filename) or not hasattr(matrix, "tocoo"):
         return
     values = matrix.data if matrix.format in ("bsr", "coo", "csc", "csr") else matrix.tocoo().data
-    if matrix.format != "dia" and not np.all(values) and opaque.reaches_active(tape, [matrix]):
+    if matrix.format != "dia" and not np.all(values) and reaches_active(tape, [matrix]):
         raise UnsupportedError(
             f".{name} of this sparse matrix differs from the plain call's: it keeps an entry that"
             " is zero, since that entry has a derivative",

@@ -8,7 +8,8 @@ import sys
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from adcompiler.errors import ADError, MissingRuleError, UnsupportedError, is_library
+from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
+from adcompiler.locations import is_library
 
 # No differentiated value is kept in these packages' globals or classes, so they are not searched.
 _STATELESS = sys.stdlib_module_names | {

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.errors import MutationError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
 from adcompiler.runtime.general.owners import covering_array, detached, is_detached, owner_of

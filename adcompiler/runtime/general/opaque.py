@@ -12,7 +12,7 @@ from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
 from adcompiler.runtime.general import journal, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
-from adcompiler.runtime.general.frames import as_user, call_site
+from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.memory import Allocation, Window
 from adcompiler.runtime.general.owners import owner_of
 from adcompiler.runtime.general.reach import BUFFERS, is_active, reachable, reaches_active
@@ -20,8 +20,6 @@ from adcompiler.runtime.naming import dotted_name
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
-
-__all__ = ["as_user", "call_site", "reachable", "reaches_active"]
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]

@@ -14,7 +14,9 @@ from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general import arrays, opaque, special
 from adcompiler.runtime.general.conversions import apply_rule, is_array_like
 from adcompiler.runtime.general.elementwise import REALS, is_numeric
+from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.iteration import CONTAINERS
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
 
@@ -153,8 +155,8 @@ class _Operator:
 
     def _update_array(self, update: Any, tape: Tape, a: np.ndarray, b: Any) -> Any:
         known = tape.find(a)
-        if not (known and known.active) and not opaque.reaches_active(tape, (a, b)):
-            return arrays.write_with(tape, a, ..., lambda: opaque.as_user(update, (a, b), {}))
+        if not (known and known.active) and not reaches_active(tape, (a, b)):
+            return arrays.write_with(tape, a, ..., lambda: as_user(update, (a, b), {}))
         result = tape.call(self.function, a, b)
         if not _holds_numbers(result):
             return result  # the other operand's reflected method took over

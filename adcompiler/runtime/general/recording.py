@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from adcompiler.errors import Location, MutationError, UnsupportedError
+from adcompiler.errors import MutationError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.device import is_array

@@ -9,6 +9,7 @@ import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, journal, opaque
+from adcompiler.runtime.general.reach import reachable
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -20,7 +21,7 @@ _CULPRIT = SimpleNamespace(__qualname__="a solver or its callback")
 def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Unlike `opaque.watch`, this allows writes, such as those to a callback's work arrays."""
     roots = (function, *args, *kwargs.values())
-    before = list(opaque.reachable(roots))
+    before = list(reachable(roots))
     if not any(opaque.is_active(tape, item) for item in before):
         return opaque.run_on_constants(tape, function, args, kwargs, before)
     known = {id(opaque.storage_of(item)) for item in before}
@@ -30,7 +31,7 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = journal.run(tape, function, args, kwargs)
     finally:
         _write_again(tape, snapshots)
-        for item in list(opaque.reachable((result, *roots))):
+        for item in list(reachable((result, *roots))):
             if trees.is_float_leaf(item) and id(opaque.storage_of(item)) not in known:
                 opaque.distrust(tape, item, _CULPRIT)
     return result

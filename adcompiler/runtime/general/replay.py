@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import ADError, Location, UnsupportedError
+from adcompiler.errors import ADError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.general import rewinding
 from adcompiler.runtime.general.contents import Held, restored

@@ -7,7 +7,8 @@ import weakref
 from types import CodeType, FunctionType
 from typing import Any
 
-from adcompiler.errors import Location, UnsupportedError
+from adcompiler.errors import UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.by_code import per_code

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import ADError, Location, MissingRuleError, NonFiniteError, UnsupportedError
+from adcompiler.errors import ADError, MissingRuleError, NonFiniteError, UnsupportedError
+from adcompiler.locations import Location
 from adcompiler.runtime import links, trees
 from adcompiler.runtime.device import holds_device, is_device, to_host
 from adcompiler.runtime.general import sweeps
@@ -33,8 +34,9 @@ from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.opaque import storage_of
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.walks import Outermost, Walk
+from adcompiler.runtime.mirrors import is_mirror
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import REGISTRY, Pullback, is_mirror, is_users_rule
+from adcompiler.runtime.registry import REGISTRY, Pullback, is_users_rule
 from adcompiler.runtime.support import may_have_nan
 
 if TYPE_CHECKING:

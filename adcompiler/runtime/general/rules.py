@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import MissingRuleError, MutationError, UnsupportedError
+from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import layout, trees
-from adcompiler.runtime.device import cupy, holds_device, is_array, is_device, namespace, to_device
+from adcompiler.runtime.device import holds_device, is_array, is_device, namespace, to_device
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.runtime.general.elementwise import elementwise, is_numeric
+from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.owners import is_detached
+from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.ruled import Ruled
+from adcompiler.runtime.general.users_rules import run_users_rule
 from adcompiler.runtime.general.views import view
+from adcompiler.runtime.mirrors import dispatches, original_of, shares_rule
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import (
     REGISTRY,
@@ -29,10 +32,7 @@ from adcompiler.runtime.registry import (
     Pullback,
     Rule,
     View,
-    dispatches,
     is_users_rule,
-    original_of,
-    shares_rule,
 )
 
 if TYPE_CHECKING:
@@ -58,13 +58,13 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         return function(*args, **kwargs)
     if isinstance(rule, Elementwise) and not users and _are_operands(rule, args, kwargs):
         return elementwise(tape, function, rule, args)
-    if users and opaque.reaches_active(tape, [function]):
+    if users and reaches_active(tape, [function]):
         cause = f"{dotted_name(function)} has a rule, and closes over a differentiated value"
         raise UnsupportedError(cause, "Pass that value as an argument, and cover it in the rule.")
-    if not opaque.reaches_active(tape, (*args, *kwargs.values())):
+    if not reaches_active(tape, (*args, *kwargs.values())):
         if users or may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
-        result = opaque.as_user(function, args, kwargs)
+        result = as_user(function, args, kwargs)
         if is_device(result) and tape.has_detached and args and is_device(args[0]):
             # A view that CuPy makes from a pointer does not know what it was taken from.
             is_loose = result.base is None and layout.may_overlap(result, args[0])
@@ -75,7 +75,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     if holds_device((*args, *kwargs.values())):
         refuses = function in REGISTRY.mirrors and not dispatches(function)
         if refuses and isinstance(rule, Pullback) and not users:
-            opaque.as_user(function, args, kwargs)  # raises, where the rule would not
+            as_user(function, args, kwargs)  # raises, where the rule would not
     elif shares_rule(function) and not isinstance(rule, Elementwise):
         return _from_host(tape, function, rule, args, kwargs)
     match rule:
@@ -94,7 +94,7 @@ _NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 def _from_host(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
     """A call of CuPy's that has none of its arrays, from which a rule would take its library."""
     plain = function(*args, **kwargs)
-    varying = [arg for arg in (*args, *kwargs.values()) if opaque.reaches_active(tape, [arg])]
+    varying = [arg for arg in (*args, *kwargs.values()) if reaches_active(tape, [arg])]
     if isinstance(rule, (Pullback, Composition)) and all(map(np.isscalar, varying)):
 
         def sent(arg: Any) -> Any:
@@ -182,7 +182,7 @@ def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exce
         signature.bind(*args, **kwargs)
     except TypeError:
         try:
-            opaque.as_user(function, args, kwargs)  # a stated signature may be too narrow
+            as_user(function, args, kwargs)  # a stated signature may be too narrow
         except TypeError as plain:
             return plain
     return unsupported_call(function, str(error))
@@ -202,7 +202,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     bound.apply_defaults()
     users, name = is_users_rule(function), dotted_name(function)
     for keyword, value in bound.kwargs.items():
-        if opaque.reaches_active(tape, [value]):
+        if reaches_active(tape, [value]):
             raise unsupported_call(function, f"it has no derivative in {keyword}")
     nodes = [nodes_of(tape, arg, name) for arg in bound.args]
     hold = functools.partial(trees.rebuild, leaf=tape.hold)
@@ -215,7 +215,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         entry.outputs = Outputs(tape, y, copy=True, inputs=held)
         entry.put(tape.stream, dy)
         return entry.outputs.value
-    returned = _run_users_rule(entry) if users else rule.function(*held, **keywords)
+    returned = run_users_rule(entry) if users else rule.function(*held, **keywords)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
         cause = f"the rule for {name} returned {type(returned).__name__}"
         remedy = "Return (y, back), where back(dy) gives a tuple."
@@ -239,48 +239,6 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
 
 def _is_held(value: Any) -> bool:
     return type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
-
-
-def _run_users_rule(entry: Ruled) -> Any:
-    """Run a rule on copies, which its `back` may then keep.
-
-    On the device, only the first call waits to learn of a write. After that, one gives NaN.
-    """
-    given, rule = (entry.args, entry.kwargs), entry.rule.function
-    copies = trees.rebuild(given, _copied)
-    pairs = list(zip(trees.leaves(given), trees.leaves(copies), strict=False))
-    if entry.stand_ins is not None:
-        constants = [(item, item) for item in opaque.reachable([rule]) if np.isscalar(item)]
-        entry.stand_ins |= {id(copy): (copy, held) for held, copy in (*constants, *pairs)}
-    result = rule(*copies[0], **copies[1])
-    changes = [_differ(before, after) for before, after in pairs if is_array(before)]
-    if not changes:
-        return result
-    is_written = functools.reduce(operator.or_, changes)
-    if is_device(is_written) and _is_pair_on_device(result) and entry.has_passed("writes"):
-        return trees.tree_map(lambda y: cupy().where(is_written, np.nan, y), result[0]), result[1]
-    if is_written:
-        cause = f"{entry.name} has a rule, and writes to one of its arguments"
-        raise MutationError(cause, "Have it work on a copy, and return the result.")
-    entry.note_passed("writes")
-    return result
-
-
-def _is_pair_on_device(result: Any) -> bool:
-    if not (isinstance(result, tuple) and len(result) == 2):
-        return False
-    floats = list(filter(trees.is_float_leaf, trees.leaves(result[0])))
-    return bool(floats) and all(map(is_device, floats))
-
-
-def _differ(before: np.ndarray, after: Any) -> Any:
-    if is_device(before):
-        return opaque.changed_in(after, before).any()
-    return before.tobytes() != np.asarray(after).tobytes()
-
-
-def _copied(leaf: Any) -> Any:
-    return leaf.copy(order="K") if is_array(leaf) else leaf
 
 
 def _is_strided(value: Any) -> bool:

@@ -15,7 +15,8 @@ import numpy as np
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, is_device, to_host
 from adcompiler.runtime.general.adoption import adopt_value
-from adcompiler.runtime.registry import REGISTRY, original_of
+from adcompiler.runtime.mirrors import original_of
+from adcompiler.runtime.registry import REGISTRY
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape

@@ -26,15 +26,8 @@ from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.general.special import special_method
 from adcompiler.runtime.general.walks import Walk
-from adcompiler.runtime.registry import (
-    Constant,
-    Elementwise,
-    Wrapper,
-    find_rule,
-    is_mirror,
-    is_users_rule,
-    original_of,
-)
+from adcompiler.runtime.mirrors import is_mirror, original_of
+from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callee = Callable[..., Any]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.runtime.device import is_array, is_device, namespace
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
+from adcompiler.runtime.general.reach import reaches_active
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -21,7 +22,7 @@ def view(tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
         args, kwargs = bound.args, bound.kwargs
     source, *rest = args
     plain = function(source, *rest, **kwargs)
-    if opaque.reaches_active(tape, (*rest, *kwargs.values())):
+    if reaches_active(tape, (*rest, *kwargs.values())):
         raise unsupported_call(function, "only its first argument has a derivative")
     if not is_array(source):
         source = tape.call(namespace(source).array, source)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import Location, NonFiniteError
+from adcompiler.errors import NonFiniteError
+from adcompiler.locations import Location
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, root_of

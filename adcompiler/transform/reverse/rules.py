@@ -23,7 +23,7 @@ from adcompiler.ir.nodes import (
     calls,
     substitute,
 )
-from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact
+from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact, is_on_device
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
@@ -78,6 +78,9 @@ class Rules(Cotangents):
         narrow, precise = self.unspread(d), [self._as_precise(arg, op.result) for arg in op.args]
         if narrow.type is None or narrow.type.ndim:
             narrow = d
+        if is_on_device(y.type) and not any(is_on_device(arg.type) for arg in op.args):
+            # CuPy's function of numbers alone: a partial may not mix them with its result.
+            precise = [self.run(to_device, x) if isinstance(x, Value) else x for x in precise]
         for arg, partial in zip(op.args, rule.partials, strict=True):
             if partial is None or not self.facts.is_active(arg):
                 continue

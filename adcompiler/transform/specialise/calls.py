@@ -12,22 +12,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from adcompiler.analysis.effects import signature
-from adcompiler.errors import ADError, is_library, is_ours
+from adcompiler.errors import ADError
 from adcompiler.ir.nodes import Const, Origin, Untyped, Value
 from adcompiler.ir.types import is_on_device
+from adcompiler.locations import is_library, is_ours
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.binding import bind_with
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.intrinsics import UNBOUND
+from adcompiler.runtime.mirrors import dispatches, original_of, ruled_on_device
 from adcompiler.runtime.naming import dotted_name, import_path
-from adcompiler.runtime.registry import (
-    Wrapper,
-    dispatches,
-    find_rule,
-    is_users_rule,
-    original_of,
-    ruled_on_device,
-)
+from adcompiler.runtime.registry import Wrapper, find_rule, is_users_rule
 from adcompiler.transform.lowered import lowered
 from adcompiler.transform.specialise.control import Control
 from adcompiler.transform.specialise.outside import World

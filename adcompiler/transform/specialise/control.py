@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from adcompiler.errors import is_library
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -23,6 +22,7 @@ from adcompiler.ir.nodes import (
     Value,
 )
 from adcompiler.ir.types import INT, type_of
+from adcompiler.locations import is_library
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
 from adcompiler.transform.specialise.merging import Hole, Merger

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from adcompiler.analysis.inference import sample_of
-from adcompiler.errors import is_library
 from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Flavour, Scalar, is_complex
+from adcompiler.locations import is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.general.special import lookup
-from adcompiler.runtime.registry import Wrapper, original_of
+from adcompiler.runtime.mirrors import original_of
+from adcompiler.runtime.registry import Wrapper
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
 from adcompiler.transform.specialise.outside import is_plain_named_tuple
 from adcompiler.transform.specialise.values import (

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import is_ours
 from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Array, is_inexact, type_of
+from adcompiler.locations import is_ours
 from adcompiler.runtime.declared import is_declared
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general.special import lookup

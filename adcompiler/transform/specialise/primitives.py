@@ -16,14 +16,9 @@ from adcompiler.runtime import trees
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.general.destinations import out_by_name
 from adcompiler.runtime.general.rules import may_write
+from adcompiler.runtime.mirrors import original_of, shares_rule
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import (
-    Composition,
-    Elementwise,
-    find_rule,
-    original_of,
-    shares_rule,
-)
+from adcompiler.runtime.registry import Composition, Elementwise, find_rule
 from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import same_value
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles

@@ -12,7 +12,8 @@ import cupyx.scipy
 
 from adcompiler import nondifferentiable
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.registry import RULES_PACKAGE, mirror
+from adcompiler.runtime.mirrors import mirror
+from adcompiler.runtime.registry import RULES_PACKAGE
 
 from ...mirroring import mirror_namespace
 
