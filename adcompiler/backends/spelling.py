@@ -75,7 +75,7 @@ class Speller:
         lines = []
         for (parameters, statements, results), name in self.kernels.items():
             lines += ["", f"{name} = {ast.unparse(self.constant(Kernel))}(", f'    "{name}",']
-            *first, last = textwrap.wrap(parameters, 88, drop_whitespace=False)
+            *first, last = textwrap.wrap(parameters, 88, drop_whitespace=False) or [""]
             body = [*(f'"{part}"' for part in first), f'"{last}",']
             body += ['"""', *statements, '""",', f'"{results}",']
             lines += [*(f"    {line}" for line in body), ")"]

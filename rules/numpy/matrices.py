@@ -126,6 +126,8 @@ def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool) -> Any:
     """The cotangent of the triangle that was factored. The other triangles are not read."""
     if not lower:
         return adjoint(cholesky_cotangent(adjoint(factor), adjoint(d_factor), True))
+    if is_device(factor):  # CuPy does not raise, and what a failure leaves need not be NaN
+        factor = np.where(per_matrix(np.all(diagonal(factor).real > 0, axis=-1)), factor, np.nan)
     if factor.shape[-1] > _BLOCK:
         return unless_unused(_cholesky_by_panels(factor, d_factor), d_factor)
     d = _cholesky_block(np.tril(factor), np.tril(d_factor))

@@ -48,8 +48,16 @@ MORE_TRANSFERS = {
         "solvers.newton_started_at_its_root",
     ],
 }
-# Their rule's `back` multiplies a cotangent of the host by an array of the device.
-FOR_THE_HOST = ("nested.custom_rule", "nested.custom_rule_in_forward_mode_and_nested")
+# For each reason, the cases that take no part although their plain calls return.
+LEFT_OUT = {
+    "its rule multiplies a cotangent of the host by an array of the device": [
+        "nested.custom_rule",
+        "nested.custom_rule_in_forward_mode_and_nested",
+    ],
+    "the Cholesky factor of an indefinite matrix is undefined": [
+        "reported.handler_runs_after_part_of_try_body",
+    ],
+}
 
 
 def load(stem, mode):
@@ -77,8 +85,9 @@ def load(stem, mode):
 
 
 def check(case, name, in_full):
-    if name in FOR_THE_HOST:
-        raise Absent("it has a rule that is written for NumPy alone")
+    for reason, names in LEFT_OUT.items():
+        if name in names:
+            raise Absent(reason)
     first, second = case.draws()
     oracle = dataclasses.replace(second, plain=host_facing(case.plain))
     with plain_call():

@@ -62,14 +62,6 @@ MORE_TRANSFERS = {
     ],
     "the check for dependent columns": ["numpy.linalg.qr"],
 }
-# What the errors say of calls that have a rule in SciPy, and none in `cupyx.scipy`.
-REFUSED = (
-    "do not cover `zi`",
-    "cupyx.scipy.signal.get_window",
-    "cupyx.scipy.signal.lfilter_zi",
-    "cupyx.scipy.signal.sosfiltfilt",
-    "cupyx.scipy.spatial.distance",
-)
 
 
 class Binding:
@@ -241,8 +233,6 @@ def verdicts(name, mode, word="", in_full=False):
             variants, steps = _sampled(number, mode, variants)
         for variant, args in variants:
             found = verdict(check, row, bound(row.call), variant, args, steps, mode)
-            if found[0] == "refused" and any(text in found[1] for text in REFUSED):
-                found = ABSENT, *found[1:]
             yield f"{title} [{mode}, {variant}]", *found
             if not in_full and found[0] != ABSENT:
                 break

@@ -50,6 +50,12 @@ def test_determinant_near_a_singular_matrix(dtype, gap):
     np.testing.assert_allclose(found, [cofactors] * 2, atol=bound)
 
 
+def test_a_failed_cholesky_factor_has_no_gradient():
+    indefinite = np.array([[1.0, 2.0], [2.0, 0.5]])
+    found = gradient(lambda a: np.trace(np.linalg.cholesky(a)), indefinite)
+    assert np.isnan(found[np.tril_indices(2)]).all()
+
+
 def test_log_determinant_of_a_singular_matrix():
     assert not np.isfinite(gradient(lambda a: np.linalg.slogdet(a)[1], SINGULAR)).any()
 

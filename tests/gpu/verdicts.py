@@ -14,6 +14,16 @@ import adcompiler as ad
 from adcompiler.compiler.faults import Fault
 
 RIGHT, ABSENT = "right", "absent"
+# What the errors say of calls that have a rule in SciPy, and none in `cupyx.scipy`.
+REFUSED = (
+    "do not cover `zi`",
+    "cupyx.scipy.signal.get_window",
+    "cupyx.scipy.signal.lfilter_zi",
+    "cupyx.scipy.signal.sosfiltfilt",
+    "cupyx.scipy.interpolate",
+    "cupyx.scipy.sparse",
+    "cupyx.scipy.spatial.distance",
+)
 
 
 class Absent(Exception):
@@ -66,6 +76,8 @@ def verdict(check, *args):
         kinds = {Absent: ABSENT, Transfers: "transfers", AssertionError: "WRONG"}
         kinds |= {ad.ADError: "refused", Exception: "crashed"}
         word = next(word for kind, word in kinds.items() if isinstance(error, kind))
+        if word == "refused" and any(text in str(error) for text in REFUSED):
+            word = ABSENT
         parts = [*getattr(error, "__notes__", ())[-1:], type(error).__name__ * (word == "crashed")]
         return word, " ".join(" ".join([*parts, str(error)]).split())[:300], error
     return RIGHT, "", None

@@ -28,13 +28,14 @@ LIBRARIES = {
 }
 DTYPES = dict(zip("SDCZ", map(np.dtype, "fdFD"), strict=True))
 FAILED = 7  # An internal error, in each library's list of statuses.
+REASON = ctypes.create_string_buffer(b"not emulated")
 
 
 def _routine(module, name):
     """The Python function for a C function's name, and the dtype that the name asks for."""
     if hasattr(module, name):
         return getattr(module, name), None
-    if re.search("Create|Destroy|Set[A-Z]", name):
+    if module and re.search("Create|Destroy|Set[A-Z]", name):
         return (lambda: None), None
     real_name = re.sub("^un", "or", re.sub("^he", "sy", name[1:]))
     routine = getattr(module, real_name.removesuffix("_bufferSize"), None)
@@ -57,6 +58,8 @@ def _parameters(routine):
 
 def _callback(module, symbol):
     name = re.sub("^cu[a-z]+(Dn)?|_v2$", "", symbol)
+    if name.startswith("GetError"):
+        return ctypes.CFUNCTYPE(ctypes.c_void_p)(lambda: ctypes.addressof(REASON))
     routine, dtype = _routine(module, name)
     if routine is None:
         message = f"The emulator has no {symbol}."

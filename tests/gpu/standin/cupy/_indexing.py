@@ -74,7 +74,7 @@ def assign(target, source):
         raise RuntimeError("undefined on a GPU: a memcpy between overlapping arrays")
     count("launches")
     with np.errstate(all="ignore"):
-        target[...] = source
+        target[...] = source.copy()  # in one dimension, NumPy may read what it has written
 
 
 def _scattered(a, value, write):
