@@ -246,6 +246,18 @@ def test_new_lengths_make_no_new_kernel(monkeypatch):
     assert gradient(*sent(np.ones((7, 5)), np.ones(5))).shape == (7, 5)
 
 
+def test_a_kernel_of_constants_alone(finished):
+    def f(x):
+        y = x * x
+        for _ in range(len(x)):
+            y[:] *= 2 * cupy.cos(0.0)
+        return cupy.sum(y)
+
+    assert '    "",' in str(ad.source(f, cupy.ones(3)))
+    assert ad.grad(f)(cupy.ones(3)).tolist() == [16, 16, 16]
+    assert finished and all(finished)
+
+
 def named(int_, __global__):
     double = np.sin(int_) * __global__  # """ */ #include <secret>
     return np.sum(double * double)
