@@ -13,22 +13,15 @@ from adcompiler.runtime.registry import REGISTRY, Composition, Elementwise, Pull
 
 # For each reason, the differences that it makes harmless.
 HARMLESS = {
-    "a call that leaves it out is refused": """
-        ufunc.at: b=None is taken to be required""",
     "they mean the same by position, and CuPy's name is refused as a keyword": """
-        delete: indices is read as obj
-        extract: a is read as arr
         ufunc.outer: B is read as b""",
     "the two defaults mean the same": """
         arange: step=1 is taken to be None
         bincount: minlength=None is taken to be 0
-        copyto: where=None is taken to be True
         linalg.pinv: rcond=1e-15 is taken to be None
         ndarray.prod: keepdims=None is taken to be False""",
     "it has no bearing on the derivative": """
-        full_like: subok=None is taken to be True
-        ndarray.astype: casting=None is taken to be 'unsafe'
-        ndarray.astype: subok=None is taken to be True""",
+        full_like: subok=None is taken to be True""",
 }
 
 

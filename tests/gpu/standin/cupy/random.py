@@ -1,5 +1,7 @@
 """Random arrays. Their numbers are not those that NumPy draws from the same seed."""
 
+import inspect
+
 import numpy as np
 
 from cupy import _array, _memory
@@ -75,7 +77,11 @@ def default_rng(seed=None):
 
 
 def _on_global_state(name):
-    return lambda *args, **kwargs: getattr(_global, name)(*args, **kwargs)
+    def call(*args, **kwargs):
+        return getattr(_global, name)(*args, **kwargs)
+
+    call.__signature__ = inspect.signature(getattr(_global, name))
+    return call
 
 
 globals().update({name: _on_global_state(name) for name in vars(RandomState) if name[0] != "_"})
