@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from dataclasses import dataclass
 from types import ModuleType
@@ -13,6 +12,7 @@ import numpy as np
 
 from adcompiler.ir.nodes import Call, Const, Operand, Pack, Value, values_in
 from adcompiler.ir.types import Array, Buffered, Scalar, is_complex
+from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.mirrors import original_of, shares_rule
@@ -144,7 +144,7 @@ def takes(rule: Rule | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> b
     return True
 
 
-signature = functools.cache(inspect.signature)
+signature = functools.cache(signature_of)
 
 
 def is_basic_index(index: Operand) -> bool:

@@ -18,6 +18,7 @@ import numpy.typing as npt
 from adcompiler.api.conventions import undecorated
 from adcompiler.compiler.description import typed_program
 from adcompiler.ir.nodes import Untyped
+from adcompiler.runtime.annotations import annotations_of, signature_of
 from adcompiler.runtime.arguments import Arguments
 
 _LENGTH = 32  # above the lengths that are compiled in, so that the code serves any
@@ -45,7 +46,7 @@ def assumed_arguments(f: Any, argnums: Sequence[int]) -> tuple[list[Example], di
     Where annotations leave a choice, it is the first for which the whole function can be typed.
     """
     f = undecorated(f)
-    signature, hints, used = inspect.signature(f), _hints(inspect.unwrap(f)), _kinds_by_use(f)
+    signature, hints, used = signature_of(f), _hints(inspect.unwrap(f)), _kinds_by_use(f)
     choices: dict[str, list[Example]] = {}
     count = 0
     for position, (name, parameter) in enumerate(signature.parameters.items()):
@@ -93,7 +94,7 @@ def _hints(annotated: Any) -> dict[str, Any]:
     """The annotations that can be evaluated. Some name what only a type checker imports."""
     home = vars(inspect.getmodule(annotated) or types)
     hints: dict[str, Any] = {}
-    for name, note in getattr(annotated, "__annotations__", {}).items():
+    for name, note in annotations_of(annotated).items():
         try:
             holder = types.SimpleNamespace(__annotations__={name: note})
             hints |= typing.get_type_hints(holder, getattr(annotated, "__globals__", home))
@@ -163,7 +164,7 @@ def _instance(name: str, cls: type) -> Example:
     hints = _hints(cls if is_record else cls.__init__)  # type: ignore[misc]
     required = [
         parameter.name
-        for parameter in inspect.signature(cls).parameters.values()
+        for parameter in signature_of(cls).parameters.values()
         if parameter.default is parameter.empty
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     ]

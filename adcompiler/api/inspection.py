@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from adcompiler.api.conventions import (
 from adcompiler.cache import COUNTS, CacheInfo
 from adcompiler.compiler import entry
 from adcompiler.compiler.description import Source, describe
+from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.tracebacks import tidied
@@ -45,7 +45,7 @@ def source(
 def call_mismatch(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     """Why `f` cannot be called with these arguments, if its signature tells."""
     try:
-        signature = inspect.signature(undecorated(f), follow_wrapped=False)
+        signature = signature_of(undecorated(f), follow_wrapped=False)
     except (TypeError, ValueError):
         return None
     try:

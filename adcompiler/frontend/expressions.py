@@ -6,6 +6,7 @@ import builtins
 import functools
 import operator
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import gast
@@ -281,13 +282,17 @@ class Expressions(Variables):
         if not made:
             # Python compiles nothing for a definition that cannot be reached.
             return self.run(intrinsics.unsupported, f"the definition of {key[1]}")
-        path, code = made[0]
         defaults, keywords = [], []
         if hasattr(node, "args"):
             defaults = [self.value(default) for default in node.args.defaults]
             for parameter, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True):
                 if default is not None:
                     keywords += [Const(self.mangled(parameter.id)), self.value(default)]
+        return self.new_function(*made[0], defaults, keywords)
+
+    def new_function(
+        self, path: tuple[int, ...], code: CodeType, defaults: list[Any], keywords: list[Any]
+    ) -> Operand:
         cells = [self.cells[self.renamed.get(name, name)] for name in code.co_freevars]
         return self.call(
             intrinsics.new_function,

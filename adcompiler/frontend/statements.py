@@ -230,6 +230,10 @@ class Statements(Handlers):
 
     def annotate(self, function: Operand, node: Any) -> None:
         """Give a function its annotations, which a decorator may read."""
+        for path, code in self.nested:  # from Python 3.14, they are evaluated when they are read
+            if (code.co_name, code.co_firstlineno) == ("__annotate__", node.lineno):
+                self.do(setattr, function, "__annotate__", self.new_function(path, code, [], []))
+                return
         args = node.args
         params = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
         notes = {param.id: param.annotation for param in params if param}

@@ -16,6 +16,7 @@ import numpy as np
 from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.locations import Location
 from adcompiler.runtime import links, trees
+from adcompiler.runtime.annotations import annotations_of
 from adcompiler.runtime.device import is_array
 
 
@@ -231,7 +232,7 @@ def _differ(now: dict[Any, Any], before: dict[Any, Any]) -> bool:
 def _float_fields(cls: type) -> Any:
     if cls in (tuple, list, dict):
         return ()
-    notes = (item for base in cls.__mro__ for item in getattr(base, "__annotations__", {}).items())
+    notes = (item for base in cls.__mro__ for item in annotations_of(base).items())
     names = {name for name, note in notes if getattr(note, "__forward_arg__", note) in _FLOAT}
     fields = getattr(cls, "_fields", None)
     return names if fields is None else {i for i, name in enumerate(fields) if name in names}

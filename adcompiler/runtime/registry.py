@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from adcompiler.runtime.annotations import signature_of
+
 F = TypeVar("F", bound=Callable[..., Any])
 RULES_PACKAGE = "adcompiler.rules"
 
@@ -32,7 +34,7 @@ class _Written:
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return signature_of(self.function)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import importlib.util
 import itertools
 import linecache
 import os
+import sys
 import tempfile
 import warnings
 from unittest import mock
@@ -137,6 +138,11 @@ def _by_hvp(oracle, args, backend):
     return oracle.outputs
 
 
+def _compensates(program):
+    """From Python 3.12, `sum` adds Python's floats more exactly than typed code does."""
+    return sys.version_info >= (3, 12) and any("sum(map(math." in line for line in program.body)
+
+
 def _check(way, oracle, backend):
     """Returns the forward passes of typed code."""
     args, what, raised = arguments(oracle.program), way.__name__[4:], None
@@ -153,7 +159,8 @@ def _check(way, oracle, backend):
         raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
     if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
         raise Mismatch("crash", f"typed code for {what} raises {crashes[0]!r}") from crashes[0]
-    tolerance = 0 if backend == "numpy" else oracle.reordering_tolerance
+    is_exact = backend == "numpy" and not _compensates(oracle.program)
+    tolerance = 0 if is_exact else oracle.reordering_tolerance
     if not tolerance or oracle.is_robust:
         _compare("arguments", what, state_of(args), oracle.state, tolerance)
         if not oracle.raised:

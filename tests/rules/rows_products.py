@@ -6,6 +6,7 @@ from adcompiler.rules.numpy.einsum import chain_einsum
 from adcompiler.rules.numpy.products import chain_matmul
 from table import Row, given, normal, number, real, uniform
 
+HAS_PLANAR_CROSS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
 PAIRS = [
     ((3,), (3,)), ((2, 3), (3,)), ((3,), (3, 2)), ((2, 3), (3, 4)), ((2, 2, 3), (3,)),
     ((3,), (2, 3, 2)), ((2, 2, 3), (3, 2)), ((2, 3), (2, 3, 2)), ((2, 1, 2, 3), (2, 3, 1)),
@@ -74,7 +75,8 @@ PRODUCTS = [
     linear(lambda a: np.trace(a) * a.trace(1) * np.trace(a, offset=-5), MATRIX),
     linear(lambda a: np.trace(a, -1, axis1=1, axis2=0) * a.trace(0, 0, 2)[:2], CUBE),
     linear(np.trace, (0, 0)),
-    *[linear(np.cross, a, b) for a, b in [((3,), (2, 3)), ((2,), (2, 2)), ((2, 2), (3,))]],
+    linear(np.cross, (3,), (2, 3)),
+    *[linear(np.cross, a, b) for a, b in [((2,), (2, 2)), ((2, 2), (3,))] if HAS_PLANAR_CROSS],
     linear(lambda a, b: np.cross(a, b, axis=0) * np.cross(a, b.T, 0, 1, axisc=0), (3, 2), (3, 2)),
     *[linear(summed(text, len(shapes)), *shapes) for text, *shapes in SUMS],
     linear(lambda a, b: np.einsum(a, [0, 30], b, [..., 30], [..., 0]), (2, 3), (2, 3)),

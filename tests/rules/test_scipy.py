@@ -27,8 +27,9 @@ def test_scipy_is_not_imported_unless_the_user_does(tmp_path):
         "ad.grad(loss, backend='numpy')(np.eye(2))\n"
         "assert 'scipy' not in sys.modules\n"
         "import scipy.special\n"
+        "before = set(sys.modules)\n"
         "assert ad.grad(scipy.special.expit, backend='numpy')(0.0) == 0.25\n"
-        "assert 'scipy.linalg' not in sys.modules\n"
+        "assert not [name for name in set(sys.modules) - before if name.startswith('scipy')]\n"
     )
     subprocess.run([sys.executable, program], check=True)
 

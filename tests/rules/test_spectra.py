@@ -92,7 +92,7 @@ def test_defective_matrix(basis):
 
 
 def test_badly_scaled_matrix_is_not_taken_for_defective():
-    gradient = ad.grad(lambda a: np.max(np.linalg.eigvals(a)))(np.array([[0, 1e9], [1e-9, 0]]))
+    gradient = ad.grad(lambda a: np.max(np.linalg.eigvals(a).real))(np.array([[0, 1e9], [1e-9, 0]]))
     np.testing.assert_allclose(gradient, [[0.5, 0.5e-9], [0.5e9, 0.5]])
 
 

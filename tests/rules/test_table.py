@@ -47,7 +47,8 @@ def ruled_forms(target):
 
 def is_for_the_device(function):
     """Those are tested in `tests/gpu`, and are registered only once that has imported CuPy."""
-    return dotted_name(function).startswith(("cupy", "adcompiler.runtime.device"))
+    names = dotted_name(function), str(getattr(function, "__module__", ""))
+    return any(name.startswith(("cupy", "adcompiler.runtime.device")) for name in names)
 
 
 @functools.cache

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.reach import reaches_active
@@ -51,7 +51,7 @@ def _positional_names(function: Any) -> list[str]:
     if original in _PARAMETERS:
         return _PARAMETERS[original].split()
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

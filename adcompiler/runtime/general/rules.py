@@ -10,6 +10,7 @@ import numpy as np
 
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import layout, trees
+from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.device import holds_device, is_array, is_device, namespace, to_device
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
@@ -152,7 +153,7 @@ def _elementwise_in_full(
         return adopt_value(tape, plain, tape.call(function, *args), function)
     if kwargs:
         try:
-            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound = signature_of(function).bind(*args, **kwargs)
         except (TypeError, ValueError):
             raise unsupported_call(function, "it takes no keywords") from None
         args, kwargs = bound.args, bound.kwargs
@@ -175,7 +176,7 @@ def _of_kind(tape: Tape, arg: Any, dtype: np.dtype) -> Any:
 def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exception:
     """The error for a call that a rule does not take. If the function does not, it is a slip."""
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except (TypeError, ValueError):
         return unsupported_call(function, str(error))
     try:

@@ -15,6 +15,7 @@ from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.locations import is_library
 from adcompiler.runtime import trees
+from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.general.special import lookup
 from adcompiler.runtime.mirrors import original_of
 from adcompiler.runtime.registry import Wrapper
@@ -150,7 +151,7 @@ def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs)
 
 def _arguments(cls: type, args: list[Abstract], kwargs: Kwargs) -> dict[str, Abstract]:
     """The fields of a named tuple or a dataclass, with the defaults that are plain constants."""
-    signature = inspect.signature(cls)
+    signature = signature_of(cls)
     try:
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:

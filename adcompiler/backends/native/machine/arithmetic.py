@@ -89,7 +89,7 @@ def product(typing: Any, tape: Any, out: Any, left: Any, right: Any, geometry: A
         state, *args = args
         items = zip(cgutils.unpack_tuple(builder, args[3]), geometry, strict=True)
         words = [context.cast(builder, item, kind, types.int64) for item, kind in items]
-        steps = [builder.mul(word, word(size)) for word in words]
+        steps = [builder.mul(count, word(size)) for count in words]
         starts = [builder.ptrtoint(pointer, I64) for pointer in args[:3]]
         arrays = [builder.add(starts[1], steps[0]), builder.add(starts[2], steps[3]), starts[0]]
         strides = [*[word(0)] * 3, *steps[1:3], *steps[4:6], steps[8], word(size)]

@@ -1,0 +1,26 @@
+"""Reads annotations and signatures, also where an annotation names what is not defined.
+
+From Python 3.14 such annotations are allowed, and raise NameError only when they are read.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from typing import Any
+
+
+def annotations_of(holder: Any) -> dict[str, Any]:
+    try:
+        return dict(getattr(holder, "__annotations__", {}))
+    except NameError:
+        library = importlib.import_module("annotationlib")
+        return dict(library.get_annotations(holder, format=library.Format.FORWARDREF))
+
+
+def signature_of(function: Any, **options: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function, **options)
+    except NameError:
+        options["annotation_format"] = importlib.import_module("annotationlib").Format.FORWARDREF
+        return inspect.signature(function, **options)
