@@ -100,8 +100,10 @@ def _plain(get: Any) -> Any:
 
 
 def _joined(self: Any, key: Any) -> Any:
-    plain = _plain(functools.partial(operator.getitem, self, stop_gradient(key)))
-    parts = [placed(part, cupy) for part in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    given = tuple([cupy.array(part) if type(part) in (list, tuple) else part for part in given])
+    plain = _plain(functools.partial(operator.getitem, self, stop_gradient(given)))
+    parts = [placed(part, cupy) for part in given]
     flat: list[Any] = []
     places = numbered(parts, flat, 0)[0]
     order = _plain(functools.partial(operator.getitem, self, tuple(places)))

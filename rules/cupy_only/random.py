@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from adcompiler import stop_gradient
-from adcompiler.runtime.device import holds_device
+from adcompiler.runtime.device import holds_device, is_device
 from adcompiler.runtime.registry import composition_rule
 
 from ..numpy.operands import placed
@@ -52,6 +52,18 @@ def _scaled(draw: Any, scale: Any = 1.0, *args: Any, **kwargs: Any) -> Any:
     return z * scale.astype(z.dtype)
 
 
+def _permutation(draw: Any, a: Any) -> Any:
+    return a[draw(len(a))]
+
+
+def _shuffle(draw: Any, a: Any) -> None:
+    if not (is_device(a) and a.ndim):
+        draw(stop_gradient(a))  # raises what the plain call does
+    places = cupy.arange(len(a))
+    draw(places)
+    a[...] = a[places]
+
+
 def _draw_rules(name: str, formula: Any, *classes: Any) -> None:
     function = getattr(cupy.random, name)
 
@@ -69,4 +81,6 @@ for _name in ("normal", "laplace", "logistic", "gumbel"):
 _draw_rules("lognormal", _lognormal, cupy.random.RandomState)
 _draw_rules("rayleigh", _scaled, cupy.random.RandomState)
 _draw_rules("exponential", _scaled, cupy.random.RandomState, cupy.random.Generator)
+_draw_rules("permutation", _permutation, cupy.random.RandomState)
+_draw_rules("shuffle", _shuffle, cupy.random.RandomState)
 _draw_rules("uniform", _uniform, cupy.random.RandomState, cupy.random.Generator)

@@ -11,6 +11,7 @@ if __name__ == "__main__":
 
 import numpy as np
 import table
+from library import IS_REAL
 from moving import MODES, is_on_device, to_device, to_host, translated
 from verdicts import (
     ABSENT,
@@ -61,6 +62,12 @@ MORE_TRANSFERS = {
         "numpy.lib.stride_tricks.sliding_window_view",
     ],
     "the check for dependent columns": ["numpy.linalg.qr"],
+}
+
+# For each reason, the titles of rows that differences cannot judge on the real CuPy.
+LEFT_OUT = {
+    "CuPy's atomic extremes round doubles to single precision": ["maximum.at", "minimum.at"],
+    "threads race where the operand is the target": ["effects.add+add.at+stack"],
 }
 
 
@@ -227,6 +234,10 @@ def verdicts(name, mode, word="", in_full=False):
     bound = Binding(mode)
     for number, row in enumerate(importlib.import_module(f"rows_{name}").ROWS):
         if word not in (title := f"{name}.{row}"):
+            continue
+        reasons = [why for why, parts in LEFT_OUT.items() if any(part in title for part in parts)]
+        if reasons and IS_REAL:
+            yield f"{title} [{mode}]", ABSENT, reasons[0], None
             continue
         variants, steps = list(row.cases()), ("value_and_grad", "jvp", "hvp")
         if not in_full:

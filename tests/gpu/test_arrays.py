@@ -105,6 +105,8 @@ CALLS = {
     "lognormal": drawn(lambda x: cupy.random.lognormal(x[0], 0.5 + x / 9)),
     "rayleigh": drawn(lambda x: cupy.random.rayleigh(2 + x)),
     "exponential": drawn(lambda x: cupy.random.exponential(2 + x[0], 3)),
+    "permutation": drawn(lambda x: cupy.random.permutation(x.ravel())),
+    "shuffle": drawn(changed(lambda a, x: cupy.random.shuffle(a.T))),
     "a generator's exponential": lambda x: cupy.random.default_rng(1).exponential(2 + x),
     "a generator": lambda x: cupy.random.default_rng(1).uniform(x[0], 4 + x[1]),
     "a random state": lambda x: cupy.random.RandomState(1).normal(scale=2 + x),

@@ -8,7 +8,7 @@ from verdicts import assert_all_right
 # How many must take part in each mode: about nine tenths of those whose plain calls work.
 FLOORS = {
     "arrays": (120, 105),
-    "effects": (24, 26),
+    "effects": (24, 22),
     "elementwise": (77, 76),
     "fft": (65, 28),
     "linalg": (60, 60),

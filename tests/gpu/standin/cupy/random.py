@@ -50,6 +50,18 @@ class RandomState:
     def lognormal(self, mean=0.0, sigma=1.0, size=None, dtype=float):
         return _drawn(self._source.lognormal(*map(_array.unwrap, (mean, sigma)), size), dtype)
 
+    def permutation(self, a):
+        return (
+            _drawn(self._source.permutation(a), int)
+            if isinstance(a, int)
+            else a[self.permutation(len(a))]
+        )
+
+    def shuffle(self, a):
+        if not isinstance(a, _array.ndarray):
+            raise TypeError("only an array of CuPy's can be shuffled")
+        a[:] = self.permutation(a)
+
     def uniform(self, low=0.0, high=1.0, size=None, dtype=float):
         return _drawn(self._source.uniform(_array.unwrap(low), _array.unwrap(high), size), dtype)
 
