@@ -269,10 +269,12 @@ class Expressions(Variables):
         """The function object for a nested scope. Its body is lowered when it is called."""
         key = scope_key(node)
         body = self.definition.node
-        siblings = [
+        siblings = [node] + [  # first, since it may be one of several that are alike
             other
             for other in gast.walk(body)
-            if isinstance(other, scopes.SCOPES) and other is not body and scope_key(other) == key
+            if isinstance(other, scopes.SCOPES)
+            and other not in (body, node)
+            and scope_key(other) == key
         ]
         made = [
             (path, code)

@@ -106,6 +106,8 @@ def choose_node(code: CodeType, candidates: list[Any]) -> Any:
         for line, end_line, column, end_column in code.co_positions()
         if line and end_line and column is not None and end_column
     ]
+    if not spans:  # Python 3.12 gives no position to a constant that a lambda returns
+        return next((node for node in candidates if _compiles_like(node, code)), None)
 
     def span(node: Any) -> tuple[tuple[int, int], tuple[int, int]]:
         part = node.body if type(node).__name__ == "Lambda" else node
@@ -114,9 +116,18 @@ def choose_node(code: CodeType, candidates: list[Any]) -> Any:
     holding = [
         node
         for node in candidates
-        if spans and all(span(node)[0] <= start and end <= span(node)[1] for start, end in spans)
+        if all(span(node)[0] <= start and end <= span(node)[1] for start, end in spans)
     ]
     return max(holding, key=lambda node: span(node)[0], default=None)
+
+
+def _compiles_like(node: Any, code: CodeType) -> bool:
+    if type(node).__name__ != "Lambda":
+        return False
+    text = ast.unparse(node) if isinstance(node, ast.Lambda) else gast.unparse(node)
+    *_, other = (item for item in compile_quietly(text).co_consts if isinstance(item, CodeType))
+    forms = {(c.co_code, repr(c.co_consts), c.co_names, c.co_varnames) for c in (code, other)}
+    return len(forms) == 1
 
 
 class _File:

@@ -106,6 +106,16 @@ def test_lambdas_on_one_line():
     assert (slope(double), slope(square), slope(outer)) == (2.0, 4.0, 12.0)
 
 
+def test_constant_lambdas_on_one_line():
+    outside = lambda x: 2, lambda x: -3, lambda x: 2.5, lambda x: 2
+
+    def f(x):
+        inside = lambda x: 5, lambda x: 7, lambda x: 5, lambda x: x
+        return sum(k * g(x) * x for k, g in enumerate([*outside, *inside], 1))
+
+    assert ad.grad(f)(1.0) == 2 - 6 + 7.5 + 8 + 25 + 42 + 35 + 16
+
+
 def test_file_in_another_encoding(tmp_path):
     text = "# coding: latin-1\ndef f(é):\n    return len('ü') * é * é\n"
     (path := tmp_path / "latin.py").write_bytes(text.encode("latin-1"))

@@ -64,11 +64,13 @@ MORE_TRANSFERS = {
     "the check for dependent columns": ["numpy.linalg.qr"],
 }
 
-# For each reason, the titles of rows that differences cannot judge on the real CuPy.
-LEFT_OUT = {
-    "CuPy's atomic extremes round doubles to single precision": ["maximum.at", "minimum.at"],
-    "threads race where the operand is the target": ["effects.add+add.at+stack"],
-}
+# For each reason, parts of the titles of rows that take no part although their plain calls return.
+LEFT_OUT = {}
+if IS_REAL:
+    LEFT_OUT["CuPy's atomic extremes round to single precision"] = ["maximum.at", "minimum.at"]
+    LEFT_OUT["threads race where the operand is the target"] = ["effects.add+add.at+stack"]
+if table.is_too_new("2.2"):
+    LEFT_OUT["this NumPy takes a list of CuPy's arrays, and CuPy does not"] = ["arrays.trim_zeros:"]
 
 
 class Binding:
@@ -236,7 +238,7 @@ def verdicts(name, mode, word="", in_full=False):
         if word not in (title := f"{name}.{row}"):
             continue
         reasons = [why for why, parts in LEFT_OUT.items() if any(part in title for part in parts)]
-        if reasons and IS_REAL:
+        if reasons:
             yield f"{title} [{mode}]", ABSENT, reasons[0], None
             continue
         variants, steps = list(row.cases()), ("value_and_grad", "jvp", "hvp")

@@ -103,7 +103,8 @@ VIEWS = [
         moving(f, MATRIX, any_shape=True)
         for f in (np.ravel, np.squeeze, np.transpose, np.flip, np.atleast_1d, np.atleast_2d)
     ],
-    *[moving(f, CUBE) for f in (np.fliplr, np.flipud, np.matrix_transpose, np.rot90, np.unstack)],
+    *[moving(f, CUBE) for f in (np.fliplr, np.flipud, np.matrix_transpose, np.rot90)],
+    moving(lambda a: np.unstack(a), CUBE, since="2.1"),
     moving(np.atleast_3d, MATRIX, any_shape=True),
     moving(lambda a, b: np.atleast_3d(a, b, [b, 1], 1.0), (2,), number()),
     moving(lambda a, b: np.atleast_1d(a, b) + np.atleast_2d(b, a), (2,), number()),
@@ -124,13 +125,15 @@ VIEWS = [
     moving(lambda a: np.flip(m=a) * np.flip(a[0]), (3,)),
     moving(lambda a: np.split(a, [1, 1], axis=1) + np.array_split(a, 2, -2), CUBE),
     moving(lambda a: np.hsplit(a, 3) + np.vsplit(a, 2) + np.dsplit(a, [1]), CUBE),
-    moving(lambda a: np.array_split([a[0], a[1], 3.0], 2) + list(np.unstack(a)), (2,)),
-    moving(lambda a: np.unstack(a, axis=1), MATRIX),
+    moving(lambda a: np.array_split([a[0], a[1], 3.0], 2) + list(np.unstack(a)), (2,), since="2.1"),
+    moving(lambda a: np.unstack(a, axis=1), MATRIX, since="2.1"),
     moving(lambda a: np.lib.stride_tricks.sliding_window_view(a, (2, 2)), (3, 4)),
     moving(lambda a: np.lib.stride_tricks.sliding_window_view(a, 2, axis=0).ravel(), (3, 2)),
     moving(lambda a: np.lib.stride_tricks.sliding_window_view([a[0], a[1], a[2]], 2), (3,)),
     moving(lambda a: np.roll(a, 1), MATRIX, any_shape=True),
-    moving(lambda a: np.roll(a, (1, -2), axis=(0, 1)) * np.roll(a, np.uint8(1), 1), MATRIX),
+    moving(
+        lambda a: np.roll(a, (1, -2), axis=(0, 1)) * np.roll(a, np.uint8(1), 1), MATRIX, since="2.1"
+    ),
     moving(lambda a: np.tile(a, 2), MATRIX, any_shape=True),
     moving(lambda a: (np.tile(a, (2, 1, 3)), np.tile(a, (0, 2))), MATRIX),
     moving(lambda a: np.repeat(a, 2), MATRIX, any_shape=True),
@@ -138,7 +141,7 @@ VIEWS = [
     moving(lambda a: np.resize(a, (4, 2)), MATRIX, any_shape=True),
     moving(lambda a: np.trim_zeros(a * [0, 1, 0, 1, 0]), (5,)),
     moving(lambda a: np.trim_zeros([0, a[0], 0, a[1], 0], "b"), (2,)),
-    moving(lambda a: np.trim_zeros(np.pad(a, 1), "f", axis=1), MATRIX),
+    moving(lambda a: np.trim_zeros(np.pad(a, 1), "f", axis=1), MATRIX, since="2.2"),
     moving(lambda a: np.trim_zeros(a * 0), (2,)),
 ]
 
@@ -174,7 +177,7 @@ JOINS = [
     Row(lambda a, b: np.pad(a, (1, 2), constant_values=((b, 1), (2, b * b))), MATRIX, number()),
     Row(lambda a, b: np.pad(a, (2, 0), "linear_ramp", end_values=b), MATRIX, (2,)),
     Row(lambda a: np.pad(a, 1), MATRIX, any_shape=True, covers=[with_margins]),
-    Row(lambda a: np.pad(a, {-1: (0, 2)}, "empty")[:, :3], MATRIX),
+    Row(lambda a: np.pad(a, {-1: (0, 2)}, "empty")[:, :3], MATRIX, since="2.4"),
 ]
 
 SELECTIONS = [
@@ -208,7 +211,7 @@ SELECTIONS = [
     moving(np.unique, MATRIX, any_shape=True),
     moving(lambda a: np.unique(a[[0, 1, 0]], True, return_counts=True, axis=0), MATRIX),
     Row(lambda a: np.unique(a[:, [0, 1, 0]], return_inverse=True, axis=-1), CUBE),
-    Row(lambda a: np.unique(a[[0, 1, 0, 2]], equal_nan=False, sorted=False), (3,)),
+    Row(lambda a: np.unique(a[[0, 1, 0, 2]], equal_nan=False, sorted=False), (3,), since="2.3"),
 ]
 
 ROWS = [*CONVERSIONS, *RANGES, *VIEWS, *JOINS, *SELECTIONS]

@@ -80,7 +80,12 @@ ROWS = [
     Row(np.clip, (8,), real(8, low=-1, high=0), real(low=0.2, high=0.6)),
     Row(np.clip, (3,), (3,), (3,), any_shape=True),
     Row(lambda a, b: np.clip(a, b, None) + 2 * np.clip(a, None, b), (6,), number(-0.3, 0.3)),
-    Row(lambda a, b: np.clip(a, a_min=b, a_max=1) + np.clip(a, max=b), (6,), number(-0.3, 0.3)),
+    Row(
+        lambda a, b: np.clip(a, a_min=b, a_max=1) + np.clip(a, max=b),
+        (6,),
+        number(-0.3, 0.3),
+        since="2.1",
+    ),
     Row(lambda a, b: a.clip(b) + 2 * a.clip(max=b) + a.clip(-0.1, 0.2), (6,), (6,)),
     Row(lambda a, b: np.nan_to_num(a + UNBOUNDED, nan=b, posinf=2 * b, neginf=-3), (4,), number()),
     Row(replaced_in_place, (3,), complex=True),

@@ -4,9 +4,9 @@ import numpy as np
 from adcompiler.rules.numpy.convolution import chain_convolve
 from adcompiler.rules.numpy.einsum import chain_einsum
 from adcompiler.rules.numpy.products import chain_matmul
-from table import Row, given, normal, number, real, uniform
+from table import Row, given, is_too_new, normal, number, real, uniform
 
-HAS_PLANAR_CROSS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+HAS_PLANAR_CROSS = is_too_new("2.5")
 PAIRS = [
     ((3,), (3,)), ((2, 3), (3,)), ((3,), (3, 2)), ((2, 3), (3, 4)), ((2, 2, 3), (3,)),
     ((3,), (2, 3, 2)), ((2, 2, 3), (3, 2)), ((2, 3), (2, 3, 2)), ((2, 1, 2, 3), (2, 3, 1)),
@@ -67,9 +67,9 @@ PRODUCTS = [
     linear(np.vecdot, (2, 3), (3,)),
     linear(lambda a, b: np.vecdot(a, b, axis=0, keepdims=True), (2, 3), (2, 1)),
     linear(lambda a, b: np.vecdot(a, b, axes=[(0,), (1,)]), (2, 3), (3, 2)),
-    linear(np.matvec, CUBE, (2,)),
-    linear(np.vecmat, (2, 3), CUBE),
-    linear(lambda a, b: np.matvec(a, b, axes=[(1, 0), 0, 0]), (2, 3), (2, 4)),
+    linear(lambda a, b: np.matvec(a, b), CUBE, (2,), since="2.2"),
+    linear(lambda a, b: np.vecmat(a, b), (2, 3), CUBE, since="2.2"),
+    linear(lambda a, b: np.matvec(a, b, axes=[(1, 0), 0, 0]), (2, 3), (2, 4), since="2.2"),
     *[Row(u.outer, uniform(1, 2, 2, 1), uniform(1, 2, 3), any_shape=True) for u in OUTER],
     linear(np.multiply.outer, (2,), (3,)),
     linear(lambda a: np.trace(a) * a.trace(1) * np.trace(a, offset=-5), MATRIX),

@@ -24,6 +24,10 @@ TOLERANCE = {np.float64: 1e-6, np.float32: 1e-3}  # relative to the largest slop
 METHOD_OWNERS = (np.ndarray, np.random.Generator, np.random.RandomState, float, complex)
 
 
+def is_too_new(version):
+    return np.lib.NumpyVersion(np.__version__) < f"{version}.0"
+
+
 class Draw:
     """Random arguments: `make(rng, shape)` gives reals, to which imaginary parts may be added."""
 
@@ -74,6 +78,7 @@ class Row:
     `covers`: the functions with rules that the row calls without naming them.
     `slack`: a factor on the tolerances, for a call that is itself ill-conditioned or inexact.
     `twice`: False if the call has no second derivative at these arguments, or refuses it.
+    `since`: the first version of NumPy in which the plain call works.
     """
 
     def __init__(
@@ -86,8 +91,9 @@ class Row:
         covers=(),
         slack=1,
         twice=True,
+        since="2.0",
     ):
-        self.call, self.twice = call, twice
+        self.call, self.twice, self.is_too_new = call, twice, is_too_new(since)
         self.arguments = [normal(*a) if isinstance(a, tuple) else a for a in arguments]
         self.complex, self.single, self.any_shape, self.slack = complex, single, any_shape, slack
         self.is_written_here = isinstance(call, FunctionType) and not find_rule(call)

@@ -178,7 +178,7 @@ def test_call_that_no_rule_covers_is_refused(gradient, f):
     "write",
     [
         lambda a: np.put(a, 5, a[0]),
-        lambda a: np.put(a, 0, a[0], mode="round"),
+        lambda a: np.put(a, 0, a[0], mode="other"),
         lambda a: np.putmask(a, [True], a),
         lambda a: np.place(a, a > 0, []),
         lambda a: np.copyto(np.zeros(2, int), a),

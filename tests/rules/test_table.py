@@ -5,7 +5,7 @@ import importlib
 from pathlib import Path
 
 import pytest
-from table import check
+from table import check, is_too_new
 
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import REGISTRY, Constant, find_rule, load_rules
@@ -18,13 +18,16 @@ TABLES = {
 # Attributes that are views, or iterators, and no calls.
 ATTRIBUTES = {f"numpy.ndarray.{name}" for name in ("T", "mT", "flat", "real", "imag")}
 
+SINCE = {"numpy.unstack": "2.1", "numpy.matvec": "2.2", "numpy.vecmat": "2.2"}
+
 
 def listed_names():
     for line in (HERE / "functions.txt").read_text().splitlines():
         if line.startswith("["):
             section = line.strip("[]")
         elif not line.startswith("#"):
-            yield from (f"{section}.{word}" for word in line.split())
+            names = (f"{section}.{word}" for word in line.split())
+            yield from (name for name in names if not is_too_new(SINCE.get(name, "2.0")))
 
 
 def resolved(name):
@@ -62,6 +65,8 @@ def covered():
     [pytest.param(row, id=f"{table}-{row}") for table, rows in TABLES.items() for row in rows],
 )
 def test_row(row):
+    if row.is_too_new:
+        pytest.skip("it needs a later NumPy")
     check(row)
 
 
