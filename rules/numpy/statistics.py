@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import nondifferentiable, pullback_rule
+from adcompiler import nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.runtime.device import cupy, is_device, namespace
 from adcompiler.runtime.registry import composition_rule
 
@@ -97,13 +97,33 @@ def _known(a: Any, where: Any) -> Any:
     return np.logical_and(np.logical_not(np.isnan(a)), where)
 
 
+def _by_parts(a: Any) -> bool:
+    """CuPy's `nansum` and `nanprod` replace only that part of a complex number which is NaN."""
+    return is_device(a) and np.iscomplexobj(a)
+
+
+def _as_read(function: Any, a: Any) -> Any:
+    read = function(stop_gradient(a)[..., None], axis=-1)
+    real = np.where(read.real == a.real, a.real, read.real)
+    return real + 1j * np.where(read.imag == a.imag, a.imag, read.imag)
+
+
+def _known_variance(a: Any, axis: Any, where: Any, **options: Any) -> Any:
+    known = _known(a, where)
+    if _by_parts(a):
+        options["mean"] = np.nansum(a, axis, keepdims=True) / np.sum(known, axis, keepdims=True)
+    return masked_variance(a, axis, where=known, **options)
+
+
 @composition_rule(np.nansum)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    a = _as_read(np.nansum, a) if _by_parts(a) else a
     return masked_sum(a, axis, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanprod)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    a = _as_read(np.nanprod, a) if _by_parts(a) else a
     return masked_product(a, axis, where=_known(a, where), **options)
 
 
@@ -114,12 +134,12 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **optio
 
 @composition_rule(np.nanvar)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
-    return masked_variance(a, axis, where=_known(a, where), **options)
+    return _known_variance(a, axis, where, **options)
 
 
 @composition_rule(np.nanstd)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
-    return root_of_variance(masked_variance(a, axis, where=_known(a, where), **options))
+    return root_of_variance(_known_variance(a, axis, where, **options))
 
 
 @composition_rule(np.nanmax)

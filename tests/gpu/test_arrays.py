@@ -71,6 +71,7 @@ def softplus(x, scale):
 
 SOFTPLUS = cupy.fuse(softplus) if IS_REAL else None
 
+HALF_NAN = np.array([[0, complex(np.nan, 0), 0], [complex(0, np.nan), 0, 0]])
 CALLS = {
     "take wraps": lambda x: cupy.take(x, WRAPPED) * x.take(WRAPPED, 1) * cupy.take(x, 9),
     "put wraps": changed(lambda a, x: cupy.put(a, WRAPPED, x[0, :2])),
@@ -107,6 +108,10 @@ CALLS = {
     "exponential": drawn(lambda x: cupy.random.exponential(2 + x[0], 3)),
     "permutation": drawn(lambda x: cupy.random.permutation(x.ravel())),
     "shuffle": drawn(changed(lambda a, x: cupy.random.shuffle(a.T))),
+    **{
+        f"complex {f.__name__}": lambda x, f=f: abs(f(x * (1 + 0.5j) + cupy.asarray(HALF_NAN), 1))
+        for f in (cupy.nansum, cupy.nanprod, cupy.nanmean, cupy.nanvar, cupy.nanstd)
+    },
     "a generator's exponential": lambda x: cupy.random.default_rng(1).exponential(2 + x),
     "a generator": lambda x: cupy.random.default_rng(1).uniform(x[0], 4 + x[1]),
     "a random state": lambda x: cupy.random.RandomState(1).normal(scale=2 + x),

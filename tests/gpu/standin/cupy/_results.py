@@ -60,6 +60,30 @@ def _logspace(function, start, stop, base=10.0, dtype=None, axis=0, **kwargs):
     return y if dtype is None else y.astype(dtype)
 
 
+def _by_parts(neutral):
+    """Only that part of a complex number which is NaN is replaced."""
+
+    def reduction(function, a, **kwargs):
+        if a.dtype.kind == "c":
+            a = a.copy()
+            for part in (a.real, a.imag):
+                part[np.isnan(part)] = neutral
+        return function(a, **kwargs)
+
+    return reduction
+
+
+def _nanvar(function, a, axis=None, ddof=0, keepdims=False, **kwargs):
+    """The mean is that of `nansum`."""
+    if a.dtype.kind != "c":
+        return _quiet(function, a, axis, ddof=ddof, keepdims=keepdims, **kwargs)
+    known = ~np.isnan(a)
+    mean = _by_parts(0)(np.sum, a, axis=axis, keepdims=True) / known.sum(axis, keepdims=True)
+    options = {"where": known, "mean": mean.astype(a.dtype)}
+    variance = _quiet(np.var, a, axis, ddof=ddof, keepdims=keepdims, **options)
+    return np.sqrt(variance) if function is np.nanstd else variance
+
+
 def _take(function, a, indices, **kwargs):
     return function(a, np.asarray(indices, int), mode="wrap", **kwargs)
 
@@ -89,6 +113,10 @@ DIFFERENT = {
     "put_along_axis": _put_along_axis,
     "flip": _flip,
     "logspace": _logspace,
+    "nansum": _by_parts(0),
+    "nanprod": _by_parts(1),
+    "nanvar": _nanvar,
+    "nanstd": _nanvar,
     "take": _take,
     **dict.fromkeys(words("atleast_1d atleast_2d atleast_3d gradient"), _listed),
     "linalg.toeplitz": lambda function, c, r=None: function(
@@ -97,7 +125,7 @@ DIFFERENT = {
     "put": _put,
     "copyto": _copyto,
     **dict.fromkeys(CONVERSIONS, lambda function, a, blocking=False, **kw: function(a, **kw)),
-    **dict.fromkeys(words("mean std var nanmean nanstd nanvar nanmedian median"), _quiet),
+    **dict.fromkeys(words("mean std var nanmean nanmedian median"), _quiet),
     **{
         f"linalg.{name}": _nan_on_failure
         for name in words("cholesky inv solve eigh eigvalsh svd pinv")
