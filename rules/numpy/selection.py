@@ -15,10 +15,11 @@ _CLIP, _WRAP = 0, 1  # the numbers that NumPy also takes for these modes
 def in_range(indices: Any, length: int, mode: Any) -> Any:
     """Indices as `np.take` and `np.put` read them under `mode`."""
     indices = namespace(indices).asarray(indices, np.intp)
-    letter = mode[:1].lower() if isinstance(mode, str) else mode  # all that NumPy 2.0 reads
-    if letter in ("w", _WRAP):
+    if isinstance(mode, str) and mode not in ("raise", "wrap", "clip"):
+        mode = {"w": "wrap", "c": "clip"}.get(mode[:1].lower())  # all that NumPy 2.0 reads
+    if mode in ("wrap", _WRAP):
         return indices % length
-    return np.clip(indices, 0, length - 1) if letter in ("c", _CLIP) else indices
+    return np.clip(indices, 0, length - 1) if mode in ("clip", _CLIP) else indices
 
 
 def with_axis(a: Any, axis: Any) -> tuple[Any, Any]:

@@ -304,3 +304,16 @@ def test_partials_have_the_right_derivatives():
         if isinstance(rule, Elementwise) and ours and not linear:
             args = [1.7] if "cosh" in name else [0.6, 0.45, 0.2]
             ad.check(partials, args[: len(rule.partials)], function, argnums=0)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_mode_is_read_as_numpy_reads_it():
+    def f(a):
+        return np.sum(np.take(a, [-1, 7], mode="C"))
+
+    try:
+        f(np.ones(3))
+    except ValueError:
+        pytest.skip("this NumPy takes only the modes' full names")
+    assert ad.grad(f)(np.ones(3)).tolist() == [1, 0, 1]
+    assert ad.grad(lambda a: f(a[:2]))(np.ones(3)).tolist() == [1, 1, 0]
