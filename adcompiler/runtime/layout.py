@@ -81,7 +81,7 @@ def overlap(a: np.ndarray, b: np.ndarray) -> bool:
     if not may_overlap(a, b):
         return False
     try:
-        return np.shares_memory(_outline(a), _outline(b), max_work=10_000)  # type: ignore[arg-type]
+        return np.shares_memory(_outline(a), _outline(b), max_work=10_000)  # type: ignore[arg-type, unused-ignore]
     except np.exceptions.TooHardError:
         return True
 

@@ -16,12 +16,12 @@ from ..partials import ratio
 from .elementwise import log_odds
 
 
-def kept(y: Any, shape: Any, axis: Any, keepdims: bool) -> Any:
+def kept(y: Any, shape: Any, axis: Any, keepdims: Any) -> Any:
     """A reduction's result or cotangent, shaped to broadcast against its operand."""
     return y if axis is None or keepdims or len(shape) == 0 else np.expand_dims(y, axis)
 
 
-def spread(dy: Any, shape: Any, axis: Any, keepdims: bool) -> Any:
+def spread(dy: Any, shape: Any, axis: Any, keepdims: Any) -> Any:
     """A reduction's cotangent, repeated along the axes that were reduced."""
     return np.broadcast_to(kept(dy, shape, axis, keepdims), shape)
 
@@ -63,7 +63,7 @@ def kept_shape(shape: Any, axis: Any) -> tuple[int, ...]:
 
 
 @pullback_rule(np.sum, np.ndarray.sum)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     y = np.sum(a, axis, dtype, keepdims=keepdims)
     return y, lambda dy: (spread(dy, np.shape(a), axis, keepdims),)
 
@@ -74,7 +74,7 @@ def masked_sum(
     axis: Any = None,
     dtype: Any = None,
     *,
-    keepdims: bool = False,
+    keepdims: Any = False,
     initial: Any = None,
     where: Any = True,
 ) -> Any:
@@ -83,7 +83,7 @@ def masked_sum(
 
 
 @pullback_rule(np.mean, np.ndarray.mean)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     y = np.mean(a, axis, dtype, keepdims=keepdims)
     return y, lambda dy: (
         spread(dy / max(terms(np.shape(a), axis), 1), np.shape(a), axis, keepdims),
@@ -92,7 +92,7 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) ->
 
 @other_forms(np.mean, np.ndarray.mean)
 def masked_mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any
 ) -> Any:
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
     return masked_sum(a, axis, dtype, keepdims=keepdims, where=where) / count
@@ -111,7 +111,7 @@ def products_of_others(a: Any, axis: Any) -> Any:
 
 
 @pullback_rule(np.prod, np.ndarray.prod)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
     def back(dy: Any) -> Any:
         return (chain(kept(dy, np.shape(a), axis, keepdims), np.conj(products_of_others(a, axis))),)
 
@@ -124,7 +124,7 @@ def masked_product(
     axis: Any = None,
     dtype: Any = None,
     *,
-    keepdims: bool = False,
+    keepdims: Any = False,
     initial: Any = None,
     where: Any = True,
 ) -> Any:
@@ -135,7 +135,7 @@ def masked_product(
 # Extremes
 
 
-def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
+def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: Any) -> Any:
     """An extreme's cotangent, split evenly among the elements that attain it."""
     shape = np.shape(a)
     chosen, share = np.equal(a, kept(y, shape, axis, keepdims)), kept(dy, shape, axis, keepdims)
@@ -151,18 +151,18 @@ def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: bool) -> Any:
 
 
 @pullback_rule(np.max, np.amax, np.ndarray.max)
-def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     y = np.max(a, axis, keepdims=keepdims)
     return y, lambda dy: (to_extremes(dy, a, y, axis, keepdims),)
 
 
 @pullback_rule(np.min, np.amin, np.ndarray.min)
-def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     y = np.min(a, axis, keepdims=keepdims)
     return y, lambda dy: (to_extremes(dy, a, y, axis, keepdims),)
 
 
-def extreme_among(extreme: Any, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+def extreme_among(extreme: Any, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any) -> Any:
     """`np.max` or `np.min` of the selected elements and `initial`, which is one more candidate."""
     rows = as_rows(np.where(where, a, -np.inf if extreme is np.max else np.inf), axis)
     if initial is not None:
@@ -174,20 +174,20 @@ def extreme_among(extreme: Any, a: Any, axis: Any, keepdims: bool, initial: Any,
 
 @other_forms(np.max, np.amax, np.ndarray.max)
 def _(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     return extreme_among(np.max, a, axis, keepdims, initial, where)
 
 
 @other_forms(np.min, np.amin, np.ndarray.min)
 def _(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     return extreme_among(np.min, a, axis, keepdims, initial, where)
 
 
 @composition_rule(np.ptp)
-def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
@@ -199,7 +199,7 @@ def centred(a: Any, axis: Any) -> Any:
 
 
 @pullback_rule(np.var, np.ndarray.var)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: Any = False) -> Any:
     def back(dy: Any) -> Any:
         scale = np.divide(2 * dy, max(terms(np.shape(a), axis) - ddof, 0))
         return (chain(kept(np.real(scale), np.shape(a), axis, keepdims), centred(a, axis)),)
@@ -208,7 +208,7 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: b
 
 
 @pullback_rule(np.std, np.ndarray.std)
-def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: Any = False) -> Any:
     y = np.std(a, axis, dtype, ddof=ddof, keepdims=keepdims)
 
     def back(dy: Any) -> Any:
@@ -232,7 +232,7 @@ def masked_variance(
     dtype: Any = None,
     *,
     ddof: Any = 0,
-    keepdims: bool = False,
+    keepdims: Any = False,
     where: Any = True,
     mean: Any = None,
     correction: Any = None,
@@ -260,7 +260,7 @@ def _reduce_rule(ufunc: Any, reduction: Any) -> None:
 
 
 def log_total(
-    a: Any, axis: Any, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Any, axis: Any, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     """`np.logaddexp.reduce`, as a shifted sum of exponentials."""
     a = np.where(where, a, -np.inf)

@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler.runtime.registry import composition_rule, other_forms
 
 from .writes import added
 
@@ -56,6 +56,19 @@ def _(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: An
     return y, back
 
 
+def _arranged_as(arranged: Any, a: Any, axis: Any) -> Any:
+    """The elements of `a` along an axis, in the order that their constant copies have."""
+    along = -1 if axis is None else axis
+    ranks = np.argsort(np.argsort(arranged, along), along)
+    return np.take_along_axis(np.sort(a, axis), ranks, along)
+
+
+@other_forms(np.sort)
+def _(a: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
+    """With `descending`, which NumPy has from 2.5."""
+    return _arranged_as(np.sort(stop_gradient(a), axis, *args, **options), a, axis)
+
+
 @composition_rule(np.sort_complex)
 def _(a: Any) -> Any:
     return np.sort(a)
@@ -64,9 +77,7 @@ def _(a: Any) -> Any:
 @composition_rule(np.partition)
 def _(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
     # `np.argpartition` may arrange the elements otherwise than `np.partition` does.
-    along = -1 if axis is None else axis
-    ranks = np.argsort(np.argsort(np.partition(stop_gradient(a), kth, axis), along), along)
-    return np.take_along_axis(np.sort(a, axis), ranks, along)
+    return _arranged_as(np.partition(stop_gradient(a), kth, axis), a, axis)
 
 
 @composition_rule(np.unique)

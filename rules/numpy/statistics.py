@@ -24,7 +24,7 @@ from .reductions import (
 
 @composition_rule(np.average)
 def _(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
 ) -> Any:
     xp = namespace(a, weights)
     a = placed(a, xp)
@@ -144,14 +144,14 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **optio
 
 @composition_rule(np.nanmax)
 def _(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     return extreme_among(np.max, a, axis, keepdims, initial, _known(a, where))
 
 
 @composition_rule(np.nanmin)
 def _(
-    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     return extreme_among(np.min, a, axis, keepdims, initial, _known(a, where))
 

@@ -52,11 +52,11 @@ tangent_rule(
 )
 
 
-def _of_product(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _of_product(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return y * np.sum(t / a, axis, keepdims=keepdims)
 
 
-def _of_extreme(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _of_extreme(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     chosen = a == kept(y, np.shape(a), axis, keepdims)
     total = np.sum(np.where(chosen, t, 0.0), axis, keepdims=keepdims)
     return total / np.sum(chosen, axis, keepdims=keepdims)
@@ -113,12 +113,12 @@ def _(p: Any, q: Any, /) -> Any:
 
 
 @square_rule(np.linalg.norm)
-def squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def squared_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     return np.sum(squared_size(x), axis, keepdims=keepdims) if _is_euclidean(x, ord, axis) else None
 
 
 @square_rule(np.linalg.vector_norm)
-def _(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def _(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
     return squared_norm(x, None, axis, keepdims) if ord == 2 else None
 
 

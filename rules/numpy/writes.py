@@ -116,8 +116,8 @@ def _(a: Any, val: Any, wrap: bool = False) -> None:
 
 
 @composition_rule(np.ndarray.sort, writes=True)
-def _(a: Any, axis: int = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> None:
-    a[...] = np.sort(a, operator.index(axis), kind, order, stable=stable)
+def _(a: Any, axis: int = -1, kind: Any = None, order: Any = None, **options: Any) -> None:
+    a[...] = np.sort(a, operator.index(axis), kind, order, **options)
 
 
 @composition_rule(np.ndarray.partition, writes=True)

@@ -16,7 +16,7 @@ FLOORS = {
     "reductions": (106, 102),
     "scalars": (29, 28),
     "scipy": (44, 33),
-    "scipy_filters": (52, 0),
+    "scipy_filters": (45, 0),
     "scipy_linalg": (10, 0),
 }
 

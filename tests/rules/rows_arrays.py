@@ -202,6 +202,11 @@ SELECTIONS = [
     moving(lambda a, b: np.select([MASK, PLACES > 0], [a, 2 * a], default=b), MATRIX, number()),
     moving(np.sort, (2, 5)),
     Row(np.sort, EMPTY),
+    moving(
+        lambda a: np.sort(a, 0, descending=True) * np.sort(a, None, descending=False)[2],
+        (4, 2),
+        since="2.5",
+    ),
     Row(lambda a: np.sort(a, axis=0, kind="stable") * np.sort(a, None, stable=True)[2], (4, 2)),
     Row(lambda a: np.sort([a[0], 0.1, a[1]]), (2,)),
     Row(np.sort, given([[2, 1, 2], [3, 4, 3]]), twice=False),
