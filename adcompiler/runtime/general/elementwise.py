@@ -43,6 +43,10 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, .
     else:
         if type(y) in REALS:
             return _scalar(tape, rule, y, args)
+    is_sent = is_device(y) and function is not to_device and not holds_device(args)
+    if is_sent and any(map(tape.node, args)):
+        # CuPy's function of numbers alone: a partial may not mix them with its result.
+        args = tuple(tape.call(to_device, arg) for arg in args)
     nodes = [partial and tape.node(arg) for partial, arg in zip(rule.partials, args, strict=True)]
     if not any(nodes):
         return y
@@ -114,9 +118,6 @@ class Slopes(Entry):
     def _slope(self, walk: Outermost, partial: Any) -> Any:
         """A partial derivative, which may be infinite where Python's arithmetic would raise."""
         values = [_as_precise(walk, value, self.target.primal) for value in self.values]
-        if is_device(self.target.primal) and not holds_device(values[1:]):
-            # CuPy's function of numbers alone: a partial may not mix them with its result.
-            values = [walk.call(to_device, v) if is_numeric(v) else v for v in values]
         try:
             slope = walk.call(partial, *values)
         except ArithmeticError:

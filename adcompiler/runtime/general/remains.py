@@ -9,7 +9,7 @@ import numpy as np
 
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, journal, opaque
-from adcompiler.runtime.general.reach import reachable
+from adcompiler.runtime.general.reach import is_active, reachable
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -22,7 +22,7 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Unlike `opaque.watch`, this allows writes, such as those to a callback's work arrays."""
     roots = (function, *args, *kwargs.values())
     before = list(reachable(roots))
-    if not any(opaque.is_active(tape, item) for item in before):
+    if not any(is_active(tape, item) for item in before):
         return opaque.run_on_constants(tape, function, args, kwargs, before)
     known = {id(opaque.storage_of(item)) for item in before}
     snapshots = [(array, array.copy()) for array in opaque.writable(before)]

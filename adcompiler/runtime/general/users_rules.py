@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from adcompiler.runtime.device import cupy, is_array, is_device
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.ruled import Ruled
-
-if TYPE_CHECKING:
-    pass
 
 
 def run_users_rule(entry: Ruled) -> Any:
