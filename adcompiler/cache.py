@@ -1,13 +1,12 @@
-"""The disk cache of generated source, and the counters that `cache_info` reports.
+"""The disk cache of generated source and object files, and the counters that `cache_info` reports.
 
 An entry is a file named by the hash of all that it was made from. It is written atomically and
-never changed. Its last line holds the hash of the rest, so a damaged entry reads as a missing one.
+never changed. It ends with the hash of its name and contents, so a damaged entry reads as a missing one.
 When the directory outgrows its limit, the entries that were used longest ago are removed.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import hashlib
 import itertools
@@ -21,8 +20,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_SEAL = "\n# sha256: "
-_OURS = re.compile(r"(?P<unfinished>tmp-)?(?P<entry>adc_[0-9a-f]{40})\b")
+_SEAL_SIZE = 32
+_OURS = re.compile(r"(?P<unfinished>tmp-)?adc_[0-9a-f]{40}\b")
 _MEGABYTES = 256
 _WRITES_PER_PRUNING = 32  # listing a full directory takes about as long as generating an entry
 _ABANDONED_SECONDS = 3600  # the writer of an unfinished file this old was killed
@@ -63,35 +62,33 @@ def directory() -> Path | None:
     return path
 
 
-def fetch(key: str, suffix: str, generate: Callable[[], str]) -> tuple[str, Path | None]:
-    """The text stored under `key`, generated if need be, and its file if it has one."""
+def fetch(key: str, suffix: str, generate: Callable[[], bytes]) -> tuple[bytes, bool]:
+    """What is stored under `key`, generated if need be, and whether it is now on disk."""
     folder = directory()
     path = folder and folder / f"adc_{key}{suffix}"
-    if path and (text := _read(path)) is not None:
+    if path and (contents := _read(path)) is not None:
         COUNTS.disk_hits += 1
-        # Numba checks the time of modification, so a use is noted in the time of access.
         with contextlib.suppress(OSError):
-            os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
-        return text, path
-    text = generate()
+            os.utime(path)
+        return contents, True
+    contents = generate()
     COUNTS.compiled += 1
     if folder and next(_WRITES) % _WRITES_PER_PRUNING == 0:
         _prune(folder)
-    return text, path if path and _write(path, text) else None
+    return contents, path is not None and _write(path, contents)
 
 
 def clear_disk() -> None:
-    """Remove our entries, and Numba's machine code for them. Other files are left alone."""
+    """Remove our entries. Other files are left alone."""
     if folder := directory():
         for file, _ in _files(folder):
             _remove(file.path)
 
 
 def _files(folder: Path) -> Iterator[tuple[os.DirEntry[str], re.Match[str]]]:
-    for place in (folder, folder / "__pycache__"):
-        with contextlib.suppress(OSError):
-            named = [(file, _OURS.match(file.name)) for file in os.scandir(place)]
-            yield from ((file, name) for file, name in named if name)
+    with contextlib.suppress(OSError):
+        named = [(file, _OURS.match(file.name)) for file in os.scandir(folder)]
+        yield from ((file, name) for file, name in named if name)
 
 
 def _remove(path: str) -> None:
@@ -110,37 +107,42 @@ def _limit() -> float:
 
 
 def _prune(folder: Path) -> None:
-    """Keep the most recently used entries that fit the limit, each with Numba's files for it."""
-    entries: dict[str, dict[str, os.stat_result]] = collections.defaultdict(dict)
+    """Keep the most recently used entries that fit the limit."""
+    entries: list[tuple[float, int, str]] = []
     for file, name in _files(folder):
         with contextlib.suppress(OSError):
+            status = file.stat()
             if not name["unfinished"]:
-                entries[name["entry"]][file.path] = file.stat()
-            elif time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                entries.append((status.st_mtime, status.st_size, file.path))
+            elif time.time() - status.st_mtime > _ABANDONED_SECONDS:
                 _remove(file.path)
     room = _limit()
-    for files in sorted(entries.values(), key=lambda e: -max(s.st_atime for s in e.values())):
-        room -= sum(status.st_size for status in files.values())
-        for path in files if room < 0 else ():
+    for _, size, path in sorted(entries, reverse=True):
+        if (room := room - size) < 0:
             _remove(path)
 
 
-def _read(path: Path) -> str | None:
+def _seal(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + contents).digest()
+
+
+def _read(path: Path) -> bytes | None:
     try:
-        text, _, seal = path.read_bytes().decode().rpartition(_SEAL)
-    except (OSError, UnicodeDecodeError):
+        whole = path.read_bytes()
+    except OSError:
         return None
-    return text if seal == digest(path.name, text) + "\n" else None
+    contents = whole[:-_SEAL_SIZE]
+    return contents if whole[-_SEAL_SIZE:] == _seal(path, contents) else None
 
 
-def _write(path: Path, text: str) -> bool:
+def _write(path: Path, contents: bytes) -> bool:
     try:
         handle, name = tempfile.mkstemp(prefix=f"tmp-{path.name}.", dir=path.parent)
     except OSError:
         return False
     try:
         with open(handle, "wb") as file:
-            file.write(f"{text}{_SEAL}{digest(path.name, text)}\n".encode())
+            file.write(contents + _seal(path, contents))
         os.replace(name, path)
     except BaseException as error:
         _remove(name)

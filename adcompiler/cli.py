@@ -18,7 +18,7 @@ from adcompiler.api.decorator import Differentiable
 from adcompiler.api.inspection import source
 from adcompiler.api.targets import Call, UsageError, evaluate_arguments, load_target
 from adcompiler.backends.highlighting import for_terminal
-from adcompiler.backends.printing import comment
+from adcompiler.ir.printer import comment
 from adcompiler.compiler.description import DYNAMIC, NOT_NATIVE, notes_on
 from adcompiler.compiler.options import BACKENDS, MUTATIONS
 from adcompiler.errors import ADError

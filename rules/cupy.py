@@ -6,10 +6,11 @@ import cupy
 import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
+from adcompiler.ops.record import Operation, declare
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.general.iteration import moves
 from adcompiler.runtime.mirrors import mirror
-from adcompiler.runtime.registry import composition_rule, linear_in
+from adcompiler.runtime.registry import composition_rule
 
 from . import builtins, cupy_only, operator  # noqa: F401
 from .mirroring import mirror_namespace
@@ -28,7 +29,7 @@ def _conversion_rule(function: Any) -> None:
         added = y.ndim - _depth(a)
         return y, lambda dy: (dy[(0,) * added] if added else dy,)
 
-    linear_in([0], function)
+    declare([function], Operation(linear=[0]))
 
 
 for _name in ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "asnumpy"):

@@ -6,7 +6,6 @@ import collections
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from adcompiler.analysis import effects
 from adcompiler.ir.nodes import (
     Call,
     Function,
@@ -20,6 +19,7 @@ from adcompiler.ir.nodes import (
     walk,
 )
 from adcompiler.ir.types import Array, Buffered, is_inexact
+from adcompiler.ops import effects
 
 
 @dataclass(eq=False)
@@ -105,16 +105,18 @@ def _storage(function: Function, shared: Iterable[tuple[Value, Value]]) -> dict[
 
 
 def _expose(function: Function, storage: dict[Value, Storage]) -> None:
-    """Mark the memory of each result that may lie in a parameter, or in another result."""
+    """Mark the memory of each result that may be a view, a parameter or another result."""
     results = [value for value in values_in(function.body.yields) if value in storage]
     if not results:
         return
     sources: dict[Value, list[Operand]] = collections.defaultdict(list)
     for source, target in _passed_on(function):
         sources[target].append(source)
+    views: set[Value] = set()
     for call in calls(function.body.ops):
         if base := effects.viewed(call) or effects.viewed_in_part(call):
             sources[call.result].append(base)
+            views.add(call.result)
     for op in function.body.ops:
         # Otherwise no state that starts as a parameter could be kept in registers. A `for` loop
         # that the general path hands over runs at least once, and only such results get written.
@@ -127,7 +129,8 @@ def _expose(function: Function, storage: dict[Value, Storage]) -> None:
             if (value := pending.pop()) not in reached:
                 reached.add(value)
                 pending += values_in(sources[value])
-        storage[result].exposed |= not held.isdisjoint(reached)
+        # A view has gaps and an order of its own, which a copy would lose.
+        storage[result].exposed |= not (held.isdisjoint(reached) and views.isdisjoint(reached))
         held |= reached
 
 

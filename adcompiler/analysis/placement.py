@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import operator
 
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Call, Function, Untyped, calls, definitions, operands, values_in
 from adcompiler.ir.types import Array, is_on_device
+from adcompiler.ops import effects
 from adcompiler.runtime.mirrors import is_mirror
 from adcompiler.runtime.registry import REGISTRY, Elementwise, find_rule
 from adcompiler.runtime.support import same_value

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from typing import Any
 
 import astor
@@ -30,9 +29,3 @@ def first_line(statement: Any) -> str:
     """A simple statement, or the header of a compound one, on one line."""
     text = astor.to_source(statement, source_generator_class=_Generator, pretty_source="".join)
     return str(text.strip().partition("\n")[0])
-
-
-def comment(text: str) -> str:
-    """A comment that no character of `text` can end, and that declares no encoding."""
-    printable = "".join(c if c.isprintable() else " " for c in text).rstrip()
-    return "# " + re.sub("(?<=coding)(?=[:=])", " ", printable)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adcompiler.backends.cuda import KernelText
-from adcompiler.backends.printing import comment, first_line
+from adcompiler.backends.printing import first_line
 from adcompiler.backends.spelling import Speller
 from adcompiler.backends.variables import Allocation, nested_calls
 from adcompiler.ir.nodes import (
@@ -26,6 +26,7 @@ from adcompiler.ir.nodes import (
     uses,
     values_in,
 )
+from adcompiler.ir.printer import comment
 from adcompiler.ir.types import Scalar
 from adcompiler.locations import Location
 
@@ -42,21 +43,17 @@ class Module:
     locations: list[Location | None]
 
 
-def write_module(
-    title: str, functions: list[Function], speller: Speller | None = None, decorator: Any = None
-) -> Module:
-    speller = speller or Speller()
-    prefix = [] if decorator is None else [ast.Expr(speller.constant(decorator))]
+def write_module(title: str, functions: list[Function]) -> Module:
+    speller = Speller()
     writers = [_Writer(function, speller) for function in functions]
     reserved = {*speller.names, *(function.name for function in functions)}
     heading = [comment(title), *speller.imports(), *speller.definitions()]
     lines: list[Line] = [(line, None) for line in heading]
     texts = []
     for writer in writers:
-        # Numba gives a variable one type, so there each keeps its name to itself.
-        own = writer.lines(reserved, reuse=decorator is None)
+        own = writer.lines(reserved)
         texts.append("".join(f"{text}\n" for text, _ in own))
-        lines += [("", None), ("", None), *((f"@{first_line(p)}", None) for p in prefix), *own]
+        lines += [("", None), ("", None), *own]
     return Module("".join(f"{text}\n" for text, _ in lines), texts, [at for _, at in lines])
 
 
@@ -173,8 +170,8 @@ class _Writer:
 
     # Text
 
-    def lines(self, reserved: set[str], reuse: bool) -> list[Line]:
-        self.names = Allocation(self.function, self.nested).names(reserved, reuse)
+    def lines(self, reserved: set[str]) -> list[Line]:
+        self.names = Allocation(self.function, self.nested).names(reserved)
         for node, value in self.mentions:
             node.id = self.names[value]
         params = ", ".join(self.names[param] for param in self.function.body.params)

@@ -8,14 +8,13 @@ import keyword
 import math
 import operator
 import textwrap
-from dataclasses import dataclass
 from types import FunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis.effects import KernelCall
 from adcompiler.backends.cuda import KernelText
+from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime import intrinsics, support
 from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.naming import import_path
@@ -35,14 +34,6 @@ _COMPARISONS = {
     operator.eq: ast.Eq, operator.ne: ast.NotEq, operator.lt: ast.Lt, operator.le: ast.LtE,
     operator.gt: ast.Gt, operator.ge: ast.GtE, operator.is_: ast.Is, operator.is_not: ast.IsNot,
 }  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Imported:
-    """A name that generated code imports, from a module that the compiler does not."""
-
-    module: str
-    name: str
 
 
 class Unspellable(Exception):
@@ -119,8 +110,6 @@ class Speller:
             return self.applied(kind, self.constant(value.item()))
         if isinstance(value, enum.Enum) and kind is intrinsics.Missing:
             return self.reference(intrinsics.__name__, value.name)
-        if isinstance(value, Imported):
-            return self.reference(value.module, value.name)
         if isinstance(value, KernelCall):
             return self._global(value.name, "builtins", value.name)
         if isinstance(value, KernelText):

@@ -153,8 +153,8 @@ class Allocation:
                     self.define(inner.params, self.scan(inner, live))
         return live
 
-    def names(self, reserved: Iterable[str], reuse: bool) -> dict[Value, str]:
-        """A name for each value. With `reuse`, variables that never meet may share theirs."""
+    def names(self, reserved: Iterable[str]) -> dict[Value, str]:
+        """A name for each value. Variables that never meet may share theirs."""
         body = self.function.body
         values = [v for v in (*body.params, *definitions(body.ops)) if v not in self.nested]
         hints: dict[Value, str] = {}
@@ -167,20 +167,18 @@ class Allocation:
         chosen: dict[Value, str] = {}
         for group in dict.fromkeys(map(self.find, values)):
             name = hints.get(group)
-            while name is None or not self._is_free(name, group, holders, reuse):
+            while name is None or not self._is_free(name, group, holders):
                 stem = hints.get(group)
                 name = f"{stem}_{next(counters[stem])}" if stem else f"t{next(counters['t'])}"
             chosen[group] = name
             holders[name] = _union(holders.get(name) or (0, 0), self.group(group))
         return {value: chosen[self.find(value)] for value in values}
 
-    def _is_free(
-        self, name: str, group: Value, holders: dict[str, Group | None], reuse: bool
-    ) -> bool:
+    def _is_free(self, name: str, group: Value, holders: dict[str, Group | None]) -> bool:
         if name not in holders:
             return True
         others = holders[name]
-        return reuse and others is not None and not _conflict(others, self.group(group))
+        return others is not None and not _conflict(others, self.group(group))
 
 
 def _union(a: Group, b: Group) -> Group:

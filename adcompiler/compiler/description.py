@@ -9,23 +9,26 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from adcompiler.backends.highlighting import as_html
-from adcompiler.backends.printing import comment
-from adcompiler.compiler import entry, tiers
+from adcompiler.ir.printer import comment
+from adcompiler.compiler import entry
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
 from adcompiler.compiler.modules import LOCK
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Code, Program
 from adcompiler.errors import SourceError
-from adcompiler.ir.nodes import Untyped
+from adcompiler.ir.nodes import Loop, Untyped, calls, walk
 from adcompiler.ir.printer import format_function
-from adcompiler.locations import is_ours
+from adcompiler.locations import Location, is_ours
+from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.declared import rejected_write
 from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.device_launches import CHAIN
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import find_rule
+from adcompiler.runtime.speculation import Refused
+from adcompiler.transform.first_writes import mark_first_writes
 from adcompiler.transform.lowered import lowered
 from adcompiler.transform.specialise.outside import World
 
@@ -49,7 +52,7 @@ class DynamicLine(NamedTuple):
 class Source:
     """The code generated for one signature of a function. `str` gives it as a module that runs.
 
-    `native` is the text that Numba compiles, or for CuPy's arrays the CUDA C of the fused kernels,
+    `native` is the kernels in the loop IR, or for CuPy's arrays the CUDA C of the fused kernels,
     or None if nothing is native. Where `dynamic_lines` is not empty the code is the general form,
     which serves all types. `numpy_loops` are the loops of typed code that the native back end
     leaves to NumPy.
@@ -121,20 +124,39 @@ def _typed(program: Program, options: Options) -> Source:
         raise rejected_write([write.at.location])
     tier = "cuda" if program.on_device and options.backend != "numpy" else "numpy"
     code = program.code(program.varying, program.careful, tier)
-    module, native, declined = code.module, _cuda_source(code), {}
+    module, native, declined = code.module, _cuda_source(code), dict[Location, str]()
     may_be_native = (program.has_loops or program.may_fuse) and not program.on_device
-    if options.backend != "numpy" and may_be_native and tiers.has_numba():
-        from adcompiler.compiler.declined import declined_loops  # slow to import
-
-        tier = "fused" if program.may_fuse else "native"
-        kernels = program.code(program.varying, False, tier).kernels
-        native = "\n\n".join(filter(None, (kernel.source() for kernel in kernels))) or None
+    if options.backend != "numpy" and may_be_native:
         with LOCK:
-            declined = declined_loops(program, kernels)
+            native, declined = _native(program)
     forward, pullback = module.functions
     loops = [DynamicLine(at.filename, at.lineno, reason) for at, reason in declined.items()]
     ir = format_function(program.function)
     return Source(forward, pullback, ir, native, [], loops, module.text)
+
+
+def _native(program: Program) -> tuple[str | None, dict[Location, str]]:
+    """The kernels' listings, and why each other loop is not among them."""
+    from adcompiler.compiler.kernels import outline_kernels, why_left_out  # slow to import
+
+    function, refused = mark_first_writes(program.function, program.facts), dict(program.refused)
+    while True:
+        outlined, kernels = outline_kernels(
+            function, program.facts, False, program.may_fuse, refused
+        )
+        try:
+            listings = [kernel.source() for kernel in kernels]
+            break
+        except Refused as refusal:
+            refused |= dict.fromkeys(*refusal.args)
+    declined = {}
+    for loop in walk(outlined.body.ops):
+        inside = calls([loop]) if isinstance(loop, Loop) else ()
+        for op in (op for op in inside if not isinstance(op.function, KernelCall)):
+            if reason := why_left_out(op, program.facts, refused):
+                declined[loop.at.location] = f"{reason} (at {op.at.location})"
+                break
+    return "\n\n".join(listings) or None, declined
 
 
 def _cuda_source(code: Code) -> str | None:

@@ -1,45 +1,44 @@
-"""The native tier: typed code, compiled by Numba for the layouts of the arrays that it meets."""
+"""The native tier: typed code, compiled for the layouts of the arrays that it meets."""
 
 from __future__ import annotations
 
-import itertools
+import collections
 import json
 import operator
-import sys
-import types
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from adcompiler import cache
-from adcompiler.analysis import effects
-from adcompiler.analysis.facts import Facts, analyse
-from adcompiler.backends.native.kernels import kernel_functions
-from adcompiler.backends.native.operations import has_machine_code, machine
-from adcompiler.backends.python import write_module
+from adcompiler.analysis.facts import Facts
+from adcompiler.backends.llvm import machine
+from adcompiler.backends.llvm.emission import module_text
 from adcompiler.compiler import modules
 from adcompiler.compiler.faults import as_untyped
-from adcompiler.compiler.marshalling import Machine, Prepared, as_number, next_output, prepare
-from adcompiler.ir.nodes import Call, Function, Loop, Untyped, Value, definitions, values_in, walk
-from adcompiler.ir.types import Array, Buffered, Scalar
-from adcompiler.ir.verifier import verify
+from adcompiler.compiler.marshalling import Machine, Prepared, Signature
+from adcompiler.ir.nodes import Call, Function, Loop, calls, definitions, walk
+from adcompiler.ir.types import Array
+from adcompiler.locations import Location
+from adcompiler.loops.array_calls import why_not_lowered
+from adcompiler.loops.instructions import Symbol
+from adcompiler.loops.listing import listing
+from adcompiler.loops.orders import order_of, shows_order
+from adcompiler.loops.outline import outline
+from adcompiler.loops.pair import Choices, Pair, kernel_pair
+from adcompiler.loops.scalarise import Layout
+from adcompiler.ops.record import operation_of
+from adcompiler.ops.scalars import UNROLLED
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.runtime.speculation import Abandoned, require
-from adcompiler.runtime.workspace import Workspace
-from adcompiler.transform.outline import outline
-from adcompiler.transform.reverse import reverse
-from adcompiler.transform.scalarise import Layout, is_lowered, scalarise
-from adcompiler.transform.scalarise.library import LIBRARY
-from adcompiler.transform.scalarise.scalars import UNROLLED
+from adcompiler.runtime.speculation import Abandoned, Refused, require
 
-_RECOMPUTED_NATIVELY = 60
 _MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
 _MOST_GEOMETRIES = 64
-_LAPACK = (np.linalg.inv, np.linalg.det, np.linalg.solve)
 _GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
-_DESCRIPTION = "\n# description: "
+
+Layouts = tuple[Layout, ...]
 
 
 @dataclass
@@ -51,185 +50,135 @@ COUNTS = Counts()
 
 
 def outline_kernels(
-    function: Function, facts: Facts, careful: bool, fusing: bool
+    function: Function, facts: Facts, careful: bool, fusing: bool, refused: Mapping[Location, str]
 ) -> tuple[Function, list[Kernel]]:
-    """The function with a call of a kernel in place of each loop that can be one.
+    """The function with a call of a kernel in place of each loop that may be one.
 
-    With `fusing`, kernels take in the array operations outside loops too.
+    With `fusing`, kernels take in the array operations outside loops too. Whether one can really be
+    compiled shows when it is first called.
     """
-    kernels: list[Kernel] = []
-    alone = sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1
     frozen = Facts(dict(facts.storage), set(facts.active))
+    outlined, parts = outline(function, facts, lambda op: why_left_out(op, frozen, refused), fusing)
+    inside = [op for part in parts for op in calls(part.body.ops)]
+    on_arrays = [op for op in inside if op.results and isinstance(op.result.type, Array)]
+    # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
+    ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops)])
+    choices = Choices(
+        careful,
+        may_decline=sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1,
+        keeps_order=shows_order(function, frozen),
+        vectorised=tuple(sorted(ours)),
+    )
+    return outlined, [Kernel(part, frozen, choices) for part in parts]
 
-    def accepts(loop: Function) -> bool:
-        kernel = Kernel(loop, frozen, careful, may_decline=alone)
-        kernels.extend([kernel] if kernel.source() else [])
-        return bool(kernels) and kernels[-1] is kernel
 
-    def fuses(op: Call) -> bool:
-        kinds = [value.type for value in (*op.results, *values_in(op.args)) if value.type]
-        if op.function in _LAPACK or any(kind.dtype.char not in "?ilqfd" for kind in kinds):
-            return False
-        if op.function not in LIBRARY and effects.is_elementwise(op.function):
-            return has_machine_code(op.function) and not op.kwargs
-        return is_lowered(op, frozen)
+def why_left_out(op: Call, facts: Facts, refused: Mapping[Location, str]) -> str | None:
+    return refused.get(op.at.location) or why_not_lowered(op, facts)
 
-    return outline(function, facts, accepts, fuses if fusing else None), kernels
+
+def _elementary(ops: list[Call]) -> set[str]:
+    records = (operation_of(op.function).pointwise for op in ops)
+    return {record.vectorised for record in records if record and record.vectorised}
 
 
 class Kernel:
     """Called by the forward function, it returns its own pullback and then the loop's results."""
 
-    def __init__(self, loop: Function, facts: Facts, careful: bool, may_decline: bool) -> None:
-        self.loop, self.facts, self.name = loop, facts, loop.name
-        self.careful, self.may_decline = careful, may_decline
-        params, results = loop.body.params, loop.body.yields
-        self.inputs: list[Any] = [param.type for param in params]
-        self.outputs: list[Any] = [result.type for result in results]
-        self.arrays = [i for i, kind in enumerate(self.inputs) if isinstance(kind, Array)]
-        self.seeds = [r.type for r in results if isinstance(r.type, Scalar) and facts.is_active(r)]
+    def __init__(self, loop: Function, facts: Facts, choices: Choices) -> None:
+        self.loop, self.facts, self.choices, self.name = loop, facts, choices, loop.name
+        self.signature = Signature(loop, facts)
         self.is_on_disk = False
-        self.numbers = [i for i in range(len(params)) if i not in self.arrays]
-        self.machines: dict[Any, Machine | None] = {}
+        self.machines: dict[Any, Machine] = {}
         self.prepared: dict[Any, Prepared] = {}
         # All that the generated code takes from the facts about the function around the loop.
-        arrays = [value for value in _all_values(loop) if value in facts.storage]
-        classes: dict[Any, int] = {}
-        shared = [classes.setdefault(facts.storage[value], len(classes)) for value in arrays]
+        params, results = loop.body.params, loop.body.yields
+        arrays = [v for v in (*params, *definitions(loop.body.ops)) if v in facts.storage]
+        classes: dict[Any, int] = collections.defaultdict(lambda: len(classes))
         flags = [
-            [facts.is_active(v) for v in (*params, *results)],
+            [classes[facts.storage[value]] for value in arrays],
+            list(map(facts.is_active, (*params, *results, *arrays))),
             list(map(facts.is_written, arrays)),
             list(map(facts.is_pinned, arrays)),
         ]
-        self.key = modules.key_of(loop, shared, flags, careful, may_decline)
+        self.key = modules.key_of(loop, flags, choices)
 
-    def source(self) -> str | None:
-        """The module for arrays of any length and layout; None if the loop cannot be compiled."""
-        layouts = tuple(((None,) * self.inputs[i].ndim, False) for i in self.arrays)
-        return self._fetch(layouts, ())[0] or None
+    def source(self) -> str:
+        """The loop IR for arrays of any lengths and strides. Raises Refused if there is none."""
+        ranks = (self.signature.inputs[i].ndim for i in self.signature.arrays)
+        pair = self._pair(tuple(Layout((None,) * ndim, False) for ndim in ranks), ())
+        return f"{listing(pair.forward)}\n{listing(pair.pullback)}"
 
-    def _fetch(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> tuple[str, Any, Any]:
-        def generate() -> str:
-            try:
-                return self._generate(layouts, logged)
-            except Untyped as failure:
-                return f"{_DESCRIPTION}{json.dumps(failure.reason)}"
+    def _pair(self, layouts: Layouts, logged: Sequence[int]) -> Pair:
+        try:
+            return kernel_pair(self.loop, self.facts, self.choices, layouts, logged)
+        except Exception as error:
+            failure = as_untyped(error)
+        places = list(dict.fromkeys(op.at.location for op in calls(self.loop.body.ops)))
+        culprit = failure.at and failure.at.location
+        raise Refused([culprit] if culprit in places else places, failure.reason)
 
-        whole, path = cache.fetch(cache.digest(self.key, repr((layouts, logged))), ".py", generate)
-        text, _, description = whole.rpartition(_DESCRIPTION)
-        return text, json.loads(description), path
+    def _compiled(self, layouts: Layouts, logged: Sequence[int]) -> bytes:
+        """A line that describes the code, or says why there is none, and then the object file."""
+        try:
+            pair = self._pair(layouts, logged)
+        except Refused as refusal:
+            return json.dumps({"refused": refusal.args}).encode()
+        text, imports = module_text([pair.forward, pair.pullback])
+        description = {
+            "symbols": [*map(astuple, imports.symbols)],
+            "needs": [imports.sites, imports.words],
+            "shadowed": pair.shadowed,
+        }
+        return json.dumps(description).encode() + b"\n" + machine.object_file(text)
 
-    def _generate(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> str:
-        params, outer = self.loop.body.params, self.facts
-        lowered = scalarise(
-            self.loop, outer, dict(zip(self.arrays, layouts, strict=True)), self.may_decline
+    def _load(self, layouts: Layouts, logged: Sequence[int]) -> Machine:
+        key = cache.digest(self.key, machine.fingerprint(), repr((layouts, logged)))
+        entry, self.is_on_disk = cache.fetch(key, ".o", lambda: self._compiled(layouts, logged))
+        line, _, code = entry.partition(b"\n")
+        description = json.loads(line)
+        if "refused" in description:
+            places, reason = description["refused"]
+            raise Refused([Location(*place) for place in places], reason)
+        symbols = [Symbol(*names, tuple(types)) for *names, types in description["symbols"]]
+        return Machine(
+            machine.Loaded(code, symbols), *description["needs"], description["shadowed"]
         )
-        function, mains = verify(lowered.function), lowered.params
-        active = [main for main, param in zip(mains, params, strict=True) if param in outer.active]
-        shared = [
-            (mains[i], mains[j])
-            for i, j in itertools.combinations(self.arrays, 2)
-            if outer.storage[params[i]] is outer.storage[params[j]] and outer.is_written(params[i])
-        ]
-        facts = analyse(function, active, shared)
-        widths = [1 if isinstance(kind, Scalar) else 2 + 2 * kind.ndim for kind in self.outputs]
-        starts = [0, *itertools.accumulate(widths)]
-        results = list(zip(starts, self.loop.body.yields, strict=False))
-        seeded = [at for at, r in results if isinstance(r.type, Scalar) and outer.is_active(r)]
-        paired = reverse(
-            function,
-            facts,
-            seeded,
-            [main for main in active if isinstance(main.type, Scalar)],
-            careful=self.careful,
-            budget=_RECOMPUTED_NATIVELY,
-            preserved=tuple(mains[i] for i in logged),
-        )
-        functions, sites = kernel_functions(paired)
-        title = f"The code from {self.loop.at.location}, and its pullback"
-        module = write_module(
-            title, list(map(verify, functions)), decorator=machine("kernel").value
-        )
-        inputs = [i for i in self.arrays if mains[i] in facts.active]
-        signatures = [[_dtype_name(param) for param in f.body.params] for f in functions]
-        return f"{module.text}{_DESCRIPTION}{json.dumps([signatures, sites, inputs])}"
 
-    def _load(self, layouts: tuple[Layout, ...], logged: tuple[int, ...]) -> Machine | None:
-        from adcompiler.backends.native.machine import compiled
-
-        with modules.LOCK:
-            text, description, path = self._fetch(layouts, logged)
-            if not text:
-                return None
-            signatures, *rest = description
-            self.is_on_disk = path is not None
-            # Numba's own cache finds a function by its file, and its module by its name.
-            module = types.ModuleType(path.stem if path else f"adc_{cache.digest(text)}")
-            module.__file__ = str(path) if path else f"<adcompiler {module.__name__}>"
-            sys.modules[module.__name__] = module
-            try:
-                exec(compile(text, module.__file__, "exec", dont_inherit=True), vars(module))
-                pairs = zip((module.forward, module.pullback), signatures, strict=True)
-                return Machine(*(compiled(f, s, path is not None) for f, s in pairs), *rest)
-            finally:
-                del sys.modules[module.__name__]
-
-    def _machine(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> tuple[Machine, Any]:
+    def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
+        require(all(isinstance(array, np.ndarray) for array in arrays))
         for longest in (UNROLLED, 1):
-            layouts = tuple(
-                (tuple(n if 0 < n <= longest else None for n in a.shape), a.flags.c_contiguous)
-                for a in arrays
-            )
+            layouts = tuple(self._layout(array, longest) for array in arrays)
             if (layouts, logged) in self.machines or len(self.machines) < _MOST_SMALL_SHAPES:
                 break
         if (layouts, logged) not in self.machines:
             try:
-                self.machines[layouts, logged] = self._load(layouts, logged)
-            except Exception as error:
-                as_untyped(error)
-                self.machines[layouts, logged] = None
-        found = self.machines[layouts, logged]
-        if found is None:
-            raise Abandoned
-        return found, layouts
+                with modules.compiling():
+                    self.machines[layouts, logged] = self._load(layouts, logged)
+            except machine.Unavailable:
+                raise Abandoned from None  # the next call tries again
+        return self.signature.prepared(self.machines[layouts, logged], arrays, layouts)
 
-    def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
-        require(all(isinstance(array, np.ndarray) for array in arrays))
-        code, layouts = self._machine(arrays, logged)
-        return prepare(code, len(self.inputs), self.arrays, arrays, layouts)
+    def _layout(self, array: np.ndarray, longest: int) -> Layout:
+        lengths = tuple(n if 0 < n <= longest else None for n in array.shape)
+        order = order_of(array) if self.choices.keeps_order else ()
+        return Layout(lengths, array.flags.c_contiguous, order)
 
     def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
-        arrays = [arg.data if type(arg := args[i]) is Buffer else arg for i in self.arrays]
+        arrays = [
+            arg.data if type(arg := args[i]) is Buffer else arg for i in self.signature.arrays
+        ]
         geometry = logged, *map(_GEOMETRY, arrays)
         if (prepared := self.prepared.get(geometry)) is None:
             if len(self.prepared) >= _MOST_GEOMETRIES:
                 self.prepared.clear()
             prepared = self.prepared[geometry] = self._prepare(arrays, logged)
-        code, fixed, arranged = prepared
         # A variable of a loop may start as a constant, whose cotangent is then dropped.
         shadows = [
             layout.zeros_alike(arg.data if type(arg) is Buffer else arg)
             if (shadow := getattr(arg := args[i], "shadow", None)) is None
             else shadow
-            for i in code.shadowed_inputs
+            for i in prepared.code.shadowed
         ]
-        workspace = Workspace(code, code.sites)
-        numbers = [as_number(args[i], self.inputs[i]) for i in self.numbers]
-        flat = workspace.address, *numbers, *layout.addresses(arrays + shadows), *fixed
-        returned = iter(code.forward(*arranged(flat))[1:])
+        results = self.signature.run(prepared, args, arrays, shadows)
         COUNTS.runs += 1
-        held = workspace, arrays, shadows
-
-        def pullback(*seeds: Any) -> Any:
-            return code.pullback(held[0].address, *map(as_number, seeds, self.seeds))[1:]
-
-        return pullback, *[next_output(kind, returned, *held) for kind in self.outputs]
-
-
-def _all_values(loop: Function) -> list[Value]:
-    return [*loop.body.params, *definitions(loop.body.ops)]
-
-
-def _dtype_name(value: Value) -> str:
-    assert value.type is not None and not isinstance(value.type, Buffered)
-    return value.type.dtype.name
+        return results

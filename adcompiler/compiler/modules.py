@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
+import gc
 import json
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,19 @@ from adcompiler.runtime import registry
 from adcompiler.tracebacks import LOCATIONS
 from adcompiler.transform.lowered import LOCK
 from adcompiler.version import VERSION
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Passes make many objects and few cycles, and collections would go over all of them again."""
+    with LOCK:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 @functools.cache
@@ -45,9 +60,9 @@ def key_of(function: Function, *details: Any) -> str:
 
 
 def cached_module(key: str, generate: Callable[[], Module]) -> Module:
-    def encode() -> str:
+    def encode() -> bytes:
         module = generate()
-        return json.dumps([module.text, module.functions, module.locations])
+        return json.dumps([module.text, module.functions, module.locations]).encode()
 
     with LOCK:
         text, functions, locations = json.loads(cache.fetch(key, ".json", encode)[0])

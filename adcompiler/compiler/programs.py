@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +19,12 @@ from adcompiler.compiler.tiers import Meter, metered
 from adcompiler.ir.nodes import Call, Function, Loop, Untyped, uses, values_in, walk
 from adcompiler.ir.types import Array
 from adcompiler.ir.verifier import verify
+from adcompiler.locations import Location
+from adcompiler.loops.outline import FEWEST_FUSED, array_passes
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.transform.buffers import introduce_buffers
 from adcompiler.transform.device_fusion import fuse
 from adcompiler.transform.first_writes import mark_first_writes
-from adcompiler.transform.outline import FEWEST_FUSED, array_passes
 from adcompiler.transform.retarget import on_cupy
 from adcompiler.transform.reverse import as_python, reverse
 from adcompiler.transform.specialise import Typed
@@ -34,21 +33,9 @@ from adcompiler.transform.specialise.outside import Guard, World
 if TYPE_CHECKING:
     from adcompiler.compiler.kernels import Kernel
 
+NATIVE = ("native", "fused")
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
-
-
-@contextlib.contextmanager
-def _compiling() -> Iterator[None]:
-    """Passes make many objects and few cycles, and collections would go over all of them again."""
-    with modules.LOCK:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()
 
 
 @dataclass
@@ -97,6 +84,7 @@ class Program:
         self.careful = self.on_device
         self.has_finished = self.is_given_up = False
         self.meter = Meter(function)
+        self.refused: dict[Location, str] = {}  # what a kernel could not be compiled for, and why
         if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
             self.meter.spent = math.inf
         self.guard: Guard | None = None
@@ -104,6 +92,12 @@ class Program:
     def note_abandoned(self) -> None:
         """On the device, a program that has never finished would repeat its transfers in vain."""
         self.is_given_up = self.on_device and not self.has_finished
+
+    def refuse(self, places: Iterable[Location], reason: str) -> None:
+        """Leave the operations at these places out of kernels from now on."""
+        with modules.LOCK:
+            self.refused = self.refused | dict.fromkeys(places, reason)
+            self.codes = {key: code for key, code in self.codes.items() if key[2] not in NATIVE}
 
     def rejected_write(self) -> Call | None:
         """The first write that `mutation="reject"` would refuse if it ran."""
@@ -122,7 +116,7 @@ class Program:
         """
         found = self.codes.get((seeded, careful, tier))
         if found is None:
-            with _compiling():
+            with modules.compiling():
                 try:
                     found = self._compile(seeded, careful, tier)
                 except Exception as error:
@@ -140,10 +134,12 @@ class Program:
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
-        if tier in ("native", "fused"):
+        if tier in NATIVE:
             from adcompiler.compiler.kernels import outline_kernels  # slow to import
 
-            function, kernels = outline_kernels(function, facts, careful, tier == "fused")
+            function, kernels = outline_kernels(
+                function, facts, careful, tier == "fused", self.refused
+            )
             if not kernels:
                 return self.code(seeded, careful, "numpy")
         outlined = [kernel.key for kernel in kernels]
@@ -219,7 +215,7 @@ class Variants:
         self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
     ) -> tuple[Guard, Program | None, bool]:
         world = World(is_active)
-        with _compiling():
+        with modules.compiling():
             try:
                 program = Program(specialise(world), self.returns_written)
             except Exception as error:

@@ -6,7 +6,6 @@ finished. So it may be abandoned at any point, and the user's arrays are never l
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -15,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from adcompiler.compiler import tiers
-from adcompiler.compiler.programs import Code, Program
+from adcompiler.compiler.floating import may_ignore_errors
+from adcompiler.compiler.programs import NATIVE, Code, Program
 from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array, is_writeable, to_device
-from adcompiler.runtime.speculation import Abandoned
+from adcompiler.runtime.speculation import Abandoned, Refused
 from adcompiler.runtime.support import may_have_nan
 
 
@@ -54,8 +54,8 @@ def _tier(program: Program, inputs: list[Any], backend: str) -> str:
     if backend == "numpy" or not (program.has_loops or program.may_fuse):
         return "numpy"
     if backend == "auto" and program.meter.remaining() > 0:
-        return "metered" if tiers.has_numba() else "numpy"
-    if not tiers.may_run_natively():
+        return "metered"
+    if not may_ignore_errors():  # machine code does not see `np.errstate`
         return "numpy"
     if not program.may_fuse:
         return "native"
@@ -78,43 +78,48 @@ class Run:
     ) -> None:
         self.program, self.inputs, self.copied = program, inputs, copied
         self.seeded, self.careful = seeded, careful
-        if (tier := _tier(program, inputs, backend)) == "metered":
+        self.report: Callable[[float], None] | None = None  # takes the time of the whole run
+        tier = _tier(program, inputs, backend)
+        while True:
+            if tier == "metered" or (backend == "auto" and tier in NATIVE):
+                self._time(tier)
             try:
                 self._forward(tier)
-                return
+                break
             except tiers.OutOfTime:
                 tier = _tier(program, inputs, backend)
-        if tier == "fused":
-            with contextlib.suppress(Abandoned, Untyped):
-                self._forward(tier)
-                return
-            tier = "native" if program.has_loops else "numpy"
-        try:
-            self._forward(tier)
-        except Abandoned:
-            if not self.code.kernels:
-                raise
-            self._forward("numpy")
+            except Refused as refusal:
+                program.refuse(*refusal.args)
+            except (Abandoned, Untyped) as error:
+                if tier not in NATIVE or (isinstance(error, Abandoned) and not self.code.kernels):
+                    raise
+                tier = "native" if tier == "fused" and program.has_loops else "numpy"
+        if self.report:
+            self.seconds = perf_counter() - self.started
+            if not seeded:
+                self.report(self.seconds)
+
+    def _time(self, tier: str) -> None:
+        """Whatever is run after machine code was abandoned counts towards its time."""
+        meter = self.program.meter
+        report = meter.ran_on_numpy if tier == "metered" else meter.ran_natively
+        if report != self.report:
+            self.report, self.started = None if meter.is_settled else report, perf_counter()
 
     def _forward(self, tier: str) -> None:
-        self.code: Code = self.program.code(self.seeded, self.careful, tier)
-        self.is_metered = tier == "metered"
+        program, is_new = self.program, (self.seeded, self.careful, tier) not in self.program.codes
+        self.code: Code = program.code(self.seeded, self.careful, tier)
+        if is_new:
+            self.started = perf_counter()
         self.given = given = list(self.inputs)
         for position in self.copied:
             given[position] = layout.private_copy(given[position])
-        if self.is_metered:
-            clock = tiers.Clock(self.program.meter)
-            try:
-                ticking = [clock] * self.program.has_loops
-                result, self.saved = self.code.forward(*ticking, *given)
-            finally:
-                clock.stop()
-        else:
-            result, self.saved = self.code.forward(*given)
-            if not self.program.meter.is_noted and any(k.is_on_disk for k in self.code.kernels):
-                self.program.meter.note_compiled()
-        self.program.has_finished = True
-        self.outputs = [result] if len(self.program.function.body.yields) == 1 else list(result)
+        clock = [tiers.Clock(program.meter)] if tier == "metered" and program.has_loops else []
+        result, self.saved = self.code.forward(*clock, *given)
+        if not program.meter.is_noted and any(kernel.is_on_disk for kernel in self.code.kernels):
+            program.meter.note_compiled()
+        program.has_finished = True
+        self.outputs = [result] if len(program.function.body.yields) == 1 else list(result)
 
     def exported(self, copy: bool = True) -> tuple[list[Any], list[bool]]:
         """The program's own outputs, safe from its pullback, and which are views of inputs."""
@@ -146,8 +151,8 @@ class Run:
             seeds = tuple(map(_seed_on_device, seeds, kinds))
         started = perf_counter()
         result = _QUIET.copy().run(self.code.pullback, saved, *seeds)
-        if self.is_metered:
-            self.program.meter.spent += perf_counter() - started
+        if self.report and self.seeded:
+            self.report(self.seconds + perf_counter() - started)
         return (result,) if len(self.program.active) == 1 else result or ()
 
 
@@ -225,15 +230,17 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
         nonlocal is_plain
         tier = _tier(program, inputs, backend)
         code = program.codes.get((program.seeded, program.careful, tier))
-        if not is_plain or type(code) is not Code or (tier == "metered" and program.has_loops):
+        is_timed = backend == "auto" and tier != "numpy" and not program.meter.is_settled
+        if not is_plain or type(code) is not Code or (is_timed and program.has_loops):
             return in_full(inputs)
         started = perf_counter()
         try:
             found = _STRICT.copy().run(both, code, inputs)
         except Exception:
             found = None
-        if tier == "metered":
-            program.meter.spent += perf_counter() - started
+        if is_timed:
+            report = program.meter.ran_on_numpy if tier == "metered" else program.meter.ran_natively
+            report(perf_counter() - started)
         is_plain = found is not None
         return found or in_full(inputs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Op, Operand, Pack, Region, Value
@@ -11,6 +12,12 @@ from adcompiler.runtime.naming import dotted_name
 
 def format_function(function: Function) -> str:
     return "\n".join(_Printer().function(function)) + "\n"
+
+
+def comment(text: str) -> str:
+    """A comment that no character of `text` can end, and that declares no encoding."""
+    printable = "".join(c if c.isprintable() else " " for c in text).rstrip()
+    return "# " + re.sub("(?<=coding)(?=[:=])", " ", printable)
 
 
 class _Printer:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,17 +23,30 @@ class Flavour(enum.Enum):
 
 @dataclass(frozen=True)
 class Scalar:
-    """An immutable number. With flavour EITHER, `dtype` is the widest that it may have."""
+    """An immutable number. With flavour EITHER, its type depends on the path that ran.
+
+    It is then Python's or NumPy's number of `dtype`, or else one of the `narrower` types.
+    """
 
     dtype: np.dtype[Any]
     flavour: Flavour = Flavour.NUMPY
+    narrower: frozenset[Scalar] = frozenset()
     ndim = 0
     device = False
+
+    @functools.cached_property
+    def alternatives(self) -> tuple[Scalar, ...]:
+        """The types that it may have, the widest first."""
+        if self.flavour is not Flavour.EITHER:
+            return (self,)
+        python = [kind for kind in _PYTHON_SCALARS.values() if kind.dtype == self.dtype]
+        return Scalar(self.dtype), *python, *sorted(self.narrower, key=_width, reverse=True)
 
     def __str__(self) -> str:
         if self.flavour is Flavour.PYTHON:
             return type(self.dtype.type(0).item()).__name__
-        return self.dtype.name + "?" * (self.flavour is Flavour.EITHER)
+        name = self.dtype.name + "?" * (self.flavour is Flavour.EITHER)
+        return "|".join([name, *sorted(map(str, self.narrower))])
 
 
 @dataclass(frozen=True)
@@ -61,7 +75,20 @@ class Buffered:
         return f"Buffer({array_of(self)})"
 
 
-Type = Scalar | Array | Buffered
+@dataclass(frozen=True)
+class Pointer:
+    """In the loop IR, an address. Pointers into different `memory` never meet."""
+
+    dtype: np.dtype[Any]
+    memory: str
+    ndim = 1
+    device = False
+
+    def __str__(self) -> str:
+        return f"*{self.dtype.name}"
+
+
+Type = Scalar | Array | Buffered | Pointer
 
 BOOL = Scalar(np.dtype(bool), Flavour.PYTHON)
 INT = Scalar(np.dtype(np.int64), Flavour.PYTHON)
@@ -111,13 +138,24 @@ def join(a: Type | None, b: Type | None) -> Type | None:
         return array_of(a)
     if not isinstance(a, Scalar) or not isinstance(b, Scalar):
         return None
-    low, high = sorted((a, b), key=lambda s: (_rank(s), s.flavour is not Flavour.PYTHON))
+    low, high = sorted((a, b), key=_width)
     if (_rank(low), _rank(high)) == (0, 1):
         return None  # as an index, a truth value is a mask
-    if low.dtype == high.dtype or low.flavour is Flavour.PYTHON or _rank(low) < 2 <= _rank(high):
-        return Scalar(high.dtype, Flavour.EITHER)
-    widened = _rank(low) < _rank(high) and np.can_cast(low.dtype, high.dtype)
-    return Scalar(high.dtype, Flavour.EITHER) if widened else None
+    is_weak = low.flavour is Flavour.PYTHON or _rank(low) < 2 <= _rank(high)
+    is_widened = _rank(low) < _rank(high) and np.can_cast(low.dtype, high.dtype)
+    if not (low.dtype == high.dtype or is_weak or is_widened):
+        return None
+    narrower = {kind for kind in (*a.alternatives, *b.alternatives) if kind.dtype != high.dtype}
+    return Scalar(high.dtype, Flavour.EITHER, frozenset(narrower))
+
+
+def is_either(kind: Type | None) -> bool:
+    return isinstance(kind, Scalar) and kind.flavour is Flavour.EITHER
+
+
+def _width(scalar: Scalar) -> tuple[int, bool, str]:
+    """Python's numbers count as narrower than NumPy's, whose precision they take."""
+    return _rank(scalar), scalar.flavour is not Flavour.PYTHON, scalar.dtype.str
 
 
 def _rank(scalar: Scalar) -> int:

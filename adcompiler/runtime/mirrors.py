@@ -44,7 +44,7 @@ def mirror(function: Any, original: Any) -> None:
     REGISTRY.mirrors[original] = function
     if original in REGISTRY.users:
         return
-    tables: list[dict[Any, Any]] = [REGISTRY.rules, REGISTRY.linear, REGISTRY.squares]
+    tables: list[dict[Any, Any]] = [REGISTRY.rules, REGISTRY.squares]
     for table in (*tables, REGISTRY.forward):
         if original in table:
             table.setdefault(function, table[original])

@@ -92,7 +92,6 @@ class _Registry:
         self.rules: dict[Any, Rule] = {}
         self.users: set[Any] = set()
         self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
-        self.linear: dict[Any, Sequence[int]] = {}
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
         self.originals: dict[Any, Any] = {}  # the function that each of CuPy's mirrors
@@ -233,11 +232,6 @@ def other_forms(*functions: Callable[..., Any]) -> Callable[[F], F]:
 def view_rule(*functions: Callable[..., Any]) -> None:
     """Declare that `functions` give views of their first argument, or copies of its elements."""
     register(functions, View())
-
-
-def linear_in(positions: Sequence[int], *functions: Callable[..., Any]) -> None:
-    """Declare that `functions` are linear in the argument at each of `positions`, taken alone."""
-    REGISTRY.linear.update(dict.fromkeys(functions, positions))
 
 
 def tangent_rule(

@@ -18,6 +18,10 @@ class Abandoned(Exception):
     """Typed or native code met a case that it does not handle."""
 
 
+class Refused(Abandoned):
+    """A kernel cannot be compiled. Its arguments are the places that are the cause, and why."""
+
+
 def require(condition: Any) -> None:
     if not condition:
         raise Abandoned

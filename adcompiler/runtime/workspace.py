@@ -1,80 +1,131 @@
 """The memory of one run of a kernel: its tape, its undo log and its temporary arrays.
 
-A kernel allocates with Python's raw allocator, and notes each block in the workspace's header.
-So nothing is lost, however the kernel ended. Touching new pages can take longer than the kernel
-itself, and so a bounded amount of memory is kept for the next run.
+A kernel asks its workspace for all that it needs, so nothing is lost however it ended. Touching
+new pages can take longer than the kernel itself, and so a bounded amount is kept for the next run.
 """
 
 from __future__ import annotations
 
 import ctypes
+import enum
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from tracemalloc import is_tracing
-from typing import Any
+from typing import Any, NamedTuple
 
-# The words of the header. Each line that reuses a block has two more, from SITES on.
-TAPE_START, TAPE_TOP, TAPE_END, FREE, BLOCK_END, LAST_BLOCK, BLOCKS_SIZE, SITES = range(8)
-# Of arrays, so that no vector straddles two cache lines. What is skipped at the start of a block
-# holds the address of the one before.
-ALIGNMENT = 32
+import numpy as np
 
+from adcompiler.runtime.layout import address
+
+_ALIGNMENT, _SMALLEST_BLOCK = 64, 1 << 14
 _MOST_SPARE_BYTES, _MOST_SPARES = 1 << 27, 16
-_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
+
+
+class Word(enum.IntEnum):
+    """The words of the header. Each site that reuses a block has two more."""
+
+    OWNER, IMPORTS, THREAD, EXCHANGE, TAPE_TOP, TAPE_END, FREE, BLOCK_END, SITES = range(9)
+
+    @staticmethod
+    def site(number: int) -> tuple[int, int]:
+        """The words for the start and the size of its block."""
+        return Word.SITES + 2 * number, Word.SITES + 2 * number + 1
+
+
+class Request(enum.IntEnum):
+    """What a kernel asks for. Each site has a number of its own, from SITE on."""
+
+    SIGNALS, CALL, TAPE, BLOCK, SITE = range(5)
+
+
+class Needs(NamedTuple):
+    """Of one kernel: the address of its imports, its sites, the most words that it exchanges with
+    Python at once, and the functions that it calls back on those.
+    """
+
+    imports: int
+    sites: int
+    words: int
+    callbacks: Mapping[int, Callable[[Any], None]]
+
+
+def _block(size: int) -> tuple[np.ndarray, int]:
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    return block, (address(block) + _ALIGNMENT - 1) & -_ALIGNMENT
+
+
+def _grown(size: int) -> int:
+    """A quarter more keeps the peak close to what is used."""
+    return size + size // 4 + _SMALLEST_BLOCK
 
 
 class _Blocks:
-    def __init__(self, sites: int) -> None:
-        self.header = (ctypes.c_int64 * (SITES + 2 * sites))()
-        self.address, self.size = ctypes.addressof(self.header), 0
-        # At exit, an instance may outlive the module's names.
-        self._free, self._word_at = _free, ctypes.c_int64.from_address
-        self._words = LAST_BLOCK, TAPE_START, *range(SITES, len(self.header), 2)
+    def __init__(self, needs: Needs) -> None:
+        self.header = header = (ctypes.c_uint64 * (Word.SITES + 2 * needs.sites))()
+        self.exchange, self.callbacks = (ctypes.c_uint64 * needs.words)(), needs.callbacks
+        header[Word.OWNER], header[Word.IMPORTS] = id(self), needs.imports
+        header[Word.EXCHANGE] = ctypes.addressof(self.exchange)
+        self.address, self.tape = ctypes.addressof(header), np.empty(1, np.uint8)
+        self.kept: list[np.ndarray] = []
+        self.sites: dict[int, np.ndarray] = {}
+        self.size = self.kept_size = 0
+        self.first_block = self.tape_start = header[Word.TAPE_TOP] = 0
+        self.has_grown = False
 
-    def _free_from(self, block: int) -> None:
-        while block:
-            earlier = self._word_at(block).value
-            self._free(block)
-            block = earlier
+    def __call__(self, request: int, amount: int) -> None:
+        """Serve the kernel. Python runs its signal handlers on the way in."""
+        header = self.header
+        if request == Request.CALL:
+            self.callbacks[amount](self.exchange)
+        elif request == Request.TAPE:
+            used = header[Word.TAPE_TOP] - self.tape_start
+            self.tape.resize(_grown(used) + amount, refcheck=False)
+            self.tape_start = start = address(self.tape)
+            header[Word.TAPE_TOP], header[Word.TAPE_END] = start + used, start + self.tape.size
+        elif request == Request.BLOCK:
+            so_far = sum(block.size for block in self.kept)
+            # The first block is as large as all those of the last run.
+            size = max(amount, _grown(so_far) - so_far, 0 if self.kept else self.kept_size)
+            block, start = _block(size)
+            self.kept.append(block)
+            header[Word.FREE], header[Word.BLOCK_END], self.first_block = start, start + size, start
+        elif request >= Request.SITE:
+            start, capacity = Word.site(request - Request.SITE)
+            header[capacity] = 0
+            self.sites.pop(request, None)
+            self.sites[request], header[start] = _block(amount)
+            header[capacity] = amount
+        self.has_grown |= request >= Request.TAPE
 
     def empty(self) -> None:
         """Keep the memory, without what is in it."""
         header = self.header
-        header[TAPE_TOP] = header[TAPE_START]
-        if (last := header[LAST_BLOCK]) and header[BLOCK_END] - last != header[BLOCKS_SIZE]:
-            # The next run makes one block as large as all these.
-            header[LAST_BLOCK] = header[FREE] = header[BLOCK_END] = 0
-            self._free_from(last)
-        elif last:
-            header[FREE] = (last + ALIGNMENT) & -ALIGNMENT
-        reused = sum(header[SITES + 1 :: 2])
-        self.size = header[TAPE_END] - header[TAPE_START] + header[BLOCKS_SIZE] + reused
-
-    def __del__(self) -> None:
-        last, *starts = (self.header[word] for word in self._words)
-        for start in starts:
-            self._free(start)
-        self._free_from(last)
+        if self.has_grown:
+            self.kept_size = sum(block.size for block in self.kept) or self.kept_size
+            if len(self.kept) > 1:
+                self.kept, self.first_block, header[Word.BLOCK_END] = [], 0, 0
+            self.size = sum(block.size for block in (self.tape, *self.kept, *self.sites.values()))
+        header[Word.TAPE_TOP], header[Word.FREE] = self.tape_start, self.first_block
 
 
 class Spares:
     """The memory of the last runs, by kernel. Each step is atomic, so threads need no lock."""
 
     def __init__(self) -> None:
-        self.blocks: dict[Any, _Blocks] = {}
+        self.blocks: dict[int, _Blocks] = {}
 
-    def take(self, kernel: Any) -> _Blocks | None:
+    def take(self, kernel: int) -> _Blocks | None:
         found = self.blocks.pop(kernel, None)
         # A memory profiler is to see all that a call needs.
         return None if is_tracing() else found
 
-    def keep(self, kernel: Any, blocks: _Blocks) -> None:
-        before = blocks.size
+    def keep(self, kernel: int, blocks: _Blocks) -> None:
         blocks.empty()
+        has_grown, blocks.has_grown = blocks.has_grown, False
         if blocks.size > _MOST_SPARE_BYTES or is_tracing():
             return
         self.blocks[kernel], total = blocks, 0
-        if blocks.size == before and len(self.blocks) <= _MOST_SPARES:
+        if not has_grown and len(self.blocks) <= _MOST_SPARES:
             return
         for count, (owner, spare) in enumerate(reversed(self.blocks.copy().items())):
             total += spare.size
@@ -83,20 +134,17 @@ class Spares:
 
 
 SPARES = Spares()
-# The collector finalises all of a dead cycle, and would free blocks that are about to be kept.
-_IN_USE: set[_Blocks] = set()
 
 
 class Workspace:
-    __slots__ = ("address", "blocks", "kernel")
+    """`kernel` is a number that no other kernel has had."""
 
-    def __init__(self, kernel: Any, sites: int) -> None:
-        self.kernel, self.blocks = kernel, SPARES.take(kernel) or _Blocks(sites)
-        self.address = self.blocks.address
-        _IN_USE.add(self.blocks)
+    __slots__ = ("blocks", "kernel")
+
+    def __init__(self, kernel: int, needs: Needs) -> None:
+        self.kernel, self.blocks = kernel, SPARES.take(kernel) or _Blocks(needs)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # After an interrupt, the blocks may never have come.
         if not is_finalizing() and hasattr(self, "blocks"):
-            _IN_USE.discard(self.blocks)
             SPARES.keep(self.kernel, self.blocks)

@@ -7,8 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import (
@@ -28,6 +26,8 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import Array, Buffered, is_inexact, is_on_device
+from adcompiler.ops import effects
+from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import require_apart, require_read_first
 

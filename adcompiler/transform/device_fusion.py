@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adcompiler.analysis import effects
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -34,6 +33,7 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import Scalar, is_complex, is_on_device
+from adcompiler.ops import effects
 from adcompiler.runtime.support import add_into, unbroadcast
 
 RESHAPING = (unbroadcast, np.broadcast_to)  # steps that take an array and a shape

@@ -11,9 +11,6 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import (
     Call,
@@ -31,9 +28,8 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import INT
-
-# Each other operation's pullback may read its result.
-_COPIES = (np.copy, np.array, np.ndarray.copy)
+from adcompiler.ops import effects
+from adcompiler.ops.record import Reads, operation_of
 
 
 @dataclass
@@ -82,7 +78,7 @@ class _Survey:
     def _access(self, array: Value, index: Operand | None) -> tuple[Value, tuple[Operand, ...]]:
         root, applied = self.places[array]
         if applied is None and index is not None and effects.is_basic_index(index):
-            applied = index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+            applied = effects.index_parts(index)
             if any(isinstance(part, Const) and part.type is None for part in applied):
                 applied = ()  # a new axis or an ellipsis shifts the others
         return root, applied or ()
@@ -114,7 +110,7 @@ class _Survey:
 
     def _call(self, op: Call, loops: tuple[Loop, ...]) -> None:
         function, args = op.function, op.args
-        index = args[1] if function in (operator.getitem, operator.setitem) else None
+        index, reads = effects.index_of(op), operation_of(function).reads
         if effects.is_shape_query(op):
             return
         if base := effects.viewed(op):
@@ -122,15 +118,16 @@ class _Survey:
                 self.places[op.result] = self._access(base, index)
             self._read(args[1:], loops)
             return
-        if function is operator.setitem and isinstance(args[0], Value) and args[0] in self.places:
+        if index and effects.written(op) and isinstance(args[0], Value) and args[0] in self.places:
             root, applied = self._access(args[0], index)
             self.writes.append((op, root, _Access(applied, self.step, loops)))
-        elif function not in effects.LIKE:
+        elif reads is not Reads.LIKE:
             self._read(args[:1], loops, index)
         self._read((*args[1:], *op.kwargs.values()), loops)
         for result in op.results:
             self._allocate(result, loops)
-        if function not in _COPIES and self.facts.is_active(*effects.differentiable_operands(op)):
+        # The pullback of any other operation may read its result.
+        if reads is not Reads.COPY and self.facts.is_active(*effects.differentiable_operands(op)):
             self._read(op.results, loops)
         if function in (operator.add, operator.sub) and op.result.type == INT:
             a, b = args[::-1] if function is operator.add and isinstance(args[0], Const) else args

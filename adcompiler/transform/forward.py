@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import (
     Call,
@@ -34,7 +33,10 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
-from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_complex, is_inexact
+from adcompiler.ir.types import Array, Scalar, Type, is_complex, is_inexact
+from adcompiler.ops import effects
+from adcompiler.ops.record import Result, operation_of
+from adcompiler.ops.scalars import is_python
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import REGISTRY, Elementwise, View, find_rule
 from adcompiler.runtime.support import chain, same_value
@@ -162,8 +164,8 @@ class _Forward(Specialiser):
             self.tangents.update((v, self.zero(v)) for v in op.results if v in self.useful)
         elif function is same_value:
             self._define(op, self.tangent(op.args[-1]))
-        elif function is operator.getitem or isinstance(rule, View):
-            if self._moves(*op.args[1:], *op.kwargs.values()) or _goes_by_layout(op):
+        elif effects.index_of(op) or isinstance(rule, View):
+            if self._moves(*op.args[1:], *op.kwargs.values()) or effects.goes_by_layout(op):
                 raise Untyped(f"this form of {dotted_name(function)} is followed only at run time")
             args = (self.tangent(op.args[0]), *op.args[1:])
             self.add(replace(op, results=self.declare(op.results), args=args, effect=Effect.NONE))
@@ -184,7 +186,7 @@ class _Forward(Specialiser):
         target, value = op.args[0], op.args[-1]
         if not self._moves(target):
             return
-        if op.function is operator.setitem:
+        if effects.index_of(op):
             t = self.tangent(value) if self._moves(value) else Const(0.0)
             self.do(operator.setitem, self.tangent(target), op.args[1], t)
         elif self._moves(value):
@@ -215,12 +217,12 @@ class _Forward(Specialiser):
             term = self.inline(Const(terms[position]), args, kwargs)
             if isinstance(term, Value):
                 return term
-        if position not in REGISTRY.linear.get(function, ()):
+        if position not in operation_of(function).linear:
             raise self._no_rule(op)
         moved = (*op.args[:position], t, *op.args[position + 1 :])
         kind = _tangent_type(op.result.type)
         # A Python number takes the others' precision, and its tangent is NumPy's.
-        if kind.dtype.char not in "dD" and any(map(_is_weak, _items(op.args[position]))):
+        if kind.dtype.char not in "dD" and any(map(is_python, _items(op.args[position]))):
             raise self._no_rule(op)
         return self.call(op.callee, *moved, kwargs=op.kwargs, kind=kind)
 
@@ -260,7 +262,7 @@ class _Forward(Specialiser):
         dtype = np.promote_types(kind.dtype, np.finfo(wanted.dtype).dtype)
         return (
             self._cast(operand, replace(kind, dtype=dtype))
-            if kind.dtype != dtype or _is_weak(operand)
+            if kind.dtype != dtype or is_python(operand)
             else operand
         )
 
@@ -294,10 +296,6 @@ def _useful(function: Function) -> set[Value]:
     return useful
 
 
-def _is_weak(operand: Operand) -> bool:
-    return isinstance(operand.type, Scalar) and operand.type.flavour is not Flavour.NUMPY
-
-
 def _items(operand: Operand) -> Iterator[Operand]:
     if isinstance(operand, Pack):
         for item in operand.items:
@@ -308,13 +306,8 @@ def _items(operand: Operand) -> Iterator[Operand]:
 
 def _allocates(op: Call) -> bool:
     """Whether an operation's result is certain to be a new array."""
-    new = op.function in effects.PREDICTABLE or effects.is_elementwise(op.function)
-    return new and op.function not in (np.real, np.imag)
-
-
-def _goes_by_layout(op: Call) -> bool:
-    texts = (arg for arg in op.args if isinstance(arg, Const) and isinstance(arg.value, str))
-    return "order" in op.kwargs or any(texts)
+    is_new = effects.gives(op.function, Result.NEW) or effects.is_elementwise(op.function)
+    return is_new and not effects.gives(op.function, Result.PART)
 
 
 def _operands_of(result: Operand, ops: list[Op]) -> set[Operand]:

@@ -6,28 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.registry import linear_in, square_rule, tangent_rule
+from adcompiler.ops.record import named
+from adcompiler.runtime.registry import square_rule, tangent_rule
 from adcompiler.runtime.support import chain, chain_matmul
 
 from ..partials import ratio, share_of_larger
 from .products import conj
 from .reductions import centred, kept, terms
-
-
-def named(names: str, *homes: Any) -> list[Any]:
-    homes = homes or (np, np.ndarray)
-    return [getattr(home, n) for n in names.split() for home in homes if hasattr(home, n)]
-
-
-linear_in([0], *named("array asarray asanyarray ascontiguousarray asfortranarray copy astype"))
-linear_in([0], *named("sum mean cumsum trace diag tril triu roll tile conj conjugate"))
-linear_in([0], *named("concatenate stack hstack vstack dstack column_stack"))
-linear_in([0], *named("fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftshift ifftshift", np.fft))
-linear_in([0], *named("fftn ifftn rfftn irfftn", np.fft))
-linear_in([1], np.full)
-linear_in([0, 1], *named("matmul dot outer vdot tensordot convolve correlate"))
-linear_in([0, 1], operator.matmul, chain_matmul)
-linear_in(range(1, 64), np.einsum)
 
 
 def _product(a: Any, b: Any) -> Any:

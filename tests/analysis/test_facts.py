@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from adcompiler.analysis.effects import is_pure
 from adcompiler.analysis.facts import analyse
 from adcompiler.compiler.entry import specialise
+from adcompiler.ops.effects import is_pure
 from adcompiler.transform.specialise.outside import World
 
 

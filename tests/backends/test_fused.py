@@ -5,12 +5,11 @@ import itertools
 import math
 import os
 import signal
-import sys
 import threading
 
 import numpy as np
 import pytest
-from fuzz import interpreter
+from fuzz.judge import everything_fused
 from transform.paths import differences
 
 import adcompiler as ad
@@ -98,9 +97,9 @@ PROGRAMS = [
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
-def test_gradient_with_the_kernels_interpreted(function):
+def test_gradient_of_short_arrays(function):
     w, x, before = draw(6, 6) - 1, draw(7, 6), COUNTS.runs
-    with interpreter.installed():
+    with everything_fused():
         value, gradient = ad.value_and_grad(function, backend="native")(w, x)
         pulled = ad.pullback(function, w, x, argnums=0, backend="native")[1](1.0)[0]
     ad.clear_cache()
@@ -133,7 +132,7 @@ def test_zero_cancels_infinity_in_a_product():
 
     w, x = draw(6, 5), draw(7, 6)
     x[2, 3] = np.inf
-    with interpreter.installed():
+    with everything_fused():
         gradient = natively(f, w, x, kernels=2)[1]
     np.testing.assert_allclose(gradient.T, [np.delete(x, 2, 0).sum(axis=0)] * 5)
 
@@ -278,19 +277,6 @@ def test_an_operand_that_has_no_lowering_is_left_to_numpy(kind):
         return total
 
     x = draw(6)
-    with interpreter.installed():
+    with everything_fused():
         gradient = ad.grad(f, backend="native")(x)
     np.testing.assert_allclose(gradient, differences(f, x), 1e-6, 1e-6)
-
-
-def test_a_kernel_leaves_no_module_behind():
-    with interpreter.installed():
-        natively(lambda x: np.sum(np.exp(x) * x + x), draw(6))
-    assert not [name for name in sys.modules if name.startswith("adc_")]
-
-
-def test_the_interpreter_has_all_that_kernels_import():
-    from adcompiler.backends.native import machine
-
-    names = {name for name, value in vars(machine).items() if callable(value)}
-    assert len(names) > 20 and names <= vars(interpreter).keys()

@@ -6,19 +6,19 @@ import importlib.util
 import itertools
 import linecache
 import os
-import sys
 import tempfile
 import warnings
 from unittest import mock
 
 import numpy as np
-from fuzz import interpreter
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, outputs_of, state_of
 
 import adcompiler as ad
+from adcompiler.compiler import tiers
 from adcompiler.compiler.faults import Fault
 from adcompiler.compiler.running import Run
 from adcompiler.ir.nodes import Untyped
+from adcompiler.runtime import workspace
 from adcompiler.runtime.speculation import Abandoned
 
 _NUMBERS = itertools.count()
@@ -48,6 +48,22 @@ def private_cache():
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, ADCOMPILER_CACHE_DIR=folder),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def everything_fused(is_on=True):
+    """However short its arrays are, a program is fused. A kernel's new memory holds NaN or -1."""
+
+    def spoilt(size, new=workspace._block):
+        block, start = new(size)
+        block.fill(255)
+        return block, start
+
+    with (
+        mock.patch.object(tiers, "FEWEST_ELEMENTS", 0 if is_on else tiers.FEWEST_ELEMENTS),
+        mock.patch.object(workspace, "_block", spoilt),
     ):
         yield
 
@@ -138,63 +154,60 @@ def _by_hvp(oracle, args, backend):
     return oracle.outputs
 
 
-def _compensates(program):
-    """From Python 3.12, `sum` adds Python's floats more exactly than typed code does."""
-    return sys.version_info >= (3, 12) and any("sum(map(math." in line for line in program.body)
-
-
-def _check(way, oracle, backend):
-    """Returns the forward passes of typed code."""
-    args, what, raised = arguments(oracle.program), way.__name__[4:], None
+def outcome_of(program, expected, function, *args):
+    """The result of a derivative that is to raise just the `expected` class, and what ran."""
+    result = raised = None
     with watched() as (runs, crashes):
         try:
-            outputs = way(oracle, args, backend)
+            result = function(*args)
         except Mismatch:
             raise
         except (Exception, Fault) as error:
             raised = error
     if isinstance(raised, ad.MutationError) and "before it has read" in str(raised):
         raise Rereads from None
-    if (raised and type(raised)) is not oracle.raised:
-        raise Mismatch("exception", f"{what} raises {raised!r}, not {oracle.raised}") from raised
-    if crashes and not oracle.raised and not any("try:" in line for line in oracle.program.body):
-        raise Mismatch("crash", f"typed code for {what} raises {crashes[0]!r}") from crashes[0]
-    is_exact = backend == "numpy" and not _compensates(oracle.program)
-    tolerance = 0 if is_exact else oracle.reordering_tolerance
+    if (raised and type(raised)) is not expected:
+        raise Mismatch("exception", f"it raises {raised!r}, not {expected}") from raised
+    if crashes and not expected and not any("try:" in line for line in program.body):
+        raise Mismatch("crash", f"typed code raises {crashes[0]!r}") from crashes[0]
+    whole = any(run.program.function.name == "f" for run in runs)
+    path = "typed" if whole else "typed loops" if runs else "general"
+    native = ["kernels"] * any(run.code.kernels for run in runs)
+    return result, ["raised"] if expected else [path, *native]
+
+
+def _check(way, oracle, backend):
+    args, what = arguments(oracle.program), way.__name__[4:]
+    outputs, ran = outcome_of(oracle.program, oracle.raised, way, oracle, args, backend)
+    tolerance = 0 if backend == "numpy" else oracle.reordering_tolerance
     if not tolerance or oracle.is_robust:
         _compare("arguments", what, state_of(args), oracle.state, tolerance)
         if not oracle.raised:
             _compare("value", what, outputs, oracle.outputs, tolerance)
-    return runs
+    return ran
 
 
 WAYS = (_by_pullback, _by_jvp, _by_hvp)
 
 
 def _judged(oracle, backend):
-    if backend == "interpreted":
-        with interpreter.installed():
-            return _judged(oracle, "native")
+    chosen = "numpy" if backend == "numpy" else "native"
     try:
-        runs = _check(_by_grad, oracle, backend)
-        for way in WAYS[: oracle.ways]:
-            _check(way, oracle, backend)
+        with everything_fused(backend == "fused"):
+            ran, *_ = (_check(way, oracle, chosen) for way in (_by_grad, *WAYS[: oracle.ways]))
     except Rereads:
         return ["refused"]
     if oracle.raised:
-        return ["raised"]
-    whole = any(run.program.function.name == "f" for run in runs)
-    path = "typed" if whole else "typed loops" if runs else "general"
-    native = ["kernels"] * any(run.code.kernels for run in runs)
+        return ran
     twice = ["twice"] * (oracle.ways == len(WAYS) and oracle.curvature is not None)
-    return [path, *native, "unstable" if oracle.slopes is None else "differenced", *twice]
+    return [*ran, "unstable" if oracle.slopes is None else "differenced", *twice]
 
 
 @contextlib.contextmanager
 def trial(program, ways=3):
     """Gives a function of a back end, which raises Mismatch or says what ran and was compared.
 
-    The back end "interpreted" is the native one, with its kernels run by Python. After the
+    The back end "fused" is the native one, with array operations outside loops too. After the
     gradient, the first `ways` of WAYS are checked.
     """
     with imported(program) as f, warnings.catch_warnings(action="ignore"):

@@ -145,13 +145,10 @@ def _signs(rng, like):
 
 
 def agree(found, wanted, tolerance):
-    """Only NumPy code is held to every bit, and to the type of each number.
-
-    Machine code may reorder sums, and a variable that is a float on any path is one on all.
-    """
+    """Machine code may reorder NumPy's sums, so only NumPy code is held to every bit here."""
     return len(found) == len(wanted) and all(
         np.shape(a) == np.shape(b)
-        and (np.result_type(a) == np.result_type(b) or (tolerance and not np.ndim(b)))
+        and np.result_type(a) == np.result_type(b)
         and np.allclose(a, b, tolerance, tolerance, equal_nan=True)
         for a, b in zip(found, wanted, strict=False)
     )

@@ -10,6 +10,7 @@ expression, and a lower-case one is a place: a variable, or a view of one at any
 
 import re
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 HEADER = """\
 import math
@@ -120,8 +121,24 @@ GRAMMAR = {
     "count": "n ; n ; n ; 2 ; 9 ; 1, n ; n, 0, -1 ; 0, 2 * n, 2 ; m ; <i> % 3 ; len(x)",
     "aux": "() ; (<l>,) ; (<Sname>, <h>) ; (<l>, <g>) ; (<L>, k) ; [<h>, <h>] ; (<Sname>, <Sname>)",
 }
-GRAMMAR = {name: re.split(r" ; |\n +", text) for name, text in GRAMMAR.items()}
 _DEEPEST_EXPRESSION, _DEEPEST_BLOCK = 3, 3
+
+
+class Dialect(NamedTuple):
+    """One of the `last_terms` ends the sum that is returned."""
+
+    variables: dict
+    grammar: dict
+    last_terms: list
+
+
+def alternatives(templates):
+    return {name: re.split(r" ; |\n +", text) for name, text in templates.items()}
+
+
+SMOOTH = Dialect(
+    VARIABLES, alternatives(GRAMMAR), ["x @ w", "s", "np.sum(M * M[::-1])", "np.sum(np.sin(x) * K)"]
+)
 
 
 @dataclass(frozen=True)
@@ -161,9 +178,9 @@ def _cut(body):
         yield (*body[:-1], f"return {tail}")
 
 
-def generate(pick):
+def generate(pick, dialect=SMOOTH):
     """`pick(n)` gives an integer from 0 to n - 1."""
-    return _Writer(pick).program()
+    return _Writer(pick, dialect).program()
 
 
 def _mentioned(names, lines):
@@ -175,7 +192,8 @@ def _indented(lines):
 
 
 class _Writer:
-    def __init__(self, pick):
+    def __init__(self, pick, dialect):
+        self.variables, self.grammar, self.last_terms = dialect
         self.pick, self.counters, self.temporaries, self.depth = pick, [], [], 0
         self.has_objects, self.is_dynamic = pick(3) == 2, pick(3) == 2
         self.has_closure = self.in_closure = False
@@ -199,7 +217,7 @@ class _Writer:
             if held or name not in self.latest or self.pick(2):
                 self.latest[name] = self.choose((HELD if held else NAMES)[name])
             return self.latest[name]
-        options = GRAMMAR[name]
+        options = self.grammar[name]
         simple = depth >= _DEEPEST_EXPRESSION or (depth > 1 and name[0].isupper() and self.pick(2))
         return self.fill(self.choose(options[:2] if simple else options), depth + 1)
 
@@ -212,20 +230,22 @@ class _Writer:
             statements.insert(self.pick(len(statements) + 1), self.dynamic())
         lines += [line for statement in statements for line in statement]
         aux = self.fill("<aux>")
-        used = _mentioned(VARIABLES, [*lines, aux])
-        start = [f"{name} = {self.choose(VARIABLES[name][0])}" for name in used]
-        terms = [VARIABLES[name][1] for name in used if VARIABLES[name][1] and self.pick(5) < 4]
-        terms += [self.choose(["x @ w", "s", "np.sum(M * M[::-1])", "np.sum(np.sin(x) * K)"])]
+        used = _mentioned(self.variables, [*lines, aux])
+        start = [f"{name} = {self.choose(self.variables[name][0])}" for name in used]
+        terms = [
+            self.variables[name][1] for name in used if self.variables[name][1] and self.pick(5) < 4
+        ]
+        terms += [self.choose(self.last_terms)]
         body = (*start, *lines, f"return {' + '.join(terms)}, {aux}")
         return Program(body, self.choose([3, 3, 10]), self.pick(1000))
 
     def closure(self):
         self.in_closure, self.depth = True, 1
-        body = [*self.block(), self.fill("return z * <S>")]
+        body = [*self.block(), self.fill("return y * <S>")]
         self.has_closure, self.in_closure, self.depth = True, False, 0
-        shared = _mentioned([*VARIABLES, "x", "M", "s", "w"], body)
+        shared = _mentioned([*self.variables, "x", "M", "s", "w"], body)
         declared = [f"nonlocal {', '.join(shared)}"] * bool(shared)
-        return ["def inner(z):", *_indented(declared + body), self.fill("t += inner(<S>)")]
+        return ["def inner(y):", *_indented(declared + body), self.fill("t += inner(<S>)")]
 
     def block(self):
         self.depth, known = self.depth + 1, len(self.temporaries)
@@ -242,7 +262,7 @@ class _Writer:
         if self.depth < _DEEPEST_BLOCK - 1 or (self.depth < _DEEPEST_BLOCK and self.pick(2)):
             kinds += ["branch", "branch", "loop"]
         kind = self.choose(kinds)
-        return [self.fill(f"<{kind}>")] if kind in GRAMMAR else getattr(self, kind)()
+        return [self.fill(f"<{kind}>")] if kind in self.grammar else getattr(self, kind)()
 
     def temporary(self):
         """A variable that has no value before its block, and may be used after it."""

@@ -1,7 +1,7 @@
 """Takes a program, and returns its function with arithmetic that is off in the last digits.
 
-Machine code reorders sums and contracts products. Moving the arguments does not show what that
-does to the numbers that follow from constants alone.
+Machine code reorders NumPy's sums, and has elementary functions of its own. Moving the arguments
+does not show what that does to the numbers that follow from constants alone.
 """
 
 import ast

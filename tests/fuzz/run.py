@@ -1,10 +1,11 @@
-"""A long run of the fuzzer: python tests/fuzz/run.py --programs N [--seed S] [--backend NAME].
+"""A long run of the fuzzer: python tests/fuzz/run.py --programs N [--seed S] [--mode NAME].
 
 Program number i is written from the seed S + i, so `--programs 1 --seed S+i` repeats it.
 """
 
 import argparse
 import collections
+import functools
 import gc
 import random
 import sys
@@ -14,17 +15,23 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
-from fuzz.judge import judge, private_cache, trial  # noqa: E402
+from fuzz.exact import EXACT, judge_exactly  # noqa: E402
+from fuzz.judge import private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
-from fuzz.programs import generate  # noqa: E402
+from fuzz.programs import SMOOTH, generate  # noqa: E402
 
+MODES = ("smooth", "exact")
 _PROGRAMS_PER_CACHE = 500
-_PROGRAMS_PER_COMPILATION = 100
 
 
-def fault_of(program, backend):
+def judge_smoothly(program, backends, ways):
+    with trial(program, ways) as verdict:
+        return {backend: verdict(backend) for backend in backends}
+
+
+def fault_of(program, judge):
     try:
-        judge(program, backend)
+        judge(program)
     except Mismatch as fault:
         return fault
     except SyntaxError:
@@ -32,36 +39,44 @@ def fault_of(program, backend):
     return None
 
 
-def reduced(program, fault, backend):
+def reduced(program, fault, judge):
     """A shorter program with a fault of the same kind."""
     for candidate in program.shorter():
-        found = fault_of(candidate, backend)
+        found = fault_of(candidate, judge)
         if found and (found.kind, type(found.__cause__)) == (fault.kind, type(fault.__cause__)):
-            return reduced(candidate, found, backend)
+            return reduced(candidate, found, judge)
     return program, fault
 
 
-def report(seed, backend, program, fault):
-    print(f"\nseed {seed}, backend {backend}, m = {program.m}, arguments {program.seed}")
-    print(*program.body, str(fault)[:600], sep="\n")
+def report(seed, mode, program, fault):
+    print(f"\nseed {seed}, mode {mode}, m = {program.m}, arguments {program.seed}")
+    print(*program.body, str(fault)[:600], *getattr(fault, "__notes__", ()), sep="\n")
     if fault.__cause__:
         print(*traceback.format_tb(fault.__cause__.__traceback__)[-3:], sep="", end="")
     sys.stdout.flush()
 
 
-def try_program(seed, chosen, ways, tallies):
-    """Returns how many back ends had a fault."""
-    program, faults = generate(random.Random(seed).randrange), 0
-    native = "interpreted" if seed % _PROGRAMS_PER_COMPILATION else "native"
-    with trial(program, ways) as verdict:
-        for backend in ["numpy", native] if chosen == "all" else [chosen]:
-            try:
-                tallies[backend].update(["programs", *verdict(backend)])
-            except Mismatch as fault:
-                faults += 1
-                tallies[backend].update(["programs", "FAULTS"])
-                report(seed, backend, *reduced(program, fault, backend))
-    return faults
+def try_program(seed, options, tallies):
+    """Returns whether it had a fault. One program in four has only its loops compiled."""
+    mode = MODES[seed % 2] if options.mode == "both" else options.mode
+    backends = ("numpy", "fused" if seed // 2 % 4 else "native")
+    if mode == "exact":
+        judge = functools.partial(judge_exactly, backends=backends)
+    else:
+        judge = functools.partial(
+            judge_smoothly, backends=backends, ways=1 if options.reverse else 3
+        )
+    program = generate(random.Random(seed).randrange, EXACT if mode == "exact" else SMOOTH)
+    try:
+        for backend, words in judge(program).items():
+            tallies[f"{mode}, {'numpy' if backend == 'numpy' else 'native'}"].update(
+                ["programs", *words]
+            )
+    except Mismatch as fault:
+        tallies[mode].update(["FAULTS"])
+        report(seed, mode, *reduced(program, fault, judge))
+        return True
+    return False
 
 
 def main():
@@ -69,10 +84,10 @@ def main():
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
-        "--backend",
-        choices=["numpy", "native", "interpreted", "all"],
-        default="all",
-        help="'interpreted' runs native kernels in Python; 'all' gives Numba one program in 100",
+        "--mode",
+        choices=[*MODES, "both"],
+        default="both",
+        help="'smooth' compares derivatives with differences, and 'exact' values bit for bit",
     )
     parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
@@ -92,7 +107,7 @@ def main():
             for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
                 if is_over():
                     break
-                faults += try_program(seed, options.backend, 1 if options.reverse else 3, tallies)
+                faults += try_program(seed, options, tallies)
         for backend, tally in tallies.items():
             counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())
             print(f"{backend}: {counts}", flush=True)

@@ -5,15 +5,17 @@ import operator
 import random
 
 import pytest
-from fuzz import interpreter
+from fuzz.exact import EXACT, judge_exactly
 from fuzz.judge import judge, private_cache
 from fuzz.oracle import Mismatch
 from fuzz.programs import Program, generate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from adcompiler.analysis import effects
-from adcompiler.compiler.tiers import has_numba
+from adcompiler.backends.llvm import arithmetic, elementary
+from adcompiler.loops import array_calls, orders
+from adcompiler.loops.instructions import Freedom
+from adcompiler.ops import effects
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.general.memory import Write
 from adcompiler.transform.reverse.layout import Layout
@@ -49,17 +51,45 @@ def test_numpy_back_end():
     assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 10
 
 
-@pytest.mark.skipif(not has_numba(), reason="the native tier needs Numba")
-@pytest.mark.parametrize(("backend", "count"), [("interpreted", 60), ("native", 12)])
+@pytest.mark.parametrize(("backend", "count"), [("fused", 50), ("native", 20)])
 def test_native_back_end(backend, count):
     tally = fuzz(backend, count)
     assert tally["differenced"] > count / 2
     assert tally["kernels"] > count / 8
 
 
-@pytest.mark.parametrize(("backend", "count"), [("numpy", 40), ("interpreted", 12)])
+@pytest.mark.parametrize(("backend", "count"), [("numpy", 40), ("fused", 12)])
 def test_forward_mode_and_second_order(backend, count):
     assert fuzz(backend, count, ways=3)["twice"] > count / 2
+
+
+def exact_programs(count):
+    return (generate(random.Random(number).randrange, EXACT) for number in range(count))
+
+
+def test_values_bit_for_bit():
+    verdicts = [judge_exactly(program)["fused"] for program in exact_programs(80)]
+    assert sum("kernels" in words for words in verdicts) > 30
+
+
+def contract_and_reorder(patch):
+    patch.setitem(arithmetic._FLAGS, Freedom.EXACT, "contract reassoc")
+
+
+def forget_tags(patch):
+    patch.setattr(array_calls.alternatives, "tagged_in", lambda op, lowered: {})
+
+
+def forget_orders(patch):
+    patch.setattr(orders, "result_orders", lambda *_: orders.ROWS)
+
+
+@pytest.mark.parametrize("sabotage", [contract_and_reorder, forget_tags, forget_orders])
+def test_unfaithful_machine_code_is_caught(sabotage):
+    with private_cache(), pytest.MonkeyPatch.context() as patch, pytest.raises(Mismatch):
+        sabotage(patch)
+        for program in exact_programs(80):
+            judge_exactly(program, ["fused"])
 
 
 def sine_of_a_constant_sum(scale):
@@ -68,20 +98,20 @@ def sine_of_a_constant_sum(scale):
         "for i in range(n):",
         f"    b = K * {scale} + i",
         "    t = np.sin(t + b @ b)",
-        "    w[0] = t",
+        "    w[:] = np.sin(K + t)",
         "return t * s, ()",
     )
     return Program(body, m=10, seed=0)
 
 
 def test_a_program_that_magnifies_the_rounding_of_constants_is_not_compared():
-    assert judge(sine_of_a_constant_sum(1e5), "interpreted", 0) == ["typed", "kernels", "unstable"]
+    assert judge(sine_of_a_constant_sum(1e5), "fused", 0) == ["typed", "kernels", "unstable"]
 
 
 def test_one_that_does_not_is_still_held_to_its_value(monkeypatch):
-    monkeypatch.setattr(interpreter.Pointer, "__getitem__", lambda self, index: 1.0)
-    with pytest.raises(Mismatch):
-        judge(sine_of_a_constant_sum(1.0), "interpreted", 0)
+    monkeypatch.setitem(elementary._FUNCTIONS, "sin", elementary.cos)
+    with private_cache(), pytest.raises(Mismatch):
+        judge(sine_of_a_constant_sum(1.0), "fused", 0)
 
 
 def forget_undoing(patch):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fuzz import interpreter
+from fuzz.judge import everything_fused
 from transform.paths import differences
 
 import adcompiler as ad
@@ -126,6 +126,6 @@ def test_gradient_and_log(fill):
     x = np.random.default_rng(0).uniform(0.1, 0.4 if fill is read_before_the_loop else 1, (6, 6))
     wanted = differences(f, x)
     np.testing.assert_allclose(ad.grad(f, backend="numpy")(x), wanted, 1e-6, 1e-6)
-    with interpreter.installed():
+    with everything_fused():
         np.testing.assert_allclose(ad.grad(f, backend="native")(x), wanted, 1e-6, 1e-6)
     assert (".write(" in ad.source(f, x, backend="numpy").forward) == (fill in LOGGED)

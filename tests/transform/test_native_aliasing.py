@@ -7,8 +7,6 @@ from transform.paths import POINT, differences
 
 import adcompiler as ad
 
-pytest.importorskip("numba")
-
 
 def check(function, kernels=True):
     x = np.array(POINT)

@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.errors import ADError, MissingRuleError, NonFiniteError, UnsupportedError
 from adcompiler.locations import Location
+from adcompiler.ops.record import operation_of
 from adcompiler.runtime import links, trees
 from adcompiler.runtime.device import holds_device, is_device, to_host
 from adcompiler.runtime.general import sweeps
@@ -34,7 +35,7 @@ from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.opaque import storage_of
 from adcompiler.runtime.general.reach import reachable
 from adcompiler.runtime.general.walks import Outermost, Walk
-from adcompiler.runtime.mirrors import is_mirror
+from adcompiler.runtime.mirrors import is_mirror, original_of
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import REGISTRY, Pullback, is_users_rule
 from adcompiler.runtime.support import may_have_nan
@@ -202,7 +203,7 @@ class Ruled(Entry):
         return returned
 
     def _by_linearity(self, walk: Walk, moving: list[int]) -> Any:
-        linear = () if self.is_users else REGISTRY.linear.get(self.function, ())
+        linear = () if self.is_users else operation_of(original_of(self.function)).linear
         if not all(position in linear for position in moving):
             return None
         if len(linear) > 1 and holds_device(self.args):

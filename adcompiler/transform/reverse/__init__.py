@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts, Storage
 from adcompiler.analysis.placement import uses_device
 from adcompiler.ir.nodes import (
@@ -22,6 +21,8 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
+from adcompiler.ir.types import Type
+from adcompiler.ops import access
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.support import same_value
 from adcompiler.transform.reverse.cotangents import cotangent_name
@@ -36,7 +37,8 @@ from adcompiler.transform.simplify import remove_dead_code, simplify
 class Paired:
     """The pullback takes `saved`, among them any `tape`, and then the outputs' cotangents.
 
-    It makes the cotangents of the `unshadowed` Buffers itself.
+    It makes the cotangents of the `unshadowed` Buffers itself, and gives those of values whose
+    types are `cotangents`.
     """
 
     forward: Function
@@ -44,6 +46,7 @@ class Paired:
     saved: list[Value]
     tape: Value | None
     unshadowed: set[Value]
+    cotangents: list[Type | None]
 
 
 def reverse(
@@ -108,6 +111,7 @@ def reverse(
         saved,
         tape if taped else None,
         out.unshadowed,
+        [param.type for param in wanted],
     )
 
 
@@ -117,7 +121,7 @@ def _unshadowed(function: Function) -> set[Value]:
     for op in walk(function.body.ops):
         passed += [item for region in regions(op) for item in region.yields]
         passed += op.inits if isinstance(op, Loop) else ()
-    allocated = {op.result for op in calls(function.body.ops) if op.function is effects.allocate}
+    allocated = {op.result for op in calls(function.body.ops) if op.function is access.allocate}
     return allocated - set(values_in(passed))
 
 

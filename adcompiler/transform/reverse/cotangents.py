@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Call, Const, Op, Operand, Origin, Pack, Value
 from adcompiler.ir.types import (
@@ -25,6 +24,7 @@ from adcompiler.ir.types import (
     is_complex,
     is_on_device,
 )
+from adcompiler.ops import access, effects
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.transform.specialise.calls import Specialiser
@@ -97,7 +97,7 @@ class Cotangents(Specialiser):
         kind = self.type_for(value.type)
         if isinstance(kind, Scalar):
             return Const(0j if is_complex(kind) else 0.0)
-        allocation = self.made_by(value, effects.allocate)
+        allocation = self.made_by(value, access.allocate)
         shape = allocation[1] if allocation else self.shape(value) if kind.ndim else Pack(tuple, ())
         dtype = () if kind.dtype == np.float64 else (kind.dtype.type,)
         return self.call(np.zeros, shape, *dtype, kind=kind, name=cotangent_name(value))

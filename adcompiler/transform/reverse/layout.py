@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import bisect
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts, Storage
 from adcompiler.ir.nodes import Call, Loop, Op, Region, Value, regions
+from adcompiler.ops import effects
+from adcompiler.ops.effects import KernelCall
 
 # A forward region: the step of its branch or loop, and which of its regions it is.
 Key = tuple[int, int]
@@ -45,7 +45,7 @@ class Layout:
             self._define(op.results, key, loops)
             if isinstance(op, Call):
                 self.definitions.update(dict.fromkeys(op.results, op))
-                is_first = op.at.is_first_write or op.function in effects.FIRST_WRITES
+                is_first = op.at.is_first_write or effects.is_first_write(op)
                 for target in () if is_first else effects.written(op):
                     self.writes.setdefault(self.facts.storage[target], []).append(step)
             elif self.is_control(op):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import operator
 from dataclasses import replace
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts, Storage
 from adcompiler.ir.nodes import Call, Const, Effect, Op, Operand, Region, Value, map_regions
 from adcompiler.ir.types import array_of
+from adcompiler.ops import access, effects
+from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.support import add_into
 
 _LOGGING = (Buffer.write, Buffer.add, Buffer.undo)
-_UNLOGGED = (effects.initialise, effects.accumulate)
+_UNLOGGED = (access.initialise, access.accumulate)
 
 
 def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storage, int]]) -> Region:
@@ -46,7 +46,7 @@ def without_needless_logs(region: Region, facts: Facts, logged: set[tuple[Storag
                 if function is Buffer.add:
                     ops.append(replace(op, callee=Const(add_into), args=(data, Const(...), *rest)))
                 else:
-                    store = add_into if function is effects.accumulate else operator.setitem
+                    store = add_into if function is access.accumulate else operator.setitem
                     ops.append(replace(op, callee=Const(store), args=(data, *rest)))
         return Region(inner.params, ops, inner.yields)
 

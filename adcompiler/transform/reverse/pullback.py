@@ -12,10 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.effects import KernelCall
 from adcompiler.analysis.facts import Facts
-from adcompiler.analysis.inference import indexed_type
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -36,6 +33,10 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, array_of, is_inexact
+from adcompiler.ops import access, effects
+from adcompiler.ops.effects import KernelCall
+from adcompiler.ops.inference import indexed_type
+from adcompiler.ops.record import Result
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, View, find_rule
@@ -133,7 +134,7 @@ class Reverser(Rules):
         function = op.function
         if isinstance(function, KernelCall):
             self._pull_kernel(op)
-        elif function is effects.multiply:
+        elif function is access.multiply:
             self._pull_product(*op.args[:4])
         elif targets := effects.written(op):
             self._pull_write(op, targets[0])
@@ -173,17 +174,15 @@ class Reverser(Rules):
     def _pull_view(self, op: Call, source: Value, cotangents: list[Operand]) -> None:
         function, rest, d = op.function, op.args[1:], cotangents[0]
         kind = self.type_for(source.type)
-        by_layout = "order" in op.kwargs or any(
-            isinstance(arg, Const) and isinstance(arg.value, str) for arg in rest
-        )
+        by_layout = effects.goes_by_layout(op)
         is_number = not (kind.ndim or self.on_device)
         if by_layout or self.facts.is_active(*rest, *op.kwargs.values()) or is_number:
             raise Untyped(f"this form of {dotted_name(function)} is followed only at run time")
-        if function in effects.RESHAPES:
+        if effects.gives(function, Result.RESHAPE):
             self.send(source, self.call(np.reshape, d, self.shape(source), kind=kind))
         elif function in (np.transpose, np.ndarray.transpose) and not rest and not op.kwargs:
             self.send(source, self.call(getattr, d, "T", kind=kind))
-        elif function in effects.RESTRIDES:
+        elif effects.gives(function, Result.RESTRIDE):
             whole = self.view_of_cotangent(*self.place(source))
             self.do(add_into, self.call(function, whole, *rest, kwargs=op.kwargs), WHOLE, d)
         elif function is np.broadcast_to:
@@ -195,7 +194,7 @@ class Reverser(Rules):
 
     def _pull_write(self, op: Call, buffer: Value) -> None:
         function, value = op.function, op.args[-1]
-        if function not in effects.FIRST_WRITES:
+        if not effects.is_first_write(op):
             self.do(Buffer.undo, buffer)
         assert buffer.type is not None
         if buffer not in self.facts.active:
@@ -220,10 +219,10 @@ class Reverser(Rules):
             data, *place = side.items
             if data in self.facts.active:
                 d = Pack(tuple, (self.accumulator(buffer), Const(0), columns, Const(1)))
-                other = effects.transposed(right if side is left else left)
+                other = access.transposed(right if side is left else left)
                 factors = (d, other) if side is left else (other, d)
                 target = Pack(tuple, (self.view_of_cotangent(*self.place(data)), *place))
-                self.do(effects.add_product, target, *factors, Pack(tuple, shape), self.careful)
+                self.do(access.add_product, target, *factors, Pack(tuple, shape), self.careful)
 
     def _pull_kernel(self, op: Call) -> None:
         seeds = [self.pop_or_zero(result) for result in self._scalars(op.results)]

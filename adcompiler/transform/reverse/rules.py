@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -24,6 +23,7 @@ from adcompiler.ir.nodes import (
     substitute,
 )
 from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact, is_on_device
+from adcompiler.ops import effects
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from adcompiler.analysis import effects
 from adcompiler.analysis.facts import Storage
 from adcompiler.ir.nodes import (
     Call,
@@ -33,11 +32,9 @@ from adcompiler.ir.nodes import (
     walk,
 )
 from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
+from adcompiler.ops import effects
+from adcompiler.ops.record import Cost, Pointwise, operation_of
 from adcompiler.transform.reverse.layout import TOP, Key, Layout
-
-_CHEAP = (operator.add, operator.sub, operator.mul, operator.neg, operator.getitem, float)
-# In a loop that is vectorised, these too cost less than a store and a load.
-_CHEAP_IN_BULK = (operator.truediv, abs, np.absolute, np.square, np.where, np.maximum, np.minimum)
 
 
 def hoist_shapes(pullback: Region, layout: Layout) -> Region:
@@ -207,12 +204,12 @@ class Plan:
         if not all(isinstance(arg.type, Scalar) for arg in op.args):
             return False
         in_bulk = getattr(self.layout.originals[frame.key[0]], "unordered", False)
-        if function is operator.pow:
+        record = operation_of(function).pointwise or Pointwise()
+        if record.ufunc is np.power:
             powers = (2, 3, 4) if in_bulk else (2,)
             return isinstance(op.args[1], Const) and op.args[1].value in powers
-        if in_bulk and function in _CHEAP_IN_BULK:
-            return True
-        return function in _CHEAP or not is_inexact(kind) or isinstance(function, type)
+        most = Cost.LESS_IN_BULK if in_bulk else Cost.LESS
+        return record.cost <= most or not is_inexact(kind) or isinstance(function, type)
 
 
 def add_saves(plan: Plan, tape: Value) -> None:

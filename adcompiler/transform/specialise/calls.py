@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adcompiler.analysis.effects import signature
 from adcompiler.errors import ADError
 from adcompiler.ir.nodes import Const, Origin, Untyped, Value
 from adcompiler.ir.types import is_on_device
 from adcompiler.locations import is_library, is_ours
+from adcompiler.ops.effects import signature
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.binding import bind_with
 from adcompiler.runtime.device import namespace

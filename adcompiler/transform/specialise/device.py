@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.inference import Results
 from adcompiler.ir.nodes import Const, Operand, Pack, Untyped, Value
 from adcompiler.ir.types import Array, Type, is_inexact, is_on_device
+from adcompiler.ops import effects
+from adcompiler.ops.inference import Results
+from adcompiler.ops.record import Result
 from adcompiler.runtime import device
 from adcompiler.runtime.device_scipy import scipy_namespace, scipy_package
 from adcompiler.runtime.support import may_have_nan
@@ -70,7 +71,7 @@ def _is_array(s: Specialiser, value: Abstract) -> Abstract:
 
 def check_index(array: Array, index: Operand) -> None:
     """CuPy sends an index from the host, and counts a mask, at each use. The tape does so once."""
-    for part in index.items if isinstance(index, Pack) and index.kind is tuple else (index,):
+    for part in effects.index_parts(index):
         if isinstance(part, Pack) and part.kind is not slice and array.device:
             raise Untyped("an array of CuPy's is indexed by a list")
         if isinstance(part.type, Array) and part.type.device != array.device:
@@ -91,5 +92,5 @@ def fetched_for(s: Specialiser, function: Any, args: list[Abstract]) -> list[Abs
 
 def may_be_view_on_device(function: Any, kind: Type | Results) -> bool:
     """What NumPy always copies, CuPy need not."""
-    is_copy = function in effects.PREDICTABLE and not effects.is_elementwise(function)
+    is_copy = effects.gives(function, Result.NEW) and not effects.is_elementwise(function)
     return is_copy and isinstance(kind, Array) and kind.device

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis.inference import sample_of
 from adcompiler.ir.nodes import Const, Untyped, Value
-from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.locations import is_library
+from adcompiler.ops.inference import sample_of
 from adcompiler.runtime import trees
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.general.special import lookup
@@ -169,10 +168,8 @@ def _types_of(value: Abstract) -> set[type]:
     if isinstance(value, Const):
         return {type(value.value)}
     if isinstance(value, Value) and value.type is not None:
-        if isinstance(value.type, Scalar) and value.type.flavour is Flavour.EITHER:
-            narrower = {int, bool, *([float] if is_complex(value.type) else [])}
-            return {*narrower, type(sample_of(value)), type(sample_of(value, python=True))}
-        return {type(sample_of(value))}
+        kinds = getattr(value.type, "alternatives", [value.type])
+        return {type(sample_of(Value(kind))) for kind in kinds}
     if isinstance(getattr(value, "kind", None), type):
         return {value.kind}
     raise Untyped(f"the type of a {described(value)} is known only at run time")

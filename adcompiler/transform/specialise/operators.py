@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis.effects import is_basic_index
-from adcompiler.analysis.inference import indexed_type, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Untyped, Value, operand_key
 from adcompiler.ir.types import (
     BOOL,
@@ -23,6 +21,8 @@ from adcompiler.ir.types import (
     is_inexact,
     is_on_device,
 )
+from adcompiler.ops.effects import is_basic_index
+from adcompiler.ops.inference import indexed_type, result_type, sample_of
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
 from adcompiler.runtime.support import chain

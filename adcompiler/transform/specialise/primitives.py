@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis import effects
-from adcompiler.analysis.inference import Results, result_type, sample_of
 from adcompiler.ir.nodes import Call, Const, Effect, Operand, Pack, Untyped, Value, values_in
-from adcompiler.ir.types import INT, Array, Flavour, Scalar, Type, array_of, is_inexact, type_of
+from adcompiler.ir.types import INT, Array, Scalar, Type, array_of, is_either, is_inexact, type_of
+from adcompiler.ops import effects
+from adcompiler.ops.inference import Results, is_settled, result_type, sample_of
+from adcompiler.ops.record import Result, operation_of
+from adcompiler.ops.scalars import is_python
 from adcompiler.runtime import trees
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.general.destinations import out_by_name
@@ -34,7 +36,6 @@ _FOLDED = (str, type, np.dtype, np.finfo, np.iinfo, type(None))
 _IEEE = {operator.truediv: np.divide, operator.pow: np.power}
 _LARGEST_FOLDED = 64
 _MOST_TRACED_AXES = 16
-_FROM_SHAPE = (np.zeros, np.ones, np.empty, np.full)
 _SHAPING = {np.broadcast_to, np.real, np.imag}
 
 
@@ -105,14 +106,13 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
             s.offsets[plain] = function, given
     usual = effects.takes(rule, given, named)
     sure = _is_sure(function, given, named)
-    if sure and function in effects.RESTRIDES:
+    if sure and effects.gives(function, Result.RESTRIDE):
         _note_axes(s, plain, function, given, named)
     if s.mode is Mode.RULE:
         for result in results if not sure and function not in _SHAPING else ():
             result.type = None
         return plain
-    leaves = (*given, *named.values())
-    unsettled = isinstance(kind, Array) and _may_be_narrower(kind, leaves)
+    unsettled = not is_settled(called, given, named)
     if not sure or unsettled or (function is operator.pow and _may_change_type(*given)):
         for result in results:
             assert result.type is not None
@@ -154,49 +154,36 @@ def _may_overwrite(function: Any, args: list[Abstract], kwargs: Kwargs) -> bool:
 
 def _is_sure(function: Any, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> bool:
     """Whether a result's type, and what it is a view of, need no check when the code runs."""
-    if function in effects.RESTRIDES:
+    if effects.gives(function, Result.RESTRIDE):
         return bool(args) and isinstance(args[0].type, Array)
     # A shape that is given as an array has as many axes as that has elements.
     kinds = [operand.type for operand in (*args[:1], *kwargs.values())]
-    sized = function in _FROM_SHAPE and any(isinstance(kind, Array) for kind in kinds)
+    sized = operation_of(function).takes_shape and any(isinstance(kind, Array) for kind in kinds)
     flags = (arg for name, arg in kwargs.items() if name in ("keepdims", "ndmin", "retstep"))
     fixed = "copy" not in kwargs and all(isinstance(flag, Const) for flag in flags)
-    return effects.is_predictable(function) and fixed and not sized
+    return effects.gives(function, Result.NEW) and fixed and not sized
 
 
 def _plain(kind: Type, function: Any) -> Type:
     """Only an `ad.Buffer` and its views are declared."""
-    declares = function is DeclaredBuffer or function in effects.RESTRIDES
+    declares = function is DeclaredBuffer or effects.gives(function, Result.RESTRIDE)
     return array_of(kind) if isinstance(kind, Array) and not declares else kind
 
 
 def _is_in_doubt(function: Any, operands: tuple[Operand, ...]) -> bool:
     """Whether a query of types has an operand that may be of several."""
-    flavours = (getattr(value.type, "flavour", None) for value in values_in(operands))
-    return function in _TYPE_QUERIES[2:] and Flavour.EITHER in flavours
-
-
-def _is_python(operand: Operand) -> bool:
-    return isinstance(operand.type, Scalar) and operand.type.flavour is not Flavour.NUMPY
+    return function in _TYPE_QUERIES[2:] and any(is_either(v.type) for v in values_in(operands))
 
 
 def _may_raise(function: Any, operands: tuple[Operand, ...]) -> bool:
     last = operands[-1]
     safe = function is operator.truediv and isinstance(last, Const) and last.value != 0
-    return all(map(_is_python, operands)) and not safe
-
-
-def _may_be_narrower(result: Array, operands: tuple[Operand, ...]) -> bool:
-    """Whether an array owes its dtype to a number that may still be an integer, or real."""
-    kinds = [value.type for value in values_in(operands) if value.type is not None]
-    unsure = [k.dtype for k in kinds if isinstance(k, Scalar) and k.flavour is Flavour.EITHER]
-    alike = sum(kind.dtype == result.dtype for kind in kinds)
-    return is_inexact(result) and 0 < unsure.count(result.dtype) == alike
+    return all(map(is_python, operands)) and not safe
 
 
 def _may_change_type(base: Operand, exponent: Operand) -> bool:
     """In Python, `(-1.0) ** 0.5` is complex, and `2 ** -1` is a float."""
-    if not (_is_python(base) and _is_python(exponent)):
+    if not (is_python(base) and is_python(exponent)):
         return False
     if isinstance(exponent, Const):
         return isinstance(exponent.value, float) and not exponent.value.is_integer()
@@ -231,7 +218,7 @@ def _is_arithmetic(function: Any, args: tuple[Operand, ...]) -> bool:
     if function in (operator.pow, operator.lshift):
         return not _holds_large_integer(args[1:])
     function = original_of(function)
-    return function not in effects.PREDICTABLE and effects.is_predictable(function)
+    return effects.gives(function, Result.NEW) and effects.is_elementwise(function, False)
 
 
 def _holds_large_integer(operands: tuple[Operand, ...]) -> bool:

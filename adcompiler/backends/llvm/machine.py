@@ -1,0 +1,102 @@
+"""Has LLVM compile a module to an object file, and loads such files."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from adcompiler.backends.llvm import symbols
+from adcompiler.loops.instructions import Symbol
+
+# LLVM ends the process if it runs out of memory, so it starts only where there is this much.
+_ROOM, _ROOM_PER_CHARACTER = 64 << 20, 200
+# The kernel itself lets go of the GIL, and may return with an exception.
+_KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
+
+
+class Unavailable(Exception):
+    """LLVM cannot be used just now."""
+
+
+class Target(NamedTuple):
+    triple: str
+    processor: str = ""
+    features: str = ""
+
+
+@functools.cache
+def _llvm() -> Any:
+    try:
+        from llvmlite import binding
+    except (ImportError, OSError, MemoryError) as error:
+        raise Unavailable(f"llvmlite cannot be loaded: {error}") from error
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+@functools.cache
+def host() -> Target:
+    llvm = _llvm()
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def fingerprint() -> str:
+    """What an object file is good for. A cluster's nodes may differ, and share one cache."""
+    return repr((_llvm().llvm_version_info, host()))
+
+
+def _target_machine(target: Target) -> Any:
+    return (
+        _llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(target.processor, target.features, opt=2, jit=True)
+    )
+
+
+def _require_room(size: int) -> None:
+    try:
+        mmap.mmap(-1, size).close()
+    except (OSError, MemoryError) as error:
+        raise Unavailable("there is too little memory for LLVM") from error
+
+
+def object_file(text: str, target: Target | None = None) -> bytes:
+    """Only one thread may be in LLVM at a time."""
+    llvm, target = _llvm(), target or host()
+    _require_room(_ROOM + _ROOM_PER_CHARACTER * len(text))
+    # A context keeps every constant that it has seen, so each module has one of its own.
+    with llvm.create_context() as context, _target_machine(target) as machine:
+        head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+        with llvm.parse_assembly(head + text, context) as module:
+            module.verify()
+            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            tuning.slp_vectorization = True
+            with tuning, llvm.create_pass_builder(machine, tuning) as passes:
+                with passes.getModulePassManager() as manager:
+                    manager.run(module, passes)
+            return bytes(machine.emit_object(module))
+
+
+class Loaded:
+    """An object file in memory, which is freed with this. `table` has the addresses it imports."""
+
+    def __init__(self, code: bytes, imports: Sequence[Symbol]) -> None:
+        llvm = _llvm()
+        words = [address for symbol in imports for address in symbols.addresses(symbol)]
+        self.table = (ctypes.c_uint64 * len(words))(*words)
+        self.callbacks = {
+            i: symbols.callback(s) for i, s in enumerate(imports) if s.kind == "python"
+        }
+        _require_room(len(code) + (4 << 20))
+        self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host()))
+        self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self.engine.finalize_object()
+
+    def function(self, name: str) -> Any:
+        """It is valid for as long as this object lives."""
+        return _KERNEL(self.engine.get_function_address(name))

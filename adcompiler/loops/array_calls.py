@@ -1,0 +1,145 @@
+"""Lowers each call of typed IR to scalar loops, by its function's record."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from adcompiler.analysis.facts import Facts
+from adcompiler.ir.nodes import Call, Operand, Pack, Untyped, Value, operands, values_in
+from adcompiler.ir.types import Scalar, is_either
+from adcompiler.loops import alternatives, orders
+from adcompiler.loops.bindings import MOST_REPEATED, Bindings
+from adcompiler.loops.numbers import has_machine_type
+from adcompiler.ops import effects, gather
+from adcompiler.ops.inference import result_type, result_with
+from adcompiler.ops.record import Cost, Write, operation_of
+from adcompiler.ops.scalars import constant
+from adcompiler.ops.tensors import Strided, Tensor
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.speculation import require
+from adcompiler.runtime.support import same_value
+
+
+def why_not_lowered(op: Call, facts: Facts) -> str | None:
+    """What shows from a call alone. Its lowering may still decline the operands that it meets."""
+    function, record = op.function, operation_of(op.function)
+    for value in (*op.results, *values_in(operands(op))):
+        for kind in getattr(value.type, "alternatives", [value.type]):
+            if kind and not has_machine_type(kind.dtype):
+                return f"{kind.dtype} has no machine code"
+    if effects.is_shape_query(op) or effects.is_check(op) or effects.index_of(op):
+        return None
+    if record.write or function in (require, same_value):
+        return None
+    base = effects.viewed_in_part(op)
+    if base and (facts.is_written(base) or facts.is_pinned(op.result)):
+        return f"{dotted_name(function)} gives a view of an array that may be written"
+    if op.unpack or not op.results or not (record.loops or record.pointwise):
+        return f"{dotted_name(function)} is not compiled to machine code"
+    if record.loops:
+        fits = effects.binds(record.loops, None, None, *op.args, **op.kwargs)
+    else:
+        on_arrays = not all(isinstance(arg.type, Scalar) for arg in op.args)
+        fits = not op.kwargs and effects.is_elementwise(function, on_arrays)
+    return None if fits else f"this form of {dotted_name(function)} is not compiled"
+
+
+def lower_call(b: Bindings, op: Call) -> None:
+    if reason := why_not_lowered(op, b.facts):
+        raise Untyped(reason)
+    if effects.is_shape_query(op):
+        b.lowered[op.result] = _answer(b, op, b.read(op.args[0]))
+        return
+    if effects.is_check(op):
+        return  # a lowering gives a result of the type that was found, in memory of its own
+    taken = {v for v in values_in(operands(op)) if b.fusion.last_use[v] is op}
+    if effects.written(op):
+        b.settle(taken)
+        _write(b, op, list(map(b.read, op.args)))
+        return
+    b.pending = [value for value in b.pending if value not in taken]
+    if op.function is require:
+        b.s.require(b.read(op.args[0]))
+        return
+    result = _item(b, op) if effects.index_of(op) else _typed_result(b, op)
+    if b.orders is not None and orders.has_order(op.result):
+        b.orders[op.result] = orders.result_orders(op, b.orders, b.lowered)
+    b.bind(op.result, result, is_view=effects.viewed(op) is not None)
+
+
+def _answer(b: Bindings, op: Call, subject: Any) -> Any:
+    s = b.s
+    if isinstance(subject, Pack):
+        return s.turns(*s.bounds(subject.items))
+    if op.result.type is None:
+        return subject.shape
+    return s.length(subject.shape[0] if op.function is len else s.product(subject.shape))
+
+
+def _parts(index: Any) -> list[Any]:
+    return list(index) if isinstance(index, tuple) else [index]
+
+
+def _item(b: Bindings, op: Call) -> Any:
+    s, (container, index) = b.s, map(b.read, op.args)
+    if isinstance(container, tuple):
+        return container[constant(index)]
+    if effects.is_basic_index(op.args[1]):
+        part = s.indexed(container, _parts(index))
+    else:
+        is_summed = b.facts.is_active(op.args[0]) and not b.depth
+        part = gather.gathered(s, s.widened(container) if is_summed else container, _parts(index))
+    return s.get(part, ()) if isinstance(op.result.type, Scalar) else part
+
+
+def _typed_result(b: Bindings, op: Call) -> Any:
+    lower = functools.partial(_result, b, op)
+    if tagged := alternatives.tagged_in(op, b.lowered):
+        return alternatives.by_types(b.s, op, tagged, lower)
+    kind = op.result.type
+    if is_either(kind):  # it had tagged operands, until they were found to be constants
+        kind = result_with(op.function, op.args, op.kwargs, {}) or kind.alternatives[0]  # type: ignore[assignment,union-attr]
+    return lower({}, kind)
+
+
+def _result(b: Bindings, op: Call, instead: Mapping[Value, Operand], kind: Any) -> Any:
+    s, record = b.s, operation_of(op.function)
+    args = [b.read(arg, instead) for arg in op.args]
+    if record.loops:
+        kwargs = {name: b.read(arg, instead) for name, arg in op.kwargs.items()}
+        array = record.loops(s, kind.dtype, *args, **kwargs)
+        return alternatives.converted(s, s.get(array, ()), kind) if type(kind) is Scalar else array
+    assert record.pointwise is not None
+    tensors = list(map(s.tensor, args))
+    # An operator on arrays is its ufunc, which may round otherwise than it does on numbers.
+    on_arrays = any(isinstance(arg, Tensor) for arg in args)
+    function = (on_arrays and record.pointwise.ufunc) or op.function
+    if isinstance(kind, Scalar):
+        return s.apply(function, kind, [s.get(tensor, ()) for tensor in tensors])
+    each = Scalar(kind.dtype)
+    result = s.elementwise(kind.dtype, lambda *xs: s.apply(function, each, xs), *tensors)
+    is_square = op.function is operator.pow and constant(args[1]) == 2
+    if record.pointwise.cost is Cost.LESS or record.pointwise.instruction == "abs" or is_square:
+        return result
+    return replace(result, cost=result.cost + MOST_REPEATED)
+
+
+def _write(b: Bindings, op: Call, args: list[Any]) -> None:
+    s, target, value = b.s, args[0], b.s.tensor(args[-1])
+    if operation_of(op.function).write is Write.UPDATE:
+        function = operator.add if op.function is operator.iadd else operator.sub
+        kind: Any = result_type(function, op.args, {})
+        each = Scalar(kind.dtype)
+        value = s.broadcast(value, target.shape)
+        total = s.elementwise(kind.dtype, lambda *xs: s.apply(function, each, xs), target, value)
+        s.assign(target, total)
+    elif effects.is_basic_index(op.args[1]):
+        place = s.indexed(target, _parts(args[1]))
+        assert isinstance(place, Strided)
+        s.assign(place, value)
+    else:
+        gather.scatter(s, target, _parts(args[1]), value)

@@ -1,0 +1,219 @@
+"""Lowers the regions of typed IR, and carries arrays through their branches and loops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from adcompiler.ir.nodes import (
+    Call,
+    Const,
+    If,
+    Loop,
+    Op,
+    Operand,
+    Pack,
+    Region,
+    Untyped,
+    Value,
+    calls,
+    free_values,
+)
+from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_either
+from adcompiler.loops.alternatives import Tagged, holder
+from adcompiler.loops.array_calls import lower_call
+from adcompiler.loops.bindings import Bindings
+from adcompiler.loops.orders import Order
+from adcompiler.ops import effects
+from adcompiler.ops.scalars import INDEX_BITS, constant, same
+from adcompiler.ops.tensors import Index, Strided, Table, is_small, positions
+
+
+class Form(NamedTuple):
+    """What is known of an array on every path.
+
+    `fields` are its lengths; and unless it `is_table`, its offset and strides, or None for each.
+    """
+
+    fields: tuple[Any, ...]
+    is_table: bool
+    orders: frozenset[Order]
+
+    @property
+    def pattern(self) -> tuple[Any, ...]:
+        """Which fields are known, whatever they are known to be."""
+        return [field is None for field in self.fields], self.is_table, self.orders
+
+
+Forms = Sequence[Form | None]
+
+
+def lower(b: Bindings, ops: list[Op]) -> None:
+    for op in ops:
+        b.s.at = op.at
+        try:
+            if isinstance(op, Call):
+                lower_call(b, op)
+                continue
+            b.settle()
+            if isinstance(op, If):
+                _branch(b, op)
+            else:
+                assert isinstance(op, Loop)
+                _loop(b, op)
+        except Untyped as failure:
+            failure.at = failure.at or op.at
+            raise
+    b.settle()
+
+
+# Values on several paths
+
+
+def _forms(b: Bindings, values: list[Value], items: list[Operand]) -> list[Form | None]:
+    return [
+        _form(b, value, item) if isinstance(value.type, Array) else None
+        for value, item in zip(values, items, strict=True)
+    ]
+
+
+def _form(b: Bindings, value: Value, item: Operand) -> Form:
+    tensor, orders = b.read(item), b.orders_of(item)
+    if is_small(tensor.shape) and not b.facts.is_pinned(value):
+        return Form(tensor.shape, True, orders)
+    if isinstance(tensor, Strided):
+        return Form((*tensor.shape, tensor.offset, *tensor.strides), False, orders)
+    return Form((*tensor.shape, *[None] * (len(tensor.shape) + 1)), False, orders)
+
+
+def _met(a: Form | None, b: Form | None) -> Form | None:
+    """What is known where two paths meet."""
+    if a is None or b is None:
+        return None
+    if a.is_table and b.is_table and all(map(same, a.fields, b.fields)):
+        return a._replace(orders=a.orders | b.orders)
+    sides = [(*f.fields, *[None] * (len(f.fields) + 1) * f.is_table) for f in (a, b)]
+    known = (x if x and y and same(x, y) else None for x, y in zip(*sides, strict=True))
+    return Form(tuple(known), False, a.orders | b.orders)
+
+
+def _passed(b: Bindings, values: list[Value], forms: Forms, items: list[Operand]) -> list[Operand]:
+    """The scalars and the Buffers in which `items` are passed on, to become `values`."""
+    parts: list[Operand] = []
+    for value, form, item in zip(values, forms, items, strict=True):
+        found = b.flowing(item, value)
+        if form is None:
+            parts += found if isinstance(found, Tagged) else [found]
+        elif form.is_table:
+            parts += map(b.s.table(found).items.get, positions(found.shape))  # type: ignore[arg-type]
+        else:
+            array = b.s.in_memory(found)
+            fields = zip(form.fields, (*array.shape, array.offset, *array.strides), strict=True)
+            parts += [array.buffer, *(actual for known, actual in fields if known is None)]
+    return parts
+
+
+def _receive(b: Bindings, value: Value, form: Form | None, made: list[Value]) -> None:
+    """Bind `value` to new values, added to `made`, that take the parts of its form."""
+
+    def new(kind: Any, name: str | None = None) -> Value:
+        made.append(Value(kind, name))
+        return made[-1]
+
+    assert value.type is not None
+    dtype, ndim = value.type.dtype, value.type.ndim
+    if form is None:
+        number = new(holder(value.type), value.name)
+        b.lowered[value] = Tagged(number, new(INT, "tag")) if is_either(value.type) else number
+        return
+    if b.orders is not None:
+        b.orders[value] = form.orders
+    if form.is_table:
+        items: Any = {at: new(Scalar(dtype), value.name) for at in positions(form.fields)}
+        b.lowered[value] = Table(dtype, form.fields, items)
+    else:
+        buffer = new(Buffered(dtype, 1), value.name)
+        fields = [known or new(INT) for known in form.fields]
+        shape, storage = tuple(map(b.s.length, fields[:ndim])), b.facts.storage[value]
+        strides = tuple(fields[ndim + 1 :])
+        b.lowered[value] = Strided(dtype, shape, buffer, fields[ndim], strides, storage)
+
+
+# Branches and loops
+
+
+def _branch(b: Bindings, op: If) -> None:
+    s, sides = b.s, (op.then, op.orelse)
+    regions = Region(), Region()
+    for side, region in zip(sides, regions, strict=True):
+        with s.inside(region):
+            lower(b, side.ops)
+    forms = list(map(_met, *(_forms(b, op.results, side.yields) for side in sides)))
+    for side, region in zip(sides, regions, strict=True):
+        with s.inside(region):
+            region.yields = _passed(b, op.results, forms, side.yields)
+    results: list[Value] = []
+    for value, form in zip(op.results, forms, strict=True):
+        _receive(b, value, form, results)
+    s.add(If(results, s.get(s.tensor(b.read(op.condition)), ()), *regions, op.at))
+
+
+def _loop(b: Bindings, op: Loop) -> None:
+    s = b.s
+    counted = bounds = None if op.source is None else s.bounds(b.read(op.source).items)
+    if bounds and not constant(bounds[2]):
+        counted = Const(0), s.turns(*bounds), Const(1)
+    forms, narrow = _forms(b, op.carried, op.inits), _widen(b, op)
+    b.depth += 1
+    while True:
+        with s.inside(Region()) as body:
+            if bounds and counted:
+                body.params.append(_index(b, op.body.params[0], bounds, counted))
+            for value, form in zip(op.carried, forms, strict=True):
+                _receive(b, value, form, body.params)
+            lower(b, op.body.ops)
+            earlier, forms = forms, list(map(_met, forms, _forms(b, op.carried, op.body.yields)))
+            if all(x.pattern == y.pattern for x, y in zip(earlier, forms, strict=True) if x and y):
+                body.yields = _passed(b, op.carried, forms, op.body.yields)
+                break
+    b.depth -= 1
+    b.lowered.update(narrow)
+    starts, results, guard = _passed(b, op.carried, forms, op.inits), list[Value](), None
+    for position, (value, form) in enumerate(zip(op.results, forms, strict=True)):
+        guard = len(results) if position == op.guard else guard
+        _receive(b, value, form, results)
+    s.add(Loop(results, counted and Pack(range, counted), starts, body, guard, op.at))  # type: ignore[arg-type]
+
+
+def _widen(b: Bindings, op: Loop) -> dict[Value, Any]:
+    """Have a loop read in double precision what it only reads. Returns the arrays as they were.
+
+    That takes a copy, so in an inner loop it is done only for what the loop around it has made.
+    """
+    narrow = {}
+    changed = {b.facts.storage[v] for call in calls([op]) for v in effects.written(call)}
+    for value in free_values([replace(op, inits=[])]):
+        array = b.lowered[value]
+        is_due = b.depths.get(value, 0) == b.depth and b.facts.storage.get(value) not in changed
+        if is_due and value in b.facts.active and isinstance(array, (Strided, Table)):
+            narrow[value] = array
+            if isinstance(array, Strided):
+                b.lowered[value] = b.s.widened(array)
+            elif array.backing:
+                b.lowered[value] = replace(array, backing=b.s.widened(array.backing))  # type: ignore[arg-type]
+    return narrow
+
+
+def _index(b: Bindings, original: Value, bounds: Index, counted: Index) -> Value:
+    """The parameter of a loop over `counted`, from which the index over `bounds` follows."""
+    s, (start, stop, step) = b.s, counted
+    b.lowered[original] = index = Value(INT, original.name)
+    least = s.lower_bound(start) if constant(step) > 0 else s.lower_bound(stop) + 1
+    if math.isfinite(least):
+        s.least[index] = int(least)
+    if counted is not bounds:
+        b.lowered[original] = s.plus(bounds[0], s.times(index, bounds[2]))
+    s.bits[b.lowered[original]] = INDEX_BITS
+    return index

@@ -1,0 +1,100 @@
+"""Takes the typed code of a kernel, and returns its forward pass and pullback in the loop IR."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from adcompiler.analysis.facts import Facts, Storage, analyse
+from adcompiler.ir.nodes import Function, Value, definitions
+from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
+from adcompiler.ir.verifier import verify
+from adcompiler.loops.blas import with_products_expanded
+from adcompiler.loops.legalise import legalise
+from adcompiler.loops.polls import with_polls
+from adcompiler.loops.scalarise import Layout, scalarise
+from adcompiler.loops.strips import in_strips
+from adcompiler.loops.vectorise import vectorisable
+from adcompiler.loops.wellformed import verify_loops
+from adcompiler.transform.reverse import reverse
+from adcompiler.transform.simplify import remove_dead_code
+
+_RECOMPUTED = 60  # cheap operations that are worth one value less on the tape
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the program around a kernel decides.
+
+    With `careful`, zero cancels infinity. With `may_decline`, NumPy would run all of it at a fair
+    speed. With `keeps_order`, it could tell how arrays are laid out. `vectorised` names the
+    elementary functions that are our own throughout it.
+    """
+
+    careful: bool
+    may_decline: bool
+    keeps_order: bool
+    vectorised: tuple[str, ...]
+
+
+class Pair(NamedTuple):
+    """`shadowed` are the positions of the parameters whose shadows it takes."""
+
+    forward: Function
+    pullback: Function
+    shadowed: list[int]
+
+
+def kernel_pair(
+    kernel: Function,
+    outer: Facts,
+    choices: Choices,
+    layouts: Sequence[Layout],
+    logged: Sequence[int],
+) -> Pair:
+    """The pullback restores the parameters at `logged`, besides those that it reads itself."""
+    params = kernel.body.params
+    lowered = scalarise(kernel, outer, layouts, choices.may_decline, choices.keeps_order)
+    function, mains = verify(lowered.function), dict(zip(params, lowered.params, strict=True))
+    arrays = [param for param in params if isinstance(param.type, Array)]
+    shared = [
+        (mains[a], mains[b])
+        for a, b in itertools.combinations(arrays, 2)
+        if outer.storage[a] is outer.storage[b] and outer.is_written(a)
+    ]
+    active = [mains[param] for param in params if param in outer.active]
+    facts = analyse(function, active, shared)
+    results = zip(lowered.results, kernel.body.yields, strict=True)
+    paired = reverse(
+        function,
+        facts,
+        [at for at, item in results if isinstance(item.type, Scalar) and outer.is_active(item)],
+        [main for main in active if isinstance(main.type, Scalar)],
+        careful=choices.careful,
+        budget=_RECOMPUTED,
+        preserved=tuple(mains[params[position]] for position in logged),
+    )
+    expanded = (
+        with_products_expanded(f, paired.unshadowed) for f in (paired.forward, paired.pullback)
+    )
+    paired = replace(paired, forward=next(expanded), pullback=next(expanded))
+
+    # Parameters that are only read may still overlap, and so may their shadows.
+    outside = {facts.storage[mains[array]]: outer.storage[array] for array in arrays}
+    numbers: dict[Storage, int] = {}
+    memories, shadowed = dict[Value, str](), set[Value]()
+    for value, storage in facts.storage.items():
+        memories[value] = f"array {numbers.setdefault(outside.get(storage, storage), len(numbers))}"
+        # Results that share memory must share a shadow, even if nothing active is in them yet.
+        is_made = storage not in outside and is_inexact(value.type)
+        if isinstance(value.type, Buffered) and (value in facts.active or is_made):
+            shadowed.update({value} - paired.unshadowed)
+    primal = set(definitions(function.body.ops))
+    forward, pullback = legalise(paired, memories, shadowed, primal, choices.vectorised)
+    pair = vectorisable(remove_dead_code(forward), remove_dead_code(pullback))
+    forward, pullback = map(verify_loops, map(in_strips, with_polls(*pair)))
+    return Pair(
+        forward, pullback, [i for i, param in enumerate(params) if mains[param] in shadowed]
+    )

@@ -1,0 +1,75 @@
+"""Arrays that are put together from others, or from the parts of one."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from adcompiler.ir.nodes import Untyped
+from adcompiler.ir.types import Scalar
+from adcompiler.ops.record import Operation, Result, declare, lowers, named
+from adcompiler.ops.tensors import (
+    NONE,
+    ZERO,
+    Dtype,
+    Index,
+    Tensor,
+    Tensors,
+    fixed,
+)
+from adcompiler.ops.view import expand_dims
+
+
+@lowers(np.concatenate, result=Result.NEW, linear=[0])
+def _concatenate(s: Tensors, result: Dtype, arrays: Any, axis: Any = ZERO) -> Tensor:
+    if fixed(axis) is None:
+        raise Untyped("this form of joining is not compiled")
+    return s.joined(result, _parts(s, result, arrays), fixed(axis))
+
+
+@lowers(np.stack, result=Result.NEW, linear=[0])
+def _stack(s: Tensors, result: Dtype, arrays: Any, axis: Any = ZERO) -> Tensor:
+    parts = [expand_dims(s, result, part, axis) for part in _parts(s, result, arrays)]
+    return s.joined(result, parts, fixed(axis))
+
+
+@lowers(np.hstack, linear=[0])
+def _hstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    parts = _parts(s, result, arrays, 1)
+    return s.joined(result, parts, int(len(parts[0].shape) > 1))
+
+
+@lowers(np.vstack, linear=[0])
+def _vstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    return s.joined(result, _parts(s, result, arrays, 2), 0)
+
+
+def _parts(s: Tensors, result: Dtype, arrays: Any, ndim: int = 0) -> list[Tensor]:
+    """Each array in the dtype of the result, and with at least `ndim` axes."""
+    if not isinstance(arrays, (tuple, list)) or not arrays:
+        raise Untyped("this form of joining is not compiled")
+    parts = [s.converted(array, result) for array in arrays]
+    return [s.indexed(x, [NONE] * n) if (n := ndim - len(x.shape)) > 0 else x for x in parts]
+
+
+@lowers(np.roll, result=Result.NEW, linear=[0])
+def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Tensor:
+    source = s.computed(s.tensor(a))
+    along = 0 if fixed(axis) is None and len(source.shape) == 1 else fixed(axis)
+    if not isinstance(along, int) or not isinstance(getattr(shift, "type", None), Scalar):
+        raise Untyped("this form of np.roll is not compiled")
+    along %= len(source.shape)
+    length = s.integer(np.maximum, source.shape[along], 1)
+    back = s.integer(operator.mod, s.as_index(shift), length)
+
+    def where(index: Index) -> Index:
+        moved = s.position(s.minus(index[along], back), length)
+        return (*index[:along], moved, *index[along + 1 :])
+
+    return s.rearranged(source, source.shape, where)
+
+
+declare(named("dstack column_stack tile tril triu"), Operation(linear=[0]))
+declare(named("fftshift ifftshift", np.fft), Operation(linear=[0]))

@@ -1,0 +1,154 @@
+"""The record of what an operation does. Passes ask it, and know no function by its name.
+
+A ufunc needs no declaration: it is typed by sampling, and machine code calls its own loop.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Result(enum.Enum):
+    """Where the result lies."""
+
+    UNKNOWN = "its type, and whether it is a view, are checked when the code runs"
+    NEW = "a number or a new array, whose type follows from the operands' types"
+    RESTRIDE = "a view of the first operand that differs only in strides"
+    RESHAPE = "a view or a copy, by the layout, with the elements in the same order"
+    INDEXED = "a view if the second operand is a basic index"
+    WRAPPED = "the same memory, in a Buffer or out of one"
+    PART = "of a complex array, a view that has no Buffer form"
+    DIAGONAL = "of a matrix, a view that has no Buffer form"
+
+
+class Reads(enum.Enum):
+    """What is taken from the first operand."""
+
+    ELEMENTS = "its elements"
+    COPY = "its elements, for a copy that no pullback reads"
+    LIKE = "its shape and type, for a new array"
+    SHAPE = "its shape, which is the answer"
+    CHECK = "its type or its address, to check what typed code assumed"
+
+
+class Write(enum.Enum):
+    """What is done to the first operand, with the last."""
+
+    ASSIGN = "the elements at an index are replaced"
+    UPDATE = "all elements are added to, or subtracted from"
+    FIRST = "elements that nothing has read are set or added to, which needs no undoing"
+
+
+class Cost(enum.IntEnum):
+    """What one element takes, beside a store and a load."""
+
+    LESS = 0
+    LESS_IN_BULK = 1
+    MORE = 2
+
+
+class Operands(enum.Enum):
+    """The dtype in which an instruction takes its operands."""
+
+    RESULT = "that of the result"
+    COMMON = "that in which NumPy would compare them"
+    OWN = "each its own"
+    CHOICE = "a truth value, and then that of the result"
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """How one element is computed. Machine code takes the first of these that serves:
+
+    - `expansion(builder, kind, *operands)`, in terms of other operations; None if it does not apply
+    - `instruction`, of the loop IR
+    - `vectorised`, a function of our own that is within four units in the last place
+    - `c`, in C's library, unless the function is the ufunc itself. It is also the name in CUDA
+    - the loop of `ufunc`
+    - a call back into Python
+
+    `domain(builder, kind, *operands)` adds the checks under which that is what Python gives. For
+    Python's integers, `growth` gives the bits of the result from those of the operands.
+    """
+
+    ufunc: np.ufunc | None = None
+    operands: Operands = Operands.RESULT
+    expansion: Callable[..., Any] | None = None
+    instruction: str | None = None
+    vectorised: str | None = None
+    c: str | None = None
+    cost: Cost = Cost.MORE
+    domain: Callable[..., None] | None = None
+    growth: Callable[[int, int], int] | None = None
+    raises: bool = False  # where the result would not be finite
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`loops(builder, dtype, *args, **kwargs)` lowers a call, whose result has that dtype.
+
+    A derivative flows from the operands at `flows`, or else from all. The result is linear in each
+    operand at `linear`, taken alone. One that is `only_in_loops` is left to NumPy elsewhere.
+    """
+
+    result: Result = Result.UNKNOWN
+    reads: Reads = Reads.ELEMENTS
+    write: Write | None = None
+    has_effects: bool = False
+    flows: slice | None = None
+    linear: Sequence[int] = ()
+    takes_shape: bool = False  # as its first operand
+    pointwise: Pointwise | None = None
+    loops: Callable[..., Any] | None = None
+    only_in_loops: bool = False
+
+
+_RECORDS: dict[Any, Operation] = {}
+_UNDECLARED = Operation()
+_OF_PYTHON = Operation(Result.NEW, pointwise=Pointwise())
+
+
+def declare(functions: Iterable[Any], operation: Operation) -> None:
+    for function in functions:
+        assert function not in _RECORDS, f"{function} is declared twice"
+        _RECORDS[function] = operation
+
+
+def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:
+    """Declare `functions`, with the decorated one as their lowering to loops."""
+
+    def decorate(lowering: F) -> F:
+        declare(functions, Operation(loops=lowering, **facts))
+        return lowering
+
+    return decorate
+
+
+def named(names: str, *homes: Any) -> list[Any]:
+    """The functions of these names: by default NumPy's, and the methods of its arrays."""
+    found = (
+        getattr(home, name, None) for name in names.split() for home in homes or (np, np.ndarray)
+    )
+    return list(dict.fromkeys(filter(callable, found)))
+
+
+def operation_of(function: Any) -> Operation:
+    if (found := _RECORDS.get(function)) is not None:
+        return found
+    if isinstance(function, np.ufunc):
+        return _of_ufunc(function)
+    home = getattr(function, "__module__", None)
+    return _OF_PYTHON if home in ("_operator", "math", "cmath", "builtins") else _UNDECLARED
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_ufunc(ufunc: np.ufunc) -> Operation:
+    return Operation(Result.NEW, pointwise=None if ufunc.signature else Pointwise(ufunc))
