@@ -17,9 +17,10 @@ from adcompiler.compiler.modules import LOCK
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Code, Program
 from adcompiler.errors import SourceError
-from adcompiler.ir.nodes import Loop, Untyped, calls, walk
+from adcompiler.ir.nodes import Loop, Untyped, walk
 from adcompiler.ir.printer import format_function
 from adcompiler.locations import Location, is_ours
+from adcompiler.loops.outline import lowered_calls
 from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.declared import rejected_write
@@ -151,7 +152,7 @@ def _native(program: Program) -> tuple[str | None, dict[Location, str]]:
             refused |= dict.fromkeys(*refusal.args)
     declined = {}
     for loop in walk(outlined.body.ops):
-        inside = calls([loop]) if isinstance(loop, Loop) else ()
+        inside = lowered_calls(loop) if isinstance(loop, Loop) else ()
         for op in (op for op in inside if not isinstance(op.function, KernelCall)):
             if reason := why_left_out(op, program.facts, refused):
                 declined[loop.at.location] = f"{reason} (at {op.at.location})"

@@ -91,11 +91,12 @@ def by_types(s: Scalars, op: Call, tagged: Mapping[Value, Tagged], lower: Lower)
     if math.prod(map(len, choices)) > MOST_COMBINATIONS:
         _require_wide(s, op, tagged, choices)
         return lower({value: each.number for value, each in tagged.items()}, holder(declared))
+    dtypes = [kind.dtype for kind in getattr(declared, "alternatives", ())]
     groups: dict[Any, dict[Combination, Any]] = collections.defaultdict(dict)
     for combination in itertools.product(*choices):
         kinds = dict(zip(tagged, combination, strict=True))
         result = result_with(op.function, op.args, op.kwargs, kinds)
-        if isinstance(result, Scalar) or result == declared:
+        if result == declared or (isinstance(result, Scalar) and result.dtype in dtypes):
             groups[_way(op, kinds, result)][combination] = result
     ways = list(groups.values())[: 1 if isinstance(declared, Array) else None]
     tags = [each.tag for each in tagged.values()]

@@ -27,7 +27,7 @@ from adcompiler.ir.nodes import (
     calls,
     values_in,
 )
-from adcompiler.ir.types import Buffered, Pointer, Scalar, is_complex
+from adcompiler.ir.types import Array, Buffered, Pointer, Scalar, Type, is_complex
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.blas import add_run, blas_product
 from adcompiler.loops.instructions import TRUTH, WORD, Freedom, dtype_of, word
@@ -36,6 +36,7 @@ from adcompiler.ops import access
 from adcompiler.ops.record import operation_of
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
 from adcompiler.transform.reverse import Paired
@@ -76,6 +77,12 @@ def legalise(
     return Function("forward", first, forward.at), Function("pullback", second, forward.at)
 
 
+def _as_number(operand: Operand) -> Type | None:
+    """In a rule, `np.where` of numbers gives an array with no axes."""
+    kind = operand.type
+    return Scalar(kind.dtype) if isinstance(kind, Array) and not kind.ndim else kind
+
+
 class _Legaliser:
     def __init__(
         self,
@@ -100,8 +107,8 @@ class _Legaliser:
     def define(self, values: Sequence[Value]) -> list[Value]:
         made: list[Value] = []
         for value in values:
-            if isinstance(value.type, Scalar):
-                parts = [Value(Scalar(checked(value.type.dtype)), value.name)]
+            if isinstance(kind := _as_number(value), Scalar):
+                parts = [Value(Scalar(checked(kind.dtype)), value.name)]
             elif isinstance(value.type, Buffered):
                 data = self.pointer(value)
                 shadow = Pointer(data.dtype, f"shadow of {data.memory}")
@@ -241,9 +248,9 @@ class _Legaliser:
             value.name = value.name or result.name
 
     def _arithmetic(self, op: Call) -> None:
-        s, kind = self.s, op.result.type if op.results else None
+        s, kind = self.s, _as_number(op.result) if op.results else None
         if op.kwargs or op.unpack or not isinstance(kind, Scalar):
-            raise Untyped("a rule does more than arithmetic on scalars")
+            raise Untyped(f"a rule calls {dotted_name(op.function)}, which has no machine code")
         record = operation_of(op.function).pointwise
         s.is_primal = op.result in self.primal
         s.freedom = Freedom.EXACT if s.is_primal else Freedom.CONTRACT
@@ -255,7 +262,7 @@ class _Legaliser:
             self.angles.update(op.args if s.is_primal and record.vectorised in s.vectorised else ())
             s.is_angle_checked = op.args[0] in self.angles
         args = [self.read(arg) for arg in op.args]
-        self._define(op.result, s.apply(op.function, kind, args, [arg.type for arg in op.args]))
+        self._define(op.result, s.apply(op.function, kind, args, [*map(_as_number, op.args)]))
 
     def _allocate(self, buffer: Value, count: Operand) -> None:
         lasts = buffer in self.lasting or buffer not in self.unshadowed

@@ -29,6 +29,7 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
+from adcompiler.loops.compositions import without_compositions
 from adcompiler.ops import effects
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.record import Reads, operation_of
@@ -49,6 +50,12 @@ def outline(
     """
     outliner = _Outliner(function, facts, refuses)
     return replace(function, body=outliner.region(function.body, fusing)), outliner.kernels
+
+
+def lowered_calls(op: Op) -> Iterator[Call]:
+    """The calls that a kernel would have to lower for an operation."""
+    alone = Function("", Region([], [op], [*op.results]), op.at)
+    return calls([op] if isinstance(op, Call) else without_compositions(alone).body.ops)
 
 
 def array_passes(ops: list[Op]) -> list[Call]:
@@ -130,7 +137,7 @@ class _Outliner:
         values = (*free_values([op]), *definitions([op]))
         if not all(value.type or value in self.shapes for value in values):
             return False
-        return not any(map(self.refuses, calls([op])))
+        return not any(map(self.refuses, lowered_calls(op)))
 
     def _kernel(self, run: list[Op]) -> list[Op]:
         # A kernel takes and returns no tuples, so a shape is asked for again on the other side.
