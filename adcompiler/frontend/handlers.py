@@ -14,6 +14,7 @@ from adcompiler.frontend.patterns import Patterns
 from adcompiler.frontend.variables import Link
 from adcompiler.ir.nodes import Const, Operand, Region, Try, Value
 from adcompiler.runtime import blocks, intrinsics
+from adcompiler.runtime.descriptors import bound_to
 from adcompiler.runtime.intrinsics import UNBOUND
 
 RESULT, RUNNING = "$result", "$running"
@@ -116,12 +117,14 @@ class Handlers(Patterns):
             return
         self.start_statement(items[0].context_expr)
         manager, error = self.value(items[0].context_expr), Value(name="error")
-        enter = self.run(intrinsics.special_method, manager, "__enter__")
-        leave = self.run(intrinsics.special_method, manager, "__exit__")
+        enter, leave = (
+            self.run(bound_to, manager, self.run(intrinsics.context_method, manager, name))
+            for name in ("__enter__", "__exit__")
+        )
         names = self.assigned_in(statements) + [RESULT] * (gast.Return in scopes.jumps(statements))
         before = {key: self.peek(key) for key in names if key in self.cells}
         ignored = self.run(blocks.begin, manager, scopes.suspends(statements))
-        entered = self.run(enter, manager)
+        entered = self.run(enter)
 
         def body() -> None:
             if items[0].optional_vars is not None:
@@ -132,7 +135,7 @@ class Handlers(Patterns):
 
         def catch() -> None:
             details = self.run(type, error), error, self.run(getattr, error, "__traceback__")
-            swallowed = self.run(operator.truth, self.run(leave, manager, *details))
+            swallowed = self.run(operator.truth, self.run(leave, *details))
             self.do(intrinsics.pass_refusal, error)
             self._cancel_jump(statements)
             self.branch(swallowed, tuple, lambda: self.do(intrinsics.throw))
@@ -143,6 +146,6 @@ class Handlers(Patterns):
             self.do(blocks.end)
 
         regions = self.filled(body), self.filled(catch, error)
-        orelse = self.filled(lambda: self.do(leave, manager, None, None, None))
+        orelse = self.filled(lambda: self.do(leave, None, None, None))
         final = self.filled(lambda: self.branch(ignored, stop_ignoring))
         self.add(Try(*regions, orelse, final, self.at))

@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import builtins
 import enum
+import importlib
 import itertools
 import sys
+import types
 from collections.abc import Iterator, Mapping
 from types import CellType, FunctionType
 from typing import Any
 
 from adcompiler.errors import ADError, UnsupportedError
+from adcompiler.runtime.descriptors import lookup
 
 
 class Missing(enum.Enum):
@@ -24,6 +27,8 @@ class Missing(enum.Enum):
 
 
 UNBOUND, UNSET = Missing.UNBOUND, Missing.UNSET
+# From Python 3.15, what a module's variable holds between a `lazy import` and its first use.
+LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
 # Variables
@@ -47,7 +52,9 @@ def bound_variables(variables: dict[str, Any]) -> dict[str, Any]:
 def load_global(function: Any, name: str) -> Any:
     for scope in (function.__globals__, function.__builtins__):
         if name in scope:
-            return scope[name]
+            if type(value := scope[name]) is LAZY_IMPORT:
+                value = scope[name] = value.resolve()
+            return value
     raise NameError(f"name {name!r} is not defined", name=name)
 
 
@@ -150,12 +157,21 @@ def joined_text(*parts: str) -> str:
     return "".join(parts)
 
 
-def special_method(target: Any, name: str) -> Any:
-    """A method looked up on the type, as `with` does."""
-    if not hasattr(type(target), name):
+def context_method(manager: Any, name: str) -> Any:
+    """`__enter__` or `__exit__`, as the manager's class stores it."""
+    if (method := lookup(type(manager), name)) is None:
         protocol = "does not support the context manager protocol"
-        raise TypeError(f"{type(target).__name__!r} object {protocol}")
-    return getattr(type(target), name)
+        raise TypeError(f"{type(manager).__name__!r} object {protocol}")
+    return method
+
+
+def new_template(*parts: Any) -> Any:
+    return importlib.import_module("string.templatelib").Template(*parts)
+
+
+def new_interpolation(value: Any, text: str, conversion: str | None, spec: str) -> Any:
+    templatelib = importlib.import_module("string.templatelib")
+    return templatelib.Interpolation(value, text, conversion, spec)
 
 
 # Imports

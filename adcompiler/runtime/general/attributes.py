@@ -12,10 +12,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.general import arrays, flat, kept_zeros, opaque
 from adcompiler.runtime.general.elementwise import NUMERIC, is_numeric
-from adcompiler.runtime.general.special import lookup, python_method
+from adcompiler.runtime.general.special import (
+    call_bound,
+    is_customised,
+    python_method,
+    special_method,
+)
 from adcompiler.runtime.general.tape import Tape, handles, handles_each
 from adcompiler.runtime.links import CACHE, referent
 from adcompiler.runtime.registry import Wrapper
@@ -45,10 +51,10 @@ def _runs_code(descriptor: Any) -> bool:
 
 def is_plain(tape: Tape, kind: type, name: str) -> bool:
     """Whether an attribute of instances of `kind` is got and set with no code run."""
-    hooks = (lookup(kind, hook) for hook in ("__getattribute__", "__getattr__", "__setattr__"))
+    hooks = ("__getattribute__", "__getattr__", "__setattr__")
     if IS_DEVICE[kind] and name in _RAW_ON_DEVICE:
         return False
-    if issubclass(kind, _FORWARDERS) or any(type(hook) is FunctionType for hook in hooks):
+    if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in hooks):
         return False
     if issubclass(kind, NUMERIC) and name in _OF_NUMBERS:
         return False
@@ -71,7 +77,7 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
         if name in tape.plain_attributes.get(kind, ()):
             return getattr(owner, name)
         if kind is ModuleType and name in owner.__dict__:
-            return owner.__dict__[name]
+            return getattr(owner, name)  # which also carries out a lazy import
         return getattr(owner, name) if is_plain(tape, kind, name) else _get(tape, owner, name)
     except AttributeError:
         if default is _ABSENT:
@@ -146,11 +152,23 @@ def _get_stored(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
             found = None
     if not _runs_code(found) or lookup(type(found), "__get__") is None:
         return fetch(owner, name)
-    if get := python_method(found, "__get__"):
-        return tape.call(get, found, instance, kind)
+    if is_customised(type(found), "__get__"):  # the one special method that Python does not bind
+        return tape.call(lookup(type(found), "__get__"), found, instance, kind)
     if isinstance(found, property):
         return _get_property(tape, found, instance)
     return opaque.watch(tape, fetch, (owner, name), {})
+
+
+@handles(bound_to)
+def _bound_to(tape: Tape, owner: Any, stored: Any) -> Any:
+    if _runs_code(stored) and (get := lookup(type(stored), "__get__")):
+        return tape.call(get, stored, owner, type(owner))
+    return bound_to(owner, stored)
+
+
+@handles(call_bound)
+def _call_bound(tape: Tape, method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return tape.call(_bound_to(tape, owner, method), *args, **kwargs)
 
 
 @handles(property.__get__)
@@ -207,7 +225,7 @@ def _delattr(tape: Tape, owner: Any, name: str) -> None:
 def _change_stored(change: Any, tape: Tape, owner: Any, name: str, *value: Any) -> None:
     """Set an attribute, or delete it if there is no value."""
     found = lookup(type(owner), name)
-    method = _runs_code(found) and lookup(type(found), "__set__" if value else "__delete__")
+    method = _runs_code(found) and special_method(found, "__set__" if value else "__delete__")
     if method:
         tape.call(method, found, owner, *value)
         return

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
-from types import CodeType, FunctionType, WrapperDescriptorType
+from types import CodeType, FunctionType
 from typing import Any
 
 from adcompiler.runtime.general import opaque
@@ -12,6 +12,7 @@ from adcompiler.runtime.general.special import lookup, special_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
 
 _NEW, _INIT = object.__new__, object.__init__
+_COMPILED = type(_NEW), type(_INIT)
 
 
 @handles(vars(type)["__call__"])
@@ -21,7 +22,7 @@ def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if init is _INIT:
             return type.__call__(cls, *args, **kwargs)
         instance = _NEW(cls)
-    elif type(new) is FunctionType or type(init) is not WrapperDescriptorType or new in HANDLERS:
+    elif (type(new), type(init)) != _COMPILED or new in HANDLERS:
         instance = tape.call(new, cls, *args, **kwargs)
         if cls not in type(instance).__mro__:
             return instance

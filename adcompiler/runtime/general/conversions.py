@@ -114,14 +114,17 @@ def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result of an operand's own version of a NumPy function, or else NotImplemented."""
     owner = getattr(function, "__self__", function)
     for arg in args:
-        if isinstance(owner, np.ufunc) and (method := python_method(arg, "__array_ufunc__")):
+        if isinstance(owner, np.ufunc) and python_method(arg, "__array_ufunc__"):
             name = "__call__" if owner is function else function.__name__
+            # NumPy reads these two from the class, and then passes the operand itself.
+            method = tape.call(getattr, type(arg), "__array_ufunc__")
             return tape.call(method, arg, owner, name, *args, **kwargs)
     if not hasattr(function, "_implementation"):
         return NotImplemented
     nested = [item for arg in args for item in (arg if type(arg) in (list, tuple) else [arg])]
     for arg in (*nested, *kwargs.values()):
-        if method := python_method(arg, "__array_function__"):
+        if python_method(arg, "__array_function__"):
+            method = tape.call(getattr, type(arg), "__array_function__")
             types = dict.fromkeys(type(v) for v in nested if hasattr(v, "__array_function__"))
             return tape.call(method, arg, function, tuple(types), args, kwargs)
     keeps_type = function.__name__.startswith("poly") and np.poly1d in map(type, args)
@@ -156,8 +159,8 @@ def _converted(tape: Tape, function: Any, value: Any) -> Any:
         if python_method(value, "__iter__"):
             return _converted(tape, function, tape.call(list, value))
     elif lookup(type(value), "__array_wrap__") is None:
-        if method := lookup(type(value), "__array__"):
-            return tape.call(method, value)
+        if lookup(type(value), "__array__"):
+            return tape.call(tape.call(getattr, value, "__array__"))
         if is_array_like(value):
             return _converted(tape, function, tape.call(list, value))
     raise UnsupportedError(

@@ -11,6 +11,7 @@ import numpy as np
 from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.runtime.general import arrays, flat, keys, opaque, special
 from adcompiler.runtime.general.iteration import CONTAINERS, iterable, iterate
+from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.special import python_method, special_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
 
@@ -43,7 +44,16 @@ def _getitem(tape: Tape, container: Any, index: Any) -> Any:
     if isinstance(container, np.generic) and tape.node(container):
         return arrays.read(tape, tape.call(np.array, container), index)
     method = special_method(container, "__getitem__")
-    return container[index] if method is None else tape.call(method, container, index)
+    if method is not None:
+        return tape.call(method, container, index)
+    if isinstance(container, type) and _has_own_subscript(container):
+        return tape.call(tape.call(getattr, container, "__class_getitem__"), index)
+    return container[index]
+
+
+def _has_own_subscript(cls: type) -> bool:
+    """A library's `__class_getitem__` only makes an alias for annotations."""
+    return any("__class_getitem__" in vars(b) and is_users(b.__module__) for b in cls.__mro__)
 
 
 @handles(operator.setitem)

@@ -6,6 +6,7 @@ import collections
 import functools
 import itertools
 import operator
+import sys
 from collections.abc import Iterator
 from types import GeneratorType, MappingProxyType, MethodType
 from typing import Any
@@ -18,6 +19,7 @@ from adcompiler.runtime.general import arrays, flat, opaque
 from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.special import lookup, python_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles, handles_each
+from adcompiler.runtime.intrinsics import new_template
 
 _MAPPINGS: list[Any] = [{}, collections.OrderedDict()]
 VIEWS = [view for m in _MAPPINGS for view in (m.keys(), m.values(), m.items())]
@@ -31,6 +33,7 @@ _SAMPLES: list[Any] = [
     frozenset(),
     range(2**64),
     MappingProxyType({}),
+    *([new_template()] if sys.version_info >= (3, 14) else []),
 ]
 # Iterating over these runs no code, and gives the objects that they hold.
 CONTAINERS: tuple[Any, ...] = (*dict.fromkeys(map(type, _SAMPLES)), collections.defaultdict)
@@ -95,8 +98,7 @@ def iterate(tape: Tape, items: Any) -> Iterator[Any]:
     elif isinstance(items, CONTAINERS):
         return iter(items)
     elif lookup(type(items), "__iter__") is None:
-        if not python_method(items, "__getitem__"):
-            iter(items)  # raises, unless it is a compiled sequence
+        iter(items)  # raises, unless it is a sequence
         return followed(tape, _by_index(tape, items))
     elif lookup(type(items), "__next__") is None:
         items = opaque.call(tape, iter, (items,), {})

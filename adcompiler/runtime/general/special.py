@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from adcompiler.runtime import trees
+from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import opaque
 from adcompiler.runtime.general.libraries import is_stateless
@@ -28,29 +29,31 @@ _HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented",
 _STORES = ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "STORE_DEREF")
 _DEEPEST = 4
 _COMPILED = {type(None), WrapperDescriptorType, MethodDescriptorType}
-_WRAPPERS = {staticmethod, classmethod, functools.partial, CACHE}
+_TAKES_SELF_FLAG = 1 << 17  # of a type whose objects bind as functions do, such as Cython's
+_FOLLOWED = {FunctionType, CACHE, type(np.sum)}
 
 
-def lookup(cls: type, name: str) -> Any:
-    """An attribute of a class as it is stored, without binding it; None if there is none."""
-    for base in cls.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
+def is_customised(cls: type, name: str) -> bool:
+    """Whether a class has a special method, other than as compiled code of that name.
+
+    It may then be a function, any other descriptor, or a callable that does not bind at all.
+    """
+    return _is_custom(lookup(cls, name), name)
+
+
+def _is_custom(method: Any, name: str) -> bool:
+    if method is None:
+        return False
+    is_compiled = type(method).__flags__ & _TAKES_SELF_FLAG and type(method) not in _FOLLOWED
+    return not (is_compiled and method.__name__ == name)
 
 
 def python_method(value: Any, name: str) -> Any:
-    """A special method of `value`, which takes `value` first, if it is written in Python."""
+    """A special method of `value`, which takes `value` first, if its class customises it."""
     method = lookup(type(value), name)
     if type(method) is FunctionType:
         return None if is_device(value) and is_stateless(method.__module__) else method
-    kind = type(method)
-    if kind in _COMPILED:
-        return None
-    hooks = (lookup(kind, "__get__"), lookup(kind, "__call__"))
-    if kind in _WRAPPERS or FunctionType in map(type, hooks):
-        return functools.partial(_call_decorated, method)
-    return None
+    return functools.partial(call_bound, method) if _is_custom(method, name) else None
 
 
 def special_method(value: Any, name: str) -> Any:
@@ -58,10 +61,8 @@ def special_method(value: Any, name: str) -> Any:
     return python_method(value, name) or lookup(type(value), name)
 
 
-def _call_decorated(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if hasattr(type(method), "__get__"):
-        method = type(method).__get__(method, owner, type(owner))
-    return method(*args, **kwargs)
+def call_bound(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return bound_to(owner, method)(*args, **kwargs)
 
 
 def compare(

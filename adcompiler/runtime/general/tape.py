@@ -190,6 +190,8 @@ class Tape(Memory):
             return functools.partial(conversions.dispatch, self, function)
         if isinstance(function, Wrapper):
             return self.through(function.__wrapped__)
+        if not callable(function):
+            return function  # the call raises
         method = None if kind is np.ufunc else special_method(function, "__call__")
         if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
             return MethodType(self.resolved.get(id(method)) or self._resolve(method), function)

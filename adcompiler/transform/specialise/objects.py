@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import inspect
 import operator
+import typing
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -16,7 +18,8 @@ from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.locations import is_library
 from adcompiler.runtime import trees
 from adcompiler.runtime.annotations import signature_of
-from adcompiler.runtime.general.special import lookup
+from adcompiler.runtime.descriptors import lookup
+from adcompiler.runtime.general.special import is_customised
 from adcompiler.runtime.mirrors import original_of
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.transform.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
@@ -31,6 +34,7 @@ from adcompiler.transform.specialise.values import (
 )
 
 _UNCHANGING = (np.dtype, np.ufunc, np.finfo, np.iinfo, ModuleType, str)
+_BY_TYPE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
 def class_attribute(s: Specialiser, cls: type, name: str) -> Abstract:
@@ -60,7 +64,7 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     cls = owner.kind
     if isinstance(owner, Group) and name in cls._fields:
         return owner.items[cls._fields.index(name)]
-    if type(lookup(cls, "__getattribute__")) is FunctionType:
+    if is_customised(cls, "__getattribute__"):
         return NotImplemented
     found = class_attribute(s, cls, name)
     kind = getattr(found, "kind", None)
@@ -94,7 +98,7 @@ def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -
 def _setattr(s: Specialiser, owner: Abstract, name: Abstract, value: Abstract) -> Abstract:
     if isinstance(owner, Group) or not is_object(owner):
         return NotImplemented
-    if type(lookup(owner.kind, "__setattr__")) is FunctionType:
+    if is_customised(owner.kind, "__setattr__"):
         return NotImplemented
     key = s.static(name)
     found = class_attribute(s, owner.kind, key)
@@ -109,22 +113,22 @@ def _setattr(s: Specialiser, owner: Abstract, name: Abstract, value: Abstract) -
 
 
 def special_method(s: Specialiser, name: str, owner: Abstract, *args: Abstract) -> Abstract:
-    """The result of a special method written in Python, or NotImplemented."""
+    """The result of a special method that an object's class defines, or NotImplemented."""
     if not is_object(owner):
         return NotImplemented
     method = class_attribute(s, owner.kind, name)  # guarded, even where there is none
     if lookup(owner.kind, name) in (None, getattr(tuple, name, None)):
         return NotImplemented
-    if type(lookup(owner.kind, name)) is not FunctionType:
+    if (bound := _bound(s, method, owner, owner.kind)) is NotImplemented:
         raise Untyped(f"{name} is resolved only at run time")
-    result = s.invoke(method, [owner, *args], {})
+    result = s.invoke(bound, list(args), {})
     if isinstance(result, Outside) and result.actual is NotImplemented:
         raise Untyped(f"{name} returns NotImplemented")
     return result
 
 
 def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
-    if not isinstance(cls, type) or type(type(cls).__call__) is FunctionType:
+    if not isinstance(cls, type) or is_customised(type(cls), "__call__"):
         return NotImplemented
     if "_fields" in vars(cls) and is_plain_named_tuple(cls):
         return Group(cls, tuple(_arguments(cls, args, kwargs).values()))
@@ -178,9 +182,18 @@ def _types_of(value: Abstract) -> set[type]:
     raise Untyped(f"the type of a {described(value)} is known only at run time")
 
 
+def _inspects_instances(classes: Any) -> bool:
+    """Whether `isinstance` may answer otherwise than `issubclass` does for the value's type."""
+    if members := classes if isinstance(classes, tuple) else typing.get_args(classes):
+        return any(map(_inspects_instances, members))
+    return lookup(type(classes), "__instancecheck__") not in _BY_TYPE
+
+
 @handles(isinstance)
 def _isinstance(s: Specialiser, value: Abstract, classes: Abstract) -> Abstract:
     wanted = s.static(classes)
+    if _inspects_instances(wanted):
+        return NotImplemented
     try:
         answers = {issubclass(kind, wanted) for kind in _types_of(value)}
     except TypeError:

@@ -18,10 +18,10 @@ from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Array, is_inexact, type_of
 from adcompiler.locations import is_ours
 from adcompiler.runtime.declared import is_declared
+from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general.special import lookup
 from adcompiler.runtime.general.text import spells_fraction
-from adcompiler.runtime.intrinsics import Missing
+from adcompiler.runtime.intrinsics import LAZY_IMPORT, Missing
 from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import REGISTRY, find_rule, is_users_rule
 from adcompiler.transform.specialise.values import Abstract, Group, Outside
@@ -96,6 +96,8 @@ class World:
             self.test(f"{name} is {self.constant(actual)}")
             return Const(actual)
         self.test(f"type({name}) is {self.constant(type(actual))}")
+        if type(actual) is LAZY_IMPORT:
+            raise Untyped(f"{hint} is imported lazily, and has not been used yet")
         kind = type_of(actual)
         if is_array(actual):
             self.test(f"{name}.dtype == {self.constant(actual.dtype)}")
