@@ -21,6 +21,8 @@ _LIBRARIES = (
     "<frozen",
 )
 _RELAY = "<adcompiler relay>"
+# By file name, the lines last found to be those of running code. They outlast an edit.
+BELIEVED: dict[str, list[str]] = {}
 
 
 class Location(NamedTuple):
@@ -52,7 +54,8 @@ class Location(NamedTuple):
 
     def excerpt(self) -> list[str]:
         """The line of source, and under it a mark on the expression."""
-        line = linecache.getline(self.filename, self.lineno).rstrip()
+        lines = BELIEVED.get(self.filename) or linecache.getlines(self.filename)
+        line = "".join(lines[self.lineno - 1 : self.lineno]).rstrip()
         if not line.strip():
             return []
         if not self.end_lineno or not self.end_column:

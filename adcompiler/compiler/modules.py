@@ -17,7 +17,7 @@ from adcompiler import cache
 from adcompiler.backends.python import Module
 from adcompiler.compiler.floating import warning_as_written
 from adcompiler.errors import UnsupportedError
-from adcompiler.frontend.source import compile_quietly
+from adcompiler.frontend.recompiling import compile_quietly
 from adcompiler.ir.nodes import Function, walk
 from adcompiler.ir.printer import format_function
 from adcompiler.locations import Location, running_locations

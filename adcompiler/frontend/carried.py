@@ -10,7 +10,8 @@ from types import FunctionType
 from typing import Any
 
 from adcompiler.errors import ADError
-from adcompiler.frontend.source import codes_in, find_definition
+from adcompiler.frontend.bytecode import codes_in
+from adcompiler.frontend.source import find_definition
 from adcompiler.frontend.texts import CARRIED
 from adcompiler.locations import is_library
 from adcompiler.runtime.general.reach import reachable

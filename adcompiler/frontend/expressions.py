@@ -11,8 +11,7 @@ from typing import Any
 
 import gast
 
-from adcompiler.frontend import scopes
-from adcompiler.frontend.source import choose_node, scope_key
+from adcompiler.frontend.syntax import Unknown
 from adcompiler.frontend.variables import Step, Variables
 from adcompiler.ir.nodes import Const, Effect, Operand, Value
 from adcompiler.runtime import intrinsics
@@ -57,6 +56,8 @@ class Expressions(Variables):
         match node:
             case gast.Constant():
                 return Const(node.value)
+            case gast.Name(id="__debug__"):
+                return Const(not self.definition.manner.optimize)
             case gast.Name():
                 return self.load(self.key(node.id))
             case gast.Attribute():
@@ -95,6 +96,8 @@ class Expressions(Variables):
                 return self.dictionary(node)
             case gast.ListComp() | gast.SetComp() | gast.DictComp():
                 return self.comprehension(node)
+            case gast.GeneratorExp(generators=[gast.comprehension(is_async=1), *_]):
+                return self.refused("an `async` comprehension")
             case gast.GeneratorExp():
                 items = self.run(iter, self.value(node.generators[0].iter))
                 return self.run(self.closure(node), items)
@@ -108,11 +111,26 @@ class Expressions(Variables):
                     shown = self.run(_CONVERSIONS[node.conversion], shown)
                 spec = Const("") if node.format_spec is None else self.value(node.format_spec)
                 return self.run(format, shown, spec)
+            case gast.TemplateStr():
+                return self.run(intrinsics.new_template, *map(self.value, node.values))
+            case gast.Interpolation():
+                shown = self.value(node.value)
+                conversion = chr(node.conversion) if node.conversion in _CONVERSIONS else None
+                spec = Const("") if node.format_spec is None else self.value(node.format_spec)
+                return self.run(intrinsics.new_interpolation, shown, node.str, conversion, spec)
             case gast.Yield():
                 return self.run(intrinsics.yield_value, self.optional(node.value))
             case gast.YieldFrom():
                 return self.run(intrinsics.yield_all, self.run(iter, self.value(node.value)))
-        raise self.refuse(f"a `{type(node).__name__}` expression", "Move it out of the function.")
+        return self.unknown(node)
+
+    def unknown(self, node: Any) -> Operand:
+        here = f"Python's `{type(node).__name__}` syntax in this place"
+        return self.refused(node.what if isinstance(node, Unknown) else here)
+
+    def refused(self, what: str) -> Operand:
+        """Emit a refusal, which is raised only if it is reached."""
+        return self.run(intrinsics.unsupported, what)
 
     def binary(self, node: Any) -> Operand:
         # A long sum leans left, and is walked without recursion.
@@ -228,15 +246,24 @@ class Expressions(Variables):
     def comprehension(self, node: Any) -> Operand:
         items = self.run(iter, self.value(node.generators[0].iter))
         add: Any
-        if isinstance(node, gast.DictComp):
-            result, add, parts = self.call(intrinsics.new_dict), operator.setitem, ["key", "value"]
-        elif isinstance(node, gast.SetComp):
-            result, add, parts = self.run(set), set.add, ["elt"]
-        else:
-            result, add, parts = self.call(intrinsics.new_list), list.append, ["elt"]
+        match node:
+            case gast.DictComp(value=None):
+                add, parts = dict.update, [node.key]
+            case gast.DictComp():
+                add, parts = operator.setitem, [node.key, node.value]
+            case gast.SetComp(elt=gast.Starred()):
+                add, parts = set.update, [node.elt.value]
+            case gast.SetComp():
+                add, parts = set.add, [node.elt]
+            case gast.ListComp(elt=gast.Starred()):
+                add, parts = list.extend, [node.elt.value]
+            case _:
+                add, parts = list.append, [node.elt]
+        new = intrinsics.new_dict if isinstance(node, gast.DictComp) else intrinsics.new_list
+        result = self.run(set) if isinstance(node, gast.SetComp) else self.call(new)
 
         def collect() -> None:
-            self.do(add, result, *[self.value(getattr(node, part)) for part in parts])
+            self.do(add, result, *map(self.value, parts))
 
         with self.comprehension_scope(node.generators):
             self.generate(node, items, node.generators, collect)
@@ -250,8 +277,6 @@ class Expressions(Variables):
             emit()
             return
         generator, *inner = generators
-        if generator.is_async:
-            raise self.refuse("an `async` comprehension", "Await the values before the call.")
 
         def filtered(conditions: list[Any]) -> None:
             if conditions:
@@ -267,30 +292,17 @@ class Expressions(Variables):
 
     def closure(self, node: Any) -> Operand:
         """The function object for a nested scope. Its body is lowered when it is called."""
-        key = scope_key(node)
-        body = self.definition.node
-        siblings = [node] + [  # first, since it may be one of several that are alike
-            other
-            for other in gast.walk(body)
-            if isinstance(other, scopes.SCOPES)
-            and other not in (body, node)
-            and scope_key(other) == key
-        ]
-        made = [
-            (path, code)
-            for path, code in self.nested
-            if (code.co_firstlineno, code.co_name) == key and choose_node(code, siblings) is node
-        ]
-        if not made:
-            # Python compiles nothing for a definition that cannot be reached.
-            return self.run(intrinsics.unsupported, f"the definition of {key[1]}")
+        made = self.definition.made_by(node, self.nested)
+        if made is None:
+            # Python compiles none that cannot be reached, and puts a generic one in a scope apart.
+            return self.refused(f"the definition of {getattr(node, 'name', 'this function')}")
         defaults, keywords = [], []
         if hasattr(node, "args"):
             defaults = [self.value(default) for default in node.args.defaults]
             for parameter, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True):
                 if default is not None:
                     keywords += [Const(self.mangled(parameter.id)), self.value(default)]
-        return self.new_function(*made[0], defaults, keywords)
+        return self.new_function(*made, defaults, keywords)
 
     def new_function(
         self, path: tuple[int, ...], code: CodeType, defaults: list[Any], keywords: list[Any]
@@ -319,11 +331,13 @@ class Expressions(Variables):
                 self.do(operator.setitem, self.value(target.value), self.value(target.slice), value)
             case gast.Starred():
                 self.assign(target.value, value)
-            case _:
+            case gast.Tuple() | gast.List():
                 stars = [i for i, part in enumerate(target.elts) if _has_star([part])]
                 parts = self.split(value, len(target.elts), stars[0] if stars else None)
                 for part, item in zip(target.elts, parts, strict=True):
                     self.assign(part, item)
+            case _:
+                self.unknown(target)
 
     def split(self, value: Operand, count: int, star: int | None) -> list[Value]:
         parts = [Value() for _ in range(count)]

@@ -13,11 +13,14 @@ from typing import Any
 
 import gast
 
+from adcompiler.errors import UnsupportedError
 from adcompiler.frontend import scopes
 from adcompiler.frontend.handlers import RESULT, RUNNING
 from adcompiler.frontend.source import find_definition
 from adcompiler.frontend.statements import Statements
+from adcompiler.frontend.syntax import Unknown
 from adcompiler.ir.nodes import Const, Function, Value
+from adcompiler.locations import running_locations
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.binding import parameter_names
 
@@ -30,7 +33,17 @@ def lower(code: CodeType, module_globals: dict[str, Any] | None = None) -> Funct
     node, out = definition.node, Statements(code, definition)
     start = out.at
     if code.co_flags & _ASYNC:
-        raise out.refuse("an `async` function", "Differentiate a plain function that it calls.")
+        raise UnsupportedError(
+            "an `async` function cannot be differentiated",
+            "Differentiate a plain function that it calls.",
+            [start.location, *running_locations()],
+        )
+    if isinstance(node, Unknown):
+        raise UnsupportedError(
+            f"{node.what} cannot be differentiated",
+            "Write the function without it, or give it a rule with ad.pullback_rule.",
+            [start.location, *running_locations()],
+        )
 
     names = parameter_names(code)
     params = [Value(name=name if name.isidentifier() else "items") for name in names]
@@ -50,13 +63,16 @@ def lower(code: CodeType, module_globals: dict[str, Any] | None = None) -> Funct
 
 def _lower_generator_expression(out: Statements, node: Any, items: Value) -> None:
     out.start_statement(node)
+
+    def emit() -> None:
+        if isinstance(node.elt, gast.Starred):
+            source = out.run(iter, out.value(node.elt.value))
+            out.loop(source, None, [], lambda item: out.do(intrinsics.yield_value, item))
+        else:
+            out.do(intrinsics.yield_value, out.value(node.elt))
+
     with out.comprehension_scope(node.generators):
-        out.generate(
-            node,
-            items,
-            node.generators,
-            lambda: out.do(intrinsics.yield_value, out.value(node.elt)),
-        )
+        out.generate(node, items, node.generators, emit)
     out.region.yields = [Const(None)]
 
 

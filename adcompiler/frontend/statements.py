@@ -7,6 +7,7 @@ statements after them and the loops around them test.
 from __future__ import annotations
 import __future__
 
+import ast
 import builtins
 import functools
 import operator
@@ -93,7 +94,7 @@ class Statements(Handlers):
                     intrinsics.throw, *map(self.exception, filter(None, (node.exc, node.cause)))
                 )
             case gast.Assert():
-                if __debug__:
+                if self.definition.manner.keeps_assertions:
                     self.branch(self.test(node.test), tuple, lambda: self.fail_assertion(node))
             case gast.Try():
                 with self.spilled(node):
@@ -112,7 +113,7 @@ class Statements(Handlers):
             case gast.Pass() | gast.Global() | gast.Nonlocal():
                 pass
             case _:
-                self.do(intrinsics.unsupported, f"a `{type(node).__name__}` statement")
+                self.unknown(node)
 
     def conditional(self, node: Any) -> None:
         def link(part: Any, rest: Callable[[], Any]) -> None:
@@ -131,7 +132,7 @@ class Statements(Handlers):
 
     def augment(self, node: Any) -> None:
         function, target = getattr(operator, f"i{BINARY[type(node.op)]}"), node.target
-        if isinstance(target, gast.Name):
+        if not isinstance(target, (gast.Attribute, gast.Subscript)):
             self.assign(target, self.run(function, self.value(target), self.value(node.value)))
             return
         owner = self.value(target.value)
@@ -146,16 +147,16 @@ class Statements(Handlers):
 
     def delete(self, target: Any) -> None:
         match target:
-            case gast.Name():
-                self.value(target)
-                self.assign(target, Const(UNBOUND))
             case gast.Attribute():
                 self.do(delattr, self.value(target.value), self.mangled(target.attr))
             case gast.Subscript():
                 self.do(operator.delitem, self.value(target.value), self.value(target.slice))
-            case _:
+            case gast.Tuple() | gast.List():
                 for part in target.elts:
                     self.delete(part)
+            case _:
+                self.value(target)
+                self.assign(target, Const(UNBOUND))
 
     def exception(self, node: Any) -> Operand:
         """What `raise` is given. A class of the user's is called here, so that it is followed."""
@@ -241,7 +242,7 @@ class Statements(Handlers):
         pairs: list[Any] = []
         for name, note in {**notes, "return": node.returns}.items():
             if note is not None:
-                pairs += [name, gast.unparse(note) if postponed else self.value(note)]
+                pairs += [name, ast.unparse(note.parsed) if postponed else self.value(note)]
         if pairs:
             self.do(setattr, function, "__annotations__", self.call(intrinsics.new_dict, *pairs))
 

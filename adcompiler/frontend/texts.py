@@ -7,15 +7,21 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib.util
 import io
 import linecache
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from adcompiler.locations import BELIEVED
+
 # Many texts are compiled under each of these names, so a wrong one says nothing of an edit.
 ANONYMOUS = ("<string", "<timed ", "<magic-")
+_FROZEN = "<frozen "
+_UNREADABLE = (OSError, ImportError, SyntaxError, ValueError)
 _OPTIONS = re.compile(r"^(\s*(-[nrp]\s*\d+|-[a-zA-Z]+|--[\w-]+)\s)+")
 # Texts that came with a pickle, by the name and first line of each function in them, and then by
 # their files. A function cannot say which is its own, since cloudpickle drops its file name.
@@ -28,27 +34,26 @@ def carried_texts(code: CodeType) -> Iterator[tuple[str, list[str]]]:
 
 
 def texts_of(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[str]]:
-    """Each text as its lines. What Python remembers, which may predate an edit, comes first."""
+    """Each text as its lines: the file as it is now, and then as it may have been before."""
     filename = code.co_filename
+    path = module_globals.get("__file__") or filename if filename.startswith(_FROZEN) else filename
+    # A module's loader can also read from an archive.
+    loader = getattr(module_globals.get("__spec__"), "loader", None)
+    read = getattr(loader, "get_data", lambda name: Path(name).read_bytes())
+    with contextlib.suppress(*_UNREADABLE):
+        yield _lines(importlib.util.decode_source(read(path)))
+    yield BELIEVED.get(filename, [])
     # From Python 3.13.3, what is typed at the prompt or given with -c is kept apart.
     if interactive := getattr(linecache, "_getlines_from_code", None):
         yield interactive(code)
-    if filename.startswith("<frozen "):
-        filename = module_globals.get("__file__") or filename
-    yield linecache.getlines(filename, module_globals)
-    linecache.checkcache(filename)
-    yield linecache.getlines(filename, module_globals)
+    with contextlib.suppress(*_UNREADABLE):
+        yield linecache.getlines(filename, module_globals)  # also a notebook's cells, and doctests
     if filename.startswith(ANONYMOUS):
         yield from map(_lines, _given_to_magics(module_globals))
-        return
-    # linecache splits a loader's text at form feeds and the like, which end no line of code.
-    with contextlib.suppress(AttributeError, LookupError, ImportError, OSError, SyntaxError):
-        spec = module_globals["__spec__"]
-        yield _lines(spec.loader.get_source(spec.name))
 
 
 def _lines(text: str) -> list[str]:
-    return io.StringIO(text, newline=None).readlines()
+    return io.StringIO(text).readlines()  # `splitlines` would also split at form feeds
 
 
 def _given_to_magics(module_globals: dict[str, Any]) -> Iterator[str]:

@@ -16,12 +16,11 @@ from typing import Any
 
 import gast
 
-from adcompiler.errors import UnsupportedError
 from adcompiler.frontend import scopes
 from adcompiler.frontend.source import Definition
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import Const, Effect, If, Loop, Operand, Origin, Region, Value
-from adcompiler.locations import Location, running_locations
+from adcompiler.locations import Location
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND
 
@@ -68,10 +67,6 @@ class Variables(Builder):
     def run(self, callee: Any, *args: Any) -> Value:
         """Emit a call that may do anything."""
         return self.call(callee, *args, effect=Effect.WRITES)
-
-    def refuse(self, what: str, remedy: str) -> UnsupportedError:
-        where = [self.at.location, *running_locations()]
-        return UnsupportedError(f"{what} cannot be differentiated", remedy, where)
 
     # Names
 

@@ -20,8 +20,8 @@ from types import CellType, FunctionType
 
 import adcompiler as ad
 from adcompiler.compiler.general import general_form
+from adcompiler.frontend.bytecode import codes_in
 from adcompiler.frontend.scopes import COMPREHENSIONS
-from adcompiler.frontend.source import codes_in
 from adcompiler.ir.verifier import verify
 from adcompiler.transform.lowered import lowered
 
