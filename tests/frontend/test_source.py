@@ -161,6 +161,23 @@ def test_files_as_editors_save_them(tmp_path, form, path):
     assert slope(f if path == "typed" else lambda x: sorted([f(x)])[0]) == 27.0
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_such_files_in_a_zip_file(tmp_path, form):
+    with zipfile.ZipFile(tmp_path / "models.zip", "w") as archive:
+        archive.writestr("zipped.py", FORMS[form])
+    spec = zipimport.zipimporter(str(tmp_path / "models.zip")).find_spec("zipped")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    assert slope(module.f) == 27.0
+
+
+def test_a_message_marks_the_right_one_of_two_that_are_alike():
+    _, second = lambda x: hash(x), lambda x: hash(x)
+    with pytest.raises(ad.UnsupportedError) as caught:
+        slope(second)
+    line, marks = caught.value.where[0].excerpt()
+    assert marks.index("^") == line.rindex("hash(x)")
+
+
 def test_the_warnings_of_the_import_are_not_repeated(model):
     model.write_text("def f(x):\n    return x * len('\\d') * (2 is 2)\n")
     with pytest.warns((SyntaxWarning, DeprecationWarning)):
