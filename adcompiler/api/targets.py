@@ -27,7 +27,7 @@ def load_target(target: str) -> tuple[ModuleType, Any]:
     home, _, path = target.rpartition(":")
     if not home or not path:
         raise UsageError(f"{target!r} is no target; give file.py:function or module:function")
-    is_file = home.endswith(".py") or os.sep in home or "/" in home
+    is_file = home.lower().endswith((".py", ".pyw")) or os.sep in home or "/" in home
     if is_file and not Path(home).is_file():
         raise UsageError(f"there is no file {home}")
     try:

@@ -53,7 +53,7 @@ def python_function(function: Any) -> FunctionType | None:
         if isinstance(function, (Wrapper, MethodType, functools.partial, checkpoint)):
             names = ("__func__", "func", "__wrapped__")
             function = next(getattr(function, name) for name in names if hasattr(function, name))
-        elif isinstance(type(function).__call__, FunctionType):
+        elif isinstance(type(function).__call__, (FunctionType, MethodType)):
             function = type(function).__call__
         else:
             return None

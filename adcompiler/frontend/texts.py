@@ -20,7 +20,6 @@ from adcompiler.locations import BELIEVED
 
 # Many texts are compiled under each of these names, so a wrong one says nothing of an edit.
 ANONYMOUS = ("<string", "<timed ", "<magic-")
-_FROZEN = "<frozen "
 _UNREADABLE = (OSError, ImportError, SyntaxError, ValueError)
 _OPTIONS = re.compile(r"^(\s*(-[nrp]\s*\d+|-[a-zA-Z]+|--[\w-]+)\s)+")
 # Texts that came with a pickle, by the name and first line of each function in them, and then by
@@ -35,8 +34,9 @@ def carried_texts(code: CodeType) -> Iterator[tuple[str, list[str]]]:
 
 def texts_of(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[str]]:
     """Each text as its lines: the file as it is now, and then as it may have been before."""
-    filename = code.co_filename
-    path = module_globals.get("__file__") or filename if filename.startswith(_FROZEN) else filename
+    filename = path = code.co_filename
+    if filename.startswith("<frozen "):
+        path = module_globals.get("__file__") or filename
     # A module's loader can also read from an archive.
     loader = getattr(module_globals.get("__spec__"), "loader", None)
     read = getattr(loader, "get_data", lambda name: Path(name).read_bytes())

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from types import FunctionType, WrapperDescriptorType
 from typing import Any
+
+from adcompiler.runtime.descriptors import bound_to, lookup
 
 
 def annotations_of(holder: Any) -> dict[str, Any]:
@@ -19,6 +22,9 @@ def annotations_of(holder: Any) -> dict[str, Any]:
 
 
 def signature_of(function: Any, **options: Any) -> inspect.Signature:
+    call = lookup(type(function), "__call__")
+    if call is not None and type(call) not in (FunctionType, WrapperDescriptorType):
+        function = bound_to(function, call)  # early releases of `inspect` take it for a function
     try:
         return inspect.signature(function, **options)
     except NameError:

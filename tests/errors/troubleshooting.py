@@ -44,6 +44,7 @@ def output_of(program, commands):
         runpy.run_path(os.path.abspath("model.py"), {"np": np, "ad": ad}, "__main__")
     except Exception as error:
         shown = described(error).replace(os.getcwd() + os.sep, "")
+        shown = re.sub(r"  called from troubleshooting.py.*\n", "", shown)
         return re.sub(r"(?<=happened at )(\S+):\d+", r"\1:…", shown)  # it moves with each release
     raise AssertionError(f"this example raises nothing:\n{program}")
 

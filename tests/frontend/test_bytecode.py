@@ -145,5 +145,5 @@ def test_slope():
 
 def test_pytests_hook_for_assertions_that_pass(tmp_path):
     (tmp_path / "test_model.py").write_text(BODY + TEST.format(SLOPE), newline="\r\n")
-    words = "-m pytest -q -o enable_assertion_pass_hook=true".split()
+    words = ["-m", "pytest", "-q", "-o", "enable_assertion_pass_hook=true"]
     assert "1 passed" in run(tmp_path, *words, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")

@@ -122,6 +122,13 @@ def test_file_in_another_encoding(tmp_path):
     assert slope(imported(path).f) == 4.0
 
 
+def test_file_that_cannot_be_decoded(model):
+    f = imported(model).f
+    model.write_bytes(model.read_bytes() + "# Größe".encode("cp1252"))
+    with pytest.raises(ad.SourceError, match="Save it as UTF-8"):
+        slope(f)
+
+
 def test_function_made_from_a_string():
     made = eval("lambda x: 2 * x")
     with pytest.raises(ad.SourceError, match="cannot be found") as caught:

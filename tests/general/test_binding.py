@@ -280,3 +280,10 @@ def stores(x):
 )
 def test_typed_code_passes_over_no_hook(program):
     check(program)
+
+
+@pytest.mark.parametrize("call", [staticmethod(lambda x: x**3), classmethod(lambda cls, x: x**3)])
+def test_such_an_object_is_itself_differentiated(call):
+    cube = type("Cube", (), {"__call__": call})()
+    assert ad.grad(cube)(2.0) == 12.0
+    assert "pow" in ad.source(cube, 2.0).ir

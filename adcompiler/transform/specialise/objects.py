@@ -16,7 +16,7 @@ from adcompiler.analysis.inference import sample_of
 from adcompiler.ir.nodes import Const, Untyped, Value
 from adcompiler.ir.types import Flavour, Scalar, is_complex
 from adcompiler.locations import is_library
-from adcompiler.runtime import trees
+from adcompiler.runtime import intrinsics, trees
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.general.special import is_customised
@@ -167,6 +167,11 @@ def _arguments(cls: type, args: list[Abstract], kwargs: Kwargs) -> dict[str, Abs
 
 
 FALLBACKS.append(_instantiate)
+
+
+@handles(intrinsics.new_template, intrinsics.new_interpolation)
+def _template(s: Specialiser, *parts: Abstract) -> Abstract:
+    raise Untyped("a template string is followed only at run time")
 
 
 def _types_of(value: Abstract) -> set[type]:
