@@ -18,10 +18,10 @@ from adcompiler.api.decorator import Differentiable
 from adcompiler.api.inspection import source
 from adcompiler.api.targets import Call, UsageError, evaluate_arguments, load_target
 from adcompiler.backends.highlighting import for_terminal
-from adcompiler.ir.printer import comment
 from adcompiler.compiler.description import DYNAMIC, NOT_NATIVE, notes_on
 from adcompiler.compiler.options import BACKENDS, MUTATIONS
 from adcompiler.errors import ADError
+from adcompiler.ir.printer import comment
 from adcompiler.locations import is_library
 from adcompiler.tracebacks import is_fault, tidied
 from adcompiler.version import VERSION

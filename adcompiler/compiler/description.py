@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from adcompiler.backends.highlighting import as_html
-from adcompiler.ir.printer import comment
 from adcompiler.compiler import entry
 from adcompiler.compiler.faults import as_untyped
 from adcompiler.compiler.general import general_form
@@ -18,7 +17,7 @@ from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Code, Program
 from adcompiler.errors import SourceError
 from adcompiler.ir.nodes import Loop, Untyped, walk
-from adcompiler.ir.printer import format_function
+from adcompiler.ir.printer import comment, format_function
 from adcompiler.locations import Location, is_ours
 from adcompiler.loops.outline import lowered_calls
 from adcompiler.ops.effects import KernelCall

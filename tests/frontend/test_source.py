@@ -122,6 +122,13 @@ def test_file_in_another_encoding(tmp_path):
     assert slope(imported(path).f) == 4.0
 
 
+def test_file_that_cannot_be_decoded(model):
+    f = imported(model).f
+    model.write_bytes(model.read_bytes() + "# Größe".encode("cp1252"))
+    with pytest.raises(ad.SourceError, match="Save it as UTF-8"):
+        slope(f)
+
+
 def test_function_made_from_a_string():
     made = eval("lambda x: 2 * x")
     with pytest.raises(ad.SourceError, match="cannot be found") as caught:
@@ -159,6 +166,23 @@ def test_files_as_editors_save_them(tmp_path, form, path):
     (file := tmp_path / "modèle 1.py").write_bytes(FORMS[form])
     f = imported(file).f
     assert slope(f if path == "typed" else lambda x: sorted([f(x)])[0]) == 27.0
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_such_files_in_a_zip_file(tmp_path, form):
+    with zipfile.ZipFile(tmp_path / "models.zip", "w") as archive:
+        archive.writestr("zipped.py", FORMS[form])
+    spec = zipimport.zipimporter(str(tmp_path / "models.zip")).find_spec("zipped")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    assert slope(module.f) == 27.0
+
+
+def test_a_message_marks_the_right_one_of_two_that_are_alike():
+    _, second = lambda x: hash(x), lambda x: hash(x)
+    with pytest.raises(ad.UnsupportedError) as caught:
+        slope(second)
+    line, marks = caught.value.where[0].excerpt()
+    assert marks.index("^") == line.rindex("hash(x)")
 
 
 def test_the_warnings_of_the_import_are_not_repeated(model):
