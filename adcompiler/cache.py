@@ -1,7 +1,7 @@
 """The disk cache of generated source and object files, and the counters that `cache_info` reports.
 
 An entry is a file named by the hash of all that it was made from. It is written atomically and
-never changed. It ends with the hash of its name and contents, so a damaged entry reads as a missing one.
+never changed. It ends with a checksum, so a damaged entry reads as a missing one.
 When the directory outgrows its limit, the entries that were used longest ago are removed.
 """
 

@@ -139,10 +139,9 @@ class Kernel:
         if "refused" in description:
             places, reason = description["refused"]
             raise Refused([Location(*place) for place in places], reason)
-        symbols = [Symbol(*names, tuple(types)) for *names, types in description["symbols"]]
-        return Machine(
-            machine.Loaded(code, symbols), *description["needs"], description["shadowed"]
-        )
+        symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
+        sites, words = description["needs"]
+        return Machine(machine.Loaded(code, symbols), sites, words, description["shadowed"])
 
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))

@@ -29,7 +29,7 @@ _CLASSES = [
 
 
 class Machine:
-    """A kernel's machine code. `shadowed` are the positions of the arrays whose shadows it takes."""
+    """A kernel's machine code. It takes the shadows of the inputs at `shadowed`."""
 
     def __init__(self, loaded: Loaded, sites: int, words: int, shadowed: list[int]) -> None:
         self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)

@@ -79,6 +79,7 @@ class Run:
         self.program, self.inputs, self.copied = program, inputs, copied
         self.seeded, self.careful = seeded, careful
         self.report: Callable[[float], None] | None = None  # takes the time of the whole run
+        self.started = self.seconds = 0.0
         tier = _tier(program, inputs, backend)
         while True:
             if tier == "metered" or (backend == "auto" and tier in NATIVE):

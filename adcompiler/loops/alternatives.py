@@ -32,8 +32,8 @@ from adcompiler.ir.types import (
     is_inexact,
 )
 from adcompiler.ops.inference import MOST_COMBINATIONS, common_dtype, result_with
-from adcompiler.ops.record import Cost, Operands, Pointwise, operation_of
-from adcompiler.ops.scalars import Scalars, constant
+from adcompiler.ops.record import Cost, Operands, Pointwise, Reads, operation_of
+from adcompiler.ops.scalars import Scalars
 
 _CODES = "? i1 u1 i2 u2 i4 u4 i8 f4 f8 c8 c16"
 KINDS = (BOOL, INT, FLOAT, COMPLEX, *(Scalar(np.dtype(code)) for code in _CODES.split()))
@@ -50,10 +50,10 @@ Combination = tuple[Scalar, ...]  # a type for each of an operation's tagged ope
 Lower = Callable[[Mapping[Value, Operand], Any], Any]
 
 
-def holder(kind: Any) -> Scalar:
-    """The type that holds a number of `kind`."""
+def holder(kind: Any) -> Any:
+    """The type that holds a value of `kind`."""
     if not is_either(kind):
-        return kind  # type: ignore[no-any-return]
+        return kind
     return Scalar(np.result_type(*(each.dtype for each in kind.alternatives)), Flavour.EITHER)
 
 
@@ -87,53 +87,56 @@ def by_types(s: Scalars, op: Call, tagged: Mapping[Value, Tagged], lower: Lower)
     `lower(operands, kind)` gives it from what stands for those, and the type that it then has.
     """
     choices = [_possible(value, each.tag) for value, each in tagged.items()]
-    declared: Any = op.result.type
-    if math.prod(map(len, choices)) > MOST_COMBINATIONS:
+    count, tags = math.prod(map(len, choices)), [each.tag for each in tagged.values()]
+    ways = _ways(op, [*tagged], choices) if count <= MOST_COMBINATIONS else []
+    if count > MOST_COMBINATIONS:
         _require_wide(s, op, tagged, choices)
-        return lower({value: each.number for value, each in tagged.items()}, holder(declared))
-    dtypes = [kind.dtype for kind in getattr(declared, "alternatives", ())]
-    groups: dict[Any, dict[Combination, Any]] = collections.defaultdict(dict)
-    for combination in itertools.product(*choices):
-        kinds = dict(zip(tagged, combination, strict=True))
-        result = result_with(op.function, op.args, op.kwargs, kinds)
-        if result == declared or (isinstance(result, Scalar) and result.dtype in dtypes):
-            groups[_way(op, kinds, result)][combination] = result
-    ways = list(groups.values())[: 1 if isinstance(declared, Array) else None]
-    tags = [each.tag for each in tagged.values()]
-    if sum(map(len, ways)) < math.prod(map(len, choices)):
-        s.require(_is_among(s, tags, itertools.chain(*ways)))
+    elif sum(len(way.results) for way in ways) < count:
+        s.require(_is_among(s, tags, (kinds for way in ways for kinds in way.results)))
     if not ways:
-        return lower({value: each.number for value, each in tagged.items()}, holder(declared))
+        return lower({value: each.number for value, each in tagged.items()}, holder(op.result.type))
 
-    def computed(group: dict[Combination, Any]) -> Any:
-        kind = _merged(group.values()) if isinstance(declared, Scalar) else declared
-        columns = zip(tagged.items(), zip(*group, strict=True), strict=True)
-        given = {
-            value: _taken(
-                s,
-                each.number,
-                own,
-                _way(op, dict(zip(tagged, next(iter(group)), strict=True)), kind),
-            )
-            for (value, each), own in columns
-        }
-        result = lower(given, kind)
-        if isinstance(declared, Array):
-            return result
-        return held(s, Tagged(result, _result_tag(s, tags, group)), declared)
-
-    def chosen(first: dict[Combination, Any], *rest: dict[Combination, Any]) -> Any:
-        if not rest:
-            return computed(first)
+    def chosen(way: _Way, *others: _Way) -> Any:
+        if not others:
+            return _computed(s, op, tagged, way, lower)
         with s.inside() as then:
-            then.yields = [*computed(first)]
+            then.yields = [*chosen(way)]
         with s.inside() as orelse:
-            orelse.yields = [*chosen(*rest)]
-        results = [Value(holder(declared)), Value(INT)]
-        s.add(If(results, _is_among(s, tags, first), then, orelse, s.at))
+            orelse.yields = [*chosen(*others)]
+        results = [Value(holder(op.result.type)), Value(INT)]
+        s.add(If(results, _is_among(s, tags, way.results), then, orelse, s.at))
         return Tagged(*results)
 
     return chosen(*ways)
+
+
+class _Way(NamedTuple):
+    """Combinations that are computed alike: on operands of `dtype`, or on each as it is."""
+
+    dtype: np.dtype[Any] | None
+    results: dict[Combination, Any]
+
+
+def _ways(op: Call, values: list[Value], choices: list[tuple[Scalar, ...]]) -> list[_Way]:
+    """The ways to a result of the type that was found for `op`. An array has but the widest."""
+    declared, ways = op.result.type, dict[Any, _Way]()
+    dtypes = [kind.dtype for kind in getattr(declared, "alternatives", ())]
+    for combination in itertools.product(*choices):
+        kinds = dict(zip(values, combination, strict=True))
+        result = result_with(op.function, op.args, op.kwargs, kinds)
+        if result == declared or (isinstance(result, Scalar) and result.dtype in dtypes):
+            key = _way(op, kinds, result)
+            ways.setdefault(key, _Way(key[0], {})).results[combination] = result
+    return [*ways.values()][: 1 if isinstance(declared, Array) else None]
+
+
+def _computed(s: Scalars, op: Call, tagged: Mapping[Value, Tagged], way: _Way, lower: Lower) -> Any:
+    columns = zip(tagged.items(), zip(*way.results, strict=True), strict=True)
+    given = {value: _taken(s, each.number, own, way.dtype) for (value, each), own in columns}
+    if isinstance(op.result.type, Array):
+        return lower(given, op.result.type)
+    tag = _result_tag(s, [each.tag for each in tagged.values()], way.results)
+    return held(s, Tagged(lower(given, _merged(way.results.values())), tag), op.result.type)
 
 
 def _possible(value: Value, tag: Operand) -> tuple[Scalar, ...]:
@@ -142,7 +145,9 @@ def _possible(value: Value, tag: Operand) -> tuple[Scalar, ...]:
 
 
 def _way(op: Call, kinds: Mapping[Value, Scalar], result: Any) -> tuple[Any, ...]:
-    """What is equal for types that are computed alike: first, the dtype that operands are taken in."""
+    """What is equal for types that are computed alike. First is the dtype of the operands."""
+    if operation_of(op.function).reads is Reads.TYPE:
+        return None, *kinds.values()
     record = operation_of(op.function).pointwise or Pointwise()
     if record.operands is Operands.COMMON:
         common = common_dtype([kinds.get(arg, arg.type) for arg in op.args])  # type: ignore[arg-type]
@@ -164,29 +169,25 @@ def _merged(kinds: Iterable[Scalar]) -> Scalar:
     return Scalar(first.dtype, Flavour.EITHER) if others else first
 
 
-def _taken(s: Scalars, number: Operand, kinds: Iterable[Scalar], way: tuple[Any, ...]) -> Operand:
+def _taken(s: Scalars, number: Operand, kinds: Combination, dtype: np.dtype[Any] | None) -> Operand:
     """A held number, which has one of `kinds`, as an operand."""
     if len({kind.dtype for kind in kinds}) == 1:
         return converted(s, number, _merged(kinds))
-    if way[0] is None or (is_complex(number.type) and way[0].kind != "c"):
+    if dtype is None or (is_complex(number.type) and dtype.kind != "c"):
         return number
     is_numpys = all(kind.flavour is Flavour.NUMPY for kind in kinds)
-    return s.op(
-        operator.pos, Scalar(way[0], Flavour.NUMPY if is_numpys else Flavour.EITHER), number
-    )
+    return s.op(operator.pos, Scalar(dtype, Flavour.NUMPY if is_numpys else Flavour.EITHER), number)
 
 
 def _is_among(s: Scalars, tags: list[Operand], combinations: Iterable[Combination]) -> Operand:
-    def both(a: Operand, b: Operand) -> Operand:
-        return b if constant(a) else s.op(operator.and_, BOOL, a, b)
+    equal = functools.partial(s.compare, operator.eq)
+    tests = (_folded(s, operator.and_, map(equal, tags, map(tag_of, c))) for c in combinations)
+    return _folded(s, operator.or_, tests)
 
-    tests = [
-        functools.reduce(
-            both, map(functools.partial(s.compare, operator.eq), tags, map(tag_of, kinds))
-        )
-        for kinds in combinations
-    ]
-    return functools.reduce(functools.partial(s.op, operator.or_, BOOL), tests or [Const(False)])
+
+def _folded(s: Scalars, function: Any, truths: Iterable[Operand]) -> Operand:
+    first, *others = [*truths] or [Const(False)]
+    return functools.reduce(lambda a, b: s.op(function, BOOL, a, b), others, first)
 
 
 def _result_tag(s: Scalars, tags: list[Operand], results: Mapping[Combination, Scalar]) -> Operand:
@@ -215,9 +216,7 @@ def _require_wide(
             for kind in kinds
             if is_wide(narrowest | {value: kind})
         ]
-        s.require(
-            functools.reduce(functools.partial(s.op, operator.or_, BOOL), tests, Const(False))
-        )
+        s.require(_folded(s, operator.or_, tests))
 
 
 def tagged_in(op: Call, lowered: Mapping[Value, Any]) -> dict[Value, Tagged]:

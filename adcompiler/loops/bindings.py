@@ -50,7 +50,7 @@ class Bindings:
         return held(self.s, found, into.type)
 
     def orders_of(self, operand: Operand) -> frozenset[Order]:
-        return (self.orders or {}).get(operand, ROWS)  # type: ignore[call-overload,no-any-return]
+        return self.orders.get(operand, ROWS) if self.orders and type(operand) is Value else ROWS
 
     def bind(self, value: Value, result: Any, is_view: bool = False) -> None:
         if isinstance(value.type, Array):

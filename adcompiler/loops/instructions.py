@@ -20,7 +20,7 @@ from adcompiler.ir.types import Pointer, Scalar
 
 WORD, TRUTH = Scalar(np.dtype(np.int64)), Scalar(np.dtype(bool))
 
-# For each name of arithmetic, how many operands it takes, and the kinds of dtype that they may have.
+# For each name, how many operands it takes, and the kinds of dtype that they may have.
 ARITHMETIC: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("add", "sub", "mul"), (2, "iuf")),
     **dict.fromkeys(("div", "copysign"), (2, "f")),
@@ -133,7 +133,7 @@ class Accumulate(Instruction):
 
 @dataclass(frozen=True)
 class Check(Instruction):
-    """`(condition)`: abandons the kernel unless it holds; if `deferred`, at the next Poll or end."""
+    """`(condition)`: abandons the kernel unless it holds; if `deferred`, at the next Poll."""
 
     deferred: bool = False
     effect = Effect.RAISES

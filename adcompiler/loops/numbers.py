@@ -1,4 +1,4 @@
-"""Writes an operation on numbers as instructions, by its record, with the casts that NumPy makes."""
+"""Writes an operation on numbers as instructions, by its record, with NumPy's casts."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from adcompiler.ir.builder import as_operand
 from adcompiler.ir.nodes import Const, Operand, Origin, Untyped, Value
 from adcompiler.ir.types import COMPLEX, FLOAT, INT, Flavour, Scalar, is_complex
+from adcompiler.loops.complex import on_complex
 from adcompiler.loops.instructions import (
     ARITHMETIC,
     TESTS,
@@ -29,7 +30,8 @@ from adcompiler.ops.inference import common_dtype
 from adcompiler.ops.record import Operands, Pointwise, operation_of
 from adcompiler.runtime.naming import dotted_name, import_path
 
-Dtype, Kinds = np.dtype[Any], Sequence[Scalar]
+Dtype = np.dtype[Any]
+Kinds = Sequence[Scalar]
 LARGEST_ANGLE = 1e6  # of our own sine and cosine
 _DOUBLE = np.dtype(np.float64)
 _ON_TRUTHS = {"add": "or", "mul": "and"}
@@ -122,14 +124,15 @@ class Numbers(Instructions):
             return self._parts(operands[0])[name == "imag"]
         if name in ARITHMETIC and dtype.kind in ARITHMETIC[name][1]:
             return self._do(name, *operands)
-        return self._complex(name, kind, *operands) if dtype.kind == "c" else None
+        if dtype.kind != "c":
+            return None
+        parts = *self._parts(operands[0]), *self._parts(operands[-1])
+        return on_complex(self._do, name, kind.flavour is Flavour.PYTHON, *parts)
 
     def _do(self, name: str, *args: Operand) -> Value:
         dtype = TRUTH.dtype if name in TESTS else dtype_of(args[-1])
         dtype = np.result_type(dtype, np.complex64) if name == "complex" else dtype
         return self.value(Arithmetic(name, self.freedom), Scalar(dtype), *args)
-
-    # Complex numbers
 
     def _parts(self, z: Operand) -> tuple[Operand, Operand]:
         z = self.cast(z, dtype := dtype_of(z))
@@ -139,38 +142,6 @@ class Numbers(Instructions):
             return Const(z.value.real), Const(z.value.imag)
         kind = Scalar(np.finfo(dtype).dtype)
         return self.value(Arithmetic("real"), kind, z), self.value(Arithmetic("imag"), kind, z)
-
-    def _complex(self, name: str, kind: Scalar, *args: Operand) -> Operand | None:
-        do, (a, b), (c, d) = self._do, self._parts(args[0]), self._parts(args[-1])
-        match name:
-            case "add" | "sub":
-                return do("complex", do(name, a, c), do(name, b, d))
-            case "neg" | "conj":
-                return do("complex", do("neg", a) if name == "neg" else a, do("neg", b))
-            case "eq" | "ne":
-                return do("and" if name == "eq" else "or", do(name, a, c), do(name, b, d))
-            case "mul":
-                real = do("sub", do("mul", a, c), do("mul", b, d))
-                return do("complex", real, do("add", do("mul", a, d), do("mul", b, c)))
-            case "div":
-                return self._quotient(a, b, c, d, kind.flavour is Flavour.PYTHON)
-        return None
-
-    def _quotient(self, a: Operand, b: Operand, c: Operand, d: Operand, divides: bool) -> Operand:
-        """Smith's method. At its end Python divides, and NumPy multiplies by a reciprocal."""
-        do, zero, one = self._do, *(Const(dtype_of(a).type(n)) for n in (0, 1))
-        is_flat = do("ge", do("abs", c), do("abs", d))
-        large, small, p, q = (
-            do("select", is_flat, *pair) for pair in ((c, d), (d, c), (a, b), (b, a))
-        )
-        ratio = do("select", do("eq", large, zero), zero, do("div", small, large))
-        size, turned = do("add", large, do("mul", small, ratio)), do("mul", p, ratio)
-        imag = do("select", is_flat, do("sub", q, turned), do("sub", turned, q))
-        scale = ("div", size) if divides else ("mul", do("div", one, size))
-        parts = do("add", p, do("mul", q, ratio)), imag
-        return do("complex", *(do(scale[0], part, scale[1]) for part in parts))
-
-    # Functions
 
     def _library(
         self, function: Any, record: Pointwise, kind: Scalar, args: Sequence[Operand], kinds: Kinds

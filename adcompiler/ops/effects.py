@@ -49,7 +49,7 @@ def is_pure(function: Any) -> bool:
     if rule is not None:
         return not is_users_rule(function) and not (isinstance(rule, Composition) and rule.writes)
     name = getattr(function, "__name__", "")
-    return vars(np).get(name) is function or isinstance(function, np.ufunc)
+    return home == "math" or vars(np).get(name) is function or isinstance(function, np.ufunc)
 
 
 def gives(function: Any, *results: Result) -> bool:

@@ -52,7 +52,8 @@ _TRIALS = ((3, 1, 0.5), (1, 1, 1.5), (2, 1, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16
 
 
 MOST_COMBINATIONS = 64
-Args, Kwargs = tuple[Operand, ...], Mapping[str, Operand]
+Args = tuple[Operand, ...]
+Kwargs = Mapping[str, Operand]
 
 
 class Results(NamedTuple):

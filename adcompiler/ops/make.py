@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Operand, Untyped
-from adcompiler.ir.types import INT, Scalar
+from adcompiler.ir.nodes import Const, Operand, Untyped
+from adcompiler.ir.types import INT, Scalar, type_of
+from adcompiler.ops import access
 from adcompiler.ops.record import Cost, Operation, Pointwise, Reads, Result, declare, lowers, named
 from adcompiler.ops.scalars import is_none
 from adcompiler.ops.tensors import (
@@ -20,9 +21,11 @@ from adcompiler.ops.tensors import (
     Lazy,
     Tensor,
     Tensors,
+    fixed,
     number,
 )
 from adcompiler.runtime.declared import DeclaredBuffer
+from adcompiler.runtime.speculation import has_type
 from adcompiler.runtime.trees import stop_gradient
 
 
@@ -114,6 +117,11 @@ def _round(s: Tensors, result: Dtype, a: Any) -> Tensor:
     if result.kind != "f":
         raise Untyped("only real floats are rounded natively")
     return s.elementwise(result, lambda x: s.op(np.rint, Scalar(result), x), s.tensor(a))
+
+
+@lowers(has_type, result=Result.NEW, reads=Reads.TYPE, flows=access.NONE)
+def _has_type(s: Tensors, result: Dtype, value: Any, kind: Any) -> Tensor:
+    return s.tensor(Const(value.type == type_of(fixed(kind)())))
 
 
 declare(named("flatten"), Operation(Result.NEW))

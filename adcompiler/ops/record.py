@@ -36,6 +36,7 @@ class Reads(enum.Enum):
     COPY = "its elements, for a copy that no pullback reads"
     LIKE = "its shape and type, for a new array"
     SHAPE = "its shape, which is the answer"
+    TYPE = "its type, which decides the answer"
     CHECK = "its type or its address, to check what typed code assumed"
 
 

@@ -35,6 +35,11 @@ def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
         require(ndim is None and np.result_type(value) == dtype)
 
 
+def has_type(value: Any, kind: type) -> bool:
+    """For a number whose type depends on the path that ran."""
+    return type(value) is kind
+
+
 def require_apart(result: np.ndarray, *operands: np.ndarray) -> None:
     """A function taken to make a new array did not return a view of an operand."""
     require(is_writeable(result) and not any(layout.may_overlap(result, a) for a in operands))

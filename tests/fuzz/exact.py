@@ -40,42 +40,47 @@ _GRAMMAR = {
         (<I> & 6) ; (1 << <i> % 5) ; (<I> if <test> else <I>) ; np.sign(<I>) ; <I> ** 2
         np.sum(env.bytes) ; np.argmax(<h>) ; np.sum(<l> > <Sname>) ; np.int32(<I>)""",
     "S": """<Sname> ; <element> ; <element> ; <Sname> ; <c> ; <S> * <S> ; <element> * <Sname>
-        (<S> + <S>) ; (<S> - <S>) ; (<S> * <S> + <S>) ; (<S> + <S> + <S>) ; <I> ; abs(<S>) ; -<Sname>
-        (<element> * s - <element> * s) ; (x[<i> % m] * <Sname> - x[<i> % m] * <Sname>) ; <S> / 3
-        <S> / (1 + abs(<S>)) ; np.sqrt(abs(<S>)) ; math.sqrt(abs(<S>)) ; max(<S>, <S>) ; min(<S>, 0)
-        max(<S>, 0.0) ; (<S> if <test> else <S>) ; float(<S>) ; np.float32(<S>) ; env.single[<j>]
-        <S> % 0.3 ; <S> // 0.1 ; np.fmod(<S>, 0.2) ; np.floor(<S>) ; np.sign(<S>) ; 0.1 * <i>
-        np.sin(<S>) ; math.cos(<S>) ; np.tanh(<S>) ; np.exp(-abs(<S>)) ; math.atan2(<S>, <S>)
+        (<S> + <S>) ; (<S> - <S>) ; (<S> * <S> + <S>) ; (<S> + <S> + <S>) ; <I> ; abs(<S>)
+        -<Sname> ; (<element> * s - <element> * s)
+        (x[<i> % m] * <Sname> - x[<i> % m] * <Sname>) ; <S> / 3 ; <S> / (1 + abs(<S>))
+        np.sqrt(abs(<S>)) ; math.sqrt(abs(<S>)) ; max(<S>, <S>) ; min(<S>, 0) ; max(<S>, 0.0)
+        (<S> if <test> else <S>) ; float(<S>) ; np.float32(<S>) ; env.single[<j>] ; <S> % 0.3
+        <S> // 0.1 ; np.fmod(<S>, 0.2) ; np.floor(<S>) ; np.sign(<S>) ; 0.1 * <i> ; np.sin(<S>)
+        math.cos(<S>) ; np.tanh(<S>) ; np.exp(-abs(<S>)) ; math.atan2(<S>, <S>)
         np.maximum(<S>, <S>) ; first_above(<h>, <S>) ; sum(squares(<h>)) ; (<l>.max() + 0.0)
-        sum(p * 0.1 for p in range(n)) ; <I> / 7 ; (<Z>).real ; (<Z>).imag ; abs(<Z>) ; round(<S>, 1)
-        np.cumsum(<h>)[-1] ; np.prod(<h>[:3]) ; np.abs(<Sname>) ; (<test>) * <S> ; np.rint(<S>)""",
+        sum(p * 0.1 for p in range(n)) ; <I> / 7 ; (<Z>).real ; (<Z>).imag ; abs(<Z>)
+        round(<S>, 1) ; np.cumsum(<h>)[-1] ; np.prod(<h>[:3]) ; np.abs(<Sname>) ; (<test>) * <S>
+        np.rint(<S>)""",
     "Z": """z ; env.z[<j>] ; (<S> + 1j * <S>) ; <Z> * <Z> ; (<Z> + <Z>) ; <Z> / (3 + <S> * 1j)
         np.conj(<Z>) ; np.tanh(env.z[<j>] * <S>) ; np.sqrt(<Z> + 0j) ; np.exp(1j * <S>) ; -z""",
-    "L": """<l> ; <l> * <Sname> ; <l> * <l> ; (<L> + <L>) ; (<L> - <S>) ; (<l> * s - <l> * s) ; -<l>
-        (<L> * <L> + <L>) ; <c> * <l> ; <l> ** 2 ; <l>[idx] ; np.where(<l> > <Sname>, <L>, <S>)
-        np.concatenate((<H>, <H>)) ; np.roll(<l>, 1) ; np.cumsum(<l>) ; (<G>).flatten() ; <L> / 3
-        np.maximum(<L>, <L>) ; np.full(2 * m, <S>) ; np.zeros_like(<l>) ; <l> * mask ; env.single * <S>
-        <L> % 0.3 ; np.abs(<L>) ** 0.5 ; env.bytes * <c> ; (env.bytes + 100) * 0.1 ; np.floor(<L>)
-        np.fmod(env.signed, 5) * 1.0 ; (<L>).astype(np.float32) ; np.arctan(<l> * 1) ; np.hypot(<l>, <S>)
+    "L": """<l> ; <l> * <Sname> ; <l> * <l> ; (<L> + <L>) ; (<L> - <S>) ; (<l> * s - <l> * s)
+        -<l> ; (<L> * <L> + <L>) ; <c> * <l> ; <l> ** 2 ; <l>[idx]
+        np.where(<l> > <Sname>, <L>, <S>) ; np.concatenate((<H>, <H>)) ; np.roll(<l>, 1)
+        np.cumsum(<l>) ; (<G>).flatten() ; <L> / 3 ; np.maximum(<L>, <L>) ; np.full(2 * m, <S>)
+        np.zeros_like(<l>) ; <l> * mask ; env.single * <S> ; <L> % 0.3 ; np.abs(<L>) ** 0.5
+        env.bytes * <c> ; (env.bytes + 100) * 0.1 ; np.floor(<L>) ; np.fmod(env.signed, 5) * 1.0
+        (<L>).astype(np.float32) ; np.arctan(<l> * 1) ; np.hypot(<l>, <S>)
         np.linspace(0, 1, 2 * m) ; np.sign(<L>) ; (env.z / (2 + 1j * <l>)).real""",
     "H": """<h> ; <h> * <Sname> ; <h> * <h> ; (<H> + <H>) ; (<H> - <H>) ; -<h> ; <l>[idx[:m]]
         np.abs(<H>) ; np.clip(<H>, -0.3, 0.5) ; (np.max(<g>, axis=0) + 0.0) ; np.diff(<l>)[:m]
         np.sqrt(1 + <h> ** 2) ; <c> * <h> ; np.round(<H>) ; np.cumprod(<h>)""",
     "G": """<g> ; <g> * <h> ; (<G> + <H>) ; np.outer(<l>[:2], <H>) ; <g> * <g> ; <g> * <Sname>
-        np.stack([<H>, <H>]) ; <l>[:2, None] * <g> ; <g>[[1, 1]] ; <g>[:, idx[:m] % m] ; np.copy(<g>)
-        <g>.copy() ; np.zeros_like(<g>) ; np.where(<g> > 0, <G>, 0.1) ; np.roll(<g>, 1, axis=1)
-        np.cumsum(<g>, axis=1) ; (env.tall * <S>).T ; np.abs(<G>) ; np.array(<g>, float)""",
-    "test": """<Sname> > 0 ; <element> == <element> ; <i> % 2 == 0 ; <S> > 0 ; <S> >= <S> ; n > 3
-        <Sname> >= 0.3 ; <Sname> * 10 < 10 ; mask[<j>] ; <S> != <S> ; <I> > 2 ; not <test>
-        <test> and <test> ; np.any(<h> == 0.1) ; env.single[<j>] == 0.1 ; bool(<S>) ; <Z> == <Z>""",
+        np.stack([<H>, <H>]) ; <l>[:2, None] * <g> ; <g>[[1, 1]] ; <g>[:, idx[:m] % m]
+        np.copy(<g>) ; <g>.copy() ; np.zeros_like(<g>) ; np.where(<g> > 0, <G>, 0.1)
+        np.roll(<g>, 1, axis=1) ; np.cumsum(<g>, axis=1) ; (env.tall * <S>).T ; np.abs(<G>)
+        np.array(<g>, float)""",
+    "test": """<Sname> > 0 ; <element> == <element> ; <i> % 2 == 0 ; <S> > 0 ; <S> >= <S>
+        n > 3 ; <Sname> >= 0.3 ; <Sname> * 10 < 10 ; mask[<j>] ; <S> != <S> ; <I> > 2
+        not <test> ; <test> and <test> ; np.any(<h> == 0.1) ; env.single[<j>] == 0.1 ; bool(<S>)
+        <Z> == <Z>""",
     "write": """<element> <op> <S> ; <element> <op> <S> ; <l>[:] <op> <L> ; <h>[...] <op> <H>
         <h>[:] = <S> ; <g>[...] <op> <G> ; <Lname> <update> <L> ; <Gname> <update> <S>
-        <l>[1:] <op> <l>[:-1] ; <l>[idx] <op> <L> ; <l>[mask] <op> <S> ; <Gname>.ravel()[<j>] = <S>
-        env.bytes[<j>] = <I> % 200 ; env.signed[<j>] += <I> ; env.single[<j>] = w[<j>] / 3
-        <l>[<l> > 0.2] = <c> ; shift(<h>, <h>)""",
+        <l>[1:] <op> <l>[:-1] ; <l>[idx] <op> <L> ; <l>[mask] <op> <S>
+        <Gname>.ravel()[<j>] = <S> ; env.bytes[<j>] = <I> % 200 ; env.signed[<j>] += <I>
+        env.single[<j>] = w[<j>] / 3 ; <l>[<l> > 0.2] = <c> ; shift(<h>, <h>)""",
     "bind": """<Sname> = <S> ; <Sname> <update> <S> ; <Sname> += <S> ; <Sname> += 0.1 ; q = <I>
-        q += <I> ; z = <Z> ; z += <Z> ; <Lname> = <L> ; <Hname> = <H> ; <Gname> = <G> ; <Gname> = <g>
-        <Gname> = <G> ; a, b = b, a ; t, r = r, t ; <Sname> = max(<Sname>, <S>)""",
+        q += <I> ; z = <Z> ; z += <Z> ; <Lname> = <L> ; <Hname> = <H> ; <Gname> = <G>
+        <Gname> = <g> ; <Gname> = <G> ; a, b = b, a ; t, r = r, t ; <Sname> = max(<Sname>, <S>)""",
     "observe": "t = 0.5 * t + <element> ; r += <element> * <element> ; t += int(<Sname> * 10)",
     "feed": "<element> = 0.1 * t - r ; <h>[:] = 0.1 * u + r ; <l>[:] += 0.1",
     "aux": "(t, r) ; (t, r, q, z) ; (a, u, P) ; (<L>, k, <S>) ; (<G>, <I>) ; (t, r, q, z, P, b)",

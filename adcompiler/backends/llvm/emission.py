@@ -105,7 +105,7 @@ class _Emitter:
         for value, offset in zip(values, _slots(values), strict=False):
             self.registers[value] = self.load(self.state.moved(place, offset), value.type, memory)
 
-    def element(self, pointer: Operand, index: Operand, bounded: str = "inbounds") -> str:
+    def element(self, pointer: Operand, index: Operand, *, bounded: str = "inbounds") -> str:
         cell = f"[{dtype_of(pointer).itemsize} x i8]"
         return self.out.let(
             f"getelementptr {bounded} {cell}, ptr {self.one(pointer)}, i64 {self.one(index)}"

@@ -76,9 +76,9 @@ def object_file(text: str, target: Target | None = None) -> bytes:
             module.verify()
             tuning = llvm.create_pipeline_tuning_options(speed_level=2)
             tuning.slp_vectorization = True
-            with tuning, llvm.create_pass_builder(machine, tuning) as passes:
-                with passes.getModulePassManager() as manager:
-                    manager.run(module, passes)
+            passes = llvm.create_pass_builder(machine, tuning)
+            with tuning, passes, passes.getModulePassManager() as manager:
+                manager.run(module, passes)
             return bytes(machine.emit_object(module))
 
 

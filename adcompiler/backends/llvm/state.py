@@ -86,7 +86,10 @@ class State:
 
     def python(self, name: str, result: str, *args: str) -> str:
         call = f"call {result} {self.address(Symbol('api', '', name))}({', '.join(args)})"
-        return self.out.do(call) or "" if result == "void" else self.out.let(call)
+        if result == "void":
+            self.out.do(call)
+            return ""
+        return self.out.let(call)
 
     def ask(self, request: int, amount: str) -> None:
         """Call the Workspace. If it raises, the kernel ends with that exception."""

@@ -15,7 +15,7 @@ import numpy as np
 from adcompiler.loops.instructions import Symbol
 from adcompiler.runtime.speculation import Abandoned, require
 
-_PYTHON_TYPES = {kind.__name__: kind for kind in (bool, int, float, complex)}
+_PYTHON_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (bool, int, float, complex)}
 _FORMATS = {"f": "d", "c": "dd"}
 
 
@@ -69,7 +69,7 @@ def number_format(dtype: np.dtype[Any]) -> str:
 def callback(symbol: Symbol) -> Callable[[Any], None]:
     """What calls a Python function on the numbers in some words, and leaves its result there."""
     function = _named(symbol)
-    *given, result = (_PYTHON_TYPES.get(name) or np.dtype(name).type for name in symbol.types)
+    *given, result = [_PYTHON_TYPES.get(name) or np.dtype(name).type for name in symbol.types]
     formats = [number_format(np.dtype(kind)) for kind in given]
     taken, returned = struct.Struct("=" + "".join(formats)), number_format(np.dtype(result))
 

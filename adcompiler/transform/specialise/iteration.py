@@ -11,6 +11,7 @@ from adcompiler.ir.nodes import Const, Effect, Operand, Untyped, Value
 from adcompiler.ir.types import INT, Array, Flavour, Scalar
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.speculation import require_type
+from adcompiler.transform.specialise import summation
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.transform.specialise.state import Mode
 from adcompiler.transform.specialise.values import (
@@ -155,7 +156,9 @@ def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
 
 @handles(sum)
 def _sum(s: Specialiser, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
-    total = fold(s, iterable, start, lambda total, x: s.run(operator.add, total, x))
+    first = Group(tuple, (start, Const(0.0)))
+    last = fold(s, iterable, first, lambda so_far, x: summation.step(s, so_far, x))
+    total = summation.corrected(s, *last.items)
     kind = getattr(total, "type", None)
     if not isinstance(kind, Scalar) or kind.flavour is not Flavour.EITHER:
         return total
