@@ -25,16 +25,6 @@ start = time.perf_counter()
 import adcompiler
 print(time.perf_counter() - start)
 """
-TRIVIAL_KERNEL = """
-import time, numpy
-start = time.perf_counter()
-import numba
-@numba.njit(cache=True)
-def double(x):
-    return 2 * x
-double(1.0)
-print(time.perf_counter() - start)
-"""
 
 
 def in_new_process(cache, *arguments):
@@ -94,11 +84,8 @@ def main():
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         os.environ["ADCOMPILER_CACHE_DIR"] = str(folder / "own")
-        (trivial := folder / "trivial.py").write_text(TRIVIAL_KERNEL)
         importing = min(in_new_process(folder, "-c", IMPORT) for _ in range(4))
-        loading = min(in_new_process(folder, trivial) for _ in range(3))
         print(f"import adcompiler, after NumPy: {importing:.3f} s")
-        print(f"Loading a trivial cached Numba kernel: {loading:.2f} s")
         print(f"A cached gradient of a scalar function: {seconds_per_call() * 1e6:.1f} µs\n")
         print(
             "| Workload | Compiling for NumPy, s | Compiling natively, s | Warm first call, s "

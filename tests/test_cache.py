@@ -31,16 +31,13 @@ def loss(x):
         y[i] = power(x[i])
     return np.sum(y)
 
-def passes(run):
-    if sys.argv[1] == "numpy":
-        return run(), 0
-    from numba.core.event import install_recorder
-    with install_recorder("numba:run_pass") as recorder:
-        return run(), len(recorder.buffer)
+from adcompiler.backends.llvm import machine
 
-gradient, by_numba = passes(lambda: ad.grad(loss, backend=sys.argv[1])(np.array([1.0, 2.0, 3.0])))
-report = {"gradient": gradient.tolist(), "numba_passes": by_numba, "runs": kernels.COUNTS.runs}
-print(json.dumps(report | vars(ad.cache_info()) | {"has_numba": "numba" in sys.modules}))
+compile_, compiled = machine.object_file, []
+machine.object_file = lambda text: compiled.append(text) or compile_(text)
+gradient = ad.grad(loss, backend=sys.argv[1])(np.array([1.0, 2.0, 3.0]))
+report = {"gradient": gradient.tolist(), "by_llvm": len(compiled), "runs": kernels.COUNTS.runs}
+print(json.dumps(report | vars(ad.cache_info()) | {"has_llvm": "llvmlite.binding" in sys.modules}))
 """
 
 
@@ -77,8 +74,8 @@ def test_a_second_process_compiles_nothing_until_a_helper_is_edited(project, bac
     first, second = project.run(backend), project.run(backend)
     assert first["gradient"] == second["gradient"] == [2, 4, 6]
     assert first["compiled"] > 0 and first["disk_hits"] == 0
-    assert second["compiled"] == second["numba_passes"] == 0 and second["disk_hits"] > 0
-    for native in (first["numba_passes"], second["runs"], second["has_numba"]):
+    assert second["compiled"] == second["by_llvm"] == 0 and second["disk_hits"] > 0
+    for native in (first["by_llvm"], second["runs"], second["has_llvm"]):
         assert bool(native) == (backend == "native")
     project.edit(3)
     assert project.run(backend)["gradient"] == [3, 12, 27]
@@ -86,7 +83,8 @@ def test_a_second_process_compiles_nothing_until_a_helper_is_edited(project, bac
 
 DAMAGE = {
     "truncated": lambda data: data[: len(data) // 2],
-    "altered": lambda data: data.replace(b" * ", b" + "),
+    "altered": lambda data: data.replace(b" * ", b" + ").replace(b"ELF", b"ELK"),
+    "one bit": lambda data: data[:-99] + bytes(byte ^ 1 for byte in data[-99:-98]) + data[-98:],
     "garbage": lambda data: b"\xff\x00" * 50,
 }
 
@@ -101,6 +99,14 @@ def test_damaged_entries_are_rebuilt(project, backend, damage):
     assert after["gradient"] == [2, 4, 6]
     assert after["compiled"] > 0
     assert project.run(backend)["compiled"] == 0
+
+
+def test_another_processor_compiles_its_own_code(project):
+    older = "from adcompiler.backends.llvm import machine as m; t = m.Target(m.host().triple)"
+    assert project.run("native")["by_llvm"] == 1
+    after = project.run("native", f"{older}; m.host = lambda: t")
+    assert (after["gradient"], after["by_llvm"]) == ([2, 4, 6], 1)
+    assert project.run("native")["by_llvm"] == 0
 
 
 @both_back_ends
@@ -162,7 +168,22 @@ def folder(tmp_path, monkeypatch):
 
 
 def stored(name):
-    return cache.fetch(cache.digest(name), ".py", lambda: name * 1000)
+    return cache.fetch(cache.digest(name), ".py", lambda: name.encode() * 1000)
+
+
+def path_of(folder, name):
+    stored(name)
+    return folder / f"adc_{cache.digest(name)}.py"
+
+
+def test_no_flipped_bit_and_no_other_entry_is_believed(folder):
+    path, other = path_of(folder, "a"), path_of(folder, "b")
+    whole = path.read_bytes()
+    for position in range(0, len(whole), 37):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :])
+        assert stored("a")[0] == b"a" * 1000
+    path.write_bytes(other.read_bytes())
+    assert stored("a")[0] == b"a" * 1000
 
 
 def test_a_read_only_cache_is_still_read(folder, monkeypatch):
@@ -172,25 +193,22 @@ def test_a_read_only_cache_is_still_read(folder, monkeypatch):
     kept = stored("a")
     for name in ("open", "utime", "unlink"):
         monkeypatch.setattr(os, name, refuse)
-    assert stored("a") == kept and stored("b") == ("b" * 1000, None)
+    assert stored("a") == kept and stored("b") == (b"b" * 1000, False)
     assert ad.grad(lambda x: 3 * x * x)(1.0) == 6.0
     assert list(folder.iterdir()) == [kept[1]]
 
 
 def test_past_the_size_limit_the_least_recently_used_go(folder, monkeypatch):
-    monkeypatch.setenv("ADCOMPILER_CACHE_MB", "0.004")
+    monkeypatch.setenv("ADCOMPILER_CACHE_MB", "0.003")
     monkeypatch.setattr(cache, "_WRITES", itertools.count(1))
-    old, used, new = (stored(name)[1] for name in "abc")
-    (machine_code := folder / "__pycache__" / f"{old.stem}.forward-9.py311.1.nbc").parent.mkdir()
-    machine_code.write_bytes(bytes(1000))
+    old, used, new = (path_of(folder, name) for name in "abc")
     (foreign := folder / "notes.txt").write_bytes(bytes(9000))
-    for age, path in enumerate([used, old, machine_code, new]):
+    for age, path in enumerate([used, old, new]):
         os.utime(path, (age, age))
     stored("b")
-    assert used.stat().st_mtime == 0  # Numba would take its machine code to be stale
     monkeypatch.setattr(cache, "_WRITES", itertools.count())
-    latest = stored("d")[1]
-    assert set(filter(os.path.isfile, folder.rglob("*"))) == {used, new, latest, foreign}
+    latest = path_of(folder, "d")
+    assert set(folder.iterdir()) == {used, new, latest, foreign}
 
 
 def test_a_long_process_keeps_to_the_size_limit(folder, monkeypatch):

@@ -118,9 +118,7 @@ _OF_PYTHON = Operation(Result.NEW, pointwise=Pointwise())
 
 
 def declare(functions: Iterable[Any], operation: Operation) -> None:
-    for function in functions:
-        assert function not in _RECORDS, f"{function} is declared twice"
-        _RECORDS[function] = operation
+    _RECORDS.update(dict.fromkeys(functions, operation))
 
 
 def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:

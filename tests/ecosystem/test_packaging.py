@@ -26,6 +26,7 @@ assert not importlib.util.find_spec("numba") and not importlib.util.find_spec("s
 package = pathlib.Path(ad.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 print(ad.grad(product, backend="native")(np.array([2.0, 3.0, 4.0])).round(9).tolist())
+assert "llvmlite.binding" in sys.modules
 print(*sorted(str(path.relative_to(package)) for path in package.rglob("*.py")))
 """
 
@@ -68,7 +69,7 @@ def test_installed_package(source, checkout, tmp_path):
     paths = sysconfig.get_paths("venv", {"base": tmp_path, "platbase": tmp_path})
     options = ("--no-deps", "--no-build-isolation", "--no-compile", "--target", paths["purelib"])
     run(sys.executable, "-m", "pip", "install", *options, source(checkout), cwd=tmp_path)
-    for name in ("numpy", "gast", "astor", "pygments"):
+    for name in ("numpy", "gast", "astor", "pygments", "llvmlite"):
         home = Path(importlib.util.find_spec(name).origin).parent
         for folder in filter(Path.exists, (home, home.with_suffix(".libs"))):
             Path(paths["purelib"], folder.name).symlink_to(folder)
