@@ -8,26 +8,27 @@ import numpy as np
 
 from adcompiler import elementwise_rule, nondifferentiable
 from adcompiler.runtime.registry import composition_rule, other_forms
+from adcompiler.runtime.support import Quotient
 
-from .partials import angle_slope
+from . import partials
 
 elementwise_rule(cmath.sin, lambda y, z: np.cos(z))
 elementwise_rule(cmath.cos, lambda y, z: -np.sin(z))
-elementwise_rule(cmath.tan, lambda y, z: 1 + y * y)
+elementwise_rule(cmath.tan, partials.tan_slope)
 elementwise_rule(cmath.sinh, lambda y, z: np.cosh(z))
 elementwise_rule(cmath.cosh, lambda y, z: np.sinh(z))
-elementwise_rule(cmath.tanh, lambda y, z: 1 - y * y)
-elementwise_rule(cmath.asin, lambda y, z: 1 / np.cos(y))
-elementwise_rule(cmath.acos, lambda y, z: -1 / np.sin(y))
-elementwise_rule(cmath.atan, lambda y, z: 1 / (1 + z * z))
-elementwise_rule(cmath.asinh, lambda y, z: 1 / np.cosh(y))
-elementwise_rule(cmath.acosh, lambda y, z: 1 / np.sinh(y))
-elementwise_rule(cmath.atanh, lambda y, z: 1 / ((1 - z) * (1 + z)))
+elementwise_rule(cmath.tanh, partials.tanh_slope)
+elementwise_rule(cmath.asin, partials.arcsin_slope)
+elementwise_rule(cmath.acos, partials.arccos_slope)
+elementwise_rule(cmath.atan, partials.arctan_slope)
+elementwise_rule(cmath.asinh, partials.arcsinh_slope)
+elementwise_rule(cmath.acosh, partials.arccosh_slope)
+elementwise_rule(cmath.atanh, partials.arctanh_slope)
 elementwise_rule(cmath.exp, lambda y, z: y)
-elementwise_rule(cmath.log, lambda y, z: 1 / z)
-elementwise_rule(cmath.log10, lambda y, z: 1 / (math.log(10) * z))
+elementwise_rule(cmath.log, lambda y, z: Quotient(1, z))
+elementwise_rule(cmath.log10, lambda y, z: Quotient(1 / math.log(10), z))
 elementwise_rule(cmath.sqrt, lambda y, z: 0.5 / y)
-elementwise_rule(cmath.phase, angle_slope)
+elementwise_rule(cmath.phase, partials.angle_slope)
 elementwise_rule(cmath.rect, lambda y, r, phi: np.exp(1j * phi), lambda y, r, phi: 1j * y)
 
 nondifferentiable(cmath.isnan, cmath.isinf, cmath.isfinite, cmath.isclose)

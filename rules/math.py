@@ -8,11 +8,11 @@ import numpy as np
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
 from adcompiler.runtime.device import holds_device, is_device, to_device
 from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import Quotient, chain
 
 from . import partials
 from .own import with_value
-from .partials import over_squared_length, ratio
+from .partials import ratio
 
 LOG_2, LOG_10 = math.log(2), math.log(10)
 ERF_SCALE = 2 / math.sqrt(math.pi)
@@ -34,30 +34,26 @@ def digamma(x: float) -> float:
 
 elementwise_rule(math.sin, lambda y, x: math.cos(x))
 elementwise_rule(math.cos, lambda y, x: -math.sin(x))
-elementwise_rule(math.tan, lambda y, x: 1 + y * y)
+elementwise_rule(math.tan, partials.tan_slope)
 elementwise_rule(math.asin, partials.arcsin_slope)
-elementwise_rule(math.acos, lambda y, x: -partials.arcsin_slope(y, x))
-elementwise_rule(math.atan, lambda y, x: 1 / (1 + x * x))
+elementwise_rule(math.acos, partials.arccos_slope)
+elementwise_rule(math.atan, partials.arctan_slope)
 elementwise_rule(math.sinh, lambda y, x: np.cosh(x))
 elementwise_rule(math.cosh, lambda y, x: np.sinh(x))
-elementwise_rule(math.tanh, lambda y, x: 1 - y * y)
+elementwise_rule(math.tanh, partials.tanh_slope)
 elementwise_rule(math.asinh, lambda y, x: 1 / math.hypot(1.0, x))
 elementwise_rule(math.acosh, partials.arccosh_slope)
-elementwise_rule(math.atanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
+elementwise_rule(math.atanh, partials.arctanh_slope)
 elementwise_rule(math.degrees, lambda y, x: 180 / math.pi)
 elementwise_rule(math.radians, lambda y, x: math.pi / 180)
-elementwise_rule(
-    math.atan2,
-    lambda y, a, b: over_squared_length(b, a),
-    lambda y, a, b: -over_squared_length(a, b),
-)
+elementwise_rule(math.atan2, partials.arctan2_opposite, partials.arctan2_adjacent)
 
 elementwise_rule(math.exp, lambda y, x: y)
 elementwise_rule(math.exp2, lambda y, x: LOG_2 * y)
 elementwise_rule(math.expm1, lambda y, x: np.exp(x))
-elementwise_rule(math.log, lambda y, x: 1 / x)
-elementwise_rule(math.log2, lambda y, x: 1 / (LOG_2 * x))
-elementwise_rule(math.log10, lambda y, x: 1 / (LOG_10 * x))
+elementwise_rule(math.log, lambda y, x: Quotient(1, x))
+elementwise_rule(math.log2, lambda y, x: Quotient(1 / LOG_2, x))
+elementwise_rule(math.log10, lambda y, x: Quotient(1 / LOG_10, x))
 elementwise_rule(math.log1p, lambda y, x: 1 / (1 + x))
 elementwise_rule(math.sqrt, lambda y, x: 0.5 / y)
 elementwise_rule(math.cbrt, lambda y, x: 1 / (3 * y * y))
@@ -66,14 +62,14 @@ elementwise_rule(math.hypot, lambda y, a, b: ratio(a, y), lambda y, a, b: ratio(
 
 elementwise_rule(math.erf, lambda y, x: ERF_SCALE * math.exp(-x * x))
 elementwise_rule(math.erfc, lambda y, x: -ERF_SCALE * math.exp(-x * x))
-elementwise_rule(math.gamma, lambda y, x: y * digamma(float(x)))
+elementwise_rule(math.gamma, lambda y, x: Quotient(y, 1 / digamma(float(x))))
 elementwise_rule(math.lgamma, lambda y, x: digamma(float(x)))
 
 elementwise_rule(math.fabs, lambda y, x: np.sign(x))
 elementwise_rule(math.copysign, partials.copysign_slope, None)
 elementwise_rule(math.fmod, lambda y, a, b: 1, partials.minus_quotient)
 elementwise_rule(math.remainder, lambda y, a, b: 1, partials.minus_quotient)
-elementwise_rule(math.ldexp, lambda y, x, n: 2.0**n, None)
+elementwise_rule(math.ldexp, partials.ldexp_slope, None)
 elementwise_rule(math.nextafter, lambda y, x, towards: 1, None)
 
 if hasattr(math, "fma"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import elementwise_rule, nondifferentiable
 
-from .partials import power_base, power_exponent
+from .partials import divide_denominator, divide_numerator, power_base, power_exponent
 
 for add in (op.add, np.add):
     elementwise_rule(add, lambda y, a, b: 1, lambda y, a, b: 1)
@@ -15,7 +15,7 @@ for subtract in (op.sub, np.subtract):
 for multiply in (op.mul, np.multiply):
     elementwise_rule(multiply, lambda y, a, b: b, lambda y, a, b: a)
 for divide in (op.truediv, np.divide):
-    elementwise_rule(divide, lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
+    elementwise_rule(divide, divide_numerator, divide_denominator)
 for remainder in (op.mod, np.remainder):
     elementwise_rule(remainder, lambda y, a, b: 1, lambda y, a, b: -(a // b))
 for power in (op.pow, np.power, np.float_power):

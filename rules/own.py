@@ -13,12 +13,15 @@ from adcompiler.runtime.device import (
     to_host,
 )
 from adcompiler.runtime.device_indexing import kept_sources
-from adcompiler.runtime.support import chain, may_have_nan
+from adcompiler.runtime.support import chain, chain_divide, may_have_nan
 from adcompiler.runtime.trees import fresh
+
+from .partials import divide_denominator, divide_numerator
 
 nondifferentiable(stop_gradient, Buffer, may_have_nan)
 nondifferentiable(cupy, holds_device, is_array, is_device, kept_sources, namespace)
 elementwise_rule(chain, lambda y, a, b: b, lambda y, a, b: a)
+elementwise_rule(chain_divide, divide_numerator, divide_denominator)
 # A derivative is moved to its value's library as it is added up.
 elementwise_rule(to_host, lambda y, x: 1)
 elementwise_rule(to_device, lambda y, x: 1)

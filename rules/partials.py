@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.device import is_device
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import Quotient, chain, pick
 
 
 def ratio(part: Any, length: Any) -> Any:
@@ -16,15 +16,30 @@ def ratio(part: Any, length: Any) -> Any:
     return part / (length + (length == 0))
 
 
-def power_base(y: Any, a: Any, b: Any) -> Any:
+def in_double(x: Any) -> Any:
+    """For a formula that needs more digits, or more range, than its operands have."""
+    return np.multiply(x, np.float64(1))
+
+
+def divide_numerator(y: Any, a: Any, b: Any) -> Quotient:
+    return Quotient(1, b)
+
+
+def divide_denominator(y: Any, a: Any, b: Any) -> Quotient:
+    return Quotient(-y, b)
+
+
+def power_base(y: Any, a: Any, b: Any) -> Quotient:
+    """`b * a**(b - 1)`. Only for a negative `b` is that power further out of range than `y`."""
     may_wrap = isinstance(b, (np.ndarray, np.integer)) or is_device(b)
     one = 1.0 if may_wrap else 1
-    return chain(b, a ** (b - one))
+    falls = b.real < 0
+    return Quotient(chain(b, a ** pick(falls, b * one, b - one)), pick(falls, a, 1))
 
 
 def power_exponent(y: Any, a: Any, b: Any) -> Any:
     # NumPy takes the logarithm of a small integer type in half precision.
-    return chain(y, np.log(a + 0j if np.iscomplexobj(y) else a * 1.0))
+    return chain(y, np.log(_complex(a) if np.iscomplexobj(y) else a * 1.0))
 
 
 def minus_quotient(y: Any, a: Any, b: Any) -> Any:
@@ -32,22 +47,76 @@ def minus_quotient(y: Any, a: Any, b: Any) -> Any:
     return np.rint((y - a) / b)
 
 
+def ldexp_slope(y: Any, x: Any, n: Any) -> Quotient:
+    half = n // 2
+    return Quotient(np.exp2(half * 1.0), np.exp2(half - n * 1.0))
+
+
+def tanh_slope(y: Any, x: Any) -> Any:
+    """`1 - y * y` is all rounding once `y` nears one."""
+    if np.iscomplexobj(y):
+        fall = np.exp(-2 * np.where(np.real(x) < 0, -x, x))
+        return np.where(abs(np.real(x)) < 1, 1 - y * y, 4 * fall / (1 + fall) ** 2)
+    # 1 / (1 + sinh(x)**2), through exp, which vectorises, and `y`, which has the digits near zero.
+    growth = np.exp(x)
+    return 4 / (4 + (y * (growth + 1 / growth)) ** 2)
+
+
+def tan_slope(y: Any, x: Any) -> Any:
+    return tanh_slope(1j * y, 1j * x) if np.iscomplexobj(y) else 1 + y * y
+
+
+def arctan_slope(y: Any, x: Any) -> Any:
+    return arctanh_slope(y, 1j * x) if np.iscomplexobj(y) else 1 / (1 + x * x)
+
+
+def arctanh_slope(y: Any, x: Any) -> Quotient:
+    return Quotient(1 / (1 - x), 1 + x)
+
+
+# On a branch cut, the sign of a zero tells the side. Adding a number to it would lose that sign, so
+# these only subtract.
+
+
+def _complex(x: Any) -> Any:
+    return x if np.iscomplexobj(x) else x + 0j
+
+
 def arcsin_slope(y: Any, x: Any) -> Any:
-    return 1 / (np.sqrt(1 - x) * np.sqrt(1 + x))
+    if not np.iscomplexobj(y):
+        return 1 / np.sqrt((1 - x) * (1 + x))
+    return 1 / (np.sqrt(-(_complex(x) - 1)) * np.sqrt(_complex(x) - (-1)))
+
+
+def arccos_slope(y: Any, x: Any) -> Any:
+    return -arcsin_slope(y, x)
 
 
 def arccosh_slope(y: Any, x: Any) -> Any:
-    return 1 / (np.sqrt(x - 1) * np.sqrt(x + 1))
+    x = _complex(x) if np.iscomplexobj(y) else x
+    return 1 / (np.sqrt(x - 1) * np.sqrt(x - (-1)))
 
 
-def over_squared_length(a: Any, b: Any) -> Any:
-    """`a / (a**2 + b**2)`, without overflow, and 0 at the origin."""
+def arcsinh_slope(y: Any, x: Any) -> Any:
+    if not np.iscomplexobj(y):
+        return 1 / np.hypot(1.0, x)
+    # `cosh(y)` cancels near the branch points, and the product under the root overflows far away.
+    return 1 / np.where(abs(x) < 2, np.sqrt((x - 1j) * (x - (0 - 1j))), np.cosh(y))
+
+
+def arctan2_opposite(y: Any, a: Any, b: Any) -> Quotient:
+    """`b / (a**2 + b**2)`, without overflow, and 0 at the origin."""
     length = np.hypot(a * 1.0, b * 1.0)
-    return ratio(ratio(a, length), length)
+    divisor = length + (length == 0)
+    return Quotient(b / divisor, divisor)
 
 
-def angle_slope(y: Any, z: Any) -> Any:
-    return -1j * (z != 0) / (z + (z == 0))
+def arctan2_adjacent(y: Any, a: Any, b: Any) -> Quotient:
+    return arctan2_opposite(y, b, -1.0 * a)
+
+
+def angle_slope(y: Any, z: Any) -> Quotient:
+    return Quotient(-1j * (z != 0), z + (z == 0))
 
 
 def copysign_slope(y: Any, a: Any, b: Any) -> Any:

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler import stop_gradient
 from adcompiler.runtime.registry import composition_rule
 
 
 @composition_rule(statistics.mean)
 def _(data: Any) -> Any:
-    return math.fsum(data) / len(data)
+    return math.fsum([x / len(data) for x in data])
 
 
 @composition_rule(statistics.harmonic_mean)
 def _(data: Any, weights: Any = None) -> Any:
-    return 1 / np.average(1 / np.array(list(data)), weights=weights)
+    values = np.array(list(data))
+    unit = stop_gradient(np.min(values))  # the reciprocals' own cotangents would be out of range
+    return unit / np.average(unit / values, weights=weights)
 
 
 def _deviations(data: Any, centre: Any) -> Any:
@@ -34,11 +37,17 @@ def _(data: Any, mu: Any = None) -> Any:
     return np.mean(_deviations(data, mu) ** 2)
 
 
+def _length(vector: Any) -> Any:
+    """A norm whose squares may be out of range, as those of exact fractions never are."""
+    unit = stop_gradient(np.max(np.abs(vector))) or 1.0
+    return unit * np.linalg.norm(vector / unit)
+
+
 @composition_rule(statistics.stdev)
 def _(data: Any, xbar: Any = None) -> Any:
-    return np.linalg.norm(_deviations(data, xbar)) / math.sqrt(len(data) - 1)
+    return _length(_deviations(data, xbar)) / math.sqrt(len(data) - 1)
 
 
 @composition_rule(statistics.pstdev)
 def _(data: Any, mu: Any = None) -> Any:
-    return np.linalg.norm(_deviations(data, mu)) / math.sqrt(len(data))
+    return _length(_deviations(data, mu)) / math.sqrt(len(data))

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.declared import same_kind
 from adcompiler.runtime.device import Marked, cupy, is_device, namespace
+from adcompiler.runtime.precision import at_least_double
 
 _word_at = ctypes.c_size_t.from_address
 _DATA = object.__basicsize__  # in NumPy's C interface, the first field of an array
@@ -108,9 +109,16 @@ def rereads(array: np.ndarray, index: Any, value: Any) -> bool:
     return not np.all(target[index] == wanted)
 
 
-def view_at(block: np.ndarray, offset: int, like: np.ndarray) -> np.ndarray:
-    """The array that lies in `block` at `offset` bytes, with the shape and strides of `like`."""
-    return _placed(block, offset, like.dtype, like.shape, like.strides)
+def view_at(block: np.ndarray, offset: int, like: np.ndarray, wide: bool = False) -> np.ndarray:
+    """The array that lies in `block` at `offset` bytes, with the shape and strides of `like`.
+
+    A `wide` one is in double precision, and its offset and strides grow with its elements.
+    """
+    if not wide:
+        return _placed(block, offset, like.dtype, like.shape, like.strides)
+    dtype = at_least_double(like.dtype)
+    scale = dtype.itemsize // like.itemsize
+    return _placed(block, scale * offset, dtype, like.shape, tuple(scale * n for n in like.strides))
 
 
 def _placed(block: Any, offset: int, dtype: Any, shape: Any, strides: Any) -> np.ndarray:
@@ -130,15 +138,16 @@ def all_bytes(array: Any) -> np.ndarray:
 
 def matching(view: np.ndarray, whole: np.ndarray, zeros: np.ndarray) -> np.ndarray:
     """The part of `zeros`, which `zeros_alike(whole)` made, that lies where `view` does."""
+    is_wide = zeros.itemsize > whole.itemsize
     if not is_device(zeros):
         block = zeros if zeros.base is None else zeros.base
-        return view_at(block, address(view) - byte_bounds(whole)[0], view)
+        return view_at(block, address(view) - byte_bounds(whole)[0], view, is_wide)
     if view.size and view.base is not whole:
         (low, high), (first, last) = bounds(whole), bounds(view)
         if first < low or last > high:
             cause = "a differentiated view reaches beyond the array that was taken for its memory"
             raise UnsupportedError(cause, "Copy the result of as_strided.")
-    return view_at(zeros, address(view) - address(whole), view)
+    return view_at(zeros, address(view) - address(whole), view, is_wide)
 
 
 def flat_places(view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,13 +161,18 @@ def flat_places(view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return row, offsets // size
 
 
-def zeros_alike(array: np.ndarray) -> np.ndarray:
+def zeros_alike(array: np.ndarray, wide: bool = False) -> np.ndarray:
     """Zeros with the strides of `array`, so that the same operations give views of both."""
     xp = np if type(array) is np.ndarray else namespace(array)
+    dtype = at_least_double(array.dtype) if wide else array.dtype
     if array.flags.c_contiguous:
-        return xp.zeros(array.shape, array.dtype)
+        return xp.zeros(array.shape, dtype)
     low, high = bounds(array)
-    return view_at(xp.zeros(high - low, np.uint8), address(array) - low, array)
+    # A block of numbers, unlike one of bytes, can have a cotangent in another precision.
+    is_aligned = not any(stride % array.itemsize for stride in array.strides)
+    unit = dtype if is_aligned and dtype.kind in "fc" else np.dtype(np.uint8)
+    block = xp.zeros((high - low) * dtype.itemsize // array.itemsize // unit.itemsize, unit)
+    return view_at(block, address(array) - low, array, wide)
 
 
 def plain_view(array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ from adcompiler.runtime.device import (
     is_array,
     is_device,
     namespace,
+)
+from adcompiler.runtime.precision import (
+    FEW_PRODUCTS,
+    at_least_double,
+    at_least_single,
+    is_narrow,
+    loses_digits,
 )
 
 _LONGEST_UNTHREADED_DOT = 4096  # beyond this, BLAS may stop to wake its threads
@@ -33,6 +40,42 @@ def chain(a: Any, b: Any) -> Any:
     if may_have_nan(product):
         product[np.equal(a, 0) | np.equal(b, 0)] = 0
     return product
+
+
+class Quotient(NamedTuple):
+    """A slope that is never formed, since it may be out of range where its product is not.
+
+    A cotangent is multiplied and then divided, and a tangent is divided and then multiplied. For
+    `a / b` and negative powers, the step between is then the derivative in `log(y)` or of `log(b)`.
+    """
+
+    numerator: Any
+    denominator: Any
+
+    def __rmul__(self, d: Any) -> Any:
+        return d * self.numerator / self.denominator
+
+
+Quotient.__array_ufunc__ = None  # type: ignore[attr-defined]  # so NumPy defers to `__rmul__`
+
+
+def chain_divide(a: Any, b: Any) -> Any:
+    """`a / b`, in which a zero `a` or an infinite `b` cancels infinity and NaN."""
+    try:
+        quotient = a / b
+    except ZeroDivisionError:
+        quotient = np.divide(a, b)
+    return cancelled(quotient, a, b) if may_have_nan(quotient) else quotient
+
+
+def cancelled(quotient: Any, a: Any, b: Any) -> Any:
+    """The same from the plain quotient, in operations that every back end has."""
+    return chain(quotient, (quotient == quotient) | ((a != 0) & (abs(b) != math.inf)))
+
+
+def pick(condition: Any, a: Any, b: Any) -> Any:
+    """`np.where`, which for a condition that is one constant gives a side as it is."""
+    return np.where(condition, a, b) if is_array(condition) else a if condition else b
 
 
 def cancelling(product: Callable[..., Any], *factors: Any) -> Any:
@@ -53,7 +96,16 @@ def chain_matmul(a: Any, b: Any) -> Any:
     """`a @ b`, in which zero cancels infinity and NaN."""
     if is_device(a) or is_device(b):
         return device_products.chain_matmul(a, b)
-    return cancelling(np.matmul, _dense(a), _dense(b))
+    return cancelling(long_matmul, _dense(a), _dense(b))
+
+
+def long_matmul(a: Any, b: Any) -> Any:
+    """`a @ b`. In single precision, a long sum is taken in pieces that are added in double."""
+    if (length := a.shape[-1]) <= FEW_PRODUCTS or not is_narrow(dtype := np.result_type(a, b)):
+        return a @ b
+    pieces = (slice(start, start + FEW_PRODUCTS) for start in range(0, length, FEW_PRODUCTS))
+    products = (a[..., piece] @ (b[piece] if b.ndim == 1 else b[..., piece, :]) for piece in pieces)
+    return sum(products, at_least_double(dtype).type(0)).astype(dtype)
 
 
 def _dense(a: Any) -> Any:
@@ -77,12 +129,20 @@ def unbroadcast(d: Any, shape: tuple[int, ...]) -> Any:
     if given == shape:
         return d
     if shape and given[1:] == shape:
-        return np.add.reduce(d, 0)
+        return _reduced(d, 0, given[0])
     extra = len(given) - len(shape)
     if extra < 0:  # an assignment may drop leading axes of length one
         return unbroadcast(np.reshape(d, (1,) * -extra + given), shape)
     stretched = [extra + i for i, n in enumerate(shape) if n == 1 and given[extra + i] != 1]
-    return np.add.reduce(d, (*range(extra), *stretched)).reshape(shape)
+    terms = math.prod(given) // max(math.prod(shape), 1)
+    return _reduced(d, (*range(extra), *stretched), terms).reshape(shape)
+
+
+def _reduced(d: Any, axis: int | tuple[int, ...], terms: int) -> Any:
+    """NumPy sums in pairs only along memory, and adds rows one by one."""
+    if not is_array(d) or not loses_digits(d.dtype, terms):
+        return np.add.reduce(d, axis)
+    return np.add.reduce(d, axis, at_least_double(d.dtype)).astype(at_least_single(d.dtype))
 
 
 def unbroadcast_number(d: Any, given: tuple[int, ...], shape: tuple[int, ...]) -> Any:
@@ -101,6 +161,8 @@ def add_at(target: Any, index: Any, value: Any) -> None:
     """`target[index] += value`, once for each time that the index names an element."""
     if is_basic(index) or is_mask(index):
         target[index] += value
+    elif loses_digits(target.dtype, _most_repeats(index)):
+        _add_in_double(target, index, value)
     elif is_device(target):
         device_indexing.add_at(target, index, value)
     elif (rows := _whole_rows(target, index)) is not None:
@@ -110,6 +172,22 @@ def add_at(target: Any, index: Any, value: Any) -> None:
             add_at(slab, index[1:], part)
     else:
         np.add.at(target, index, value)
+
+
+def _most_repeats(index: Any) -> int:
+    parts = index if type(index) is tuple else (index,)
+    return math.prod(part.size if is_array(part) else np.size(part) for part in parts)
+
+
+def _add_in_double(target: Any, index: Any, value: Any) -> None:
+    """Unwritten pages cost nothing, so this takes time in proportion to the index."""
+    xp, dtype = namespace(target), at_least_double(target.dtype)
+    is_dense = target.size <= np.size(value)
+    touched = ... if is_dense else index
+    totals = xp.empty(target.shape, dtype)
+    totals[touched] = target[touched]
+    add_at(totals, index, value.astype(dtype) if is_array(value) else value)
+    target[touched] = totals[touched]
 
 
 _BATCH = 16384  # elements; so many flat indices stay in the cache

@@ -36,8 +36,9 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import Array, Flavour, Scalar, Type, is_complex, is_inexact
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.precision import at_least_single
 from adcompiler.runtime.registry import REGISTRY, Elementwise, View, find_rule
-from adcompiler.runtime.support import chain, same_value
+from adcompiler.runtime.support import Quotient, chain, chain_divide, same_value
 from adcompiler.transform.simplify import simplify
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
@@ -237,9 +238,11 @@ class _Forward(Specialiser):
         for arg, partial in zip(op.args, rule.partials, strict=True):
             if partial is None or not self._moves(arg):
                 continue
-            slope = self.operand(self.invoke(Const(partial), values, {}))
+            slope, term = self.invoke(Const(partial), values, {}), self.tangent(arg)
+            if isinstance(slope, Group) and slope.kind is Quotient:
+                slope, term = slope.items[0], self._divided(term, slope.items[1])
             sign = slope.value if isinstance(slope, Const) and slope.value in (1, -1) else None
-            term = self.tangent(arg) if sign else self.run(chain, self.tangent(arg), slope)
+            term = term if sign else self.run(chain, term, self.operand(slope))
             if t is None:
                 t = self.run(operator.neg, term) if sign == -1 else term
             else:
@@ -251,13 +254,16 @@ class _Forward(Specialiser):
                 t = self.run(np.where, Const(True), t, arg)
         self._define(op, t)
 
+    def _divided(self, t: Operand, by: Abstract) -> Operand:
+        return t if isinstance(by, Const) and by.value == 1 else self.run(chain_divide, t, by)
+
     def _precise(self, operand: Operand, y: Value) -> Operand:
         """An operand for a partial: as precise as `y`, and no Python number, which could raise."""
         kind, wanted = operand.type, y.type
         if isinstance(operand, Const) or not is_inexact(kind):
             return operand
         assert kind is not None and wanted is not None
-        dtype = np.promote_types(kind.dtype, np.finfo(wanted.dtype).dtype)
+        dtype = np.promote_types(kind.dtype, at_least_single(np.finfo(wanted.dtype).dtype))
         return (
             self._cast(operand, replace(kind, dtype=dtype))
             if kind.dtype != dtype or _is_weak(operand)

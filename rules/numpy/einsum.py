@@ -9,6 +9,7 @@ import numpy as np
 
 from adcompiler import pullback_rule
 from adcompiler.runtime.device import holds_device, namespace, to_device
+from adcompiler.runtime.precision import FEW_PRODUCTS, at_least_double
 from adcompiler.runtime.support import cancelling
 
 from .products import conj
@@ -50,7 +51,11 @@ def chain_einsum(subscripts: str, *operands: Any) -> Any:
         lengths |= {k: n for k, n in zip(term, np.shape(operand), strict=True) if n != 1}
     sums = lengths.keys() - set(subscripts.partition("->")[2])
     optimize = len(operands) > 1 and bool(sums) and math.prod(lengths.values()) > _WORTH_PLANNING
-    return cancelling(functools.partial(np.einsum, subscripts, optimize=optimize), *operands)
+    product = functools.partial(np.einsum, subscripts, optimize=optimize)
+    if math.prod(lengths[k] for k in sums) <= FEW_PRODUCTS:
+        return cancelling(product, *operands)
+    wide = (a.astype(at_least_double(a.dtype), copy=False) for a in operands)
+    return cancelling(product, *wide).astype(np.result_type(*operands), copy=False)
 
 
 def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from adcompiler import elementwise_rule, pullback_rule
 from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain, unbroadcast
+from adcompiler.runtime.support import Quotient, chain, unbroadcast
 
 from .. import partials
-from ..partials import over_squared_length, ratio, share_of_larger
+from ..partials import ratio, share_of_larger
 
 LOG_2, LOG_10 = math.log(2), math.log(10)
 
@@ -26,7 +26,7 @@ def sinc_slope(y: Any, x: Any) -> Any:
     t = math.pi * x
     s = t * t
     series = -math.pi * t / 3 * (1 - s / 10 * (1 - s / 28 * (1 - s / 54 * (1 - s / 88))))
-    return np.where(np.abs(x) < 0.1, series, ratio(np.cos(t) - y, x))
+    return np.where(np.abs(x) < 0.1, series, ratio(np.cos(t) - ratio(np.sin(t), t), x))
 
 
 # The midpoint rule on a quarter turn, which is exact to rounding wherever `np.i0` is finite.
@@ -48,23 +48,19 @@ def bessel_i1(x: Any) -> Any:
 
 elementwise_rule(np.sin, lambda y, x: np.cos(x))
 elementwise_rule(np.cos, lambda y, x: -np.sin(x))
-elementwise_rule(np.tan, lambda y, x: 1 + y * y)
+elementwise_rule(np.tan, partials.tan_slope)
 elementwise_rule(np.arcsin, partials.arcsin_slope)
-elementwise_rule(np.arccos, lambda y, x: -partials.arcsin_slope(y, x))
-elementwise_rule(np.arctan, lambda y, x: 1 / (1 + x * x))
+elementwise_rule(np.arccos, partials.arccos_slope)
+elementwise_rule(np.arctan, partials.arctan_slope)
 elementwise_rule(np.sinh, lambda y, x: np.cosh(x))
 elementwise_rule(np.cosh, lambda y, x: np.sinh(x))
-elementwise_rule(np.tanh, lambda y, x: 1 - y * y)
-elementwise_rule(np.arcsinh, lambda y, x: 1 / np.cosh(y))
+elementwise_rule(np.tanh, partials.tanh_slope)
+elementwise_rule(np.arcsinh, partials.arcsinh_slope)
 elementwise_rule(np.arccosh, partials.arccosh_slope)
-elementwise_rule(np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
+elementwise_rule(np.arctanh, partials.arctanh_slope)
 elementwise_rule(np.sinc, sinc_slope)
 elementwise_rule(np.i0, lambda y, x: bessel_i1(x))
-elementwise_rule(
-    np.arctan2,
-    lambda y, a, b: over_squared_length(b, a),
-    lambda y, a, b: -over_squared_length(a, b),
-)
+elementwise_rule(np.arctan2, partials.arctan2_opposite, partials.arctan2_adjacent)
 for to_degrees in (np.degrees, np.rad2deg):
     elementwise_rule(to_degrees, lambda y, x: 180 / math.pi)
 for to_radians in (np.radians, np.deg2rad):
@@ -73,14 +69,14 @@ for to_radians in (np.radians, np.deg2rad):
 elementwise_rule(np.exp, lambda y, x: y)
 elementwise_rule(np.exp2, lambda y, x: LOG_2 * y)
 elementwise_rule(np.expm1, lambda y, x: np.exp(x))
-elementwise_rule(np.log, lambda y, x: 1 / x)
-elementwise_rule(np.log2, lambda y, x: 1 / (LOG_2 * x))
-elementwise_rule(np.log10, lambda y, x: 1 / (LOG_10 * x))
+elementwise_rule(np.log, lambda y, x: Quotient(1, x))
+elementwise_rule(np.log2, lambda y, x: Quotient(1 / LOG_2, x))
+elementwise_rule(np.log10, lambda y, x: Quotient(1 / LOG_10, x))
 elementwise_rule(np.log1p, lambda y, x: 1 / (1 + x))
 elementwise_rule(np.sqrt, lambda y, x: 0.5 / y)
 elementwise_rule(np.cbrt, lambda y, x: 1 / (3 * y * y))
 elementwise_rule(np.square, lambda y, x: 2 * x)
-elementwise_rule(np.reciprocal, lambda y, x: -y * y)
+elementwise_rule(np.reciprocal, lambda y, x: Quotient(-y, x))
 elementwise_rule(np.hypot, lambda y, a, b: ratio(a, y), lambda y, a, b: ratio(b, y))
 elementwise_rule(
     np.logaddexp,
@@ -97,7 +93,7 @@ elementwise_rule(np.fabs, lambda y, x: np.sign(x))
 elementwise_rule(np.copysign, partials.copysign_slope, None)
 elementwise_rule(np.fmod, lambda y, a, b: 1, partials.minus_quotient)
 elementwise_rule(np.heaviside, None, lambda y, x, at_zero: x == 0)
-elementwise_rule(np.ldexp, lambda y, x, n: 2.0**n, None)
+elementwise_rule(np.ldexp, partials.ldexp_slope, None)
 elementwise_rule(np.nextafter, lambda y, x, towards: 1, None)
 elementwise_rule(np.where, None, lambda y, c, a, b: c != 0, lambda y, c, a, b: c == 0)
 elementwise_rule(

@@ -15,7 +15,7 @@ from .matrices import (
     adjoint,
     as_columns,
     cholesky_cotangent,
-    cofactors,
+    determinant_cotangent,
     inverse_or_infinite,
     per_matrix,
     solve_cotangents,
@@ -35,7 +35,7 @@ def _(a: Any) -> Any:
 @pullback_rule(np.linalg.det)
 def _(a: Any) -> Any:
     y = np.linalg.det(a)
-    return y, lambda dy: (chain(per_matrix(dy), np.conj(cofactors(a, y))),)
+    return y, lambda dy: (determinant_cotangent(dy, a, y),)
 
 
 @pullback_rule(np.linalg.slogdet)

@@ -84,14 +84,15 @@ def _inverse(a: Any) -> Any:
     return np.where(np.abs(ones - 1) < 0.5, inverse, np.nan)
 
 
-def cofactors(a: Any, determinant: Any) -> Any:
-    """The derivative of the determinant in each entry, which a singular matrix has too."""
-    a = as_array(a)
+def determinant_cotangent(dy: Any, a: Any, determinant: Any) -> Any:
+    """`dy` times the cofactors, which a singular matrix has too."""
+    a, dy = as_array(a), per_matrix(dy)
     try:
         inverse = transposed(_inverse(a))
     except np.linalg.LinAlgError:
-        return _cofactors_by_svd(a)
-    result = per_matrix(determinant) * inverse
+        return chain(dy, np.conj(_cofactors_by_svd(a)))
+    # A cofactor may be out of range where its product with `dy` is not.
+    result = chain(dy * np.conj(per_matrix(determinant)), np.conj(inverse))
     # This condition number of the determinant does not grow when rows or columns are scaled.
     condition = np.abs(a * inverse).sum(axis=(-2, -1))
     size = np.abs(determinant)
@@ -100,7 +101,7 @@ def cofactors(a: Any, determinant: Any) -> Any:
     trusted = (condition < worst) & (size >= np.finfo(size.dtype).tiny) & (size < np.inf)
     if not is_device(a) and trusted.all():
         return result
-    return np.where(per_matrix(trusted), result, _cofactors_by_svd(a))
+    return np.where(per_matrix(trusted), result, chain(dy, np.conj(_cofactors_by_svd(a))))
 
 
 def _cofactors_by_svd(a: Any) -> Any:

@@ -11,6 +11,7 @@ from adcompiler.runtime.support import chain
 from .degeneracy import GAP
 from .matrices import adjoint, inverse_or_infinite, per_matrix
 from .products import as_array
+from .reductions import shared
 
 
 def kept(reduced: Any, axis: Any, keepdims: bool) -> Any:
@@ -102,7 +103,7 @@ def _shares(values: Any, largest: bool, axis: Any, slack: float = 0.0) -> Any:
     """Weights that split evenly among the largest, or the smallest, of `values`."""
     extreme = (np.max if largest else np.min)(values, axis, keepdims=True)
     tied = np.abs(values - extreme) <= slack * extreme if slack else values == extreme
-    return tied / np.sum(tied, axis, values.dtype, keepdims=True)
+    return shared(tied.astype(values.dtype), np.sum(tied, axis, keepdims=True))
 
 
 def _spectral_slope(x: Any, ord: Any) -> Any:

@@ -58,7 +58,7 @@ def without_margins(dy: Any, pad_width: Any, mode: Any) -> Any:
         if mode in _COPYING:
             sources = np.pad(xp.arange(before, end), (before, after), mode)
             margins = np.concatenate([xp.arange(before), xp.arange(end, len(rows))])
-            (add_at if is_device(rows) else np.add.at)(rows, sources[margins], rows[margins])
+            add_at(rows, sources[margins], rows[margins])
         d = np.moveaxis(rows[before:end], 0, axis)
     return d
 

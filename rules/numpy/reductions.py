@@ -8,11 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device
+from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.precision import at_least_double, at_least_single, is_narrow
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain, may_have_nan
 
-from ..partials import ratio
+from ..partials import in_double, ratio
 from .elementwise import log_odds
 
 
@@ -59,6 +60,30 @@ def kept_shape(shape: Any, axis: Any) -> tuple[int, ...]:
     return tuple([1 if i in axes else n for i, n in enumerate(shape)])
 
 
+def summed(d: Any, axis: Any) -> Any:
+    """A sum with `keepdims` that keeps its digits along any axis, in single precision at least."""
+    dtype = namespace(d).asarray(d).dtype
+    if not is_narrow(dtype):
+        return np.sum(d, axis, keepdims=True)
+    return np.sum(d, axis, at_least_double(dtype), keepdims=True).astype(at_least_single(dtype))
+
+
+@pullback_rule(summed)
+def _(d: Any, axis: Any) -> Any:
+    return summed(d, axis), lambda dy: (np.broadcast_to(dy, np.shape(d)),)
+
+
+def shared(d: Any, counts: Any) -> Any:
+    """`d / counts` for an array of integers, which neither widens `d` nor overflows."""
+    return d / counts.astype(at_least_single(np.result_type(d)))
+
+
+def is_normal(x: Any) -> Any:
+    """Whether each number is finite, and far enough from zero to have all its digits."""
+    size = np.abs(x)
+    return (size >= np.finfo(size.dtype).tiny) & (size < np.inf)
+
+
 # Sums and products
 
 
@@ -95,7 +120,7 @@ def masked_mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any
 ) -> Any:
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
-    return masked_sum(a, axis, dtype, keepdims=keepdims, where=where) / count
+    return masked_sum(in_double(a), axis, keepdims=keepdims, where=where) / count
 
 
 def products_before(rows: Any) -> Any:
@@ -103,19 +128,28 @@ def products_before(rows: Any) -> Any:
     return np.cumprod(np.concatenate([np.ones_like(rows[..., :1]), rows[..., :-1]], -1), -1)
 
 
-def products_of_others(a: Any, axis: Any) -> Any:
-    """The slopes of a product. Dividing it by each factor would fail at zero and on underflow."""
-    rows = as_rows(a, axis)
-    others = chain(products_before(rows), products_before(rows[..., ::-1])[..., ::-1])
-    return from_rows(others, np.shape(a), axis)
+def product_cotangent(dy: Any, a: Any, y: Any, axis: Any) -> Any:
+    """From the products of the other factors, since dividing `y` fails at zero and on underflow."""
+    shape, rows = np.shape(a), as_rows(namespace(y).asarray(a, y.dtype), axis)
+    after = products_before(rows[..., ::-1])[..., ::-1]
+    others = chain(products_before(rows), after)
+    d = chain(dy, np.conj(from_rows(others, shape, axis)))
+    # These may leave the range although `y` does not, and then no factor is zero.
+    is_lost = is_normal(y) & ~from_rows(is_normal(after) & is_normal(others), shape, axis)
+    if is_device(d) or np.any(is_lost):
+        return np.where(is_lost, chain(dy, np.conj(y)) / np.conj(a), d)
+    return d
 
 
 @pullback_rule(np.prod, np.ndarray.prod)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    def back(dy: Any) -> Any:
-        return (chain(kept(dy, np.shape(a), axis, keepdims), np.conj(products_of_others(a, axis))),)
+    y = np.prod(a, axis, dtype, keepdims=keepdims)
 
-    return np.prod(a, axis, dtype, keepdims=keepdims), back
+    def back(dy: Any) -> Any:
+        d, whole = kept(dy, np.shape(a), axis, keepdims), kept(y, np.shape(a), axis, keepdims)
+        return (product_cotangent(d, a, whole, axis),)
+
+    return y, back
 
 
 @other_forms(np.prod, np.ndarray.prod)
@@ -142,7 +176,7 @@ def to_extremes(dy: Any, a: Any, y: Any, axis: Any, keepdims: Any) -> Any:
     if may_have_nan(y):
         chosen = chosen | np.isnan(a)
     if is_device(y) or np.count_nonzero(chosen) != np.size(y):
-        share = share / np.sum(chosen, axis, keepdims=True).astype(np.result_type(y))
+        share = shared(share, np.sum(chosen, axis, keepdims=True))
     if is_device(y):
         return np.where(chosen, share, 0)
     d = np.zeros(shape, np.result_type(share, y))
@@ -195,7 +229,10 @@ def _(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
 
 
 def centred(a: Any, axis: Any) -> Any:
-    return np.subtract(a, np.sum(a, axis, keepdims=True) / terms(np.shape(a), axis))
+    """The deviations from the mean. A second pass takes out the rounding of the mean itself."""
+    count = terms(np.shape(a), axis)
+    rough = np.subtract(a, summed(a, axis) / count)
+    return rough - summed(rough, axis) / count
 
 
 @pullback_rule(np.var, np.ndarray.var)
@@ -213,9 +250,7 @@ def _(a: Any, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: A
 
     def back(dy: Any) -> Any:
         scale = np.divide(ratio(dy, y), max(terms(np.shape(a), axis) - ddof, 0))
-        # The rounding of a constant row's mean would otherwise be all of its direction.
-        deviations = centred(centred(a, axis), axis)
-        return (chain(kept(np.real(scale), np.shape(a), axis, keepdims), deviations),)
+        return (chain(kept(np.real(scale), np.shape(a), axis, keepdims), centred(a, axis)),)
 
     return y, back
 
@@ -237,6 +272,7 @@ def masked_variance(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
+    a = in_double(a)
     count = np.sum(np.broadcast_to(where, np.shape(a)), axis, keepdims=keepdims)
     centre = masked_mean(a, axis, keepdims=True, where=where) if mean is None else mean
     deviations = np.subtract(a, centre)
@@ -256,14 +292,14 @@ def _(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
 def _reduce_rule(ufunc: Any, reduction: Any) -> None:
     @composition_rule(ufunc.reduce)
     def _(array: Any, axis: Any = 0, dtype: Any = None, **options: Any) -> Any:
-        return reduction(array, axis, **options)
+        return reduction(array if dtype is None else in_double(array), axis, **options)
 
 
 def log_total(
     a: Any, axis: Any, *, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Any:
     """`np.logaddexp.reduce`, as a shifted sum of exponentials."""
-    a = np.where(where, a, -np.inf)
+    a = in_double(np.where(where, a, -np.inf))
     top = largest(a, axis)
     total = top + np.log(np.sum(np.exp(log_odds(a, top)), axis, keepdims=True))
     total = total if keepdims else np.squeeze(total, axis)

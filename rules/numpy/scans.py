@@ -6,16 +6,21 @@ import numpy as np
 
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.device import is_device, namespace
+from adcompiler.runtime.precision import at_least_double, at_least_single, is_narrow
 from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import add_at, chain
 
 from .elementwise import log_odds
 from .products import conj
-from .reductions import kept_shape
+from .reductions import is_normal, kept_shape
 
 
 def sums_from_end(d: Any, axis: int) -> Any:
-    return np.flip(np.cumsum(np.flip(d, axis), axis), axis)
+    dtype = np.result_type(d)
+    if not is_narrow(dtype):
+        return np.flip(np.cumsum(np.flip(d, axis), axis), axis)
+    totals = np.cumsum(np.flip(d, axis), axis, at_least_double(dtype))
+    return np.flip(totals.astype(at_least_single(dtype)), axis)
 
 
 @pullback_rule(np.cumsum, np.ndarray.cumsum)
@@ -34,14 +39,11 @@ def carried_back(d: Any, factors: Any) -> Any:
     return d
 
 
-def _is_moderate(y: Any) -> Any:
-    sizes, limits = np.abs(y), np.finfo(y.dtype)
-    return np.all((sizes > np.sqrt(limits.tiny)) & (sizes < np.sqrt(limits.max)))
-
-
 def cumprod_cotangent(dy: Any, a: Any, y: Any, axis: int) -> Any:
-    if not is_device(y) and _is_moderate(y):
-        return sums_from_end(dy * conj(y), axis) / conj(a)
+    if not is_device(y):
+        weighted = dy * conj(y)
+        if np.all(is_normal(y) & (is_normal(weighted) | (dy == 0))):
+            return sums_from_end(weighted, axis) / conj(a)
     # There may be a zero, or a product that has left the range in which division undoes it.
     dy, a, y = np.moveaxis(dy, axis, 0), np.moveaxis(a, axis, 0), np.moveaxis(y, axis, 0)
     before = np.concatenate([np.ones_like(y[:1]), y[:-1]])
@@ -53,7 +55,12 @@ def _(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     y = np.cumprod(a, axis, dtype)
 
     def back(dy: Any) -> Any:
-        d = cumprod_cotangent(dy, np.reshape(a, y.shape), y, 0 if axis is None else axis)
+        d = cumprod_cotangent(
+            dy,
+            np.reshape(namespace(y).asarray(a, y.dtype), y.shape),
+            y,
+            0 if axis is None else axis,
+        )
         return (np.reshape(d, np.shape(a)),)
 
     return y, back
@@ -134,7 +141,7 @@ def _(array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
         segment = np.repeat(np.arange(len(starts)), lengths)
         place = np.arange(len(segment)) + (starts - (np.cumsum(lengths) - lengths))[segment]
         d = np.zeros(shape, dy.dtype)
-        np.add.at(np.moveaxis(d, axis, 0), place, np.moveaxis(dy, axis, 0)[segment])
+        add_at(np.moveaxis(d, axis, 0), place, np.moveaxis(dy, axis, 0)[segment])
         return (d,)
 
     return np.add.reduceat(array, indices, axis, dtype), back

@@ -9,6 +9,7 @@ from adcompiler.runtime.device import holds_device, is_device, namespace
 from adcompiler.runtime.registry import composition_rule, view_rule
 
 from .operands import placed, shape_of
+from .reductions import summed
 from .selection import along, with_axis
 
 view_rule(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, np.diagonal)
@@ -83,7 +84,7 @@ def _(A: Any, reps: Any) -> Any:
         shape = (1,) * (y.ndim - len(shape_of(A))) + shape_of(A)
         pairs = [n for whole, m in zip(y.shape, shape, strict=True) for n in (whole // (m or 1), m)]
         return (
-            np.reshape(np.sum(np.reshape(dy, pairs), (*range(0, len(pairs), 2),)), shape_of(A)),
+            np.reshape(summed(np.reshape(dy, pairs), (*range(0, len(pairs), 2),)), shape_of(A)),
         )
 
     return y, back

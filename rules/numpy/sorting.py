@@ -8,6 +8,7 @@ from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.device import is_device, namespace
 from adcompiler.runtime.registry import composition_rule, other_forms
 
+from .reductions import shared
 from .writes import added
 
 
@@ -19,7 +20,7 @@ def _shared_by_rank(d: Any, tied: Any) -> Any:
     runs = np.cumsum(starts) - 1
     totals = added(xp.zeros(d.size, d.dtype), runs, np.ravel(d))
     lengths = np.searchsorted(runs, runs, "right") - np.searchsorted(runs, runs)
-    return np.reshape(totals[runs] / lengths.astype(d.dtype), d.shape)
+    return np.reshape(shared(totals[runs], lengths), d.shape)
 
 
 def shared_among_ties(d: Any, ordered: Any) -> Any:
@@ -31,7 +32,7 @@ def shared_among_ties(d: Any, ordered: Any) -> Any:
         return d
     starts = np.flatnonzero(np.concatenate([np.ones_like(tied[..., :1]), ~tied], -1))
     lengths = np.diff(starts, append=d.size)
-    means = np.add.reduceat(np.ravel(d), starts) / lengths.astype(d.dtype)
+    means = shared(np.add.reduceat(np.ravel(d), starts), lengths)
     return np.reshape(np.repeat(means, lengths), d.shape)
 
 
@@ -94,7 +95,7 @@ def _(
     values = stop_gradient(np.asarray(ar))
     ordered, groups, counts = np.unique(values, False, True, True, axis, equal_nan=equal_nan)
     items = np.ravel(ar) if axis is None else np.moveaxis(ar, axis, 0)
-    totals = np.zeros((len(counts), *items.shape[1:]), np.result_type(items, 1.0))
+    totals = np.zeros((len(counts), *items.shape[1:]), np.result_type(items, np.float64))
     np.add.at(totals, np.ravel(groups), items)
     y = np.moveaxis((totals.T / counts).T, 0, axis or 0)
     extras = sum([bool(return_index), bool(return_inverse), bool(return_counts)])

@@ -118,13 +118,13 @@ def _known_variance(a: Any, axis: Any, where: Any, **options: Any) -> Any:
 @composition_rule(np.nansum)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
     a = _as_read(np.nansum, a) if _by_parts(a) else a
-    return masked_sum(a, axis, where=_known(a, where), **options)
+    return masked_sum(a, axis, dtype, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanprod)
 def _(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
     a = _as_read(np.nanprod, a) if _by_parts(a) else a
-    return masked_product(a, axis, where=_known(a, where), **options)
+    return masked_product(a, axis, dtype, where=_known(a, where), **options)
 
 
 @composition_rule(np.nanmean)
@@ -158,9 +158,9 @@ def _(
 
 @composition_rule(np.nancumsum)
 def _(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumsum(np.where(np.isnan(a), 0, a), axis)
+    return np.cumsum(np.where(np.isnan(a), 0, a), axis, dtype)
 
 
 @composition_rule(np.nancumprod)
 def _(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    return np.cumprod(np.where(np.isnan(a), 1, a), axis)
+    return np.cumprod(np.where(np.isnan(a), 1, a), axis, dtype)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.precision import at_least_double
 from adcompiler.runtime.registry import linear_in, square_rule, tangent_rule
 from adcompiler.runtime.support import chain, chain_matmul
 
 from ..partials import ratio, share_of_larger
 from .products import conj
-from .reductions import centred, kept, terms
+from .reductions import kept, summed, terms
 
 
 def named(names: str, *homes: Any) -> list[Any]:
@@ -24,6 +25,7 @@ linear_in([0], *named("sum mean cumsum trace diag tril triu roll tile conj conju
 linear_in([0], *named("concatenate stack hstack vstack dstack column_stack"))
 linear_in([0], *named("fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftshift ifftshift", np.fft))
 linear_in([0], *named("fftn ifftn rfftn irfftn", np.fft))
+linear_in([0], summed)
 linear_in([1], np.full)
 linear_in([0, 1], *named("matmul dot outer vdot tensordot convolve correlate"))
 linear_in([0, 1], operator.matmul, chain_matmul)
@@ -58,12 +60,21 @@ def _of_product(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = Fal
 
 def _of_extreme(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     chosen = a == kept(y, np.shape(a), axis, keepdims)
-    total = np.sum(np.where(chosen, t, 0.0), axis, keepdims=keepdims)
+    total = np.sum(
+        np.where(chosen, t, 0.0), axis, at_least_double(np.result_type(t)), keepdims=keepdims
+    )
     return total / np.sum(chosen, axis, keepdims=keepdims)
 
 
+def _centred(a: Any, axis: Any) -> Any:
+    return np.subtract(a, np.mean(a, axis, keepdims=True))
+
+
 def _of_variance(t: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, **kept: Any) -> Any:
-    total = np.sum(np.real(chain(conj(centred(a, axis)), t)), axis, **kept)
+    # With both sides centred, the rounding of either mean does no harm.
+    deviations, moves = _centred(a, axis), _centred(t, axis)
+    products = np.real(chain(conj(deviations), moves))
+    total = np.sum(products, axis, at_least_double(np.result_type(products)), **kept)
     return 2 * total / (terms(np.shape(a), axis) - ddof)
 
 

@@ -14,7 +14,7 @@ from adcompiler.runtime.device_scipy import scipy_namespace
 from adcompiler.runtime.registry import square_rule
 from adcompiler.runtime.support import chain, unbroadcast
 
-from ..numpy.matrices import cholesky_cotangent, cofactors, per_matrix, triangle
+from ..numpy.matrices import cholesky_cotangent, determinant_cotangent, triangle
 from ..numpy.norms import kept, norm_slope
 from ..numpy.tangents import squared_norm
 from . import lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
@@ -44,7 +44,7 @@ def _(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool
 def _(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     # Near a singular matrix, the determinant and the inverse must share their rounding errors.
     y = la.det(a, False, check_finite)
-    return y, lambda dy: (chain(per_matrix(dy), np.conj(cofactors(a, np.linalg.det(a)))),)
+    return y, lambda dy: (determinant_cotangent(dy, a, np.linalg.det(a)),)
 
 
 @pullback_rule(la.norm)

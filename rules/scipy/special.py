@@ -9,16 +9,29 @@ import scipy.special as sp
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
 from adcompiler.runtime.device import is_device, to_device
 from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import chain, unbroadcast
+from adcompiler.runtime.precision import is_narrow
+from adcompiler.runtime.support import Quotient, chain, unbroadcast
 
 from ..numpy.norms import kept
+from ..numpy.products import conj
+from ..numpy.reductions import summed
+from ..partials import in_double
 
 _ROOT_PI, _ROOT_2PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2 * math.pi), math.sqrt(2)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    total = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
+
 
 # Gamma and beta functions
 
 # The Bernoulli numbers B2 to B14, highest first.
 _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
+_GAUSS = 0.5 - math.sqrt(1 / 12)
 
 
 def trigamma(x: Any) -> Any:
@@ -29,17 +42,25 @@ def trigamma(x: Any) -> Any:
     z = np.where(reflected, 1 - x, x)
     near = sum(1 / (z + k) ** 2 for k in range(12))
     w = 1 / (z + 12)
-    series = 0.0
-    for number in _BERNOULLI:
-        series = series * (w * w) + number
-    total = near + w + w * w / 2 + w**3 * series
+    total = near + w + w * w / 2 + w**3 * _polynomial(_BERNOULLI, w * w)
     # (pi / sin(pi x))², in a form that does not overflow far from the real axis.
-    q = np.exp(2j * np.pi * np.where(np.imag(x) < 0, -x, x))
-    return np.where(reflected, -4 * np.pi**2 * q / (1 - q) ** 2 - total, total)
+    offset = x - np.rint(np.real(x))
+    turn = 2j * np.pi * np.where(np.imag(x) < 0, -offset, offset)
+    return np.where(reflected, -4 * np.pi**2 * np.exp(turn) / np.expm1(turn) ** 2 - total, total)
+
+
+def digamma_fall(a: Any, b: Any) -> Any:
+    """`digamma(a) - digamma(a + b)`, or where those cancel, Gauss's rule for the integral."""
+    a, b = in_double(a), in_double(b)
+    difference, is_close = sp.digamma(a) - sp.digamma(a + b), np.less(abs(b), 3e-3 * a)
+    if not is_device(is_close) and not np.any(is_close):
+        return difference
+    nodes = trigamma(a + _GAUSS * b) + trigamma(a + (1 - _GAUSS) * b)
+    return np.where(is_close, -0.5 * b * nodes, difference)
 
 
 nondifferentiable(sp.gammasgn)
-elementwise_rule(sp.gamma, lambda y, x: y * sp.digamma(x))
+elementwise_rule(sp.gamma, lambda y, x: Quotient(y, 1 / sp.digamma(x)))
 elementwise_rule(sp.gammaln, lambda y, x: sp.digamma(x))
 elementwise_rule(sp.loggamma, lambda y, x: sp.digamma(x))
 elementwise_rule(sp.digamma, lambda y, x: trigamma(x))
@@ -48,23 +69,27 @@ elementwise_rule(
 )
 elementwise_rule(
     sp.betaln,
-    lambda y, a, b: sp.digamma(a) - sp.digamma(a + b),
-    lambda y, a, b: sp.digamma(b) - sp.digamma(a + b),
+    lambda y, a, b: digamma_fall(a, b),
+    lambda y, a, b: digamma_fall(b, a),
 )
 elementwise_rule(
     sp.beta,
-    lambda y, a, b: y * (sp.digamma(a) - sp.digamma(a + b)),
-    lambda y, a, b: y * (sp.digamma(b) - sp.digamma(a + b)),
+    lambda y, a, b: Quotient(y, 1 / digamma_fall(a, b)),
+    lambda y, a, b: Quotient(y, 1 / digamma_fall(b, a)),
 )
 
 # Error functions and the normal distribution
 
 
 def erfcx_slope(y: Any, x: Any) -> Any:
-    """`2xy - 2/√π`, or far to the right, where those terms cancel, the asymptotic series."""
-    w = np.divide(0.5, x * x)
+    """`2xy - 2/√π`, or far out, where those terms cancel, the asymptotic series."""
+    if is_narrow(np.result_type(y)):
+        x = in_double(x)
+        y = sp.erfcx(x)
+    w = np.divide(0.5, x) / x
     series = 1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w * (1 - 11 * w * (1 - 13 * w)))))
-    return np.where(np.greater(np.real(x), 25), -w * series, x * y * _ROOT_PI - 1) * (2 / _ROOT_PI)
+    is_far = np.greater(abs(x), 25) & np.greater(np.real(x), -0.5 * abs(np.imag(x)))
+    return np.where(is_far, -w * series, x * y * _ROOT_PI - 1) * (2 / _ROOT_PI)
 
 
 elementwise_rule(sp.erf, lambda y, x: 2 / _ROOT_PI * np.exp(-x * x))
@@ -79,24 +104,44 @@ elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
 # Logistic functions and entropies
 
 
-def _exprel_slope(y: Any, x: Any) -> Any:
-    series = 1 / 2 + x / 3 + x**2 / 8 + x**3 / 30
-    return np.where(np.less(abs(x), 1e-3), series, (np.exp(x) - y) / x)
+_EXPREL_SERIES = tuple((k + 1) / math.factorial(k + 2) for k in reversed(range(9)))
+
+
+def _exprel_slope(y: Any, x: Any) -> Quotient:
+    is_near = np.less(abs(x), 0.1)
+    rise = np.where(is_near, _polynomial(_EXPREL_SERIES, x), np.exp(x) - y)
+    return Quotient(rise, np.where(is_near, 1, x))
+
+
+def _log_ratio(p: Any, q: Any) -> Any:
+    """`log(p / q)`, where that quotient is close to one, or out of range."""
+    rise = np.divide(p - q, q)
+    size = np.log(np.divide(p, q))
+    size = np.where(abs(size) < 80, size, np.log(p) - np.log(q))
+    return np.where(abs(rise) < 0.5, np.log1p(rise), size)
+
+
+def _shortfall(y: Any, p: Any, q: Any) -> Quotient:
+    """`1 - p / q`, which is one wherever `p` is zero."""
+    q = q + ((p == 0) & (q == 0))
+    return Quotient(q - p, q)
 
 
 elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
 elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
 elementwise_rule(sp.exprel, _exprel_slope)
-elementwise_rule(sp.logit, lambda y, x: 1 / (x * (1 - x)))
+elementwise_rule(sp.logit, lambda y, x: Quotient(1, x * (1 - x)))
 elementwise_rule(sp.expm1, lambda y, x: np.exp(x))
 elementwise_rule(sp.log1p, lambda y, x: 1 / (1 + x))
 elementwise_rule(sp.entr, lambda y, x: -1 - np.log(x))
-elementwise_rule(sp.rel_entr, lambda y, p, q: 1 + np.log(p / q), lambda y, p, q: chain(p, -1 / q))
-elementwise_rule(sp.kl_div, lambda y, p, q: np.log(p / q), lambda y, p, q: 1 - chain(p, 1 / q))
-# `a**0` is a one that makes the logarithm complex if `a` is.
-elementwise_rule(sp.xlogy, lambda y, a, x: sp.xlogy(a**0, x), lambda y, a, x: chain(a, 1 / x))
 elementwise_rule(
-    sp.xlog1py, lambda y, a, x: sp.xlog1py(a**0, x), lambda y, a, x: chain(a, 1 / (1 + x))
+    sp.rel_entr, lambda y, p, q: 1 + _log_ratio(p, q), lambda y, p, q: Quotient(-1.0 * p, q)
+)
+elementwise_rule(sp.kl_div, lambda y, p, q: _log_ratio(p, q), _shortfall)
+# `a**0` is a one that makes the logarithm complex if `a` is.
+elementwise_rule(sp.xlogy, lambda y, a, x: sp.xlogy(a**0, x), lambda y, a, x: Quotient(a, x))
+elementwise_rule(
+    sp.xlog1py, lambda y, a, x: sp.xlog1py(a**0, x), lambda y, a, x: Quotient(a, 1 + x)
 )
 
 # Bessel functions
@@ -123,14 +168,47 @@ def _over_argument(y: Any, x: Any) -> Any:
     return np.where(np.equal(x, 0), 0.5, y / x)
 
 
+def _hankel_slopes(order: int) -> tuple[float, ...]:
+    """Hankel's series for `exp(-x) * iv(order, x)`, differentiated term by term. Highest first."""
+    terms = [1 / _ROOT_2PI]
+    for k in range(1, 7):
+        terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
+    return tuple(-(k + 0.5) * term for k, term in enumerate(terms))[::-1]
+
+
+_I0E_SERIES, _I1E_SERIES = _hankel_slopes(0), _hankel_slopes(1)
+
+
+def _unless_far(x: Any, near: Any, series: tuple[float, ...]) -> Any:
+    """A scaled function's slope at `x >= 0`, which is a difference that cancels far out."""
+    return np.where(x > 300, _polynomial(series, 1 / x) / x / np.sqrt(x), near)
+
+
+def _i0e_slope(y: Any, x: Any) -> Any:
+    size = abs(in_double(x))
+    return np.sign(x) * _unless_far(size, sp.i1e(size) - sp.i0e(size), _I0E_SERIES)
+
+
+def _i1e_slope(y: Any, x: Any) -> Any:
+    size = abs(in_double(x))
+    y = sp.i1e(size)
+    return _unless_far(size, sp.i0e(size) - _over_argument(y, size) - y, _I1E_SERIES)
+
+
+def _kv_slope(y: Any, v: Any, x: Any) -> Quotient:
+    """From the order below, since that above overflows before `y` does."""
+    order = np.where(np.less(v, 0), -1.0 * v, v)
+    return Quotient(-chain(x, sp.kv(order - 1, x)) - order * y, x)
+
+
 elementwise_rule(sp.i0, lambda y, x: sp.i1(x))
 elementwise_rule(sp.i1, lambda y, x: sp.i0(x) - _over_argument(y, x))
-elementwise_rule(sp.i0e, lambda y, x: sp.i1e(x) - np.sign(x) * y)
-elementwise_rule(sp.i1e, lambda y, x: sp.i0e(x) - _over_argument(y, x) - np.sign(x) * y)
+elementwise_rule(sp.i0e, _i0e_slope)
+elementwise_rule(sp.i1e, _i1e_slope)
 elementwise_rule(sp.j0, lambda y, x: -sp.j1(x))
 elementwise_rule(sp.j1, lambda y, x: sp.j0(x) - _over_argument(y, x))
 elementwise_rule(sp.k0, lambda y, x: -sp.k1(x))
-elementwise_rule(sp.k1, lambda y, x: -sp.k0(x) - y / x)
+elementwise_rule(sp.k1, lambda y, x: Quotient(-chain(x, sp.k0(x)) - y, x))
 elementwise_rule(
     sp.iv,
     lambda y, v, x: order_slope(sp.iv, v, x),
@@ -144,7 +222,7 @@ elementwise_rule(
 elementwise_rule(
     sp.kv,
     lambda y, v, x: order_slope(sp.kv, v, x),
-    lambda y, v, x: -0.5 * (sp.kv(v - 1.0, x) + sp.kv(v + 1.0, x)),
+    _kv_slope,
 )
 
 # Sums in log space
@@ -156,7 +234,7 @@ def shares(a: Any, b: Any, axis: Any) -> Any:
     top = np.max(counted, axis, keepdims=True) if counted.size else -np.inf
     is_finite = not is_device(top) and np.isfinite(top).all()
     terms = np.exp(a - top if is_finite else np.where(a == top, 0, a - top))
-    return terms / np.sum(terms if b is None else chain(b, terms), axis, keepdims=True)
+    return terms / summed(terms if b is None else chain(b, terms), axis)
 
 
 @pullback_rule(sp.logsumexp)
@@ -181,13 +259,25 @@ def _(
     return y, back
 
 
+def _balanced(d: Any, weights: Any, axis: Any) -> Any:
+    """`d`, less its sum shared out by `weights`.
+
+    That cancels where a weight is nearly one. The result sums to zero, so the others give it there.
+    """
+    rest = d - chain(summed(d, axis), conj(weights))
+    if np.iscomplexobj(weights):
+        return rest
+    leads = weights > 0.75
+    return np.where(leads, -summed(np.where(leads, 0, rest), axis), rest)
+
+
 @pullback_rule(sp.softmax)
 def _(x: Any, axis: Any = None) -> Any:
     y = scipy_namespace(x).special.softmax(x, axis)
 
     def back(dy: Any) -> Any:
-        weighted = chain(dy, np.conj(y))
-        return (weighted - chain(np.sum(weighted, axis, keepdims=True), np.conj(y)),)
+        weighted = chain(dy, conj(y))
+        return (_balanced(weighted, y, axis),)
 
     return y, back
 
@@ -195,4 +285,4 @@ def _(x: Any, axis: Any = None) -> Any:
 @pullback_rule(sp.log_softmax)
 def _(x: Any, axis: Any = None) -> Any:
     y = scipy_namespace(x).special.log_softmax(x, axis)
-    return y, lambda dy: (dy - chain(np.sum(dy, axis, keepdims=True), np.conj(np.exp(y))),)
+    return y, lambda dy: (_balanced(dy, np.exp(y), axis),)

@@ -13,8 +13,13 @@ from ..numpy.matrices import hermitian_from
 _LOG_2PI = float(np.log(2 * np.pi))
 
 
+def _double(x: Any) -> Any:
+    """SciPy computes in double precision, where a density underflows much later."""
+    return np.asarray(x, np.float64)
+
+
 def _standard(x: Any, loc: Any, scale: Any) -> Any:
-    return np.divide(np.subtract(x, loc), scale)
+    return np.divide(np.subtract(_double(x), loc), scale)
 
 
 @composition_rule(st.norm.logpdf)
@@ -54,27 +59,27 @@ def _(q: Any, loc: Any = 0, scale: Any = 1) -> Any:
 
 @composition_rule(st.gamma.logpdf)
 def _(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z, a = _standard(x, loc, scale), np.asarray(a)
+    z, a = _standard(x, loc, scale), _double(a)
     return np.where(z < 0, -np.inf, sp.xlogy(a - 1, z) - z - sp.gammaln(a) - np.log(scale))
 
 
 @composition_rule(st.beta.logpdf)
 def _(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z, a, b = _standard(x, loc, scale), np.asarray(a), np.asarray(b)
+    z, a, b = _standard(x, loc, scale), _double(a), _double(b)
     inside = sp.xlogy(a - 1, z) + sp.xlog1py(b - 1, -z) - sp.betaln(a, b) - np.log(scale)
     return np.where((z < 0) | (z > 1), -np.inf, inside)
 
 
 @composition_rule(st.t.logpdf)
 def _(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    z, df = _standard(x, loc, scale), np.asarray(df)
+    z, df = _standard(x, loc, scale), _double(df)
     heavy = -sp.betaln(df / 2, 0.5) - 0.5 * np.log(df) - (df + 1) / 2 * np.log1p(z * z / df)
     return np.where(df == np.inf, -0.5 * (z * z + _LOG_2PI), heavy) - np.log(scale)
 
 
 @composition_rule(st.poisson.logpmf)
 def _(k: Any, mu: Any, loc: Any = 0) -> Any:
-    shifted, mu = np.subtract(k, loc), np.asarray(mu)
+    shifted, mu = np.subtract(k, loc), _double(mu)
     count = np.floor(shifted)  # a count cannot vary, so it has no slope
     inside = sp.xlogy(count, mu) - mu - sp.gammaln(count + 1)
     return np.where((count < 0) | (count < shifted), -np.inf, inside)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from adcompiler.rules.numpy import quantiles
+from adcompiler.rules.numpy.reductions import summed
 from table import Row, given, number, real, uniform
 
 MATRIX, CUBE = (3, 4), (2, 3, 2)
@@ -50,6 +51,7 @@ def by_method(method):
 
 
 ROWS = [
+    Row(lambda a: summed(a, 0), (2, 3), complex=True),
     *[Row(f, MATRIX, complex=True, any_shape=True) for f in (*TOTALS, np.cumsum, np.cumprod)],
     *[Row(f, shape) for f in EXTREMES for shape in (MATRIX, ())],
     *[Row(along_axes(f), CUBE, complex=True) for f in (*TOTALS, np.max, np.min, np.ptp, np.median)],

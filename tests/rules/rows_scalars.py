@@ -9,7 +9,7 @@ import numpy as np
 from adcompiler.rules.math import exact_sum
 from table import Row, number, uniform
 
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import chain, chain_divide
 
 ANY, POSITIVE, UNIT, REAL = number(), number(0.5, 3), number(-0.9, 0.9), number(real=True)
 WIDE, ROW = uniform(0.5, 2, 2, 3), uniform(0.5, 2, 3)
@@ -17,7 +17,7 @@ WIDE, ROW = uniform(0.5, 2, 2, 3), uniform(0.5, 2, 3)
 ROWS = [
     *[
         Row(f, WIDE, ROW, complex=True, any_shape=True)
-        for f in (op.add, op.sub, op.mul, op.truediv, op.pow, chain)
+        for f in (op.add, op.sub, op.mul, op.truediv, op.pow, chain, chain_divide)
     ],
     *[Row(f, (3,), complex=True, any_shape=True) for f in (op.neg, op.pos, op.abs, abs)],
     Row(op.mod, uniform(-9, 9, 2, 3), ROW, any_shape=True),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,9 @@ from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.memory import Node
 from adcompiler.runtime.general.routes import unnamed_parameters
 from adcompiler.runtime.general.walks import Outermost, Walk
+from adcompiler.runtime.precision import at_least_single
 from adcompiler.runtime.registry import Elementwise, is_users_rule
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import Quotient, chain, chain_divide
 
 if TYPE_CHECKING:
     from adcompiler.runtime.general.tape import Tape
@@ -103,29 +104,36 @@ class Slopes(Entry):
             return
         for partial, source in zip(self.partials, self.sources, strict=True):
             if source and walk.wants(source):
-                slope = self._slope(walk, partial)
-                slope = walk.call(np.conj, slope) if np.iscomplexobj(slope) else slope
-                walk.send(source, _times(walk, d, slope))
+                factor, divisor = (_conjugate(walk, part) for part in self._slope(walk, partial))
+                walk.send(
+                    source, _scaled(walk, chain_divide, _scaled(walk, chain, d, factor), divisor)
+                )
 
     def push(self, walk: Walk) -> None:
+        def term(t: Any, partial: Any) -> Any:
+            factor, divisor = self._slope(walk, partial)
+            return _scaled(walk, chain, _scaled(walk, chain_divide, t, divisor), factor)
+
         terms = (
-            _times(walk, t, self._slope(walk, partial))
+            term(t, partial)
             for partial, source in zip(self.partials, self.sources, strict=True)
             if (t := walk.peek(source)) is not None
         )
         walk.put(self.target, total(walk, terms))
 
-    def _slope(self, walk: Outermost, partial: Any) -> Any:
-        """A partial derivative, which may be infinite where Python's arithmetic would raise."""
+    def _slope(self, walk: Outermost, partial: Any) -> tuple[Any, Any]:
+        """A partial derivative's two sides. It may be infinite where Python would raise."""
         values = [_as_precise(walk, value, self.target.primal) for value in self.values]
         try:
             slope = walk.call(partial, *values)
         except ArithmeticError:
             ieee = (walk.call(_NUMPY[type(v)], v) if type(v) in _NUMPY else v for v in values)
             slope = walk.call(partial, *ieee)
+        if type(slope) is Quotient:
+            return slope
         if type(slope) not in REALS:
             _check_slope(partial, slope, np.shape(self.target.primal))
-        return slope
+        return slope, 1
 
 
 def _check_slope(partial: Any, slope: Any, shape: tuple[int, ...]) -> None:
@@ -145,16 +153,24 @@ def _check_slope(partial: Any, slope: Any, shape: tuple[int, ...]) -> None:
     )
 
 
-def _times(walk: Outermost, d: Any, slope: Any) -> Any:
-    return d if type(slope) is int and slope == 1 else walk.call(chain, d, slope)
+def _conjugate(walk: Outermost, slope: Any) -> Any:
+    return (
+        walk.call(np.conj, slope) if type(slope) not in REALS and np.iscomplexobj(slope) else slope
+    )
+
+
+def _scaled(walk: Outermost, operation: Callable[[Any, Any], Any], d: Any, by: Any) -> Any:
+    return d if type(by) is int and by == 1 else walk.call(operation, d, by)
 
 
 def _as_precise(walk: Outermost, operand: Any, y: Any) -> Any:
-    """An operand in the precision of the result, so that a slope is no less exact than that."""
+    """An operand for the partials: as precise as the result, and in single precision at least."""
     dtype = getattr(operand, "dtype", None)
-    if dtype is None or dtype.kind not in "fc" or dtype is getattr(y, "dtype", None):
+    if dtype is None or dtype.kind not in "fc":
         return operand
-    wanted = np.promote_types(dtype, np.result_type(y.real))
+    if dtype.char != "e" and dtype is getattr(y, "dtype", None):
+        return operand
+    wanted = np.promote_types(dtype, at_least_single(np.result_type(y.real)))
     if is_array(operand):
         return walk.cast(operand, wanted)
     return operand if wanted == dtype else walk.call(wanted.type, operand)

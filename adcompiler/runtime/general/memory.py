@@ -19,6 +19,7 @@ from adcompiler.locations import Location
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
 from adcompiler.runtime.general.owners import covering_array, detached, is_detached, owner_of
+from adcompiler.runtime.precision import FEW_TERMS, at_least_single, is_narrow, loses_digits
 from adcompiler.runtime.support import add_at
 
 
@@ -42,30 +43,35 @@ class Slot:
 class Allocation:
     """A block of memory, and its cotangent. `primal` is an array that covers it.
 
-    `d` may be an array that others also hold, until `shadow` makes it private.
+    `d` may be an array that others also hold, until `shadow` makes it private. It moves to double
+    precision once it has had too many `terms` for its own.
     """
 
     __slots__ = (
-        "active", "d", "held", "last", "primal", "private", "snapshots", "twins", "used", "written",
+        "active", "d", "held", "last", "primal", "private", "snapshots", "terms", "twins", "used",
+        "written",
     )  # fmt: skip
 
     def __init__(self, primal: np.ndarray) -> None:
         self.primal = primal
         self.active = self.held = self.written = self.private = self.used = False
         self.d: Any = None
+        self.terms = 0
         self.last: tuple[Any, Any, Any] = (None, None, None)  # `d`, a view and its shadow
         self.snapshots: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
         self.twins: list[Twin] | None = None
 
     def add(self, d: Any) -> None:
-        if self.private:
-            self.d += d
+        if self.private or loses_digits(d.dtype, self.terms):
+            total = self.shadow(self.primal)
+            total += d
         else:
-            self.d = d if self.d is None else self.d + d
+            self.d, self.terms = d if self.d is None else self.d + d, self.terms + 1
 
     def take(self) -> Any:
         d, self.d, self.private, self.last = self.d, None, False, (None, None, None)
-        return d
+        is_wide, self.terms = d is not None and d.itemsize > self.primal.itemsize, 0
+        return d.astype(at_least_single(self.primal.dtype), copy=False) if is_wide else d
 
     def is_owner(self, key: int) -> bool:
         """Whether the memory lives as long as `primal` does. `key` is what it is known by."""
@@ -90,10 +96,11 @@ class Allocation:
             "Keep them in an array of floats of their own, and convert with .astype.",
         )
 
-    def shadow(self, view: np.ndarray) -> np.ndarray:
-        """The part of the cotangent that lies where `view` lies in the memory."""
-        if not self.private:
-            shadow = layout.zeros_alike(self.primal)
+    def shadow(self, view: np.ndarray, terms: int = 1) -> np.ndarray:
+        """The part of the cotangent that lies where `view` does, to take `terms` more additions."""
+        self.terms += terms
+        if not self.private or (self.terms > FEW_TERMS and is_narrow(self.d.dtype)):
+            shadow = layout.zeros_alike(self.primal, loses_digits(self.primal.dtype, self.terms))
             if self.d is not None:
                 shadow[...] = self.d
             self.d, self.private = shadow, True
@@ -119,17 +126,19 @@ class Window:
         shadow = self.allocation.shadow(self.primal)
         if not layout.overlaps_itself(shadow):
             add_at(shadow, index, d)
-        elif is_device(shadow):
+            return
+        shadow = self.allocation.shadow(self.primal, shadow.size)
+        if is_device(shadow):
             row, places = layout.flat_places(shadow)
             add_at(row, places[index], d)
         else:
-            np.add.at(shadow, index, d)
+            np.add.at(shadow, index, np.asarray(d, shadow.dtype))
 
     def take(self) -> Any:
         if self.allocation.d is None:
             return None
         shadow = self.allocation.shadow(self.primal)
-        d = shadow.copy()
+        d = shadow.astype(at_least_single(self.primal.dtype), order="C")
         shadow[...] = 0
         return d
 

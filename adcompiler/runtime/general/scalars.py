@@ -13,7 +13,7 @@ from adcompiler.runtime.general.entries import Ends, Entry
 from adcompiler.runtime.general.memory import Memory, Slot
 from adcompiler.runtime.general.walks import OUTERMOST, Outermost, Walk
 from adcompiler.runtime.registry import Elementwise
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import Quotient, chain, chain_divide
 
 Callee = Callable[..., Any]
 _DOUBLES = {float, np.float64}
@@ -143,8 +143,9 @@ class _Binary(_Packed):
 def _share(d: Any, partial: Any, *values: Any) -> Any:
     """A term of the chain rule. The slope may be infinite where Python's arithmetic raises."""
     try:
-        slope = partial(*values)
+        if (share := d * partial(*values)) == share:
+            return share
     except ArithmeticError:
-        slope = partial(*(np.float64(value) if type(value) is float else value for value in values))
-    share = d * slope
-    return share if share == share else chain(d, slope)
+        values = tuple(np.float64(value) if type(value) is float else value for value in values)
+    factor, divisor = slope if type(slope := partial(*values)) is Quotient else (slope, 1)
+    return chain_divide(chain(d, factor), divisor)

@@ -8,6 +8,7 @@ which is all that makes it differentiable in turn.
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.general.memory import Allocation, Node, Slot, Window, root_of
 from adcompiler.runtime.general.owners import owner_of
+from adcompiler.runtime.precision import at_least_double, at_least_single, is_narrow, loses_digits
 from adcompiler.runtime.support import add_at, is_basic, take_cotangent, unbroadcast
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ class Outermost:
         return take_cotangent(window.allocation.shadow(window.primal), index)
 
     def send(self, node: Node, d: Any) -> None:
-        """Add a cotangent to a node, summed over broadcast axes and cast to the primal's dtype."""
+        """Add a cotangent to a node, summed over broadcast axes and cast to fit."""
         self.check(d)
         node.add(self.reduced(d, node.primal))
 
@@ -74,13 +76,15 @@ class Outermost:
         return self.call(to_host if is_device(d) else to_device, d)
 
     def reduced(self, d: Any, primal: Any) -> Any:
-        """A number's cotangent stays on the device until it is needed, to spare the waiting."""
+        """A number's cotangent is in double precision, and stays on the device to spare a wait."""
         if not is_array(primal):
-            d = self.call(np.sum, d) if is_array(d) else d
+            d = self.call(np.sum, d, None, at_least_double(d.dtype)) if is_array(d) else d
+            # Python's numbers do not widen the arrays that they meet.
+            d = self.call(_DOUBLES[type(d)], d) if type(d) in _DOUBLES else d
             return d if isinstance(primal, _COMPLEX) else self.real(d)
         if np.shape(d) != primal.shape:
             d = self.call(unbroadcast, d, primal.shape)
-        return self.cast(self.beside(d, primal), primal.dtype)
+        return self.cast(self.beside(d, primal), at_least_single(primal.dtype))
 
     def real(self, d: Any) -> Any:
         is_complex = d.dtype.kind == "c" if is_array(d) else isinstance(d, _COMPLEX)
@@ -112,6 +116,7 @@ class Outermost:
 
 OUTERMOST = Outermost()
 _COMPLEX = (complex, np.complexfloating)
+_DOUBLES: dict[type, type] = {np.float16: float, np.float32: float, np.complex64: complex}
 
 
 class Walk(Outermost):
@@ -125,6 +130,9 @@ class Walk(Outermost):
         self.values: dict[Slot | Allocation, Any] = {}
         self.shadows: dict[Allocation, np.ndarray] = {}
         self.blocks: set[int] = set()  # the identities of the shadows' memory
+        self.terms: Counter[Allocation] = (
+            Counter()
+        )  # of each cotangent in less than double precision
         self.wanted: set[Slot | Allocation] | None = None
         self.is_in_doubt = False  # whether a tangent is right only if no pullback is refused
 
@@ -140,7 +148,9 @@ class Walk(Outermost):
         """The part of an allocation's value that lies where a view does, to be changed in place."""
         allocation, view = window.allocation, window.primal
         if (whole := self.shadows.get(allocation)) is None:
-            whole = self.shadows[allocation] = layout.zeros_alike(allocation.primal)
+            whole = self.shadows[allocation] = layout.zeros_alike(
+                allocation.primal, self._is_wide(allocation)
+            )
             self.blocks.add(id(owner_of(whole)))
             if (earlier := self.values.get(allocation)) is not None:
                 self.call(operator.setitem, whole, ..., earlier)
@@ -151,12 +161,26 @@ class Walk(Outermost):
 
     # Cotangents
 
+    def _is_wide(self, allocation: Allocation) -> bool:
+        return allocation in self.terms and loses_digits(
+            allocation.primal.dtype, self.terms[allocation]
+        )
+
+    def _count(self, allocation: Allocation, terms: int) -> None:
+        """Note additions to a cotangent, whose shadow is made anew when they become too many."""
+        if is_narrow(allocation.primal.dtype) and not self._is_wide(allocation):
+            self.terms[allocation] += terms
+            if self._is_wide(allocation) and allocation in self.shadows:
+                self.values[allocation] = self.forget(allocation)
+
     def take(self, node: Node) -> Any:
-        return self.take_at(node, ...) if isinstance(node, Window) else self.forget(node)
+        d = self.take_at(node, ...) if isinstance(node, Window) else self.forget(node)
+        return self.reduced(d, node.primal) if d is not None and root_of(node) in self.terms else d
 
     def take_at(self, window: Window, index: Any) -> Any:
         if window.allocation not in self.values:
             return None
+        self._count(window.allocation, 0)
         shadow = self.shadow(window)
         if not is_basic(index):
             return self.call(take_cotangent, shadow, index)
@@ -172,16 +196,20 @@ class Walk(Outermost):
         d = self.reduced(d, node.primal)
         if isinstance(node, Window):
             self.send_at(node, ..., d)
-        elif isinstance(node, Allocation) and node in self.shadows:
+        elif isinstance(node, Allocation) and (node in self.shadows or self._is_wide(node)):
             self.send_at(Window(node, node.primal), ..., d)
         elif (earlier := self.values.get(node)) is None:
             self.values[node] = d
         else:
             self.values[node] = self.reduced(self.call(operator.add, earlier, d), node.primal)
+            if isinstance(node, Allocation):
+                self._count(node, 1)
 
     def send_at(self, window: Window, index: Any, d: Any) -> None:
         if not self.wants(window):
             return
+        may_repeat = not is_basic(index) or layout.overlaps_itself(window.primal)
+        self._count(window.allocation, np.size(d) if may_repeat else 1)
         shadow, d = self.shadow(window), self.beside(d, window.primal)
         if layout.overlaps_itself(shadow):
             shadow, places = layout.flat_places(shadow)

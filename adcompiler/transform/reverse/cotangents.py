@@ -8,6 +8,7 @@ for a Buffer is the shadow. So reading one element costs one element.
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from adcompiler.ir.types import (
     is_on_device,
 )
 from adcompiler.runtime.device import to_device
+from adcompiler.runtime.precision import at_least_single, is_narrow
 from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
@@ -37,11 +39,12 @@ WHOLE = Const(...)
 def cotangent_type(kind: Type | None, on_device: bool = False) -> Type:
     """In a function that uses the device, every cotangent is there: so none is waited for."""
     assert kind is not None
+    dtype = at_least_single(kind.dtype)
     if on_device:
-        return Array(kind.dtype, kind.ndim, device=True)
+        return Array(dtype, kind.ndim, device=True)
     if isinstance(kind, Scalar):
-        return Scalar(kind.dtype, Flavour.NUMPY if kind.dtype.char in "fF" else Flavour.EITHER)
-    return Array(kind.dtype, kind.ndim)
+        return Scalar(dtype, Flavour.NUMPY if is_narrow(dtype) else Flavour.EITHER)
+    return Array(dtype, kind.ndim)
 
 
 def promoted(*operands: Operand) -> Type:
@@ -128,7 +131,8 @@ class Cotangents(Specialiser):
     def accumulator(self, root: Value) -> Operand:
         """The cotangent of an array or a Buffer, as an array that may be added to in place."""
         if isinstance(root.type, Buffered) and root not in self.unshadowed:
-            return self.call(getattr, root, "shadow", kind=self.type_for(root.type))
+            kind = replace(self.type_for(root.type), dtype=root.type.dtype)
+            return self.call(getattr, root, "shadow", kind=kind)
         if root not in self.owned:
             earlier, self.d[root] = self.d.get(root), self.zero(root)
             self.owned.add(root)
@@ -165,6 +169,8 @@ class Cotangents(Specialiser):
             d, fresh = self.call(to_device, d, kind=self.type_for(d.type or target.type)), False
         if is_complex(d.type) and not is_complex(target.type):
             d, fresh = self.call(np.real, d, kind=self.type_for(target.type)), False
+        if target.type.dtype == np.float16 and self._may_be_half(d):
+            d = self.call(np.multiply, d, Const(np.float32(1)), kind=self.type_for(target.type))
         if isinstance(target.type, Scalar) and isinstance(d.type, Array) and not self.on_device:
             # A scalar's cotangent is added to with `+=`, which would change an array for all.
             d = self.call(operator.getitem, d, Pack(tuple, ()), kind=Scalar(d.type.dtype))
@@ -182,9 +188,13 @@ class Cotangents(Specialiser):
         if isinstance(d, Value) and not d.name and d in self.definitions:
             d.name = cotangent_name(target)
         self.d[target] = d
-        exact = d.type is not None and d.type.dtype == target.type.dtype
+        exact = d.type is not None and d.type.dtype == at_least_single(target.type.dtype)
         if fresh and exact and target.type.ndim and not is_complex(target.type):
             self.owned.add(target)
+
+    def _may_be_half(self, d: Operand) -> bool:
+        """A seed comes in its output's dtype, and so does what a Buffer's shadow held."""
+        return d not in self.definitions or d.type is None or d.type.dtype == np.float16
 
     def _sum(self, a: Operand, b: Operand, kind: Type) -> Value:
         if opposite := self.made_by(b, operator.neg):
@@ -208,7 +218,7 @@ class Cotangents(Specialiser):
         if not self.facts.is_active(target):
             return
         assert target.type is not None and d.type is not None
-        dtype, ndim = d.type.dtype, target.type.ndim
+        dtype, ndim, has_rows = d.type.dtype, target.type.ndim, d.type.ndim > 1
         if fits if ndim else not d.type.ndim:
             self.send(target, d, fresh)
             return
@@ -225,6 +235,8 @@ class Cotangents(Specialiser):
         terms, kind = opposite[0] if opposite else d, self.of_rank(dtype, ndim)
         if ndim:
             d = self.call(unbroadcast, terms, self.shape(target), kind=kind)
+        elif has_rows and is_narrow(dtype) and not self.on_device:
+            d = self.call(unbroadcast, terms, Pack(tuple, ()), kind=kind)
         else:
             d = self.call(np.ndarray.sum, terms, kind=kind)
         self.send(target, self.call(operator.neg, d, kind=kind) if opposite else d, fresh)

@@ -26,12 +26,16 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact, is_on_device
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.precision import at_least_single, is_narrow
 from adcompiler.runtime.registry import Elementwise, Pullback, find_rule, rule_of
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import (
+    Quotient,
     chain,
+    chain_divide,
     chain_matmul,
     force,
+    long_matmul,
     received,
     same_value,
     unbroadcast,
@@ -75,38 +79,48 @@ class Rules(Cotangents):
 
     def pull_elementwise(self, op: Call, rule: Elementwise, d: Operand) -> None:
         y, whole = op.result, self.shape_source(op.result)
-        narrow, precise = self.unspread(d), [self._as_precise(arg, op.result) for arg in op.args]
+        narrow, precise = self.unspread(d), [self._as_precise(x, y) for x in (y, *op.args)]
         if narrow.type is None or narrow.type.ndim:
             narrow = d
         if is_on_device(y.type) and not any(is_on_device(arg.type) for arg in op.args):
             # CuPy's function of numbers alone: a partial may not mix them with its result.
-            precise = [self.run(to_device, x) if isinstance(x, Value) else x for x in precise]
+            precise[1:] = (
+                self.run(to_device, x) if isinstance(x, Value) else x for x in precise[1:]
+            )
         for arg, partial in zip(op.args, rule.partials, strict=True):
             if partial is None or not self.facts.is_active(arg):
                 continue
-            slope = self.operand(self.invoke(Const(partial), [y, *precise], {}))
-            if isinstance(slope, Value) and slope.type is None:
-                slope.type = promoted(y, *op.args)
-                if not is_complex(slope.type):  # a partial may go by way of complex numbers
-                    slope = self.call(np.real, slope, kind=slope.type)
-            if is_complex(slope.type):
-                slope = self.run(np.conj, slope)
-            share = self._times(narrow, slope)
+            slope = self.invoke(Const(partial), precise, {})
+            is_quotient = isinstance(slope, Group) and slope.kind is Quotient
+            factors = [self._factor(op, part) for part in (slope.items if is_quotient else [slope])]
+            share = self._times(narrow, factors[0])
+            if is_quotient:
+                share = self._over(share, factors[1])
             fresh = share is not narrow
-            if narrow is not d and self.shape_source(slope) is not whole:
+            if narrow is not d and whole not in map(self.shape_source, factors):
                 kind = promoted(share, d)
                 share, fresh = self.call(np.broadcast_to, share, self.shape(y), kind=kind), False
             self.send_broadcast(arg, share, self.shape_source(arg) is whole, fresh)
 
+    def _factor(self, op: Call, part: Abstract) -> Operand:
+        """A slope, or a side of a Quotient, typed and conjugated."""
+        factor = self.operand(part)
+        if isinstance(factor, Value) and factor.type is None:
+            factor.type = promoted(op.result, *op.args)
+            if not is_complex(factor.type):  # a partial may go by way of complex numbers
+                factor = self.call(np.real, factor, kind=factor.type)
+        return self.operand(self.run(np.conj, factor)) if is_complex(factor.type) else factor
+
     def _as_precise(self, arg: Operand, y: Value) -> Operand:
-        """A single-precision operand of a double-precision operation, widened for its partials."""
+        """An operand for the partials: as precise as `y`, and in single precision at least."""
         kind, wanted = arg.type, y.type
         if not is_inexact(kind) or getattr(kind, "flavour", None) is Flavour.PYTHON:
             return arg
         assert kind is not None and wanted is not None
-        if np.finfo(kind.dtype).bits >= np.finfo(wanted.dtype).bits:
+        least = at_least_single(np.finfo(wanted.dtype).dtype)
+        if np.finfo(kind.dtype).bits >= np.finfo(least).bits:
             return arg
-        return self.run(np.multiply, arg, Const(np.finfo(wanted.dtype).dtype.type(1.0)))
+        return self.run(np.multiply, arg, Const(least.type(1.0)))
 
     def _times(self, d: Operand, slope: Operand) -> Operand:
         """The chain rule's product, written as a person would."""
@@ -121,11 +135,21 @@ class Rules(Cotangents):
             return self.call(operator.mul, slope, d, kind=kind)
         if self.careful:
             return self.call(chain, d, slope, kind=kind)
-        if (parts := self._parts(slope, operator.truediv)) and isinstance(parts[0], Const):
+        if (parts := self._parts(slope, operator.truediv)) and _is_moderate(parts[0]):
             return self.call(operator.truediv, self._times(d, parts[0]), parts[1], kind=kind)
-        if (parts := self._parts(slope, operator.mul)) and isinstance(parts[0], Const):
+        if (parts := self._parts(slope, operator.mul)) and _is_moderate(parts[0]):
             return self._times(self._times(d, parts[0]), parts[1])
         return self.call(operator.mul, d, slope, kind=kind)
+
+    def _over(self, d: Operand, divisor: Operand) -> Operand:
+        if isinstance(divisor, Const) and divisor.value == 1:
+            return d
+        if inner := self._parts(d, operator.neg):
+            return self._negated(self._over(inner[0], divisor))
+        share = self.operand(self.run(chain_divide, d, divisor))
+        if isinstance(share, Value):
+            share.type = promoted(d, divisor)
+        return share
 
     def _parts(self, slope: Operand, function: Any) -> tuple[Operand, ...] | None:
         """The operands from which `function` made `slope`, if they can stand in for it.
@@ -254,10 +278,16 @@ class Rules(Cotangents):
         return op.function is np.zeros or effects.is_elementwise(op.function)
 
 
+def _is_moderate(factor: Operand) -> bool:
+    """Whether it is a constant that a cotangent can take first, and stay in range."""
+    return isinstance(factor, Const) and 1 / 64 <= abs(factor.value) <= 64
+
+
 def _plain_product(op: Op) -> Op:
     """A matrix product without the care for infinities, which only a careful run takes."""
     if isinstance(op, Call) and op.function is chain_matmul and all(arg.type for arg in op.args):
-        return replace(op, callee=Const(operator.matmul))
+        is_single = all(is_narrow(arg.type.dtype) for arg in op.args if arg.type)
+        return replace(op, callee=Const(long_matmul if is_single else operator.matmul))
     return op
 
 

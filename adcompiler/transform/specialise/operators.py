@@ -25,7 +25,7 @@ from adcompiler.ir.types import (
 )
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
-from adcompiler.runtime.support import chain
+from adcompiler.runtime.support import cancelled, chain, chain_divide, pick
 from adcompiler.transform.specialise import containers, objects
 from adcompiler.transform.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.transform.specialise.device import check_index
@@ -152,6 +152,24 @@ def _chain(s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
     kind = result_type(operator.mul, operands, {})
     assert isinstance(kind, (Scalar, Array))
     return s.call(chain, *operands, kind=kind)
+
+
+@handles(chain_divide)
+def _chain_divide(s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
+    if not s.careful or (isinstance(b, Const) and 0 < abs(b.value) < np.inf):
+        return s.run(operator.truediv, a, b)
+    # NumPy looks for NaN first. What may become machine code or a device's kernel is spelled out.
+    on_host = any(array_type(x) and not is_on_device(x.type) for x in (a, b))
+    if s.mode is Mode.RULE and (on_host or _is_opaque(a) or _is_opaque(b)):
+        return NotImplemented
+    return s.run(cancelled, s.run(operator.truediv, a, b), a, b)
+
+
+@handles(pick)
+def _pick(s: Specialiser, condition: Abstract, a: Abstract, b: Abstract, /) -> Abstract:
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return s.run(np.where, condition, a, b)
 
 
 # Arrays
