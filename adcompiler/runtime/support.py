@@ -20,6 +20,7 @@ from adcompiler.runtime.device import (
 )
 from adcompiler.runtime.precision import (
     FEW_PRODUCTS,
+    FEW_TERMS,
     at_least_double,
     at_least_single,
     is_narrow,
@@ -161,7 +162,7 @@ def add_at(target: Any, index: Any, value: Any) -> None:
     """`target[index] += value`, once for each time that the index names an element."""
     if is_basic(index) or is_mask(index):
         target[index] += value
-    elif loses_digits(target.dtype, _most_repeats(index)):
+    elif is_narrow(target.dtype) and loses_digits(target.dtype, _most_repeats(target, index)):
         _add_in_double(target, index, value)
     elif is_device(target):
         device_indexing.add_at(target, index, value)
@@ -174,9 +175,18 @@ def add_at(target: Any, index: Any, value: Any) -> None:
         np.add.at(target, index, value)
 
 
-def _most_repeats(index: Any) -> int:
-    parts = index if type(index) is tuple else (index,)
-    return math.prod(part.size if is_array(part) else np.size(part) for part in parts)
+def _most_repeats(target: Any, index: Any) -> int:
+    """About the most times that the index may name one element."""
+    parts = [part for part in (index if type(index) is tuple else (index,)) if not is_basic(part)]
+    arrays = [part if is_array(part) else np.asarray(part) for part in parts]
+    places = [part for part in arrays if part.dtype != bool]
+    count = math.prod(np.broadcast_shapes(*(part.shape for part in places)))
+    if not FEW_TERMS < count < target.size or is_device(target):
+        return count
+    # Places that share their last bits are counted together, so this costs what the index does.
+    longest = max(places, key=np.size).astype(np.intp).ravel()
+    buckets = np.bincount(longest & ((1 << longest.size.bit_length()) - 1))
+    return count // longest.size * int(buckets.max())
 
 
 def _add_in_double(target: Any, index: Any, value: Any) -> None:

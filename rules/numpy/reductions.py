@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from adcompiler import pullback_rule, stop_gradient
 from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.precision import at_least_double, at_least_single, is_narrow
+from adcompiler.runtime.precision import at_least_double, at_least_single, loses_digits
 from adcompiler.runtime.registry import composition_rule, other_forms
 from adcompiler.runtime.support import chain, may_have_nan
 
@@ -62,10 +62,11 @@ def kept_shape(shape: Any, axis: Any) -> tuple[int, ...]:
 
 def summed(d: Any, axis: Any) -> Any:
     """A sum with `keepdims` that keeps its digits along any axis, in single precision at least."""
-    dtype = namespace(d).asarray(d).dtype
-    if not is_narrow(dtype):
+    d = namespace(d).asarray(d)
+    is_in_pairs = axis in (None, -1, d.ndim - 1) and d.flags.c_contiguous
+    if not loses_digits(d.dtype, 1 if is_in_pairs else terms(d.shape, axis)):
         return np.sum(d, axis, keepdims=True)
-    return np.sum(d, axis, at_least_double(dtype), keepdims=True).astype(at_least_single(dtype))
+    return np.sum(d, axis, at_least_double(d.dtype), keepdims=True).astype(at_least_single(d.dtype))
 
 
 @pullback_rule(summed)
