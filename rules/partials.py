@@ -33,8 +33,8 @@ def power_base(y: Any, a: Any, b: Any) -> Quotient:
     """`b * a**(b - 1)`. Only for a negative `b` is that power further out of range than `y`."""
     may_wrap = isinstance(b, (np.ndarray, np.integer)) or is_device(b)
     one = 1.0 if may_wrap else 1
-    falls = b.real < 0
-    return Quotient(chain(b, a ** pick(falls, b * one, b - one)), pick(falls, a, 1))
+    rises = b.real >= 0
+    return Quotient(chain(b, a ** (b * one - rises)), pick(rises, 1, a))
 
 
 def power_exponent(y: Any, a: Any, b: Any) -> Any:

@@ -27,11 +27,12 @@ class Buffer:
     @classmethod
     def adopt(cls, array: np.ndarray) -> Buffer:
         """A Buffer over a new array, which may come to hold active values."""
-        if type(array) is np.ndarray and array.flags.c_contiguous:
+        is_half = array.itemsize == 2  # its cotangents would underflow
+        if type(array) is np.ndarray and array.flags.c_contiguous and not is_half:
             return cls(array, np.zeros(array.shape, array.dtype), [])
         if not layout.is_dense(array) and layout.overlaps_itself(array):
             array = array.copy()
-        return cls(array, layout.zeros_alike(array), [])
+        return cls(array, layout.zeros_alike(array, is_half), [])
 
     @classmethod
     def constant(cls, array: np.ndarray) -> Buffer:

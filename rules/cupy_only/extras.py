@@ -12,7 +12,7 @@ from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_
 from adcompiler.runtime.general.iteration import moves
 from adcompiler.runtime.general.tape import handles
 from adcompiler.runtime.registry import composition_rule, view_rule
-from adcompiler.runtime.support import add_at
+from adcompiler.runtime.support import Quotient, add_at
 
 from ..numpy.joining import numbered
 from ..numpy.operands import placed
@@ -23,7 +23,7 @@ from .writes import assign_flat
 
 view_rule(cupy.lib.stride_tricks.as_strided)
 if hasattr(cupyx, "rsqrt"):
-    elementwise_rule(cupyx.rsqrt, lambda y, x: -0.5 * y * y * y)
+    elementwise_rule(cupyx.rsqrt, lambda y, x: Quotient(-0.5 * y, x))
 
 
 def _fused(self: Any, /, *args: Any) -> Any:

@@ -8,7 +8,6 @@ for a Buffer is the shadow. So reading one element costs one element.
 from __future__ import annotations
 
 import operator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -131,8 +130,7 @@ class Cotangents(Specialiser):
     def accumulator(self, root: Value) -> Operand:
         """The cotangent of an array or a Buffer, as an array that may be added to in place."""
         if isinstance(root.type, Buffered) and root not in self.unshadowed:
-            kind = replace(self.type_for(root.type), dtype=root.type.dtype)
-            return self.call(getattr, root, "shadow", kind=kind)
+            return self.call(getattr, root, "shadow", kind=self.type_for(root.type))
         if root not in self.owned:
             earlier, self.d[root] = self.d.get(root), self.zero(root)
             self.owned.add(root)
@@ -193,7 +191,7 @@ class Cotangents(Specialiser):
             self.owned.add(target)
 
     def _may_be_half(self, d: Operand) -> bool:
-        """A seed comes in its output's dtype, and so does what a Buffer's shadow held."""
+        """A seed comes in its output's dtype, and a rule may give that of its operand."""
         return d not in self.definitions or d.type is None or d.type.dtype == np.float16
 
     def _sum(self, a: Operand, b: Operand, kind: Type) -> Value:

@@ -7,7 +7,9 @@ import numpy as np
 import scipy.sparse as sparse
 
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
+from adcompiler.runtime.precision import FEW_PRODUCTS
 
+from ...partials import in_double
 from .entries import (
     adopted,
     adopted_dense,
@@ -34,7 +36,11 @@ def _(pattern: Any, data: Any, x: Any, transposed: bool) -> Any:
             sides = (np.conj(x), dy) if transposed else (dy, np.conj(x))
             return sampled_outer(pattern, data, *sides)
 
-        return None, d_data, lambda: np.conj(times(pattern, data, np.conj(dy), not transposed))
+        def d_x() -> Any:
+            d = in_double(dy) if len(dy) > FEW_PRODUCTS else dy  # SciPy adds a column one by one
+            return np.conj(times(pattern, data, np.conj(d), not transposed))
+
+        return None, d_data, d_x
 
     return times(pattern, data, x, transposed), back
 
