@@ -105,9 +105,8 @@ class Slopes(Entry):
         for partial, source in zip(self.partials, self.sources, strict=True):
             if source and walk.wants(source):
                 factor, divisor = (_conjugate(walk, part) for part in self._slope(walk, partial))
-                walk.send(
-                    source, _scaled(walk, chain_divide, _scaled(walk, chain, d, factor), divisor)
-                )
+                product = _scaled(walk, chain, d, factor)
+                walk.send(source, _scaled(walk, chain_divide, product, divisor))
 
     def push(self, walk: Walk) -> None:
         def term(t: Any, partial: Any) -> Any:
@@ -154,9 +153,8 @@ def _check_slope(partial: Any, slope: Any, shape: tuple[int, ...]) -> None:
 
 
 def _conjugate(walk: Outermost, slope: Any) -> Any:
-    return (
-        walk.call(np.conj, slope) if type(slope) not in REALS and np.iscomplexobj(slope) else slope
-    )
+    is_complex = type(slope) not in REALS and np.iscomplexobj(slope)
+    return walk.call(np.conj, slope) if is_complex else slope
 
 
 def _scaled(walk: Outermost, operation: Callable[[Any, Any], Any], d: Any, by: Any) -> Any:

@@ -130,9 +130,7 @@ class Walk(Outermost):
         self.values: dict[Slot | Allocation, Any] = {}
         self.shadows: dict[Allocation, np.ndarray] = {}
         self.blocks: set[int] = set()  # the identities of the shadows' memory
-        self.terms: Counter[Allocation] = (
-            Counter()
-        )  # of each cotangent in less than double precision
+        self.terms: Counter[Allocation] = Counter()  # added to each narrow cotangent
         self.wanted: set[Slot | Allocation] | None = None
         self.is_in_doubt = False  # whether a tangent is right only if no pullback is refused
 
@@ -148,9 +146,8 @@ class Walk(Outermost):
         """The part of an allocation's value that lies where a view does, to be changed in place."""
         allocation, view = window.allocation, window.primal
         if (whole := self.shadows.get(allocation)) is None:
-            whole = self.shadows[allocation] = layout.zeros_alike(
-                allocation.primal, self._is_wide(allocation)
-            )
+            is_wide = self._is_wide(allocation)
+            whole = self.shadows[allocation] = layout.zeros_alike(allocation.primal, is_wide)
             self.blocks.add(id(owner_of(whole)))
             if (earlier := self.values.get(allocation)) is not None:
                 self.call(operator.setitem, whole, ..., earlier)
@@ -162,9 +159,8 @@ class Walk(Outermost):
     # Cotangents
 
     def _is_wide(self, allocation: Allocation) -> bool:
-        return allocation in self.terms and loses_digits(
-            allocation.primal.dtype, self.terms[allocation]
-        )
+        terms = self.terms.get(allocation)
+        return terms is not None and loses_digits(allocation.primal.dtype, terms)
 
     def _count(self, allocation: Allocation, terms: int) -> None:
         """Note additions to a cotangent, whose shadow is made anew when they become too many."""
