@@ -74,6 +74,7 @@ def kernel_pair(
         [main for main in active if isinstance(main.type, Scalar)],
         careful=choices.careful,
         budget=_RECOMPUTED,
+        is_scalar=True,
         preserved=tuple(mains[params[position]] for position in logged),
     )
     expanded = (

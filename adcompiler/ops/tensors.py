@@ -28,6 +28,7 @@ from adcompiler.ops.scalars import (
     wrapped,
 )
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.precision import at_least_double, is_narrow
 
 Index = tuple[Operand, ...]
 _LARGEST_TABLE = 16
@@ -224,10 +225,9 @@ class Tensors(Scalars):
 
     def widened(self, tensor: Tensor) -> Tensor:
         """An array that is read many times. Single precision would lose a long sum's digits."""
-        wide = np.promote_types(tensor.dtype, np.float64)
-        if tensor.dtype.kind not in "fc" or tensor.dtype == wide or getattr(tensor, "wide", None):
+        if not is_narrow(tensor.dtype) or getattr(tensor, "wide", None):
             return tensor
-        twin = self.computed(self.converted(tensor, wide))
+        twin = self.computed(self.converted(tensor, at_least_double(tensor.dtype)))
         if isinstance(tensor, Strided):
             return replace(tensor, wide=self.in_memory(twin))
         return self.converted(twin, tensor.dtype)

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ops.record import named
+from adcompiler.ops.record import Operation, declare, named
+from adcompiler.runtime.precision import at_least_double
 from adcompiler.runtime.registry import square_rule, tangent_rule
 from adcompiler.runtime.support import chain, chain_matmul
 
 from ..partials import ratio, share_of_larger
 from .products import conj
-from .reductions import centred, kept, terms
+from .reductions import kept, summed, terms
+
+declare([summed], Operation(linear=[0]))
 
 
 def _product(a: Any, b: Any) -> Any:
@@ -43,12 +46,21 @@ def _of_product(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = Fal
 
 def _of_extreme(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     chosen = a == kept(y, np.shape(a), axis, keepdims)
-    total = np.sum(np.where(chosen, t, 0.0), axis, keepdims=keepdims)
+    total = np.sum(
+        np.where(chosen, t, 0.0), axis, at_least_double(np.result_type(t)), keepdims=keepdims
+    )
     return total / np.sum(chosen, axis, keepdims=keepdims)
 
 
+def _centred(a: Any, axis: Any) -> Any:
+    return np.subtract(a, np.mean(a, axis, keepdims=True))
+
+
 def _of_variance(t: Any, y: Any, a: Any, axis: Any = None, *, ddof: Any = 0, **kept: Any) -> Any:
-    total = np.sum(np.real(chain(conj(centred(a, axis)), t)), axis, **kept)
+    # With both sides centred, the rounding of either mean does no harm.
+    deviations, moves = _centred(a, axis), _centred(t, axis)
+    products = np.real(chain(conj(deviations), moves))
+    total = np.sum(products, axis, at_least_double(np.result_type(products)), **kept)
     return 2 * total / (terms(np.shape(a), axis) - ddof)
 
 

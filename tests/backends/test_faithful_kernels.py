@@ -204,3 +204,52 @@ def test_the_built_in_sum_rounds_as_this_python_does(switch):
         return tenths, (mixed, sum([1e16, s, -1e16, 3, 0.1]), sum(math.sqrt(v) for v in x))
 
     assert_exact(f, 1.0, RNG.random(30), switch)
+
+
+def a_number(gain, count):
+    total = 0.0
+    for i in range(count):
+        if i >= 0:
+            total += float(gain[0] * np.float32(0.1))
+    return total
+
+
+def a_number_read_before(gain, count):
+    total, first = 0.0, gain[0]
+    for _ in range(count):
+        total += float(first * np.float32(0.1))
+    return total
+
+
+def a_row(gain, count):
+    total = 0.0
+    for _ in range(count):
+        total += float(np.sum(gain[:6] * np.float32(0.1)))
+    return total
+
+
+def an_array_that_was_written(gain, count):
+    own, total = gain.copy(), 0.0
+    own[1] = 3.0
+    for _ in range(count):
+        total += float(own[0] * np.float32(0.1))
+    return total
+
+
+def a_gather(gain, count):
+    return np.sum(np.abs(gain[np.zeros(count, int)] * np.float32(0.1)), dtype=float)
+
+
+def a_broadcast(gain, count):
+    return np.sum(np.abs(np.full((count, 1), np.float32(0.1)) * gain), dtype=float)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "f", [a_number, a_number_read_before, a_row, an_array_that_was_written, a_gather, a_broadcast]
+)
+def test_a_long_sum_of_cotangents_in_single_precision_keeps_its_digits(f, backend):
+    with everything_fused(), watched() as (runs, _):
+        found = ad.grad(f, backend=backend)(np.ones(7, np.float32), 30_000)
+    assert found.dtype == np.float32 and found[0] == pytest.approx(3000, rel=3e-7)
+    assert bool(runs[0].code.kernels) == (backend == "native")

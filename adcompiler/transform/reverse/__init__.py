@@ -58,6 +58,7 @@ def reverse(
     careful: bool,
     budget: int,
     preserved: tuple[Value, ...] = (),
+    is_scalar: bool = False,
 ) -> Paired:
     """Differentiate the outputs at the positions `seeded` in the parameters `wanted`.
 
@@ -66,7 +67,7 @@ def reverse(
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
     out = Reverser(function.at, facts, careful, _unshadowed(function))
-    out.on_device = uses_device(function)
+    out.on_device, out.is_scalar = uses_device(function), is_scalar
     forward, numbered = out.forward(function.body)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]

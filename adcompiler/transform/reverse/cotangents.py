@@ -26,6 +26,7 @@ from adcompiler.ir.types import (
 )
 from adcompiler.ops import access, effects
 from adcompiler.runtime.device import to_device
+from adcompiler.runtime.precision import at_least_single, is_narrow
 from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.transform.specialise.calls import Specialiser
 from adcompiler.transform.specialise.outside import World
@@ -37,11 +38,12 @@ WHOLE = Const(...)
 def cotangent_type(kind: Type | None, on_device: bool = False) -> Type:
     """In a function that uses the device, every cotangent is there: so none is waited for."""
     assert kind is not None
+    dtype = at_least_single(kind.dtype)
     if on_device:
-        return Array(kind.dtype, kind.ndim, device=True)
+        return Array(dtype, kind.ndim, device=True)
     if isinstance(kind, Scalar):
-        return Scalar(kind.dtype, Flavour.NUMPY if kind.dtype.char in "fF" else Flavour.EITHER)
-    return Array(kind.dtype, kind.ndim)
+        return Scalar(dtype, Flavour.NUMPY if is_narrow(dtype) else Flavour.EITHER)
+    return Array(dtype, kind.ndim)
 
 
 def promoted(*operands: Operand) -> Type:
@@ -67,6 +69,8 @@ class Cotangents(Specialiser):
         self.shapes: dict[Value, Operand | None] = {}  # for each array, one of the same shape
         self.d: dict[Value, Operand] = {}
         self.owned: set[Value] = set()  # whose cotangent is an array that nothing else holds
+        # While a loop sums a narrow cotangent in double precision: None, or the array for that.
+        self.widened: dict[Value, Value | None] = {}
         self.updated: set[Operand] = set()  # arrays that are no longer what their call made
 
     def add(self, op: Op) -> None:
@@ -127,6 +131,8 @@ class Cotangents(Specialiser):
 
     def accumulator(self, root: Value) -> Operand:
         """The cotangent of an array or a Buffer, as an array that may be added to in place."""
+        if wide := self.widened.get(root):
+            return wide
         if isinstance(root.type, Buffered) and root not in self.unshadowed:
             return self.call(getattr, root, "shadow", kind=self.type_for(root.type))
         if root not in self.owned:
@@ -165,6 +171,8 @@ class Cotangents(Specialiser):
             d, fresh = self.call(to_device, d, kind=self.type_for(d.type or target.type)), False
         if is_complex(d.type) and not is_complex(target.type):
             d, fresh = self.call(np.real, d, kind=self.type_for(target.type)), False
+        if target.type.dtype == np.float16 and self._may_be_half(d):
+            d = self.call(np.multiply, d, Const(np.float32(1)), kind=self.type_for(target.type))
         if isinstance(target.type, Scalar) and isinstance(d.type, Array) and not self.on_device:
             # A scalar's cotangent is added to with `+=`, which would change an array for all.
             d = self.call(operator.getitem, d, Pack(tuple, ()), kind=Scalar(d.type.dtype))
@@ -182,9 +190,13 @@ class Cotangents(Specialiser):
         if isinstance(d, Value) and not d.name and d in self.definitions:
             d.name = cotangent_name(target)
         self.d[target] = d
-        exact = d.type is not None and d.type.dtype == target.type.dtype
+        exact = d.type is not None and d.type.dtype == at_least_single(target.type.dtype)
         if fresh and exact and target.type.ndim and not is_complex(target.type):
             self.owned.add(target)
+
+    def _may_be_half(self, d: Operand) -> bool:
+        """A seed comes in its output's dtype, and a rule may give that of its operand."""
+        return d not in self.definitions or d.type is None or d.type.dtype == np.float16
 
     def _sum(self, a: Operand, b: Operand, kind: Type) -> Value:
         if opposite := self.made_by(b, operator.neg):
@@ -208,7 +220,7 @@ class Cotangents(Specialiser):
         if not self.facts.is_active(target):
             return
         assert target.type is not None and d.type is not None
-        dtype, ndim = d.type.dtype, target.type.ndim
+        dtype, ndim, has_rows = d.type.dtype, target.type.ndim, d.type.ndim > 1
         if fits if ndim else not d.type.ndim:
             self.send(target, d, fresh)
             return
@@ -225,6 +237,8 @@ class Cotangents(Specialiser):
         terms, kind = opposite[0] if opposite else d, self.of_rank(dtype, ndim)
         if ndim:
             d = self.call(unbroadcast, terms, self.shape(target), kind=kind)
+        elif has_rows and is_narrow(dtype) and not self.on_device:
+            d = self.call(unbroadcast, terms, Pack(tuple, ()), kind=kind)
         else:
             d = self.call(np.ndarray.sum, terms, kind=kind)
         self.send(target, self.call(operator.neg, d, kind=kind) if opposite else d, fresh)

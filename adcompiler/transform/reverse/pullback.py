@@ -39,16 +39,21 @@ from adcompiler.ops.inference import indexed_type
 from adcompiler.ops.record import Result
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.precision import at_least_double, is_narrow
 from adcompiler.runtime.registry import Elementwise, Pullback, View, find_rule
 from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
 from adcompiler.transform.reverse.cotangents import WHOLE, cotangent_name
 from adcompiler.transform.reverse.rules import Back, Rules
 
 
+def _in_double(kind: Any) -> Any:
+    return replace(kind, dtype=at_least_double(kind.dtype))
+
+
 class Reverser(Rules):
     def __init__(self, at: Origin, facts: Facts, careful: bool, unshadowed: set[Value]) -> None:
         super().__init__(at, facts, careful, unshadowed)
-        self.steps = 0
+        self.steps, self.is_scalar = 0, False
         self.originals: dict[int, Op] = {}  # each numbered operation, with its regions numbered
         self.backs: dict[int, Back | Untyped] = {}
         self.runs: dict[int, Value] = {}  # a kernel's pullback, or a loop's count of iterations
@@ -255,7 +260,43 @@ class Reverser(Rules):
         ]
 
     def _like(self, values: list[Value]) -> list[Value]:
-        return [Value(self.type_for(value.type), cotangent_name(value)) for value in values]
+        kinds = (_in_double(v.type) if v in self.widened else v.type for v in values)
+        return [
+            Value(self.type_for(k), cotangent_name(v)) for k, v in zip(kinds, values, strict=True)
+        ]
+
+    def _widen(self, op: Loop) -> list[Value]:
+        """Sum in double precision the cotangents of what a loop only reads, and return those.
+
+        That takes a pass over an array, so an inner loop does it only for numbers. In scalar IR,
+        arrays have been seen to already.
+        """
+        changed = {self.facts.storage[v] for call in calls([op]) for v in effects.written(call)}
+        used = (self.place(v)[0] for v in free_values([op]) if v in self.facts.active)
+        narrow = [
+            root
+            for root in dict.fromkeys(used)
+            if root.type and is_narrow(root.type.dtype) and root not in self.widened
+            if self.facts.storage.get(root) not in changed and not self.on_device
+            if isinstance(root.type, Scalar) or not (self.loop_depth or self.is_scalar)
+        ]
+        for root in narrow:
+            kind, self.widened[root] = self.type_for(_in_double(root.type)), None
+            if isinstance(kind, Scalar):
+                self.d[root] = self.call(kind.dtype.type, self.pop_or_zero(root), kind=kind)
+            else:
+                data = isinstance(root.type, Buffered) and self.call(getattr, root, "data")
+                zeros = self.call(np.zeros, self.shape(data or root), kind.dtype.type, kind=kind)
+                self.widened[root], zeros.name = zeros, f"{cotangent_name(root) or 'd'}_sum"
+        return narrow
+
+    def _narrow(self, roots: list[Value]) -> None:
+        for root in roots:
+            if wide := self.widened.pop(root):
+                self.do(add_into, self.accumulator(root), WHOLE, wide)
+            else:
+                kind = self.type_for(root.type)
+                self.d[root] = self.call(kind.dtype.type, self.pop_or_zero(root), kind=kind)
 
     def _widened(self, op: If, before: list[Op]) -> If:
         """The branch, with the last operations `before` it moved into the side that uses them.
@@ -302,7 +343,7 @@ class Reverser(Rules):
         positions = self._flowing(op.carried)
         carried = [op.carried[i] for i in positions]
         inits = [self.pop_or_zero(op.results[i]) for i in positions]
-        scalars = self._prepare(replace(op, inits=[]))
+        scalars, narrow = self._prepare(replace(op, inits=[])), self._widen(replace(op, inits=[]))
         inits += map(self.pop_or_zero, scalars)
         source = self._reversed_source(op)
         params = self._like([*carried, *scalars])
@@ -311,11 +352,14 @@ class Reverser(Rules):
             self.d.update(zip(scalars, params[len(carried) :], strict=True))
             for position, d in zip(positions, params, strict=False):
                 self.send(op.body.yields[position], d)
+            self.loop_depth += 1
             self.backward(op.body.ops)
+            self.loop_depth -= 1
             body.yields = list(map(self.pop_or_zero, [*carried, *scalars]))
         results = self._like([*carried, *scalars])
         self.add(Loop(results, source, inits, body, None, self.at, op.unordered))
         self.d.update(zip(scalars, results[len(carried) :], strict=True))
+        self._narrow(narrow)
         for position, d in zip(positions, results, strict=False):
             self.send(op.inits[position], d)
 
