@@ -28,8 +28,8 @@ FEWEST_ELEMENTS = 256  # in the inputs; with fewer, `backend="native"` compiles 
 # What it takes to import LLVM, and to load a kernel from the disk cache.
 _IMPORTING_SECONDS, _LOADING_SECONDS = 0.06, 0.02
 # What it takes to compile a kernel, and besides for the bulk of its arrays and each operation.
-_KERNEL_SECONDS, _BULK_SECONDS, _OPERATION_SECONDS = 0.06, 0.01, 0.001
-_DOUBLING = 3000  # operations, at which each takes twice as long
+_KERNEL_SECONDS, _BULK_SECONDS, _OPERATION_SECONDS = 0.05, 0.007, 0.0015
+_DOUBLING_BULK = 1000  # at which each part of it takes twice as long
 _FORWARD_SHARE = 0.35  # of the time of a forward pass and its pullback
 _ITERATIONS_PER_READING = 16
 _TRIALS = 4  # native runs that are timed, of which the first compiles
@@ -68,8 +68,8 @@ class Meter:
             return _LOADING_SECONDS
         every = list(calls(self.function.body.ops))
         size = bulk(filter(is_array_pass, every))
-        estimate = _BULK_SECONDS * size + _OPERATION_SECONDS * len(every)
-        return _KERNEL_SECONDS + estimate * (1 + len(every) / _DOUBLING)
+        on_arrays = _BULK_SECONDS * size * (1 + size / _DOUBLING_BULK)
+        return _KERNEL_SECONDS + on_arrays + _OPERATION_SECONDS * len(every)
 
     def remaining(self) -> float:
         """How long the next run may take on NumPy."""

@@ -76,4 +76,4 @@ def test_the_estimate_of_compiling_has_no_cap(tmp_path):
         assert not runs[0].code.kernels
         return runs[0].program.meter.compiling
 
-    assert estimate(600) > 2 * estimate(300)
+    assert estimate(1000) > 3 * estimate(300) > 4

@@ -13,6 +13,8 @@ from adcompiler.loops.instructions import Symbol
 
 # LLVM ends the process if it runs out of memory, so it starts only where there is this much.
 _ROOM, _ROOM_PER_CHARACTER = 64 << 20, 200
+# LLVM's best code takes time that grows faster than the module, so a longer one gets its quickest.
+_MOST_LINES = 20_000
 # The kernel itself lets go of the GIL, and may return with an exception.
 _KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
 
@@ -50,11 +52,11 @@ def fingerprint() -> str:
     return repr((_llvm().llvm_version_info, host()))
 
 
-def _target_machine(target: Target) -> Any:
+def _target_machine(target: Target, level: int = 2) -> Any:
     return (
         _llvm()
         .Target.from_triple(target.triple)
-        .create_target_machine(target.processor, target.features, opt=2, jit=True)
+        .create_target_machine(target.processor, target.features, opt=level, jit=True)
     )
 
 
@@ -69,13 +71,15 @@ def object_file(text: str, target: Target | None = None) -> bytes:
     """Only one thread may be in LLVM at a time."""
     llvm, target = _llvm(), target or host()
     _require_room(_ROOM + _ROOM_PER_CHARACTER * len(text))
+    is_long = text.count("\n") > _MOST_LINES
     # A context keeps every constant that it has seen, so each module has one of its own.
-    with llvm.create_context() as context, _target_machine(target) as machine:
+    with llvm.create_context() as context, _target_machine(target, 0 if is_long else 2) as machine:
         head = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
         with llvm.parse_assembly(head + text, context) as module:
             module.verify()
-            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-            tuning.slp_vectorization = True
+            tuning = llvm.create_pipeline_tuning_options(speed_level=1 if is_long else 2)
+            # Unrolling was measured to add an eighth to the time of compiling, and to gain nothing.
+            tuning.slp_vectorization, tuning.loop_unrolling = not is_long, False
             passes = llvm.create_pass_builder(machine, tuning)
             with tuning, passes, passes.getModulePassManager() as manager:
                 manager.run(module, passes)
