@@ -86,6 +86,9 @@ class _Blocks:
 
     def by_mode(self, mode: str) -> list[list[Any]]:
         rows = sum(np.size(y) * (1 + np.iscomplexobj(y)) for y in self.ys)
+        if mode == "auto" and self.run.hooks:
+            # Only a pullback applies a hook, and that of an inner derivative has done so already.
+            mode = "reverse" if 0 in self.run.hooks else "forward"
         if mode == "forward" or (mode == "auto" and sum(map(np.size, self.xs)) <= rows):
             try:
                 return self._forward()
@@ -161,6 +164,8 @@ class HessianProduct(Nestable):
         try:
             found = list(map(walk.like, run.push_on(tape, nodes, seeds), arguments.leaves))
         except MissingRuleError:
+            if run.hooks:
+                raise  # a second pullback would apply them again
             found = run.pull_on(tape, nodes, seeds)
         return arguments.gradient(0, found)
 

@@ -41,6 +41,8 @@ def _outline(array: Any) -> np.ndarray:
 
 def bounds(array: np.ndarray) -> tuple[int, int]:
     """The address of the first byte, and that after the last."""
+    if type(array) is np.ndarray and array.flags.forc:
+        return (low := address(array)), low + array.nbytes
     return byte_bounds(_outline(array))
 
 

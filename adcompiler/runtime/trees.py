@@ -69,7 +69,7 @@ def is_compilers(cls: type) -> bool:
 
 def _is_machinery(cls: type) -> bool:
     """A class of the standard library, such as a logger or a lock, holds no parameters."""
-    home = cls.__module__.partition(".")[0]
+    home = str(cls.__module__).partition(".")[0]
     filename = getattr(sys.modules.get(home), "__file__", None) or "<frozen"
     holder = home in ("argparse", "collections", "types")
     return home in sys.stdlib_module_names and is_library(filename) and not holder

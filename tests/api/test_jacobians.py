@@ -107,3 +107,16 @@ def test_pickling(derivative):
 def test_misuse(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_hooks_apply_whatever_the_shape(count):
+    def repeated(x):
+        return np.ones(count) * np.sum(ad.hook(x, np.negative) ** 2)
+
+    x = np.array([1.0, 3.0])
+    np.testing.assert_array_equal(ad.jacobian(repeated)(x), [-2 * x] * count)
+    np.testing.assert_array_equal(ad.jacobian(repeated, mode="forward")(x), [2 * x] * count)
+    first = ad.grad(lambda v: repeated(v)[0])
+    np.testing.assert_array_equal(ad.hessian(lambda v: repeated(v)[0])(x), -2 * np.eye(2))
+    np.testing.assert_array_equal(ad.jacobian(lambda v: first(v)[0])(x), [-2, 0])

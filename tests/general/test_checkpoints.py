@@ -589,3 +589,49 @@ def test_misuse_says_what_to_write():
 def test_source_names_the_checkpoint():
     reasons = [line.reason for line in ad.source(heat, 0.2, 100).dynamic_lines]
     assert reasons == ["a checkpoint is followed only at run time"]
+
+
+def from_npy(path):
+    return np.load(path / "table.npy")
+
+
+def from_npz(path):
+    with np.load(str(path / "table.npz")) as tables:
+        return tables["table"]
+
+
+def from_bytes(path):
+    with open(path / "table.bin", "rb") as file:
+        return np.frombuffer(file.read())
+
+
+def from_a_map(path):
+    return np.array(np.load(path / "table.npy", mmap_mode="r"))
+
+
+def from_a_helper(path):
+    with ad.ignore_derivatives():
+        return from_npy(path)
+
+
+@pytest.mark.parametrize(
+    "read, level",
+    [(from_npy, 0.0), (from_npz, 0.0), (from_bytes, 0.0), (from_a_map, 1.0), (from_a_helper, 1.0)],
+)
+def test_file_that_changes_in_one_place(tmp_path, read, level):
+    def save(table):
+        np.save(tmp_path / "table.npy", table)
+        np.savez(tmp_path / "table.npz", table=table)
+        table.tofile(tmp_path / "table.bin")
+
+    save(table := np.linspace(1, 2, 50_000))
+    ones = np.ones(50_000)
+    _, back = ad.pullback(checkpoint(lambda x: np.sin(x) * read(tmp_path)), level * ones)
+    np.testing.assert_allclose(back(ones)[0], np.cos(level) * table)
+    changed = table.copy()
+    changed[7] = 100
+    save(changed)
+    try:
+        np.testing.assert_allclose(back(ones)[0], np.cos(level) * table)
+    except ad.UnsupportedError as error:
+        assert "other results" in str(error)

@@ -84,7 +84,7 @@ def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any], key: Any) -> 
         held = heap.held + generators * (log.calls > calls or bool(changed(generators)))
         replay.held = log.held = shared(held, log.held)
         is_exact, is_opaque = log.inexact == inexact, log.calls > calls
-        replay.expect(mark.outputs(after.leaves), written, is_exact, is_opaque)
+        replay.expect(tape, mark.outputs(after.leaves), written, is_exact, is_opaque)
         _replace_entries(tape, log, mark, replay)
     return result
 

@@ -24,6 +24,7 @@ def _hook(tape: Tape, x: Any, fn: Callable[[Any], Any]) -> Any:
     outputs = Outputs(tape, x, copy=True, inputs=[])
     sources = [tape.node(own) for own, _ in outputs.made]
     tape.entries.append(_Hooked(outputs, sources, fn, call_site()))
+    tape.hooks.append(tape.depth)
     return outputs.value
 
 

@@ -18,7 +18,14 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.locations import Location
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
-from adcompiler.runtime.general.owners import covering_array, detached, is_detached, owner_of
+from adcompiler.runtime.general.owners import (
+    covering_array,
+    detached,
+    is_borrowed,
+    is_detached,
+    owner_of,
+)
+from adcompiler.runtime.general.regions import Regions
 from adcompiler.runtime.support import add_at
 
 
@@ -46,7 +53,8 @@ class Allocation:
     """
 
     __slots__ = (
-        "active", "d", "held", "last", "primal", "private", "snapshots", "twins", "used", "written",
+        "active", "aliases", "d", "held", "last", "primal", "private", "snapshots", "twins", "used",
+        "written",
     )  # fmt: skip
 
     def __init__(self, primal: np.ndarray) -> None:
@@ -56,6 +64,7 @@ class Allocation:
         self.last: tuple[Any, Any, Any] = (None, None, None)  # `d`, a view and its shadow
         self.snapshots: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
         self.twins: list[Twin] | None = None
+        self.aliases: tuple[Allocation, ...] = ()  # the same memory, under other owners
 
     def add(self, d: Any) -> None:
         if self.private:
@@ -78,6 +87,9 @@ class Allocation:
         """Refuse a write to a differentiated array that comes by another route."""
         if self.twins and any(layout.overlap(view, twin.original) for twin in self.twins):
             raise shared_write()
+        for other in self.aliases:
+            if (other.active or other.held or other.twins) and layout.overlap(view, other.primal):
+                raise _aliased()
 
     def check_dtype(self, view: np.ndarray) -> None:
         """Refuse a view that takes the bytes of active numbers for something else."""
@@ -177,26 +189,59 @@ def shared_write(where: list[Location] | None = None) -> MutationError:
     )
 
 
+def _aliased() -> MutationError:
+    return MutationError(
+        "memory that is written is also used through another array or pointer, which NumPy does"
+        " not know to share it, as with ctypes or DLPack",
+        "Use one array for that memory, and take views of it.",
+    )
+
+
+class Allocations(dict[int, Allocation]):
+    """By the identities of their owners; and by address, once some memory is borrowed."""
+
+    regions: Regions | None = None
+
+    def meeting(self, owner: Any, array: np.ndarray) -> list[Allocation]:
+        """Those in the memory of `owner`, which has no allocation itself."""
+        if self.regions is None:
+            if not is_borrowed(owner) or is_device(array):
+                return []
+            self.regions = Regions(self)
+        return self.regions.meeting(covering_array(owner, array))
+
+    def add(self, owner: Any, array: np.ndarray) -> Allocation:
+        aliases = self.meeting(owner, array)
+        self[id(owner)] = allocation = Allocation(covering_array(owner, array))
+        if self.regions is not None:
+            self.regions.add(id(owner))
+            allocation.aliases = tuple(aliases)
+            for other in aliases:
+                other.aliases += (allocation,)
+        return allocation
+
+
 class Memory:
     """With `private`, entries hold copies, and the pullback never touches the user's arrays."""
 
     def __init__(self, private: bool) -> None:
         self.private = private
         self.slots: dict[int, Slot] = {}
-        self.allocations: dict[int, Allocation] = {}
+        self.allocations = Allocations()
         self.entries: list[Callable[[], None] | Write] = []
         self.has_detached = False
         self.borrowers: list[Any] = []  # kept alive, since allocations are known by their identity
 
     def find(self, array: np.ndarray) -> Allocation | None:
-        is_owner = type(array) is np.ndarray and array.base is None
-        return self.allocations.get(id(array if is_owner else owner_of(array)))
+        owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)
+        found = self.allocations.get(id(owner))
+        if found is None and self.allocations.meeting(owner, array):
+            return self.allocations.add(owner, array)
+        return found
 
     def allocation(self, array: np.ndarray) -> Allocation:
         owner = owner_of(array)
-        if id(owner) not in self.allocations:
-            self.allocations[id(owner)] = Allocation(covering_array(owner, array))
-        return self.allocations[id(owner)]
+        return self.allocations.get(id(owner)) or self.allocations.add(owner, array)
 
     def note_borrowed(self, array: np.ndarray, lenders: Iterable[np.ndarray]) -> None:
         """Find by its address whose memory a view lies in, where its base hides that (DLPack)."""
@@ -216,6 +261,9 @@ class Memory:
             return None
         for twin in allocation.twins or ():
             twin.reached = twin.reached or layout.overlap(value, twin.original)
+        for other in allocation.aliases:
+            if other.active and layout.overlap(value, other.primal):
+                raise _aliased()
         if not allocation.active or (self.has_detached and is_detached(value)):
             return None
         allocation.used = True

@@ -10,7 +10,7 @@ import numpy as np
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
-from adcompiler.runtime.general import journal, text
+from adcompiler.runtime.general import journal, readings, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.memory import Allocation, Window
@@ -67,10 +67,12 @@ def run_untouched(
         (array, allocation, array.copy())
         for array in writable(found)
         if (allocation := tape.find(array))
-        and (allocation.held or allocation.active or allocation.twins)
+        and (allocation.held or allocation.active or allocation.twins or allocation.aliases)
     ]
     try:
         result = journal.run(tape, function, args, kwargs)
+        if log := journal.open_journal(tape):
+            readings.compare(log, function, (*args, *kwargs.values()), result)
         if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
             tape.note_borrowed(result, (item for item in found if is_array(item)))
         return result

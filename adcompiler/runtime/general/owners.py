@@ -15,11 +15,25 @@ def owner_of(array: np.ndarray) -> Any:
     owner: Any = array
     if IS_DEVICE[type(array)]:
         return owner.data.mem
-    while True:
-        inner = owner.obj if type(owner) is memoryview else getattr(owner, "base", None)
-        if inner is None:
-            return owner
+    while (inner := _lender(owner)) is not None:
         owner = inner
+    return owner
+
+
+def _lender(item: Any) -> Any:
+    """What lends `item` its memory, or None."""
+    if isinstance(item, np.ndarray):
+        return item.base
+    if type(item) is memoryview:
+        return item.obj
+    # Any object may have a `base`, and that of Cython's array is itself.
+    base = getattr(item, "base", None)
+    return base if isinstance(base, np.ndarray) and base.base is not item else None
+
+
+def is_borrowed(owner: Any) -> bool:
+    """Whether another owner may stand for the same memory, and write to it."""
+    return not (owner.flags.owndata if isinstance(owner, np.ndarray) else type(owner) is bytes)
 
 
 def covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
@@ -58,5 +72,5 @@ def is_detached(array: np.ndarray) -> bool:
         return array in _DETACHED_ON_DEVICE
     owner: Any = array.base
     while owner is not None and type(owner) is not _Detached:
-        owner = getattr(owner, "base", None)
+        owner = _lender(owner)
     return owner is not None

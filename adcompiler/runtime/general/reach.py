@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import ctypes
 import gc
 import logging
 import mmap
@@ -14,17 +15,19 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime import layout
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE
 from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.links import referent
-from adcompiler.runtime.trees import by_class, is_compilers
+from adcompiler.runtime.trees import by_class, is_compilers, is_record
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
 _SCALARS = {float, complex, np.float64, np.float32}
 BUFFERS = (bytearray, array.array, mmap.mmap)
 _LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
+_POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, ctypes.c_float)
 # A function that names one of these can read a variable that it does not name.
 REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
 
@@ -77,6 +80,8 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
             return item.operands
         except ValueError:  # it is closed
             return ()
+    if _is_raw(kind):
+        return [*_bytes_under(item), *gc.get_referents(item)]
     if kind in weakref.ProxyTypes:
         return [referent(item)]
     if issubclass(kind, weakref.ref):
@@ -86,6 +91,23 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
     if issubclass(kind, ModuleType):
         return _variables(vars(item)) if is_users(vars(item).get("__name__")) else ()
     return _own_handlers(item) if issubclass(kind, logging.Logger) else gc.get_referents(item)
+
+
+@by_class
+def _is_raw(cls: type) -> bool:
+    """Whether instances may lie in an array's memory without referring to that array."""
+    return issubclass(cls, _POINTING) or (hasattr(cls, "__dlpack__") and not is_record(cls))
+
+
+def _bytes_under(item: Any) -> list[np.ndarray]:
+    try:
+        if isinstance(item, ctypes._Pointer):
+            item = item.contents
+        view = np.from_dlpack(item) if hasattr(item, "__dlpack__") else np.frombuffer(item, "u1")
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return []  # it points nowhere, or to no memory that NumPy can use
+    low, high = layout.bounds(view)
+    return [layout.array_at(view, low, np.uint8, (high - low,), None)]
 
 
 @by_class

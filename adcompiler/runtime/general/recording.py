@@ -26,7 +26,8 @@ from adcompiler.runtime.support import cotangent_like
 class Pass:
     """A function's run on copies of the differentiated leaves, whose nodes are `inputs`.
 
-    `result` is what the function returned.
+    `result` is what the function returned. `hooks` has 0 if it called `ad.hook`, and more if a
+    derivative inside it did.
     """
 
     entries: list[Any]
@@ -50,10 +51,12 @@ class Pass:
         for twin in self.twins.values():
             allocation = self.tape.allocation(twin.original)
             allocation.twins = [*(allocation.twins or ()), twin]
+        earlier = len(self.tape.hooks)
         try:
             with HEADROOM:
                 args = self.arguments.with_leaves(self.leaves)
                 self.result = self.tape.call(function, *args, **kwargs)
+            self.hooks = {depth - self.tape.depth for depth in self.tape.hooks[earlier:]}
         finally:
             self.arguments.restore_structures(self.leaves, self.where)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.locations import Location
-from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
+from adcompiler.runtime.device import holds_device, is_array, to_host
 from adcompiler.runtime.general import rewinding
 from adcompiler.runtime.general.contents import Held, restored
 from adcompiler.runtime.general.frames import HEADROOM, call_site
@@ -21,7 +21,6 @@ from adcompiler.runtime.general.memory import Allocation
 from adcompiler.runtime.general.tape import Tape
 
 Body = Callable[[Tape], Any]
-_MOST_SAMPLED = 512  # elements of an array, by which a replay is compared with the first run
 _FLAGS = ("printed", "keyed", "has_detached", "walking")
 
 
@@ -43,17 +42,24 @@ class Replay:
         self.active = bytes(allocation.active for allocation in self.reached)
         self.outputs: list[Output] = []
         self.changed: list[Allocation] = []
-        self.samples: list[Any] = []
+        self.results: list[Any] = []  # what `outputs` and `changed` held, to compare a replay with
 
     def expect(
-        self, outputs: list[Output], written: list[Allocation], is_exact: bool, is_opaque: bool
+        self,
+        tape: Tape,
+        outputs: list[Output],
+        written: list[Allocation],
+        is_exact: bool,
+        is_opaque: bool,
     ) -> None:
         """`is_opaque` says whether the body ran code that was not followed."""
         self.outputs, self.changed = outputs, [target for target in written if target.active]
         primals = [node.primal for node in (*outputs, *self.changed)]
         # A comparison waits for the device, so there it is made only where it can fail.
         if is_exact and (is_opaque or not holds_device(primals)):
-            self.samples = list(map(_sample, primals))
+            self.results = [tape.hold(node.primal) for node in outputs]
+            if is_opaque:  # these copies double the memory of a state that is written in place
+                self.results += [node.primal.copy() for node in self.changed]
 
     def __call__(self) -> None:
         if all(node.d is None for node in (*self.outputs, *self.changed)):
@@ -92,8 +98,8 @@ class Replay:
         if list(map(_form, outputs)) != list(map(_form, self.outputs)):
             raise _differs(self.where())
         pairs = zip((*self.outputs, *self.changed), (*outputs, *self.changed), strict=True)
-        for (first, again), sample in zip(pairs, self.samples, strict=False):
-            if first.d is not None and not _agrees(sample, _sample(again.primal), _sample(first.d)):
+        for (first, again), held in zip(pairs, self.results, strict=False):
+            if first.d is not None and not _agrees(held, again.primal, first.d):
                 raise _differs(self.where())
         return outputs
 
@@ -116,13 +122,6 @@ def _differs(where: list[Location]) -> UnsupportedError:
 
 def _form(node: Output) -> Any:
     return np.shape(node.primal), np.result_type(node.primal)
-
-
-def _sample(value: Any) -> Any:
-    if not is_array(value):
-        return value
-    step = value.size // _MOST_SAMPLED | 1
-    return value.ravel()[::step].copy() if is_device(value) else value.flat[::step]
 
 
 def _agrees(first: Any, again: Any, d: Any) -> bool:

@@ -23,7 +23,7 @@ from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares
 from adcompiler.runtime.general.debugging import DEBUGGING, CheckedEntries
 from adcompiler.runtime.general.entries import Sum
-from adcompiler.runtime.general.memory import Memory
+from adcompiler.runtime.general.memory import Allocations, Memory
 from adcompiler.runtime.general.special import special_method
 from adcompiler.runtime.general.walks import Walk
 from adcompiler.runtime.mirrors import is_mirror, original_of
@@ -87,6 +87,7 @@ class Tape(Memory):
         self.tangents: Walk | None = None  # in forward mode, those of the outermost derivative
         self.roots: dict[int, squares.Root] = {}
         self.new_tape = functools.partial(Tape, compiler, False)
+        self.hooks: list[int] = []  # the depth at which each `ad.hook` was recorded
         self.ignoring = 0  # how many blocks of `ignore_derivatives` are open
         # Generators, and compiled iterators and caches by identity, whose steps are recorded.
         self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -148,7 +149,7 @@ class Tape(Memory):
 
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
-        self.slots, self.allocations, self.printed = {}, {}, False
+        self.slots, self.allocations, self.printed = {}, Allocations(), False
         self.forget_classes()
 
     def _resolve(self, function: Any) -> Callee:
