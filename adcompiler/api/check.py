@@ -21,10 +21,10 @@ from adcompiler.api.conventions import (
 from adcompiler.api.forward import jvp
 from adcompiler.api.gradient import value_and_grad
 from adcompiler.api.pullback import pullback
-from adcompiler.api.seeds import float_leaves, holding_floats
+from adcompiler.api.seeds import float_leaves, holding_floats, matched, outline, tangents_of
 from adcompiler.errors import CheckError, MissingRuleError
 from adcompiler.locations import Location, is_library
-from adcompiler.runtime import trees
+from adcompiler.runtime import foreign, trees
 from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.device import beside, is_array, to_host
 from adcompiler.runtime.naming import dotted_name
@@ -90,6 +90,15 @@ def _copied(value: Any) -> Any:
         return trees.rebuild(value, _copied)
 
 
+def _comparable(y: Any) -> Any:
+    """A copy of a result, with just the numbers of each object of another library."""
+
+    def copy_of(leaf: Any) -> Any:
+        return foreign.numbers(leaf) if foreign.is_foreign(leaf) else trees.fresh(leaf)
+
+    return trees.rebuild(y, copy_of)
+
+
 def _vector(y: Any) -> np.ndarray:
     """The real and imaginary parts of all the floats in a result."""
     parts = [np.ravel(leaf) for leaf in _float_leaves(y)]
@@ -118,16 +127,6 @@ def _directions(leaf: Any, rng: np.random.Generator) -> Iterator[tuple[str, np.n
             yield f"{list(index) or ''}{words}", chosen * unit
 
 
-def _named_leaves(numbers: Any, value: Any, name: str) -> Iterator[tuple[int, str, Any]]:
-    """The number, name and value of each leaf, where `numbers` has the structure of `value`."""
-    if type(numbers) is int:
-        yield numbers, name, value
-    for key, part in (trees.children(numbers) or {}).items():
-        indexed = isinstance(numbers, (dict, list, tuple)) or type(key) is int
-        path = f"{name}[{key!r}]" if indexed else f"{name}.{key}"
-        yield from _named_leaves(part, trees.child(value, key, numbers), path)
-
-
 @dataclasses.dataclass
 class _Call:
     """The call that is checked, reduced to one real number by a random cotangent."""
@@ -142,7 +141,9 @@ class _Call:
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(0)
         self.arguments = Arguments(self.args, self.positions)
-        self.names = {number: name for number, name, _ in self._leaves_of(self.args)}
+        outlines = {i: outline(self.arguments, i) for i in self.positions}
+        pairs = (matched(None, like, None, "", f"args[{i}]") for i, like in outlines.items())
+        self.names = dict(enumerate(pair.path for found in pairs for pair in found))
         self.y = self._plain(0, None)
         if not _float_leaves(self.y):
             raise TypeError("the function returns no float, so it has no derivative to check")
@@ -185,12 +186,6 @@ class _Call:
         d = 1.0 if self.is_loss else real + 1j * imaginary if np.iscomplexobj(leaf) else real
         return beside(np.where(np.isfinite(to_host(leaf)), d, 0).astype(np.result_type(leaf)), leaf)
 
-    def _leaves_of(self, parts: Any) -> Iterator[tuple[int, str, Any]]:
-        numbers = range(len(self.arguments.leaves))
-        for position in self.positions:
-            structure = self.arguments.gradient(position, numbers)
-            yield from _named_leaves(structure, parts[position], f"args[{position}]")
-
     def _plain(self, number: int, shift: Any) -> Any:
         """The plain call, on copies in which one leaf has been shifted."""
         args, kwargs = _copied((self.args, self.kwargs))
@@ -200,10 +195,11 @@ class _Call:
             leaves[number] += beside(shift, leaves[number])
         elif shift is not None:
             leaves[number] = type(leaves[number])(leaves[number] + shift)
+        y = self.f(*arguments.outside(arguments.with_leaves(leaves)), **kwargs)
         # The result is copied too, since a later call may write to it again.
-        return trees.rebuild(self.f(*arguments.with_leaves(leaves), **kwargs), trees.fresh)
+        return _comparable(y)
 
-    def gradients(self, options: dict[str, Any]) -> list[dict[int, Any]]:
+    def gradients(self, options: dict[str, Any]) -> list[list[Any]]:
         """The leaves of the gradient from `pullback`, and for a loss from `value_and_grad` too."""
         args, kwargs = _copied((self.args, self.kwargs))
         y, back = pullback(self.f, *args, argnums=self.positions, kwargs=kwargs, **options)
@@ -214,7 +210,7 @@ class _Call:
             y, gradient = value_and_grad(self.f, self.positions, **options)(*args, **kwargs)
             self._compare_value(y)
             found.append(dict(zip(self.positions, gradient, strict=True)))
-        return [{number: d for number, _, d in self._leaves_of(parts)} for parts in found]
+        return [tangents_of(None, self.arguments, parts) for parts in found]
 
     def slopes(self, number: int, direction: Any, options: dict[str, Any]) -> list[float]:
         """The slope as one leaf moves, from forward mode, if the rules have that."""
@@ -231,10 +227,10 @@ class _Call:
         except MissingRuleError:
             return []
         self._compare_value(y)
-        return [float(self.weights @ _vector(dy)[self.used])]
+        return [float(self.weights @ _vector(_comparable(dy))[self.used])]
 
     def _compare_value(self, y: Any) -> None:
-        found, plain = _vector(y), _vector(self.y)
+        found, plain = _vector(_comparable(y)), _vector(self.y)
         slack = math.sqrt(_epsilon(_float_leaves(y)))
         floor = slack * np.max(np.abs(self.values), initial=slack)
         if found.shape != plain.shape or not np.allclose(found, plain, slack, floor, True):

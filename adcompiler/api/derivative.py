@@ -26,10 +26,11 @@ class Derivative:
         """The structure of the argument that `argnums` names, or a tuple of those, on `leaves`."""
         positions = positions_in(arguments.args, self.argnums)
         if isinstance(self.argnums, int):
-            return arguments.gradient(positions[0], leaves)
+            return arguments.gradient(positions[0], leaves, bool(tape))
+        repeats = (at in positions[:i] for i, at in enumerate(positions))
         return tuple(
-            arguments.gradient(at, Walk(tape).copied(leaves) if at in positions[:i] else leaves)
-            for i, at in enumerate(positions)
+            arguments.gradient(at, Walk(tape).copied(leaves) if repeat else leaves, bool(tape))
+            for at, repeat in zip(positions, repeats, strict=True)
         )
 
     def __getstate__(self) -> tuple[dict[str, Any], carried.Sources]:

@@ -1,18 +1,20 @@
-"""`flatten`: a structure of parameters as one vector, and the way back."""
+"""`flatten` and `tree_map`, which go over the leaves that `grad` would differentiate."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adcompiler.api.nesting import inner_form_of, outermost
-from adcompiler.runtime.arguments import Arguments
+from adcompiler.api.seeds import matched, one_each, outline
+from adcompiler.runtime.arguments import Arguments, Guides
 from adcompiler.runtime.device import holds_device, is_array, namespace, to_device
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk
+from adcompiler.runtime.general.walks import Walk, caller_on
+from adcompiler.runtime.parameters import holds_floats
 
 
 def flatten(tree: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
@@ -71,4 +73,31 @@ def _unflatten(tape: Tape | None, unflatten: Unflatten, /, vector: Any) -> Any:
             real, imaginary = (call(operator.getitem, part, slice(i, None, 2)) for i in (0, 1))
             part = call(np.add, real, call(np.multiply, 1j, imaginary))
         leaves.append(walk.like(call(np.reshape, part, np.shape(leaf)), leaf))
-    return arguments.with_leaves(leaves)[0]
+    tree = arguments.with_leaves(leaves)[0]
+    return tree if tape else arguments.outside(tree)
+
+
+def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    """Apply `fn` to each leaf of `tree` that `grad` would differentiate, and to those of `rest`.
+
+    The result has the structure of `tree`, and keeps its other leaves.
+    """
+    return outermost(_tree_map, fn, tree, *rest)
+
+
+@inner_form_of(tree_map)
+def _tree_map(tape: Tape | None, /, fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
+    arguments = Arguments((tree,), [0], Guides({0: rest}, _is_mapped))
+    like, count = outline(arguments, 0), len(arguments.leaves)
+    columns = [
+        one_each(matched(tape, like, other, "counterpart", "tree"), count, "counterpart")
+        for other in rest
+    ]
+    rows = zip(arguments.leaves, *columns, strict=True)
+    return arguments.mapped(0, [caller_on(tape)(fn, *row) for row in rows], bool(tape))
+
+
+def _is_mapped(position: int, integer: Any, is_taken: bool, others: Sequence[Any]) -> bool:
+    """A tree may be more or less than an argument was, so its gradient has the last word."""
+    is_given = all(other is not None for other in others)
+    return (is_taken and is_given) or any(map(holds_floats, others))

@@ -10,13 +10,14 @@ import numpy as np
 from adcompiler.api.conventions import options_for, undecorated
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.pullback import pullback
-from adcompiler.api.seeds import float_leaves, holding_floats, tangents_of, with_floats
+from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
 from adcompiler.compiler.directional import value_and_tangent
 from adcompiler.compiler.taped import record_call, stream_call
 from adcompiler.runtime import trees
-from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.arguments import Arguments, Guides
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.walks import Walk
+from adcompiler.runtime.parameters import holds_floats
 from adcompiler.runtime.registry import register_forward
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,8 +59,7 @@ def _jvp(
     if len(primals) != len(tangents):
         counts = f"{len(primals)} arguments and {len(tangents)} tangents"
         raise ValueError(f"jvp has {counts}. Give one for each, or None where it is zero.")
-    moving = [i for i in holding_floats(tuple(primals), "") if tangents[i] is not None]
-    arguments = Arguments(tuple(primals), moving)
+    arguments = _moving(tuple(primals), tangents)
     seeds = tangents_of(tape, arguments, tangents)
     call = undecorated(f), arguments, kwargs or {}, options
     if tape is not None:
@@ -74,7 +74,23 @@ def _jvp(
         stream = stream_call(call, seeds)
         leaves = float_leaves(y := stream.result)
         moved = stream.tangents(leaves)
-    return y, with_floats(y, list(map(Walk(tape).like, moved, leaves)))
+    dy = with_floats(tape, y, list(map(Walk(tape).like, moved, leaves)))
+    return y if tape else arguments.outside(y), dy
+
+
+def _moving(primals: tuple[Any, ...], tangents: Sequence[Any]) -> Arguments:
+    """Beside arguments that hold floats, one of ints stays as it is where it has no tangent."""
+    has_floats = list(map(holds_floats, primals))
+
+    def takes(position: int, integer: Any, is_taken: bool, given: Sequence[Any]) -> bool:
+        is_needed = has_floats[position] or (given[0] is not None and not any(has_floats))
+        return (is_taken and is_needed) or moves(integer, is_taken, given[0])
+
+    guides = Guides({i: [t] for i, t in enumerate(tangents) if t is not None}, takes)
+    arguments = Arguments(primals, list(guides.trees), guides)
+    if not (arguments.leaves or any(has_floats)):
+        raise TypeError("no argument holds a float. Pass floats, or give an int a tangent.")
+    return arguments
 
 
 def jvp_rule(function: Callable[..., Any]) -> Callable[[F], F]:
@@ -87,7 +103,7 @@ def jvp_rule(function: Callable[..., Any]) -> Callable[[F], F]:
     def decorate(rule: F) -> F:
         def transposed(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
             def back(dy: Any) -> Any:
-                zeros = trees.tree_map(np.zeros_like, args)
+                zeros = trees.map_floats(np.zeros_like, args)
                 return pullback(lambda moved: rule(args, moved, **kwargs)[1], zeros)[1](dy)[0]
 
             return function(*args, **kwargs), back

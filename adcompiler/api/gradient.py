@@ -61,7 +61,7 @@ class Gradient(Derivative):
         result, cotangents = value_and_cotangents(
             function, arguments, kwargs, self.options, self.scalar_of, self._shortcuts
         )
-        return result, self.structured(None, arguments, cotangents)
+        return arguments.outside(result), self.structured(None, arguments, cotangents)
 
 
 def grad(

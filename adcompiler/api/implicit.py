@@ -51,12 +51,12 @@ def _differentiated(tape: Tape, residual: Any, solve: Any, /, *args: Any, **kwar
         residuals = numbers_in(tape.call(converted, leaves, tape.call(_copied, x)))
         unknowns = [leaf for leaf in trees.leaves(x) if trees.is_float_leaf(leaf)]
         stepped = iter(tape.call(newton_step, unknowns, residuals, system))
-        x = trees.tree_map(lambda leaf: next(stepped), root)  # noqa: B023
+        x = trees.map_floats(lambda leaf: next(stepped), root)  # noqa: B023
     return x
 
 
 def _copied(x: Any) -> Any:
-    return trees.tree_map(lambda leaf: leaf * 1, x)
+    return trees.map_floats(lambda leaf: leaf * 1, x)
 
 
 def newton_step(unknowns: list[Any], residuals: list[Any], system: Linearised) -> list[Any]:

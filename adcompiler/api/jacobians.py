@@ -18,12 +18,12 @@ from adcompiler.api.conventions import (
 from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
-from adcompiler.api.seeds import float_leaves, tangents_of, with_floats
+from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
 from adcompiler.compiler.directional import hessian_product
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.taped import record_call
 from adcompiler.errors import MissingRuleError
-from adcompiler.runtime.arguments import Arguments
+from adcompiler.runtime.arguments import Arguments, Guides
 from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general.recording import Pass
 from adcompiler.runtime.general.tape import Tape
@@ -71,7 +71,8 @@ class Jacobian(Nestable):
         if y is None:
             raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
         blocks = _Blocks(tape, run, float_leaves(y)).by_mode(self.mode)
-        found = with_floats(y, [self.structured(tape, arguments, row) for row in blocks])
+        found = with_floats(tape, y, [self.structured(tape, arguments, row) for row in blocks])
+        y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))
         if self.kind == "value_and_jacobian":
             return ((y, *aux) if aux else y), found
         return (found, *aux) if aux else found
@@ -152,9 +153,11 @@ class HessianProduct(Nestable):
         if len(args) < 2:
             raise TypeError("the function that hvp gives takes (x, v, *rest), by position")
         x, v, *rest = args
-        arguments, function = Arguments((x, *rest), [0]), undecorated(self.function)
+        guides = Guides({0: [v]}, lambda _, n, is_taken, t: is_taken or moves(n, is_taken, t[0]))
+        arguments, function = Arguments((x, *rest), [0], guides), undecorated(self.function)
         seeds, walk = tangents_of(tape, arguments, [v]), Walk(tape)
-        typed = not tape and hessian_product((function, arguments, kwargs, self.options), seeds)
+        call = function, arguments, kwargs, self.options
+        typed = seeds and not tape and hessian_product(call, seeds)
         if typed:
             real_scalar(typed[0])
             return arguments.gradient(0, list(map(walk.like, typed[1], arguments.leaves)))
@@ -167,19 +170,25 @@ class HessianProduct(Nestable):
             if run.hooks:
                 raise  # a second pullback would apply them again
             found = run.pull_on(tape, nodes, seeds)
-        return arguments.gradient(0, found)
+        return arguments.gradient(0, found, bool(tape))
 
 
 class ElementwiseGradient(Nestable):
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(args, positions_in(args, self.argnums))
         run = record_call(tape, (undecorated(self.function), arguments, kwargs, self.options))
-        ys = float_leaves(run.result)
+        ys = _summands(run.result)
         if run.result is None or any(map(np.iscomplexobj, ys)):
             found = "complex. Take its real part, or use ad.pullback." if ys else "None."
             raise TypeError(f"elementwise_grad needs a real result, and this is {found}")
         cotangents = run.pull_on(tape, run.nodes(ys), list(map(np.ones_like, ys)))
         return self.structured(tape, arguments, cotangents)
+
+
+def _summands(y: Any) -> list[Any]:
+    """The float leaves. A row that is in a list twice counts twice, as in `np.sum`."""
+    is_rows = isinstance(y, (list, tuple))
+    return [leaf for row in y for leaf in _summands(row)] if is_rows else float_leaves(y)
 
 
 def jacobian(

@@ -33,7 +33,7 @@ def numbers_in(tree: Any) -> list[Any]:
 
 def _numbers_of(unknowns: list[Any], residual: Converted, like: Any) -> list[Any]:
     given = iter(unknowns)
-    x = trees.tree_map(lambda leaf: next(given), like)
+    x = trees.map_floats(lambda leaf: next(given), like)
     return numbers_in(residual(residual.constants, x))
 
 

@@ -5,7 +5,7 @@
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
-from adcompiler.api.flattening import flatten
+from adcompiler.api.flattening import flatten, tree_map
 from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.implicit import implicit
@@ -33,4 +33,4 @@ from adcompiler.runtime.registry import (
     nondifferentiable,
     pullback_rule,
 )
-from adcompiler.runtime.trees import hook, stop_gradient, tree_map
+from adcompiler.runtime.trees import hook, stop_gradient

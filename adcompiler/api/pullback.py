@@ -61,7 +61,9 @@ def _pullback(
     arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
     run = record_call(tape, (undecorated(f), arguments, kwargs or {}, options))
     y, *aux = split_aux(run.result) if has_aux else (run.result,)
-    return y, Back(run, y), *aux
+    back = Back(run, y)
+    y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))
+    return y, back, *aux
 
 
 class Back:
@@ -87,13 +89,14 @@ def _back(tape: Tape | None, back: Back, *cotangent: Any) -> tuple[Any, ...]:
             f"back takes one cotangent with the structure of y, and was given {len(cotangent)}."
             " Write back(dy), not back(*dy)."
         )
-    seeds = [d for _, d in paired(tape, back._like, cotangent[0], "cotangent", "y")]
+    pairs = list(paired(tape, back._like, cotangent[0], "cotangent", "y"))
+    nodes, seeds = [back._nodes[pair.position] for pair in pairs], [pair.part for pair in pairs]
     with back._lock:
-        cotangents = back._run.pull_on(tape, back._nodes, seeds)
+        cotangents = back._run.pull_on(tape, nodes, seeds)
     arguments = back._run.arguments
     return tuple(
-        arguments.gradient(position, cotangents) if position in arguments.shapes else None
-        for position in range(len(arguments.args))
+        arguments.gradient(at, cotangents, bool(tape)) if at in arguments.shapes else None
+        for at in range(len(arguments.args))
     )
 
 

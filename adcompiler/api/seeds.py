@@ -1,92 +1,173 @@
-"""Matches a tangent or a cotangent that the user gives to the float leaves of its value."""
+"""Matches a tangent, a cotangent or another tree that the user gives to the leaves of a value."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.runtime import trees
+from adcompiler.runtime import foreign, parameters, stand_ins, trees
 from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.device import is_array, is_device, namespace
+from adcompiler.runtime.device import is_array, is_device, namespace, to_host
 from adcompiler.runtime.general.cotangents import part_of
 from adcompiler.runtime.general.tape import Tape
 from adcompiler.runtime.general.walks import caller_on
+from adcompiler.runtime.stand_ins import STAND_INS
 
 
 def float_leaves(value: Any) -> list[Any]:
-    return [leaf for leaf, _ in paired(None, value, None, "", "")]
+    return [leaf for leaf in trees.leaves(value) if trees.is_float_leaf(leaf)]
 
 
-def paired(
-    tape: Tape | None, y: Any, dy: Any, kind: str, path: str, enclosing: tuple[int, ...] = ()
-) -> Iterator[tuple[Any, Any]]:
-    """Each float leaf of `y` with its part of `dy`, or with None where that is zero.
+class Pair(NamedTuple):
+    """A leaf, its position among `float_leaves`, the part that it is given, and words for it."""
 
-    `kind` and `path` say in a message what `dy` and `y` are.
+    leaf: Any
+    position: int
+    part: Any
+    path: str
+
+
+def matched(tape: Tape | None, y: Any, other: Any, kind: str, path: str) -> Iterator[Pair]:
+    """Each float leaf of `y` with its part of `other`, or with None where that has none.
+
+    The leaves of an object that is in `y` twice come again only if `other` has two objects there.
+    `kind` and `path` say in a message what `other` and `y` are.
     """
-    if trees.is_float_leaf(y):
-        if dy is not None:
-            dy = (
-                dy
-                if type(dy) is np.ndarray or is_device(dy)
-                else caller_on(tape)(namespace(dy).array, dy)
-            )
-            if dy.dtype.kind not in "biufc":
-                raise TypeError(f"the {kind} of {path} must be a number or an array")
-            if dy.shape != np.shape(y):
-                shapes = f"has shape {dy.shape}, but {path} has shape {np.shape(y)}"
-                raise ValueError(f"the {kind} of {path} {shapes}. Give it the same.")
-        yield y, dy
-        return
-    parts = trees.children(y)
-    if id(y) in enclosing or not parts or not any(map(trees.is_float_leaf, trees.leaves(y))):
-        return
-    if dy is not None and not trees.same_keys(dy, parts):
-        is_rows = is_array(dy) and dy.ndim and list(parts) == list(range(len(dy)))
-        if not is_rows:
+    positions: dict[tuple[Any, ...], int] = {}  # by the nearest object, and the keys from there
+    seen: dict[tuple[int, int], Any] = {}
+    pending: list[tuple[Any, Any, str, tuple[Any, ...]]] = [(y, other, path, ())]
+    while pending:
+        y, other, path, place = pending.pop()
+        if type(y) in STAND_INS:
+            place, (like, y) = (id(y),), stand_ins.taken_apart(y)
+            other = _numbers(other, like, f"the {kind} of {path}")
+        if trees.is_float_leaf(y):
+            yield Pair(y, positions.setdefault(place, len(positions)), other, path)
+        elif (id(y), id(other)) not in seen and (parts := trees.children(y)):
+            if not isinstance(y, tuple):
+                seen[id(y), id(other)], place = other, (id(y),)
+            given = _parts_of(tape, other, y, parts, f"the {kind} of {path}")
+            is_indexed = isinstance(y, (dict, Sequence))
+            for key, item in reversed(parts.items()):
+                step = f"[{key!r}]" if is_indexed else f".{key}"
+                pending.append((item, given.get(key), _shortened(path + step), (*place, key)))
+
+
+def _shortened(path: str) -> str:
+    return path if len(path) < 200 else f"{path[:80]}...{path[-80:]}"
+
+
+def _parts_of(tape: Tape | None, other: Any, y: Any, parts: Any, what: str) -> dict[Any, Any]:
+    if other is None:
+        return {}
+    given = trees.children(other) or {}
+    if given.keys() ^ parts.keys() <= parameters.may_be_cached(type(y)):
+        return given
+    if is_array(other) and other.ndim and list(parts) == list(range(len(other))):
+        return {key: part_of(caller_on(tape), other, key, y) for key in parts}
+    if float_leaves(y):
+        raise ValueError(
+            f"{what} must have its structure: a {type(y).__name__} with the parts {list(parts)}."
+            " Use None for a part that is zero."
+        )
+    return {}
+
+
+def _numbers(other: Any, like: Any, what: str) -> Any:
+    """The floats of what is given for another library's object."""
+    if type(other) in STAND_INS:
+        other, numbers = stand_ins.taken_apart(other)
+    elif foreign.is_foreign(other):
+        other, numbers = foreign.taken_apart(other)
+    else:
+        return other
+    if not foreign.have_same_labels(like, other):
+        raise ValueError(f"{what} has other labels, or another order of them. Give it the same.")
+    return numbers
+
+
+def paired(tape: Tape | None, y: Any, dy: Any, kind: str, path: str) -> Iterator[Pair]:
+    """The same for a derivative, whose parts are made arrays. Those that are zero are left out."""
+    for pair in matched(tape, y, dy, kind, path):
+        leaf, _, d, path = pair
+        if d is None:
+            continue
+        if type(d) is not np.ndarray and not is_device(d):
+            d = caller_on(tape)(namespace(d).array, d)
+        if d.dtype.kind not in "biufc":
+            raise TypeError(f"the {kind} of {path} must be a number or an array")
+        if d.shape != np.shape(leaf):
+            shapes = f"has shape {d.shape}, but {path} has shape {np.shape(leaf)}"
+            raise ValueError(f"the {kind} of {path} {shapes}. Give it the same.")
+        yield pair._replace(part=d)
+
+
+def one_each(pairs: Iterator[Pair], count: int, kind: str) -> list[Any]:
+    """The part for each of `count` leaves. One that is given two must be given the same."""
+    parts: list[Any] = [None] * count
+    for _, position, part, path in pairs:
+        if (first := parts[position]) is None:
+            parts[position] = part
+        elif part is not None and not np.array_equal(to_host(first), to_host(part)):
             raise ValueError(
-                f"the {kind} of {path} must have its structure: a {type(y).__name__} with the"
-                f" parts {list(parts)}. Use None for a part whose {kind} is zero."
+                f"{path} lies in an object that is also in an earlier place, and its {kind} differs"
+                " between the two. Give it the same, or None in one of them."
             )
-    for key, item in parts.items():
-        d_item = part_of(caller_on(tape), dy, key, y)
-        yield from paired(tape, item, d_item, kind, f"{path}[{key!r}]", (*enclosing, id(y)))
+    return parts
+
+
+def outline(arguments: Arguments, position: int) -> Any:
+    """The structure of an argument, with its leaves and nothing else."""
+    return arguments.gradient(position, arguments.leaves, is_recorded=True)
 
 
 def tangents_of(tape: Tape | None, arguments: Arguments, given: Any) -> list[Any]:
     """The tangent of each leaf of `arguments`, from `given[position]` for each of them."""
     seeds = []
     for position in arguments.shapes:
-        like = arguments.gradient(position, arguments.leaves)
-        for leaf, t in paired(tape, like, given[position], "tangent", f"argument {position}"):
+        leaves = float_leaves(like := outline(arguments, position))
+        pairs = paired(tape, like, given[position], "tangent", f"argument {position}")
+        for leaf, t in zip(leaves, one_each(pairs, len(leaves), "tangent"), strict=True):
             if t is not None and t.dtype.kind == "c" and not np.iscomplexobj(leaf):
                 raise TypeError(f"argument {position} is real where its tangent is complex")
             seeds.append(t)
     return seeds
 
 
-def with_floats(y: Any, leaves: list[Any], enclosing: tuple[int, ...] = ()) -> Any:
-    """The structure of `y`, with None for each leaf but the floats, which use up `leaves`."""
-    if trees.is_float_leaf(y):
-        return leaves.pop(0)
-    parts = None if id(y) in enclosing else trees.children(y)
-    if parts is None:
-        return None
-    inside = (*enclosing, id(y))
-    return trees.assemble(
-        y, {key: with_floats(item, leaves, inside) for key, item in parts.items()}
-    )
+def moves(integer: Any, is_taken: bool, tangent: Any) -> bool:
+    """Whether an int is given a tangent. `is_taken` says that `grad` would differentiate it.
+
+    A tangent that was made by `tree_map` has the argument's other ints, and those are none.
+    """
+    if parameters.holds_floats(tangent):
+        return True
+    if not (foreign.is_foreign(tangent) or any(map(parameters.is_integer, trees.leaves(tangent)))):
+        return False
+    tangent = np.asarray(to_host(tangent))
+    return bool(tangent.any()) and (is_taken or not np.array_equal(tangent, to_host(integer)))
 
 
-def holding_floats(
-    args: tuple[Any, ...], otherwise: str = ", or name one with argnums="
-) -> list[int]:
+def with_floats(tape: Tape | None, y: Any, leaves: list[Any]) -> Any:
+    """The structure of `y`, with `leaves` for its floats and None for its other leaves."""
+    rest = iter(leaves)
+
+    def replaced(leaf: Any) -> Any:
+        if type(leaf) not in STAND_INS:
+            return next(rest) if trees.is_float_leaf(leaf) else None
+        if id(leaf) not in tables:
+            like, numbers = stand_ins.taken_apart(leaf)
+            tables[id(leaf)] = stand_ins.derivative(like, next(rest), numbers.shape, bool(tape))
+        return tables[id(leaf)]
+
+    tables: dict[int, Any] = {}
+    return trees.rebuild(y, replaced, whole=STAND_INS)
+
+
+def holding_floats(args: tuple[Any, ...]) -> list[int]:
     """The positions of the arguments that are differentiated by default."""
-    positions = [
-        i for i, arg in enumerate(args) if any(map(trees.is_float_leaf, trees.leaves(arg)))
-    ]
+    positions = [i for i, arg in enumerate(args) if parameters.holds_floats(arg)]
     if not positions:
-        raise TypeError(f"no argument holds a float. Pass floats{otherwise}.")
+        raise TypeError("no argument holds a float. Pass floats, or name one with argnums=.")
     return positions

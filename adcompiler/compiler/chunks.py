@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from adcompiler.backends.python import write_module
+from adcompiler.backends.releases import with_releases
 from adcompiler.compiler import modules
 from adcompiler.compiler.loops import TypedLoop
 from adcompiler.compiler.options import Options
@@ -68,7 +69,9 @@ class CheckpointedLoop:
                 part = record_part(self.function, self.part)
                 title = f"Some iterations of a checkpointed loop of {self.function.name}"
                 key = modules.key_of(part, "part")
-                module = modules.cached_module(key, lambda: write_module(title, [part]))
+                module = modules.cached_module(
+                    key, lambda: with_releases(write_module(title, [part]))
+                )
             home = owner.__globals__.get("__name__", "")
             self.compiled = modules.execute_in_place(module, self.loop.at.location, home)
         results = self.compiled(tape, owner, *args)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.compiler import tangents
-from adcompiler.compiler.entry import distinct_leaves, is_separate, select_for_tape
+from adcompiler.compiler.entry import by_leaf, distinct_leaves, is_separate, select_for_tape
 from adcompiler.compiler.floating import may_ignore_errors
 from adcompiler.compiler.options import Options
 from adcompiler.compiler.programs import Program
@@ -69,7 +69,7 @@ def _along(
     for position, final in zip(program.written, finals, strict=True):
         inputs[position][...] = final
     if order == 2:
-        found = {numbers[position]: d for position, d in found.items()}
+        found = by_leaf((numbers[position], d) for position, d in found.items() if d is not None)
     outputs = [x if isinstance(x, np.ndarray) else trees.fresh(x) for x in outputs]
     return selected[0].typed.results.finish(outputs, []), outputs, found
 

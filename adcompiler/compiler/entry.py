@@ -6,7 +6,7 @@ Each tries the typed path for the whole function, and else takes the general one
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -119,12 +119,11 @@ def value_and_cotangents(
             failure: type[Exception] = type(error)
         else:
             if program.typed.results.changes:
-                arguments.restore_structures(leaves, where)
+                arguments.restore_structures(leaves, bool(program.written), where)
             scalar_of(result)
-            cotangents = [0] * len(leaves)
             order = [positions[id(inputs[position])] for position in program.active]
-            for position, d in zip(order, found, strict=True):
-                cotangents[position] = d
+            totals = by_leaf(zip(order, found, strict=True))
+            cotangents = [totals.get(position, 0) for position in range(len(leaves))]
             shortcuts.learn(function, arguments, program, order, options.backend)
             return result, handed_over(cotangents, arguments.leaves)
         if not issubclass(failure, (Untyped, Abandoned)):
@@ -135,6 +134,14 @@ def value_and_cotangents(
     return recording.result, recording.pull(nodes, [1.0])
 
 
+def by_leaf(cotangents: Iterable[tuple[int, Any]]) -> dict[int, Any]:
+    """The total for each leaf. That of an object which is met twice may be two inputs."""
+    totals: dict[int, Any] = {}
+    for position, d in cotangents:
+        totals[position] = totals[position] + d if position in totals else d
+    return totals
+
+
 def is_separate(
     program: Program, inputs: list[Any], leaves: list[Any], arguments: Arguments
 ) -> bool:
@@ -142,7 +149,7 @@ def is_separate(
     if not program.written and len(program.used) == len(leaves):
         return True
     arrays = [leaf for leaf in leaves if is_array(leaf)]
-    converted = [leaves[position] for position, _ in arguments.converted]
+    converted = [leaves[position] for position in arguments.converted]
     if any(inputs[i] is leaf for i in program.written for leaf in converted):
         return False
     used = {id(inputs[i]) for i in program.used}

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from adcompiler.backends.python import Module, write_module
+from adcompiler.backends.releases import with_releases
 from adcompiler.cache import COUNTS
 from adcompiler.compiler import modules
 from adcompiler.compiler.chunks import CheckpointedLoop
@@ -15,7 +16,7 @@ from adcompiler.compiler.loops import OfferedLoop
 from adcompiler.compiler.options import Options
 from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.general.tape import Tape
-from adcompiler.transform.lowered import lowered
+from adcompiler.transform.lowered import lowered_with_bindings
 from adcompiler.transform.record import record
 
 
@@ -35,14 +36,14 @@ GENERAL: ByCode[General] = ByCode()
 def general_form(function: FunctionType) -> General:
     if known := GENERAL.get(function.__code__):
         return known
-    untyped = lowered(function)
+    untyped = lowered_with_bindings(function)
     recorded, loops = record(untyped)
     title = (
         f"{untyped.name} on the general path: the tape resolves each call, and keeps its pullback"
     )
     forward = replace(recorded, name=f"{untyped.name}_forward")
     key = modules.key_of(untyped, "general")
-    module = modules.cached_module(key, lambda: write_module(title, [forward]))
+    module = modules.cached_module(key, lambda: with_releases(write_module(title, [forward])))
     home = function.__globals__.get("__name__", "")
     run = modules.execute_in_place(module, untyped.at.location, home)
     checkpointed = [CheckpointedLoop(untyped, loop) for loop in loops]

@@ -95,6 +95,9 @@ class _Writer:
         self.lines: list[str] = []
         self.constants: list[Any] = []
         self.leaves: list[tuple[str, type]] = []
+        self.mutable: dict[
+            str, int
+        ] = {}  # the lists and dicts of one argument, and their identities
 
     def text(self, args: tuple[Any, ...], argnums: Any, order: list[int]) -> str | None:
         numbers = argnums if isinstance(argnums, tuple) else (argnums,)
@@ -104,9 +107,7 @@ class _Writer:
         names = [f"a{position}" for position in range(len(args))]
         self.lines.append(f"{_listed(names)} = args")
         try:
-            forms = {
-                position: self._form(names[position], args[position]) for position in positions
-            }
+            forms = {at: self._argument(names[at], args[at]) for at in positions}
         except (_Unusual, RecursionError):
             return None
         leaves = [name for name, _ in self.leaves]
@@ -134,6 +135,15 @@ class _Writer:
         self.constants.append(value)
         return f"k[{len(self.constants) - 1}]"
 
+    def _argument(self, name: str, value: Any) -> str:
+        """The form of an argument in which no list or dict is twice."""
+        self.mutable = {}
+        form, count = self._form(name, value), len(self.mutable)
+        if count > 1:
+            identities = _listed([f"id({part})" for part in self.mutable])
+            self.lines.append(f"if len({{{identities}}}) != {count}: return None")
+        return form
+
     def _form(self, name: str, value: Any) -> str:
         """An expression for a structure like `value`, with "@" before the name of each leaf."""
         kind = type(value)
@@ -148,6 +158,10 @@ class _Writer:
             return f"@{name}"
         if kind not in (tuple, list, dict) or not value:
             raise _Unusual
+        if kind is not tuple:
+            if id(value) in self.mutable.values():
+                raise _Unusual
+            self.mutable[name] = id(value)
         if kind is not dict:
             self.lines.append(f"if len({name}) != {len(value)}: return None")
         elif all(type(key) is str for key in value):

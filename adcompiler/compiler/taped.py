@@ -73,7 +73,7 @@ def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> A
 def _typed_if_possible(
     tape: Tape, function: Any, options: Options, /, *args: Any, **kwargs: Any
 ) -> Any:
-    if tape.is_debugging:
+    if not tape.may_be_typed:
         return tape.call(function, *args, **kwargs)
     selected = select_for_tape((function, args, kwargs), tape.node, options)
     done = selected and recorded.record(tape, *selected, options.backend)

@@ -119,8 +119,12 @@ class Handlers(Patterns):
         enter = self.run(intrinsics.special_method, manager, "__enter__")
         leave = self.run(intrinsics.special_method, manager, "__exit__")
         names = self.assigned_in(statements) + [RESULT] * (gast.Return in scopes.jumps(statements))
-        before = {key: self.peek(key) for key in names if key in self.cells}
         ignored = self.run(blocks.begin, manager, scopes.suspends(statements))
+        before = {  # in any other block, the old values must be free to die
+            key: self.choose(ignored, functools.partial(self.peek, key), lambda: Const(None))
+            for key in names
+            if key in self.cells
+        }
         entered = self.run(enter, manager)
 
         def body() -> None:

@@ -24,10 +24,14 @@ from adcompiler.runtime.binding import parameter_names
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def lower(code: CodeType, module_globals: dict[str, Any] | None = None) -> Function:
+def lower(
+    code: CodeType,
+    module_globals: dict[str, Any] | None = None,
+    lowering: type[Statements] = Statements,
+) -> Function:
     definition = find_definition(code, module_globals)
     code = code.replace(co_filename=definition.filename)
-    node, out = definition.node, Statements(code, definition)
+    node, out = definition.node, lowering(code, definition)
     start = out.at
     if code.co_flags & _ASYNC:
         raise out.refuse("an `async` function", "Differentiate a plain function that it calls.")

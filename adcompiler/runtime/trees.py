@@ -21,6 +21,7 @@ _ATOMS = (
     str, bytes, int, float, complex, type(None), np.generic, np.ndarray, type, enum.Enum,
     types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType,
 )  # fmt: skip
+_TABLES = ("Series", "DataFrame", "Index", "DataArray", "Dataset", "Variable")
 _HEAP_TYPE = 1 << 9
 _SEQUENCES = (tuple, list, collections.deque)
 _CONTAINERS = (*_SEQUENCES, collections.OrderedDict, dict)
@@ -52,6 +53,21 @@ def is_record(cls: type) -> bool:
     if cls is object or issubclass(cls, _ATOMS) or _is_machinery(cls) or is_compilers(cls):
         return False
     return all(map(_is_written_in_python, cls.__mro__[:-1])) and not IS_DEVICE[cls]
+
+
+@by_class
+def table_kind(cls: type) -> str | None:
+    """The name of the labelled class of pandas or xarray that `cls` is, if any."""
+    bases = (b for b in cls.__mro__ if str(b.__module__).partition(".")[0] in ("pandas", "xarray"))
+    return next((base.__name__ for base in bases if base.__name__ in _TABLES), None)
+
+
+@by_class
+def finaliser_of(cls: type) -> types.FunctionType | None:
+    """The `__del__` of a class, if the user wrote it."""
+    found = getattr(cls, "__del__", None)
+    is_own = type(found) is types.FunctionType and not is_library(found.__code__.co_filename)
+    return found if is_own else None
 
 
 def _is_written_in_python(cls: type) -> bool:
@@ -111,18 +127,13 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate(_builtin(type(value)).__iter__(value)))
     if isinstance(value, dict):
         return dict(_builtin(type(value)).items(value))
-    return attributes(value) if is_record(type(value)) else None
+    return attributes(value) if is_record(type(value)) and not table_kind(type(value)) else None
 
 
 def child(value: Any, key: Any, like: Any) -> Any:
     """The part of `value` that lies where `key` lies in `like`."""
     by_key = isinstance(like, (*_SEQUENCES, dict)) or isinstance(value, dict)
     return value[key] if by_key else getattr(value, key)
-
-
-def same_keys(value: Any, parts: dict[Any, Any]) -> bool:
-    """Whether `value` is a structure with just the keys of `parts`."""
-    return (children(value) or {}).keys() == parts.keys()
 
 
 def blank(value: Any) -> Any:
@@ -180,30 +191,40 @@ def assemble(like: Any, parts: dict[Any, Any]) -> Any:
     return _with_attributes(tuple.__new__(type(like), parts.values()), like)
 
 
-def rebuild(value: Any, leaf: Callable[[Any], Any], made: dict[int, Any] | None = None) -> Any:
-    """A copy of a structure with `leaf` applied to each leaf. Shared parts stay shared."""
-    parts = children(value)
+def rebuild(
+    value: Any,
+    leaf: Callable[[Any], Any],
+    made: dict[int, Any] | None = None,
+    whole: tuple[type, ...] = (),
+) -> Any:
+    """A copy of a structure with `leaf` applied to each leaf. Shared parts stay shared.
+
+    Objects of the classes in `whole` count as leaves.
+    """
+    if made and id(value) in made:
+        return made[id(value)]
+    parts = None if type(value) in whole else children(value)
     if parts is None:
         return leaf(value)
     made = {} if made is None else made
-    if isinstance(value, tuple):
-        return assemble(value, {key: rebuild(item, leaf, made) for key, item in parts.items()})
-    if id(value) not in made:
-        made[id(value)] = result = blank(value)
-        fill(result, {key: rebuild(item, leaf, made) for key, item in parts.items()})
-    return made[id(value)]
+    if not isinstance(value, tuple):
+        made[id(value)] = blank(value)
+    parts = {key: rebuild(item, leaf, made, whole) for key, item in parts.items()}
+    return assemble(value, parts) if isinstance(value, tuple) else fill(made[id(value)], parts)
 
 
-def leaves(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    parts = children(value)
-    if parts is None:
-        yield value
-        return
-    seen = set() if seen is None else seen
-    if isinstance(value, tuple) or id(value) not in seen:
-        seen.add(id(value))
-        for item in parts.values():
-            yield from leaves(item, seen)
+def leaves(value: Any, seen: set[int] | None = None, whole: tuple[type, ...] = ()) -> Iterator[Any]:
+    """The leaves, in the order in which `rebuild` meets them."""
+    seen, pending = set() if seen is None else seen, [value]
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        parts = None if type(item) in whole else children(item)
+        if parts is None:
+            yield item
+        else:
+            seen.update(() if isinstance(item, tuple) else [id(item)])
+            pending += reversed(parts.values())
 
 
 def fresh(leaf: Any) -> Any:
@@ -225,21 +246,9 @@ def hook(x: Any, fn: Callable[[Any], Any]) -> Any:
     return rebuild(x, fresh)
 
 
-def tree_map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """Apply `fn` to each float leaf of `tree`, and to the matching leaves of `rest`.
-
-    The result has the structure of `tree`, and keeps its other leaves.
-    """
-    if is_float_leaf(tree):
-        return fn(tree, *rest)
+def map_floats(fn: Callable[[Any], Any], tree: Any) -> Any:
+    """A copy of `tree` with `fn` applied to each float leaf. Transformed code can follow this."""
     parts = children(tree)
     if parts is None:
-        return tree
-    for other in rest:
-        if not same_keys(other, parts):
-            raise ValueError(f"the trees differ in structure: {tree!r} and {other!r}")
-    mapped = {
-        key: tree_map(fn, item, *[child(other, key, tree) for other in rest])
-        for key, item in parts.items()
-    }
-    return assemble(tree, mapped)
+        return fn(tree) if is_float_leaf(tree) else tree
+    return assemble(tree, {key: map_floats(fn, item) for key, item in parts.items()})

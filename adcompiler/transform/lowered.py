@@ -7,7 +7,9 @@ import threading
 import unicodedata
 from types import CodeType, FunctionType
 
+from adcompiler.frontend.bindings import Bindings
 from adcompiler.frontend.lower import lower
+from adcompiler.frontend.statements import Statements
 from adcompiler.ir.nodes import Function
 from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.general.frames import HEADROOM
@@ -33,9 +35,16 @@ def identifier(name: str) -> str:
 def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
     """The IR of a function, or of `code`, which is nested in it."""
     code = code or function.__code__
-    if known := _LOWERED.get(code):
-        return known
+    return _LOWERED.get(code) or _LOWERED.put(code, _lower(function, code, Statements))
+
+
+def lowered_with_bindings(function: FunctionType) -> Function:
+    """The same for the general path, with a mark wherever a variable is bound."""
+    return _lower(function, function.__code__, Bindings)
+
+
+def _lower(function: FunctionType, code: CodeType, lowering: type[Statements]) -> Function:
     with LOCK, HEADROOM:
-        result = simplify(lower(code, function.__globals__))
+        result = simplify(lower(code, function.__globals__, lowering))
         result.name = identifier(result.name)
-        return _LOWERED.put(code, result)
+        return result

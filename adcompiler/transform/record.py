@@ -7,9 +7,11 @@ first, which may run it as typed code, since the types are then known, or in che
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 from dataclasses import replace
 
+from adcompiler.frontend.bindings import binding
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import (
     Call,
@@ -20,10 +22,13 @@ from adcompiler.ir.nodes import (
     Loop,
     Op,
     Region,
+    Try,
     Value,
     calls,
+    definitions,
     free_values,
     map_regions,
+    regions,
     uses,
     values_in,
     walk,
@@ -31,7 +36,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.general.tape import Tape
 
-_PASSIVE = (slice, operator.is_, operator.is_not, operator.not_)
+_PASSIVE = (slice, operator.not_)
 _SUSPENDS = (intrinsics.yield_value, intrinsics.yield_all)
 # Typed code and checkpoints see through these, so a loop takes along the calls in its header.
 _ITERATORS = ("enumerate", "zip", "reversed", "checkpointed")
@@ -41,8 +46,8 @@ def record(function: Function) -> tuple[Function, list[Function]]:
     """The function with a tape as its first parameter, and the loops that it offers."""
     recorder = _Recorder(function)
     body = recorder.transform(function.body)
-    recorded = replace(function, body=Region([recorder.tape, *body.params], body.ops, body.yields))
-    return recorded, [recorder.loops[loop] for loop in recorder.numbers]
+    recorded = recorder.finished(function, [recorder.tape, *body.params], body.ops)
+    return recorded, [recorder.loops[key] for key in recorder.numbers]
 
 
 def resumable(offered: Function) -> Function:
@@ -58,22 +63,34 @@ def resumable(offered: Function) -> Function:
 def record_part(function: Function, part: Function) -> Function:
     """The general form of a resumable loop of `function`. It takes a tape and `function` first."""
     recorder, owner = _Recorder(function), Value(name="function")
-    recorder.owner, ops = owner, part.body.ops
+    recorder.owner, (loop,) = owner, part.body.ops
+    assert isinstance(loop, Loop)
+    whole = next(op for op in walk(function.body.ops) if _key(op) is _key(loop))
+    at_hand = {*part.body.params, *definitions([whole])}
+    loop = replace(loop, body=_with_bindings_of(at_hand, regions(whole)[0]))
     params = [recorder.tape, owner, *part.body.params]
-    return replace(part, body=Region(params, [*map(recorder.through_tape, ops)], part.body.yields))
+    return recorder.finished(part, params, [recorder.through_tape(loop)])
 
 
 class _Recorder:
     def __init__(self, function: Function) -> None:
         body, self.name = function.body, function.name
         self.tape, self.owner = Value(name="tape"), body.params[0]
+        self.variables = Value(name="variables")  # keeps alive what the user's variables hold
         self.counts = collections.Counter([*uses(body.ops), *values_in(body.yields)])
-        self.numbers = {op: n for n, op in enumerate(filter(_is_offered, walk(body.ops)))}
-        self.loops: dict[Op, Function] = {}
+        self.numbers = {_key(op): n for n, op in enumerate(filter(_is_offered, walk(body.ops)))}
+        self.loops: dict[Value | None, Function] = {}
+        self.is_in_try = False
+
+    def finished(self, function: Function, params: list[Value], ops: list[Op]) -> Function:
+        if self.variables in uses(ops):
+            opening = Call([self.variables], Const(intrinsics.new_dict), (), {}, function.at)
+            ops = [opening, *ops, Call([], Const(dict.clear), (self.variables,), {}, ops[-1].at)]
+        return replace(function, body=Region(params, ops, function.body.yields))
 
     def transform(self, region: Region) -> Region:
         ops = list(region.ops)
-        headers = {op: _header(op, ops, self.counts) for op in ops if op in self.numbers}
+        headers = {op: _header(op, ops, self.counts) for op in ops if _key(op) in self.numbers}
         moved = {call for header in headers.values() for call in header}
         out: list[Op] = []
         for op in ops:
@@ -84,17 +101,32 @@ class _Recorder:
         return Region(region.params, out, region.yields)
 
     def through_tape(self, op: Op) -> Op:
+        if isinstance(op, Try) and _suspends(op) and not self.is_in_try:
+            return self.reporting(op)
         if not isinstance(op, Call):
             return map_regions(op, self.transform)
+        if op.function is binding:
+            return replace(op, callee=Const(operator.setitem), args=(self.variables, *op.args))
         if _is_passive(op):
             return op
         return replace(op, callee=Const(Tape.call), args=(self.tape, op.callee, *op.args))
 
+    def reporting(self, op: Try) -> Try:
+        """Python drops what an abandoned generator raises, so the tape is told of it too."""
+        self.is_in_try = True
+        body = Region([], [self.through_tape(op)])
+        self.is_in_try = False
+        out = Builder(op.at)
+        out.region.params = [error := Value(name="error")]
+        out.do(Tape.note_raised, self.tape, error)
+        out.do(intrinsics.throw)
+        return Try(body, out.region, Region(), Region(), op.at)
+
     def offer(self, loop: Loop, header: list[Call]) -> list[Op]:
-        ops: list[Op] = [*header, loop]
-        params, number = free_values(ops), self.numbers[loop]
+        ops: list[Op] = [*header, replace(loop, body=_with_bindings_of(None, loop.body))]
+        params, number = free_values(ops), self.numbers[_key(loop)]
         body = Region(params, ops, [*loop.results])
-        self.loops[loop] = Function(f"{self.name}_loop", body, loop.at)
+        self.loops[_key(loop)] = Function(f"{self.name}_loop", body, loop.at)
         out = Builder(loop.at)
         done = out.call(
             Tape.typed_loop, self.tape, self.owner, number, *params, effect=Effect.WRITES
@@ -112,12 +144,36 @@ class _Recorder:
 
 def _is_passive(op: Call) -> bool:
     function = op.function
+    if function is operator.is_ or function is operator.is_not:
+        return any(isinstance(arg, Const) for arg in op.args)
     ours = getattr(function, "__module__", None) == intrinsics.__name__
     return (ours and function is not intrinsics.apply) or any(function is f for f in _PASSIVE)
 
 
 def _is_offered(op: Op) -> bool:
-    return isinstance(op, Loop) and not any(call.function in _SUSPENDS for call in calls([op]))
+    return isinstance(op, Loop) and not _suspends(op)
+
+
+def _suspends(op: Op) -> bool:
+    return any(call.function in _SUSPENDS for call in calls([op]))
+
+
+def _key(op: Op) -> Value | None:
+    """What tells a loop, and its copies, from all others."""
+    return op.body.params[0] if isinstance(op, Loop) else None
+
+
+def _with_bindings_of(values: set[Value] | None, region: Region) -> Region:
+    """A region without the marks of other values. Typed code takes none at all."""
+
+    def is_kept(op: Op) -> bool:
+        if not (isinstance(op, Call) and op.function is binding):
+            return True
+        return values is not None and values.issuperset(values_in(op.args))
+
+    inside = functools.partial(_with_bindings_of, values)
+    ops = [map_regions(op, inside) for op in region.ops if is_kept(op)]
+    return Region(region.params, ops, region.yields)
 
 
 def _header(loop: Op, ops: list[Op], counts: dict[Value, int]) -> list[Call]:

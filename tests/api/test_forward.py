@@ -121,7 +121,7 @@ def test_no_tape_is_kept(path):
         ((X,), (V[1:],), ValueError, r"shape \(2,\), but argument 0 has shape \(3,\)"),
         (([X, X],), ([V],), ValueError, "must have its structure"),
         ((X,), (1j * V,), TypeError, "real where its tangent is complex"),
-        ((3,), (1.0,), TypeError, "no argument holds a float"),
+        ((3,), (None,), TypeError, "no argument holds a float"),
     ],
 )
 def test_misuse(primals, tangents, error, words):

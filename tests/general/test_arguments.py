@@ -1,5 +1,10 @@
 import collections
+import dataclasses
 import functools
+import gc
+import itertools
+import operator
+import types
 import weakref
 
 import numpy as np
@@ -147,9 +152,205 @@ def test_cache_or_generator_over_the_argument():
             ad.pullback(Model.loss, model)
 
 
-def test_graph_with_too_many_paths():
-    nodes = [Model(1.0) for _ in range(12)]
+# One object in several places
+
+
+class Node:
+    def __init__(self, height):
+        self.height, self.neighbours = height, []
+
+
+def chain(count):
+    nodes = [Node(float(i) ** 2) for i in range(count)]
+    for a, b in itertools.pairwise(nodes):
+        a.neighbours.append(b), b.neighbours.append(a)
+    return nodes
+
+
+def tension(nodes):
+    """Each bond counts once, from its first end."""
+    seen, total = set(), 0.0
     for node in nodes:
-        node.neighbours = list(nodes)
-    with pytest.raises(ad.UnsupportedError, match="by index"):
-        ad.pullback(lambda graph: graph[0].w, nodes)
+        seen.add(node)
+        total += sum((node.height - b.height) ** 2 for b in node.neighbours if b not in seen) / 2
+    return total
+
+
+LAPLACIAN = np.array([[1.0, -1, 0], [-1, 2, -1], [0, -1, 1]])
+
+
+def test_derivatives_of_a_graph_agree():
+    nodes = chain(3)
+    heights, unflatten = ad.flatten(nodes)
+    value, found = ad.value_and_grad(tension)(nodes)
+    assert (value, heights.tolist()) == (tension(nodes), [0, 1, 4])
+    assert found[0].neighbours[0] is found[1]
+    assert ad.flatten(found)[0].tolist() == (LAPLACIAN @ heights).tolist()
+    v = np.array([1.0, 5.0, -2.0])
+    assert ad.jvp(tension, (nodes,), (unflatten(v),))[1] == v @ LAPLACIAN @ heights
+    for product in (
+        ad.hvp(tension)(nodes, unflatten(v)),
+        ad.pullback(ad.grad(tension), nodes)[1](unflatten(v))[0],
+    ):
+        assert ad.flatten(product)[0].tolist() == (LAPLACIAN @ v).tolist()
+    assert ad.flatten(ad.hessian(tension)(nodes)[1].height)[0].tolist() == [-1, 2, -1]
+    stepped = ad.tree_map(lambda p, g: p - 0.5 * g, nodes, found)
+    assert stepped[2].neighbours[0] is stepped[1]
+    assert [node.height for node in stepped] == (heights - 0.5 * LAPLACIAN @ heights).tolist()
+    ad.check(tension, nodes, order=2)
+
+
+def test_long_chain():
+    nodes = chain(1500)
+    found = ad.grad(lambda n: n[700].neighbours[1].height ** 2)(nodes)
+    assert found[701].height == 2 * 701**2
+    assert ad.tree_map(operator.sub, nodes, found)[701].height == -(701**2)
+
+
+def test_shared_object_is_changed_once():
+    def lift(bars):
+        bars[0][1].height *= 3
+        bars[0][1].neighbours = [(bars[1][1],)]
+        return bars[1][0].height
+
+    joint, end = Node(2.0), Node(4.0)
+    value, found = ad.value_and_grad(lift)([(Node(1.0), joint), (joint, end)])
+    assert (value, found[1][0].height, joint.height) == (6, 3, 6)
+    assert joint.neighbours[0][0] is end
+
+
+@pytest.mark.parametrize("w", [2.0, np.array([2.0])])
+def test_repeated_calls_notice_sharing(w):
+    def f(p):
+        return np.sum(p[0]["w"] * p[1]["w"] ** 2)
+
+    gradient, layer = ad.grad(f), {"w": w}
+    apart, shared = ([layer, dict(layer)], [4, 8], [8, 16]), ([layer, layer], [12], [24])
+    for params, first, second in [apart, shared] * 2:
+        for _ in range(4):
+            assert ad.flatten(gradient(params))[0].tolist() == first
+        assert ad.flatten(ad.pullback(f, params)[1](1.0))[0].tolist() == first
+        assert ad.flatten(ad.hvp(f)(params, params))[0].tolist() == second
+        assert ad.jvp(f, (params,), (params,))[1] == 24
+
+
+def test_tangents_of_one_object():
+    layer = {"w": 2.0}
+
+    def slope(*tangents):
+        return ad.jvp(lambda p: p[0]["w"] * p[1]["w"], ([layer, layer],), (tangents,))[1]
+
+    assert slope({"w": 1.0}, {"w": 1.0}) == slope(None, {"w": 1.0}) == 4
+    with pytest.raises(ValueError, match="differs"):
+        slope({"w": 1.0}, {"w": 0.0})
+
+
+def test_row_that_is_returned_twice():
+    def rows(x):
+        return [[x * x]] * 2
+
+    assert ad.elementwise_grad(rows)(3.0) == 12
+    assert ad.pullback(rows, 3.0)[1]([[1.0], [2.0]]) == (18,)
+
+
+def test_object_met_again_by_another_route():
+    nodes = chain(3)
+
+    def pull(node, is_same):
+        return sum(1 / (node.height - b.height) for b in nodes if not is_same(node, b))
+
+    assert ad.grad(pull)(nodes[0], lambda a, b: a is b).height == -1 - 1 / 16
+    for is_same in (
+        lambda a, b: a == b,
+        lambda a, b: a in [b],
+        lambda a, b: {b: True}.get(a),
+        lambda a, b: (a, 1) in {(b, 1)},
+    ):
+        with pytest.raises(ad.UnsupportedError, match="compared with itself"):
+            ad.grad(pull)(nodes[0], is_same)
+
+
+def test_arguments_are_not_left_to_the_garbage_collector():
+    params = {"w": np.ones(3), "inner": [Model(np.ones(2)), "name"]}
+    link = weakref.ref(params["w"])
+    gc.disable()
+    try:
+        ad.flatten(params), ad.tree_map(np.negative, params)
+        del params
+        assert link() is None
+    finally:
+        gc.enable()
+
+
+# Ints
+
+
+@dataclasses.dataclass
+class Line:
+    slope: float
+    points: int
+
+
+@pytest.mark.parametrize(
+    "params, f, wanted",
+    [
+        ({"k": 3, "x": [np.array([2])]}, lambda p: p["k"] * p["x"][0][0] ** 2, [4, 12]),
+        (Model(3), Model.loss, [6]),
+        (Line(3, 2), lambda line: sum(line.slope**2 for _ in range(line.points)), [12]),
+        ({"k": 3.0, "n": 2}, lambda p: sum(p["k"] ** 2 for _ in range(p["n"])), [12]),
+        ((3.0, 2), lambda p: p[0] * p[1] ** 2, [4, 12]),
+    ],
+)
+def test_all_take_the_same_ints(params, f, wanted):
+    found, start = ad.grad(f)(params), ad.flatten(params)[0]
+    assert ad.flatten(found)[0].tolist() == wanted
+    assert ad.flatten(ad.tree_map(operator.sub, params, found))[0].tolist() == [*start - wanted]
+    ones = ad.tree_map(np.ones_like, params)
+    assert ad.jvp(f, (params,), (ones,))[1] == sum(wanted)
+    rows = [ad.flatten(row)[0] for row in [ad.hvp(f)(params, ones), ad.hessian(f)(params)]]
+    assert rows[0].tolist() == rows[1].reshape(len(wanted), -1).sum(1).tolist()
+    ad.check(f, params, argnums=0)
+
+
+def test_int_that_is_given_a_tangent():
+    def f(x, p):
+        return sum(x * p["k"] * p["w"] for _ in range(p["n"]))
+
+    args = 3, {"k": 5, "w": 2.0, "n": 1}
+    assert ad.jvp(f, args, (1, None))[1] == 10
+    assert ad.jvp(f, args, (0, {"k": 1.0, "w": 0.0, "n": 0}))[1] == 6
+    assert ad.jvp(f, args, (None, {"k": 1, "w": 0, "n": None}))[1] == 6
+    assert ad.jvp(lambda a, b: (a * a, b * b), (3, 2), (1, 0))[1] == (6, 0)
+    assert ad.jvp(lambda x, n: sum([x] * n), (3.0, 4), (1.0, 0))[1] == 4
+    assert ad.hvp(lambda p: p["k"] * p["w"])({"k": 5, "w": 2.0}, {"k": 1.0, "w": 0.0})["w"] == 1
+
+
+def test_tree_map_goes_by_the_gradient():
+    args = 3, np.ones(1)
+    found = ad.grad(lambda a, b: a * b[0], (0, 1))(*args)
+    assert ad.tree_map(operator.sub, args, found)[0] == 2
+    assert ad.tree_map(operator.sub, [4, 5], [None, None]) == [4, 5]
+
+
+def test_ints_stay_in_a_changed_argument():
+    def f(line):
+        line.points += 1
+        return line.slope**2
+
+    assert ad.grad(f)(line := Line(3, 0)).slope == 6
+    assert (type(line.slope), line.points) == (int, 1)
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        {1.5},
+        np.array([1.5], object),
+        np.zeros(1, [("a", float)]),
+        types.MappingProxyType({"a": 1.5}),
+    ],
+)
+def test_floats_that_can_have_no_gradient(leaf):
+    with pytest.raises(ad.UnsupportedError, match="can have no gradient") as caught:
+        ad.grad(lambda p: p[0])([1.0, leaf])
+    assert caught.value.filename == __file__

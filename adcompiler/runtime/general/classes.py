@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, WrapperDescriptorType
 from typing import Any
 
-from adcompiler.runtime.general import opaque
+from adcompiler.runtime.general import opaque, unseen
 from adcompiler.runtime.general.special import lookup, special_method
 from adcompiler.runtime.general.tape import HANDLERS, Tape, handles
+from adcompiler.runtime.trees import finaliser_of
 
 _NEW, _INIT = object.__new__, object.__init__
 
@@ -18,9 +19,7 @@ _NEW, _INIT = object.__new__, object.__init__
 def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     new, init = cls.__new__, lookup(cls, "__init__")
     if new is _NEW:
-        if init is _INIT:
-            return type.__call__(cls, *args, **kwargs)
-        instance = _NEW(cls)
+        instance = type.__call__(cls, *args, **kwargs) if init is _INIT else _NEW(cls)
     elif type(new) is FunctionType or type(init) is not WrapperDescriptorType or new in HANDLERS:
         instance = tape.call(new, cls, *args, **kwargs)
         if cls not in type(instance).__mro__:
@@ -31,6 +30,8 @@ def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         init = special_method(instance, "__init__")
     if init is not _INIT:
         tape.call(init, instance, *args, **kwargs)
+    if finaliser := finaliser_of(type(instance)):
+        unseen.watch_finaliser(tape, instance, finaliser)
     return instance
 
 

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
-from adcompiler.runtime import intrinsics, trees
+from adcompiler.runtime import intrinsics, stand_ins, trees
 from adcompiler.runtime.device import is_device
 from adcompiler.runtime.general import frames, keys, opaque, special
 from adcompiler.runtime.general.iteration import (
@@ -66,10 +66,8 @@ moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))
 moves(types.MethodType, types.FunctionType.__get__, types.SimpleNamespace, types.MappingProxyType)
 moves(functools.partial, operator.attrgetter, operator.itemgetter, operator.methodcaller)
-moves(
-    operator.is_, operator.is_not, sys.getsizeof, weakref.ref, weakref.ref.__call__, weakref.proxy
-)
-moves(trees.is_float_leaf, trees.children, trees.same_keys, trees.assemble)
+moves(sys.getsizeof, weakref.ref, weakref.ref.__call__, weakref.proxy)
+moves(trees.is_float_leaf, trees.children, trees.assemble)
 moves(*_methods([object, types.SimpleNamespace, *_EXCEPTIONS], "__new__ __init__"), *_EXCEPTIONS)
 moves(*members(BaseException, "with_traceback add_note"))
 moves(*_methods([list, dict, set, deque], "__new__"))
@@ -82,6 +80,19 @@ moves(*members(np.ndarray, "__len__ setflags view"))
 moves(list, tuple, deque, iterates=FIRST)
 moves(*_methods([list, deque], "__init__ extend extendleft __iadd__"), iterates=SECOND)
 moves(tuple.__new__, iterates=SECOND)
+
+
+@handles_each(operator.is_, operator.is_not)
+def _compare_identities(function: Any, tape: Tape, a: Any, b: Any) -> Any:
+    return function(tape.doubles.original(a), tape.doubles.original(b))
+
+
+@handles(stand_ins.realised)
+def _realise(tape: Tape, value: Any, use: str = "") -> Any:
+    for leaf in stand_ins.within(value):
+        if reaches_active(tape, [leaf]):
+            raise stand_ins.refusal(leaf, use)
+    return stand_ins.realised(value)
 
 
 @handles(type)

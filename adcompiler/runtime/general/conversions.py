@@ -143,7 +143,7 @@ def _converted(tape: Tape, function: Any, value: Any) -> Any:
         return value
     if isinstance(value, np.flatiter):
         return flat.read(tape, value, slice(None))
-    if isinstance(value, _RAW_ARRAYS):
+    if issubclass(type(value), _RAW_ARRAYS):
         return opaque.call(tape, np.array, (value,), {})
     if isinstance(value, (list, tuple)) and not hasattr(type(value), "__array__"):
         items = [_converted(tape, function, item) for item in tape.call(list, value)]

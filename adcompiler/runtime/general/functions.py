@@ -7,6 +7,7 @@ import dis
 import functools
 import inspect
 import re
+import weakref
 from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -68,13 +69,16 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
             return function
         # The refusal is raised again, with the caller's line, if an active value gets there.
         return _unless_active(tape, function, lambda: tape.compiler.transformed(function))
-    code = function.__code__
+    code, alive = function.__code__, weakref.ref(function)
+    for leaf, refusal in tape.frozen.pop(code, ()) if tape.frozen else ():
+        opaque.distrust_with(tape, leaf, refusal)
     count = -1 if code.co_kwonlyargcount or code.co_flags & _IRREGULAR else code.co_argcount
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        called: Any = alive()
         if kwargs or len(args) != count:
-            args = bind(function, args, kwargs)
-        return run(tape, function, *args)
+            args = bind(called, args, kwargs)
+        return run(tape, called, *args)
 
     def start(*args: Any, **kwargs: Any) -> Any:
         tape.generators.add(generator := call(*args, **kwargs))

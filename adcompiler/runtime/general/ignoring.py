@@ -13,7 +13,7 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import blocks, intrinsics, trees
 from adcompiler.runtime.device import is_array, is_device
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays, frozen, opaque
 from adcompiler.runtime.general.attributes import is_plain
 from adcompiler.runtime.general.destinations import out_by_name
 from adcompiler.runtime.general.frames import as_user
@@ -76,6 +76,8 @@ def _constant(tape: Tape, value: Any, arrays_too: bool = False) -> Any:
 def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(function is control for control in _CONTROL):
         return HANDLERS[function](tape, *args)
+    if function is operator.is_ or function is operator.is_not:
+        return HANDLERS[function](tape, *args)
     args = tuple(_constant(tape, arg) for arg in args)
     kwargs = {name: _constant(tape, arg) for name, arg in kwargs.items()}
     if args and is_array(array := args[0]):
@@ -97,6 +99,7 @@ def _call_ignored(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> An
     if _only_reads(function, args, kwargs):
         found = [item for item in found if not is_device(item)]  # watching one waits for the device
     result = opaque.run_untouched(tape, function, args, kwargs, found)
+    frozen.distrust_memos(tape, found, existing)
     if is_array(out := kwargs.get("out")) and "where" not in kwargs:
         arrays.write(tape, out, ..., out.copy())
     return _severed(tape, result, existing)

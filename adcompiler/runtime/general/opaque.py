@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import MissingRuleError, UnsupportedError
+from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
 from adcompiler.runtime.general import journal, readings, text
@@ -70,7 +70,7 @@ def run_untouched(
         and (allocation.held or allocation.active or allocation.twins or allocation.aliases)
     ]
     try:
-        result = journal.run(tape, function, args, kwargs)
+        result = tape.threads.run(tape, function, args, kwargs)
         if log := journal.open_journal(tape):
             readings.compare(log, function, (*args, *kwargs.values()), result)
         if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
@@ -145,9 +145,7 @@ def storage_of(item: Any) -> Any:
 
 
 def distrust(tape: Tape, leaf: Any, function: Any) -> None:
-    if tape.node(leaf):
-        return
-    node, where = tape.activate(leaf), call_site()
+    where = call_site()
 
     def refusal() -> UnsupportedError:
         return UnsupportedError(
@@ -157,7 +155,12 @@ def distrust(tape: Tape, leaf: Any, function: Any) -> None:
             where(),
         )
 
-    tape.entries.append(Distrusted(node, refusal))
+    distrust_with(tape, leaf, refusal)
+
+
+def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None:
+    if not tape.node(leaf):
+        tape.entries.append(Distrusted(tape.activate(leaf), refusal))
 
 
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:

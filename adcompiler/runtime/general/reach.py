@@ -10,6 +10,7 @@ import mmap
 import sys
 import weakref
 from collections.abc import Iterable, Iterator
+from inspect import getattr_static
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,11 +18,12 @@ import numpy as np
 
 from adcompiler.runtime import layout
 from adcompiler.runtime.by_code import per_code
-from adcompiler.runtime.device import IS_DEVICE
+from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.memory import Memory
 from adcompiler.runtime.links import referent
-from adcompiler.runtime.trees import by_class, is_compilers, is_record
+from adcompiler.runtime.memos import function_of
+from adcompiler.runtime.trees import attributes, by_class, is_compilers, is_record
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
 _SCALARS = {float, complex, np.float64, np.float32}
@@ -64,6 +66,41 @@ def is_active(tape: Memory, item: Any) -> bool:
     if isinstance(item, BUFFERS):
         return id(item) in tape.allocations and tape.allocations[id(item)].active
     return item is tape or tape.node(item) is not None
+
+
+def holds_active(tape: Memory, found: Iterable[Any]) -> bool:
+    """Whether any of what `reachable` gave is active. Unlike `is_active`, this counts as no use."""
+    for item in found:
+        allocation = tape.find(item) if is_array(item) else None
+        if item is tape or id(item) in tape.slots or (allocation and allocation.active):
+            return True
+    return False
+
+
+def named_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> list[Any]:
+    """What code may use of its globals and of `given`: of an object, the attributes it names."""
+    names = frozenset[str]().union(*map(names_in, codes_run_by(code, scope, given)))
+    found: list[Any] = []
+    for value in (*given, *(scope[name] for name in names if name in scope)):
+        if is_record(type(value)) and _bases_with_state(type(value)) and not names & REFLECTION:
+            held = {n: getattr_static(value, n, None) for n in names} | attributes(value)
+            found += (held[name] for name in names)
+        else:
+            found.append(value)
+    return found
+
+
+def codes_run_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> list[CodeType]:
+    """`code`, and that of the global functions and of the methods of `given` that it leads to."""
+    bases = (base for value in given for base in _bases_with_state(type(value)))
+    holders, codes = [scope, *map(vars, bases)], [code]
+    for known in codes:
+        names = names_in(known) | {"__call__", "__getitem__", "__setitem__"}
+        members = (holder[name] for holder in holders for name in names if name in holder)
+        for function in filter(None, map(function_of, members)):
+            if function.__code__ not in codes and is_users(function.__module__):
+                codes.append(function.__code__)
+    return codes
 
 
 def _referents(item: Any, kind: type) -> Iterable[Any]:

@@ -55,14 +55,18 @@ class Pass:
         try:
             with HEADROOM:
                 args = self.arguments.with_leaves(self.leaves)
+                self.tape.doubles.add(self.arguments.copies())
                 self.result = self.tape.call(function, *args, **kwargs)
+            if self.tape.dropped:
+                raise self.tape.dropped
             self.hooks = {depth - self.tape.depth for depth in self.tape.hooks[earlier:]}
         finally:
-            self.arguments.restore_structures(self.leaves, self.where)
+            is_written = any(self.tape.allocation(t.copy).written for t in self.twins.values())
+            self.arguments.restore_structures(self.leaves, is_written, self.where)
 
     def _write_back(self, write: Callable[..., None]) -> None:
         """Leave the arguments as the plain call would."""
-        converted = dict(self.arguments.converted)
+        converted = self.arguments.converted
         for position, twin in self.twins.items():
             if not self.tape.allocation(twin.copy).written:
                 continue
@@ -70,8 +74,8 @@ class Pass:
             if twin.reached or any(layout.overlap(twin.original, o.original) for o in others):
                 raise shared_write([self.where()])
             if position in converted:
-                cause = "an integer array is differentiated as float64, and then written to"
-                raise MutationError(cause, "Pass an array of floats.", [self.where()])
+                cause = f"{converted[position]} is differentiated as a copy, and then written to"
+                raise MutationError(cause, "Pass a NumPy array of floats.", [self.where()])
             write(twin.original, ..., twin.copy)
 
     def nodes(self, outputs: Sequence[Any]) -> list[Node | None]:
@@ -159,6 +163,7 @@ class Inner(Pass):
             with tape.level() as self.entries:
                 self._run(function, kwargs)
         finally:
+            tape.doubles.remove(arguments.copies())
             for twin in self.twins.values():
                 allocation = tape.allocation(twin.original)
                 allocation.twins = [t for t in allocation.twins or () if t is not twin] or None

@@ -21,7 +21,7 @@ from adcompiler.runtime.general.memory import Allocation
 from adcompiler.runtime.general.tape import Tape
 
 Body = Callable[[Tape], Any]
-_FLAGS = ("printed", "keyed", "has_detached", "walking")
+_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles")
 
 
 class Replay:

@@ -1,9 +1,12 @@
-"""Refuses a function that reaches its differentiated argument only by another route."""
+"""A differentiated argument that is also reached by another route, such as a global."""
 
 from __future__ import annotations
 
+import collections
 import dis
+import functools
 import weakref
+from collections.abc import Hashable, Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -14,6 +17,7 @@ from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.general.reach import reachable
 
+_LONGEST_KEY = 8
 # By function as well as by code, since hashing code takes longer than a small gradient.
 _UNREAD: weakref.WeakKeyDictionary[FunctionType, frozenset[int]] = weakref.WeakKeyDictionary()
 
@@ -25,6 +29,51 @@ def other_route(where: Location) -> UnsupportedError:
         "Use the argument, or differentiate the object that holds it.",
         [where],
     )
+
+
+class Doubles:
+    """The structures that were rebuilt for a call. Each is its original in the plain call."""
+
+    def __init__(self) -> None:
+        self.groups: dict[int, list[Any]] = {}  # for each of them, the original and its copies
+
+    def add(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        for original, copy in pairs:
+            self.groups[id(copy)] = group = self.groups.setdefault(id(original), [original])
+            group.append(copy)
+
+    def remove(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        for _, copy in pairs:
+            if group := self.groups.pop(id(copy), None):
+                group[:] = [member for member in group if member is not copy]
+                if len(group) == 1:
+                    del self.groups[id(group[0])]
+
+    def original(self, value: Any) -> Any:
+        return self.groups[id(value)][0] if id(value) in self.groups else value
+
+    def check_comparison(self, operands: tuple[Any, ...]) -> None:
+        """Refuse compiled code that would compare an object with its double, by identity."""
+        for operand in operands if self.groups else ():
+            is_key = type(operand) is tuple and len(operand) <= _LONGEST_KEY
+            parts = operand if is_key else [operand]
+            found = [p for p in parts if id(p) in self.groups and type(p).__eq__ is object.__eq__]
+            if found and any(self._meets(operand, found[0], other) for other in operands):
+                raise UnsupportedError(
+                    f"a differentiated {type(found[0]).__name__} is compared with itself, reached"
+                    " by another route than the argument, where it is another object",
+                    "Compare with `is`, or go by names or indices.",
+                )
+
+    def _meets(self, key: Any, part: Any, other: Any) -> bool:
+        doubles = [double for double in self.groups[id(part)] if double is not part]
+        if isinstance(other, (dict, set, frozenset)) and isinstance(part, Hashable):
+            keys = doubles if key is part else [tuple(map(self.original, key))]
+            base: Any = next(kind for kind in (dict, set, frozenset) if isinstance(other, kind))
+            has = functools.partial(base.__contains__, other)
+            return any(map(has, keys)) and not has(key)
+        items = other if type(other) in (list, tuple, collections.deque) else [other]
+        return other is not key and any(item is double for item in items for double in doubles)
 
 
 def check_parameters(function: Any, arguments: Arguments) -> None:

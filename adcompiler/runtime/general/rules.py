@@ -12,7 +12,7 @@ from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.device import holds_device, is_array, is_device, namespace, to_device
-from adcompiler.runtime.general import arrays, opaque
+from adcompiler.runtime.general import arrays, frozen, opaque
 from adcompiler.runtime.general.adoption import adopt_value, unsupported_call
 from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
@@ -54,7 +54,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         kwargs.pop("out", None)
         kwargs = {name: value for name, value in kwargs.items() if value is not _NO_VALUE}
     if isinstance(rule, Constant) and users:
-        return trees.rebuild(opaque.run_untouched(tape, function, args, kwargs), trees.fresh)
+        return frozen.run_constant(tape, function, args, kwargs)
     if isinstance(rule, Constant):
         return function(*args, **kwargs)
     if isinstance(rule, Elementwise) and not users and _are_operands(rule, args, kwargs):

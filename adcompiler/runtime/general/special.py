@@ -68,6 +68,7 @@ def compare(
     tape: Tape, subjects: Collection[Any], function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Run a function that compares or hashes `subjects`, and otherwise moves references."""
+    tape.doubles.check_comparison(args)
     if _may_store(subjects, 0):
         return opaque.watch(tape, function, args, kwargs)
     return function(*args, **kwargs)

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     MethodDescriptorType,
     MethodType,
@@ -19,11 +20,13 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from adcompiler.errors import ADError
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares
+from adcompiler.runtime.general import conversions, functions, opaque, scalars, squares, unseen
 from adcompiler.runtime.general.debugging import DEBUGGING, CheckedEntries
 from adcompiler.runtime.general.entries import Sum
 from adcompiler.runtime.general.memory import Allocations, Memory
+from adcompiler.runtime.general.routes import Doubles
 from adcompiler.runtime.general.special import special_method
 from adcompiler.runtime.general.walks import Walk
 from adcompiler.runtime.mirrors import is_mirror, original_of
@@ -96,6 +99,12 @@ class Tape(Memory):
         self.resolved: dict[int, Callee] = {}
         self.kept: list[Any] = []
         self.plain_attributes: dict[type, set[str]] = {}
+        # For each getter, the constants in its memo, with the refusal to depend on each.
+        self.frozen: dict[CodeType, list[tuple[Any, Callable[[], ADError]]]] = {}
+        self.doubles = Doubles()
+        self.mortals: list[weakref.ref[Any]] = []  # objects whose `__del__` is watched
+        self.dropped: ADError | None = None  # a refusal that may have reached no caller
+        self.threads = unseen.Threads()
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
@@ -136,8 +145,17 @@ class Tape(Memory):
         """`function` as a callback for compiled code, whose calls of it are then recorded."""
         return lambda *args, **kwargs: self.call(function, *args, **kwargs)
 
+    @property
+    def may_be_typed(self) -> bool:
+        """Typed code checks no derivative, and would inline the getter of a frozen memo."""
+        return not (self.is_debugging or self.frozen)
+
+    def note_raised(self, error: BaseException) -> None:
+        if isinstance(error, ADError):
+            self.dropped = error
+
     def typed_loop(self, function: FunctionType, number: int, *args: Any) -> Any:
-        if self.ignoring or self.is_debugging:
+        if self.ignoring or not self.may_be_typed:
             return None
         return self.compiler.typed_loop(self, function, number, args)
 
@@ -150,6 +168,8 @@ class Tape(Memory):
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
         self.slots, self.allocations, self.printed = {}, Allocations(), False
+        self.mortals.clear()
+        self.threads.forget()
         self.forget_classes()
 
     def _resolve(self, function: Any) -> Callee:
@@ -164,7 +184,10 @@ class Tape(Memory):
             callee = squares.watched(self, function, callee) if self.depth else callee
             if len(self.kept) > _MOST_RESOLVED:
                 self.forget_classes()
-            self.resolved[id(function)] = callee
+            resolved, key = self.resolved, id(function)
+            resolved[key] = callee
+            if kind is FunctionType:  # what a closure holds must not outlive it
+                function = weakref.ref(function, lambda _: resolved.pop(key, None))
             self.kept.append(function)
         return callee
 

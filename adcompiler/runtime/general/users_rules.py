@@ -33,7 +33,7 @@ def run_users_rule(entry: Ruled) -> Any:
         return result
     is_written = functools.reduce(operator.or_, changes)
     if is_device(is_written) and _is_pair_on_device(result) and entry.has_passed("writes"):
-        return trees.tree_map(lambda y: cupy().where(is_written, np.nan, y), result[0]), result[1]
+        return trees.map_floats(lambda y: cupy().where(is_written, np.nan, y), result[0]), result[1]
     if is_written:
         cause = f"{entry.name} has a rule, and writes to one of its arguments"
         raise MutationError(cause, "Have it work on a copy, and return the result.")

@@ -24,6 +24,7 @@ from adcompiler.runtime.general.text import spells_fraction
 from adcompiler.runtime.intrinsics import Missing
 from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import REGISTRY, find_rule, is_users_rule
+from adcompiler.runtime.stand_ins import STAND_INS
 from adcompiler.transform.specialise.values import Abstract, Group, Outside
 
 Guard = Callable[[Any, Callable[[Any], Any]], tuple[list[Any], list[Any]] | None]
@@ -131,6 +132,8 @@ class World:
             bounds = [self.enter(f"{name}.{e}", getattr(actual, e), e, e == "step") for e in ends]
             return Group(type(actual), tuple(bounds))
         else:
+            if type(actual) in STAND_INS:
+                raise Untyped(f"a {actual.__class__.__name__} is followed only at run time")
             result = Outside(actual, name)
             if type(actual) is FunctionType and REGISTRY.users:
                 self.test(f"{name} not in {self.constant(REGISTRY.users)}")
