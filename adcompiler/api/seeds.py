@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,29 +48,33 @@ def matched(tape: Tape | None, y: Any, other: Any, kind: str, path: str) -> Iter
         elif (id(y), id(other)) not in seen and (parts := trees.children(y)):
             if not isinstance(y, tuple):
                 seen[id(y), id(other)], place = other, (id(y),)
-            given = _parts_of(tape, other, y, parts, f"the {kind} of {path}")
-            is_indexed = isinstance(y, (dict, Sequence))
+            given = _parts_of(tape, other, y, parts, kind, path)
+            is_indexed, path = not trees.is_record(type(y)), _shortened(path)
             for key, item in reversed(parts.items()):
                 step = f"[{key!r}]" if is_indexed else f".{key}"
-                pending.append((item, given.get(key), _shortened(path + step), (*place, key)))
+                pending.append((item, given.get(key), path + step, (*place, key)))
 
 
 def _shortened(path: str) -> str:
     return path if len(path) < 200 else f"{path[:80]}...{path[-80:]}"
 
 
-def _parts_of(tape: Tape | None, other: Any, y: Any, parts: Any, what: str) -> dict[Any, Any]:
+def _parts_of(
+    tape: Tape | None, other: Any, y: Any, parts: Any, kind: str, path: str
+) -> dict[Any, Any]:
     if other is None:
         return {}
     given = trees.children(other) or {}
-    if given.keys() ^ parts.keys() <= parameters.may_be_cached(type(y)):
+    if given.keys() == parts.keys() or given.keys() ^ parts.keys() <= parameters.may_be_cached(
+        type(y)
+    ):
         return given
     if is_array(other) and other.ndim and list(parts) == list(range(len(other))):
         return {key: part_of(caller_on(tape), other, key, y) for key in parts}
     if float_leaves(y):
         raise ValueError(
-            f"{what} must have its structure: a {type(y).__name__} with the parts {list(parts)}."
-            " Use None for a part that is zero."
+            f"the {kind} of {path} must have its structure: a {type(y).__name__} with the"
+            f" parts {list(parts)}. Use None for a part whose {kind} is zero."
         )
     return {}
 
@@ -127,7 +131,7 @@ def tangents_of(tape: Tape | None, arguments: Arguments, given: Any) -> list[Any
     """The tangent of each leaf of `arguments`, from `given[position]` for each of them."""
     seeds = []
     for position in arguments.shapes:
-        leaves = float_leaves(like := outline(arguments, position))
+        leaves, like = arguments.leaves[arguments.spans[position]], outline(arguments, position)
         pairs = paired(tape, like, given[position], "tangent", f"argument {position}")
         for leaf, t in zip(leaves, one_each(pairs, len(leaves), "tangent"), strict=True):
             if t is not None and t.dtype.kind == "c" and not np.iscomplexobj(leaf):

@@ -8,7 +8,6 @@ dict or object that is in one argument twice is rebuilt once, and so is its grad
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
@@ -19,6 +18,9 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.locations import Location
 from adcompiler.runtime import foreign, links, memos, parameters, stand_ins, trees
 from adcompiler.runtime.device import is_array
+from adcompiler.runtime.parameters import holds_floats
+
+_WORDS = {str, bool, type(None)}
 
 
 class Guides(NamedTuple):
@@ -74,7 +76,9 @@ class Arguments:
         self.sources: list[Any] = []  # each leaf as the caller has it
         self.converted: dict[int, str] = {}
         self.has_stand_ins = False
+        self.takes_all: dict[int, bool] = {}  # whether each int of an argument is a leaf
         self.shapes: dict[int, Any] = {}
+        self.spans: dict[int, slice] = {}  # where the leaves of each argument lie
         self.branches: dict[int, dict[int, _Branch]] = {}  # by position, and identity
         # The branches do not hold these, since cycles would keep the caller's arrays alive.
         self.loose: list[tuple[_Fixed, _Branch]] = []
@@ -84,8 +88,10 @@ class Arguments:
         for position in dict.fromkeys(argnums):
             value, start = args[position], len(self.leaves)
             self.shapes[position] = self._flatten(position, value)
-            is_empty = isinstance(value, dict) or parameters.is_flat(value)
-            if len(self.leaves) == start and not (guides or is_empty):
+            self.spans[position] = slice(start, len(self.leaves))
+            if len(self.leaves) > start or guides:
+                continue
+            if not (isinstance(value, dict) or parameters.is_flat(value)):
                 raise TypeError(
                     f"argument {position} is of type {type(value).__name__}, and holds no float to"
                     " differentiate. Choose another with argnums=."
@@ -104,7 +110,6 @@ class Arguments:
         """The shape of one argument. A mesh is too deep for recursion."""
         if trees.is_float_leaf(value):
             return self._add(value, value)
-        takes_all = parameters.is_flat(value) or not parameters.holds_floats(value)
         known = self.branches[position] = {}
         top = _Branch((), {0: value}, {})
         beside = [[tree] for tree in self.guides.trees[position]] if self.guides else []
@@ -114,9 +119,15 @@ class Arguments:
             for key, item in items:
                 if key in branch.cached:
                     continue
-                others = [_part(tree, key, branch.original) for tree in beside]
-                is_taken = takes_all or key in parameters.float_fields(type(branch.original))
-                if (leaf := self._leaf(position, item, is_taken, others)) is not None:
+                if type(item) in _WORDS:
+                    branch.parts[key] = _Fixed(item, position)
+                    continue
+                if trees.is_float_leaf(item):
+                    branch.parts[key] = self._add(item, item)
+                    self._vary(branch)
+                    continue
+                others = beside and [_part(tree, key, branch.original) for tree in beside]
+                if (leaf := self._converted(position, branch, key, others)) is not None:
                     branch.parts[key] = leaf
                     self._vary(branch)
                 elif (inner := known.get(id(item))) is not None:
@@ -135,14 +146,23 @@ class Arguments:
                 stack.pop()
         return top.parts[0]
 
-    def _leaf(self, position: int, value: Any, is_taken: bool, others: list[Any]) -> Any:
-        if trees.is_float_leaf(value):
-            return self._add(value, value)
+    def _takes(self, position: int, owner: _Branch, key: Any, others: list[Any]) -> bool:
+        """Whether the int at `key` is taken as float64."""
+        if position not in self.takes_all:
+            value = self.args[position]
+            self.takes_all[position] = parameters.is_flat(value) or not holds_floats(value)
+        is_taken = self.takes_all[position] or key in parameters.float_fields(type(owner.original))
+        if self.guides is None:
+            return is_taken
+        return self.guides.takes(position, owner.contents[key], is_taken, others)
+
+    def _converted(self, position: int, owner: _Branch, key: Any, others: list[Any]) -> Any:
+        """The shape of an int or of another library's object, if that is a leaf."""
+        if type(value := owner.contents[key]) in (tuple, list, dict):
+            return None
         is_foreign = type(value) not in stand_ins.STAND_INS and foreign.is_foreign(value)
         is_integer = foreign.is_integer(value) if is_foreign else parameters.is_integer(value)
-        if is_integer and self.guides:
-            is_taken = self.guides.takes(position, value, is_taken, others)
-        if is_integer and not is_taken:
+        if is_integer and not self._takes(position, owner, key, others):
             return None
         if type(value) in stand_ins.STAND_INS:
             like, numbers = stand_ins.taken_apart(value)
@@ -182,7 +202,7 @@ class Arguments:
         return fixed
 
     def _vary(self, branch: _Branch) -> None:
-        pending = [branch]
+        pending = [] if branch.varies else [branch]
         while pending:
             if not (branch := pending.pop()).varies:
                 branch.varies = True
@@ -376,8 +396,10 @@ class _Builder:
 
 def _part(tree: Any, key: Any, like: Any) -> Any:
     """What lies at `key`, or None. Whoever matches the trees reports a difference."""
-    with contextlib.suppress(LookupError, AttributeError, TypeError):
+    try:
         return trees.child(tree, key, like)
+    except (LookupError, AttributeError, TypeError):
+        return None
 
 
 def _differ(now: dict[Any, Any], before: dict[Any, Any], cls: type | None = None) -> bool:

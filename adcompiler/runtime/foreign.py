@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import array
 import ctypes
+import gc
 import math
 import sys
-from collections.abc import ItemsView, ValuesView
+from collections.abc import ItemsView, Iterator, ValuesView
 from types import MappingProxyType
 from typing import Any
 
@@ -117,6 +118,15 @@ def check_holds_no_float(value: Any) -> None:
         items = list(value.values() if hasattr(value, "values") else value)
         if any(map(_is_number, trees.leaves(items))):
             raise _no_gradient(f"a {type(value).__name__}")
+    elif _is_compiled_data(value):
+        raise _no_gradient(f"a {type(value).__name__}")
+
+
+def _is_compiled_data(value: Any) -> bool:
+    """Whether `value` is a compiled object around arrays of floats, as a k-d tree is."""
+    if callable(value) or isinstance(value, Iterator) or trees.is_record(type(value)):
+        return False
+    return any(is_array(part) and trees.is_float_leaf(part) for part in gc.get_referents(value))
 
 
 def _is_number(leaf: Any) -> bool:

@@ -52,6 +52,7 @@ class _Shape(NamedTuple):
     guards: list[_Guard]
     emptied: set[str]  # the attributes to which it assigns None
     tables: set[str]  # those whose items it sets
+    returned: set[str]
 
 
 def filled_by(function: FunctionType, others: Mapping[str, FunctionType]) -> dict[str, bool]:
@@ -71,19 +72,23 @@ def filled_by(function: FunctionType, others: Mapping[str, FunctionType]) -> dic
 
 @by_class
 def cached_properties(cls: type) -> dict[str, FunctionType]:
-    """The attributes that `functools.cached_property`, or a descriptor like it, stores."""
+    """The attributes that a `cached_property`, a descriptor like it or `__getattr__` stores."""
     found = {}
     for name, member in _members(cls).items():
         get = getattr(type(member), "__get__", None)
         if type(get) is not FunctionType or hasattr(type(member), "__set__"):
             continue
         if {"__dict__", "setattr", "vars", "__setattr__"}.intersection(get.__code__.co_names):
-            found.update(dict.fromkeys([name], getter) if (getter := function_of(member)) else {})
+            found.update({name: getter} if (getter := function_of(member)) else {})
+    if type(missing := getattr(cls, "__getattr__", None)) is FunctionType:
+        shape = _shape(missing.__code__)
+        tested = set[str]().union(*(guard.tested for guard in shape.guards))
+        found |= dict.fromkeys(tested & shape.whole.stores.keys() - shape.tables, missing)
     return found
 
 
 class Lazy(NamedTuple):
-    """A private attribute that only `getter` fills, and that is read only after that has run."""
+    """An attribute that only `getter` fills, and that is read only after that has run."""
 
     getter: FunctionType
     starts_as_none: bool
@@ -102,7 +107,8 @@ def lazy_attributes(cls: type) -> dict[str, Lazy]:
         helpers = [methods.get(name) for name in shape.whole.calls]
         for name, is_for_emptiness in filled_by(getter, methods).items():
             is_table, takes_self_alone = name in shape.tables, getter.__code__.co_argcount == 1
-            if not (is_for_emptiness and name.startswith("_") and (is_table or takes_self_alone)):
+            is_hidden = name.startswith("_") or name in shape.returned
+            if not (is_for_emptiness and is_hidden and (is_table or takes_self_alone)):
                 continue
             users = [f.__code__ for f in functions if f is not getter and f not in helpers]
             users = [code for code in users if name in code.co_names]
@@ -164,7 +170,8 @@ def _shape(code: CodeType) -> _Shape:
         for part in _walk([node])
     ]
     tables = [n.value for n in nodes if isinstance(n, ast.Subscript) and type(n.ctx) is ast.Store]
-    return _Shape(_block(nodes), guards, set(_block(emptied).stores), _mentioned(tables))
+    returned = _mentioned(n.value for n in nodes if isinstance(n, ast.Return) and n.value)
+    return _Shape(_block(nodes), guards, set(_block(emptied).stores), _mentioned(tables), returned)
 
 
 def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:

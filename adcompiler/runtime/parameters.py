@@ -65,7 +65,7 @@ def cached_in(value: Any, parts: dict[Any, Any]) -> dict[str, dict[str, Any]]:
     With each come the attributes that the object has in its place before that.
     """
     cls = type(value)
-    if cls in _BUILT_IN or not trees.is_record(cls):
+    if not may_be_cached(cls):
         return {}
     found: dict[str, Any] = {name: {} for name in memos.cached_properties(cls) if name in parts}
     for name, lazy in memos.lazy_attributes(cls).items():

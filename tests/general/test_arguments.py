@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.spatial
 
 import adcompiler as ad
 
@@ -345,6 +346,7 @@ def test_ints_stay_in_a_changed_argument():
     "leaf",
     [
         {1.5},
+        scipy.spatial.KDTree(np.eye(2)),
         np.array([1.5], object),
         np.zeros(1, [("a", float)]),
         types.MappingProxyType({"a": 1.5}),

@@ -196,3 +196,27 @@ def test_weak_containers_and_callbacks(x):
     cache["gone"] = Listener(2.0)
     weakref.finalize(Listener(3.0), log.append, "done")
     return x[0] * len(cache) + x[1] * len(log) * kept.weight
+
+
+@right
+def test_callbacks_that_compute(x):
+    state, listener = {"gain": 1.0}, Listener(1.0)
+    weakref.finalize(listener, lambda: state.update(gain=state["gain"] * 2))
+    _link = weakref.ref(listener, lambda _: state.update(gain=state["gain"] ** 2))
+    state["gain"] = x[0]
+    del listener
+    return state["gain"]
+
+
+@refused("weak reference")
+def test_weak_reference_to_an_array(x):
+    return x[0] * (weakref.ref(2 * x)() is None)
+
+
+@refused("weak reference")
+def test_weak_table_of_arrays(x):
+    table = weakref.WeakValueDictionary()
+    table["ones"] = ones = np.ones(4)
+    total = x @ table["ones"]
+    del ones
+    return total * (1 + len(table))

@@ -97,6 +97,24 @@ class Table:
         return self.power(2)
 
 
+class Missing(Base):
+    def __getattr__(self, name):
+        if name == "square":
+            self.square = self.rate**2
+            return self.square
+        raise AttributeError(name)
+
+
+class Public(Base):
+    kept = None
+
+    @property
+    def square(self):
+        if self.kept is None:
+            self.kept = self.rate**2
+        return self.kept
+
+
 class Dirty(Base):
     stale = True
 
@@ -107,7 +125,7 @@ class Dirty(Base):
         return self.value
 
 
-LAZY = [Cached, Described, IfNone, EarlyReturn, IfAbsent, Caught, Table]
+LAZY = [Cached, Described, IfNone, EarlyReturn, IfAbsent, Caught, Table, Missing, Public]
 
 
 @pytest.mark.parametrize("cls", LAZY)

@@ -1,6 +1,7 @@
 """Tables, and arrays that are not NumPy's, in a differentiated argument."""
 
 import array
+import io
 import operator
 import pickle
 
@@ -137,6 +138,30 @@ def test_array_of_the_standard_library():
         ad.grad(lambda a: sum(a * 2))(params[0])
     with pytest.raises(ad.MutationError, match="as a copy"):
         ad.grad(lambda a: np.negative(np.asarray(a), out=np.asarray(a))[0])(params[0])
+
+
+class Tensor(io.BytesIO):
+    """A compiled array that wraps NumPy's results, and whose methods differ, as PyTorch's does."""
+
+    def __array__(self, dtype=None, copy=None):
+        return self.numpy()
+
+    def __array_wrap__(self, result, *context):
+        return Tensor(result.tobytes())
+
+    def numpy(self):
+        return np.frombuffer(self.getvalue())
+
+    def std(self):
+        return self.numpy().std(ddof=1)
+
+
+def test_array_with_methods_of_its_own():
+    tensor = Tensor(np.array([1.0, 2.0]).tobytes())
+    assert ad.grad(lambda t: cubes(t) + t.numpy()[0])(tensor).tolist() == [4, 12]
+    for refused in lambda t: t.std(), lambda t: np.exp(t).std():
+        with pytest.raises(ad.UnsupportedError, match="on a differentiated Tensor"):
+            ad.grad(refused)(tensor)
 
 
 def test_array_of_jax():

@@ -11,4 +11,5 @@ from adcompiler.runtime.general import (  # noqa: F401
     items,
     iteration,
     operators,
+    weak_references,
 )
