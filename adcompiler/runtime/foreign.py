@@ -99,7 +99,7 @@ def numbers(value: Any) -> np.ndarray | None:
 
 def as_array(column: Any) -> np.ndarray:
     try:
-        result = np.asarray(column.detach() if hasattr(type(column), "detach") else column)
+        result = np.asarray(column.detach() if hasattr(type(column), "requires_grad") else column)
     except TypeError as error:
         raise _no_gradient(f"a {type(column).__name__} that NumPy cannot read") from error
     if result.dtype.kind not in "iufc":

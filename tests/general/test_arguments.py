@@ -246,6 +246,21 @@ def test_tangents_of_one_object():
         slope({"w": 1.0}, {"w": 0.0})
 
 
+def test_shared_object_through_a_rule_and_a_hook():
+    def product(p):
+        return p[0]["w"] * p[1]["w"]
+
+    def ruled(p):
+        return product(p)
+
+    ad.pullback_rule(ruled)(lambda p: (product(p), lambda d: ad.pullback(product, p)[1](d)))
+    params = [{"w": 3.0}] * 2
+    assert ad.grad(ruled)(params) == [{"w": 6}] * 2
+    assert ad.jvp(ruled, (params,), (params,))[1] == 18
+    negated = functools.partial(ad.tree_map, operator.neg)
+    assert ad.grad(lambda p: product(ad.hook(p, negated)))(params) == [{"w": -6}] * 2
+
+
 def test_row_that_is_returned_twice():
     def rows(x):
         return [[x * x]] * 2

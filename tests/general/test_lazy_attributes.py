@@ -150,6 +150,21 @@ def test_cache_survives_a_call_that_does_not_read_it():
     assert vars(model)["square"] is before
 
 
+def test_cached_property_through_a_rule():
+    def square(model):
+        return model.square
+
+    def ruled(model):
+        return square(model)
+
+    def f(rate):
+        model = Cached(rate)
+        return model.square + ruled(model)
+
+    ad.pullback_rule(ruled)(lambda model: ad.pullback(square, model))
+    assert ad.grad(f)(3.0) == 12
+
+
 def test_stale_attribute():
     model = IfNone(3.0)
     assert model.square == 9

@@ -10,7 +10,7 @@ import numpy as np
 
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.locations import Location
-from adcompiler.runtime import trees
+from adcompiler.runtime import memos, trees
 from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.general import arrays
 from adcompiler.runtime.general.memory import Node
@@ -66,19 +66,35 @@ def part_of(call: Callable[..., Any], d: Any, key: Any, like: Any) -> Any:
 
 
 def matched(
-    call: Callable[..., Any], target: Node | Parts, d: Any, what: Callable[[], str], where: Where
+    call: Callable[..., Any],
+    target: Node | Parts,
+    d: Any,
+    what: Callable[[], str],
+    where: Where,
+    seen: dict[tuple[int, int], Any] | None = None,
 ) -> Iterator[tuple[Node, Any]]:
-    """Each node with its part of what a rule gave for `what`."""
+    """Each node with its part of what a rule gave for `what`.
+
+    One cotangent for an object that is there twice is its total, as in a gradient.
+    """
     if d is None:
         cause = f"the rule gives no cotangent for {what()}, which is being differentiated"
         raise MissingRuleError(cause, "Extend the rule, or use ad.stop_gradient.", where())
     if isinstance(target, Parts):
+        seen, pair = {} if seen is None else seen, (id(target.like), id(d))
+        if pair in seen and not isinstance(target.like, tuple):
+            return
+        seen[pair] = d
+        # A gradient has no cached property, and reading one would compute it from cotangents.
+        cached = memos.cached_properties(type(d)) if type(d) is type(target.like) else {}
         for key, node in target.nodes.items():
+            if key in cached and key not in trees.attributes(d):
+                continue
             try:
                 part = part_of(call, d, key, target.like)
             except (LookupError, AttributeError, TypeError):
                 part = None
-            yield from matched(call, node, part, what, where)
+            yield from matched(call, node, part, what, where, seen)
     elif np.shape(d) != np.shape(target.primal):
         shapes = f"{np.shape(d)} for {what()}, whose shape is {np.shape(target.primal)}"
         remedy = "Give each cotangent the shape of its argument."
@@ -97,11 +113,13 @@ def tangent_of(walk: Walk, target: Node | Parts | None, value: Any, other: Any) 
     return trees.rebuild(value, other) if t is None else t
 
 
-def _parts_like(call: Callable[..., Any], shape: Any, value: Any) -> Iterator[Any]:
+def _parts_like(call: Callable[..., Any], shape: Any, value: Any, seen: set[int]) -> Iterator[Any]:
     if shape is True:
         yield value
-    for key, part in (trees.children(shape) or {}).items():
-        yield from _parts_like(call, part, part_of(call, value, key, shape))
+    elif isinstance(shape, tuple) or id(shape) not in seen:
+        seen.add(id(shape))
+        for key, part in (trees.children(shape) or {}).items():
+            yield from _parts_like(call, part, part_of(call, value, key, shape), seen)
 
 
 def zero_or_none(leaf: Any) -> Any:
@@ -142,7 +160,7 @@ class Outputs:
 
     def paired(self, call: Callable[..., Any], dy: Any, where: Where) -> Iterator[Any]:
         """The part of `dy`, which has the result's structure, for each node. None is zero."""
-        for node, d in zip(self.nodes, _parts_like(call, self.shape, dy), strict=True):
+        for node, d in zip(self.nodes, _parts_like(call, self.shape, dy, set()), strict=True):
             if d is not None and np.shape(d) != np.shape(node.primal):
                 shapes = f"{np.shape(d)} is given for a value of shape {np.shape(node.primal)}"
                 remedy = "Give it the structure and the shapes of the value."
