@@ -122,8 +122,12 @@ class Handlers(Patterns):
             for name in ("__enter__", "__exit__")
         )
         names = self.assigned_in(statements) + [RESULT] * (gast.Return in scopes.jumps(statements))
-        before = {key: self.peek(key) for key in names if key in self.cells}
         ignored = self.run(blocks.begin, manager, scopes.suspends(statements))
+        before = {  # in any other block, the old values must be free to die
+            key: self.choose(ignored, functools.partial(self.peek, key), lambda: Const(None))
+            for key in names
+            if key in self.cells
+        }
         entered = self.run(enter)
 
         def body() -> None:

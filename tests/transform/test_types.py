@@ -1,6 +1,7 @@
 """Typed code on numbers whose type is narrow, complex, or known only when it runs."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -124,3 +125,17 @@ def test_zero_cancels_an_infinite_slope():
         return np.sum(np.where(x > 0, np.sqrt(x), x)) + 0.0 * math.sqrt(x[0] - 0.6)
 
     check(f, gradient=[0.5 / 0.6**0.5, 0.5 / 1.7**0.5, 1, 0.5 / 1.3**0.5])
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_loop_that_waits_for_another_thread_waits(backend):
+    flags = {"ready": False, "gain": 1.0}
+
+    def f(x):
+        turns = 0
+        while not flags["ready"]:
+            turns += 1
+        return x * flags["gain"]
+
+    threading.Timer(0.3, flags.update, kwargs={"gain": 3.0, "ready": True}).start()
+    assert ad.value_and_grad(f, backend=backend)(2.0) == (6.0, 3.0)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adcompiler.errors import MissingRuleError, UnsupportedError
+from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
-from adcompiler.runtime.general import journal, text
+from adcompiler.runtime.general import journal, readings, text
 from adcompiler.runtime.general.entries import Assignment, Distrusted
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.general.memory import Allocation, Window
@@ -67,10 +67,12 @@ def run_untouched(
         (array, allocation, array.copy())
         for array in writable(found)
         if (allocation := tape.find(array))
-        and (allocation.held or allocation.active or allocation.twins)
+        and (allocation.held or allocation.active or allocation.twins or allocation.aliases)
     ]
     try:
-        result = journal.run(tape, function, args, kwargs)
+        result = tape.threads.run(tape, function, args, kwargs)
+        if log := journal.open_journal(tape):
+            readings.compare(log, function, (*args, *kwargs.values()), result)
         if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
             tape.note_borrowed(result, (item for item in found if is_array(item)))
         return result
@@ -143,9 +145,7 @@ def storage_of(item: Any) -> Any:
 
 
 def distrust(tape: Tape, leaf: Any, function: Any) -> None:
-    if tape.node(leaf):
-        return
-    node, where = tape.activate(leaf), call_site()
+    where = call_site()
 
     def refusal() -> UnsupportedError:
         return UnsupportedError(
@@ -155,7 +155,12 @@ def distrust(tape: Tape, leaf: Any, function: Any) -> None:
             where(),
         )
 
-    tape.entries.append(Distrusted(node, refusal))
+    distrust_with(tape, leaf, refusal)
+
+
+def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None:
+    if not tape.node(leaf):
+        tape.entries.append(Distrusted(tape.activate(leaf), refusal))
 
 
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:

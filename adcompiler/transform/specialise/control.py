@@ -11,6 +11,7 @@ from typing import Any
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Effect,
     If,
     Loop,
     Op,
@@ -20,6 +21,9 @@ from adcompiler.ir.nodes import (
     Region,
     Untyped,
     Value,
+    calls,
+    uses,
+    values_in,
 )
 from adcompiler.ir.types import INT, type_of
 from adcompiler.locations import is_library
@@ -343,6 +347,8 @@ class Control(State):
         self.settled[key] = [p if isinstance(p, Hole) else None for p in patterns[: len(inits)]]
         starts = self._fillers(merger, patterns, [*inits, *(self._slot(s, before) for s in slots)])
         guard = guard and len(self._fillers(merger, patterns[:guard], inits[:guard]))
+        if items is None and guard is not None and _only_waits(region, guard):
+            raise Untyped("nothing in this loop can end it, so it waits for another thread")
         results: list[Value] = []
         merged = self._instances(merger, patterns, results, names, slots)
         source = None if items is None else self._range(items, skipped)
@@ -354,6 +360,16 @@ class Control(State):
         if skipped:
             start = self.invoke(Const(operator.add), [start, step], {})
         return Pack(range, (start, stop, step))
+
+
+def _only_waits(body: Region, guard: int) -> bool:
+    """Whether each pass of a `while` loop decides as the first did."""
+    needed = set(values_in(body.yields[guard : guard + 1]))
+    for op in reversed(body.ops):
+        needed.update(uses([op]) if not needed.isdisjoint(op.results) else ())
+    is_endless = getattr(body.yields[guard], "value", True)
+    writes = any(op.effect is Effect.WRITES for op in calls(body.ops))
+    return is_endless and not writes and needed.isdisjoint(body.params)
 
 
 def _read(operand: Operand, scope: Scope) -> Abstract:
