@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from transform.paths import POINT, check, right, typed
 
+import adcompiler as ad
+
 
 def recurrence(x, count):
     y, total = np.zeros_like(x), 0
