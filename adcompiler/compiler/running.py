@@ -20,6 +20,7 @@ from adcompiler.ir.nodes import Untyped
 from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array, is_writeable, to_device
+from adcompiler.runtime.general.owners import may_share
 from adcompiler.runtime.speculation import Abandoned, Refused
 from adcompiler.runtime.support import may_have_nan
 
@@ -43,7 +44,7 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
         rest += [other for other in others if other is not target]
         if not is_writeable(target) or layout.overlaps_itself(target):
             return False
-        if any(layout.overlap(target, other) for other in rest):
+        if any(may_share(target, other) for other in rest):
             return False
     return True
 

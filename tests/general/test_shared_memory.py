@@ -105,3 +105,17 @@ def test_borrowed_memory_that_is_read_or_has_one_array():
         return work.sum()
 
     assert ad.grad(f)(3.0) == ad.jvp(f, (3.0,), (1.0,))[1] == 5
+
+
+@pytest.mark.parametrize("view", [np.asarray, lambda mapped: mapped], ids=["plain", "memmap"])
+def test_two_maps_of_one_file_are_refused_and_maps_of_two_are_not(tmp_path, view):
+    def doubled(x, written, read):
+        written[0] = x
+        return 2 * read[0] + written[0]
+
+    for name in "ab":
+        np.ones(4).tofile(tmp_path / name)
+    written, same, other = (view(np.memmap(tmp_path / name, float)) for name in "aab")
+    assert ad.value_and_grad(doubled)(3.0, written, other) == (5, 1)
+    with pytest.raises(ad.MutationError, match="two maps of one file"):
+        ad.grad(doubled)(3.0, written, same)

@@ -9,7 +9,7 @@ had when the entry was recorded.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ from adcompiler.runtime.general.owners import (
     detached,
     is_borrowed,
     is_detached,
+    mapped_file,
+    may_share,
     owner_of,
 )
 from adcompiler.runtime.general.regions import Regions
@@ -93,7 +95,7 @@ class Allocation:
         if self.twins and any(layout.overlap(view, twin.original) for twin in self.twins):
             raise shared_write()
         for other in self.aliases:
-            if (other.active or other.held or other.twins) and layout.overlap(view, other.primal):
+            if (other.active or other.held or other.twins) and may_share(view, other.primal):
                 raise _aliased()
 
     def check_dtype(self, view: np.ndarray) -> None:
@@ -200,7 +202,7 @@ def shared_write(where: list[Location] | None = None) -> MutationError:
 def _aliased() -> MutationError:
     return MutationError(
         "memory that is written is also used through another array or pointer, which NumPy does"
-        " not know to share it, as with ctypes or DLPack",
+        " not know to share it, as with ctypes or DLPack, or two maps of one file",
         "Use one array for that memory, and take views of it.",
     )
 
@@ -209,6 +211,7 @@ class Allocations(dict[int, Allocation]):
     """By the identities of their owners; and by address, once some memory is borrowed."""
 
     regions: Regions | None = None
+    files: Mapping[int, str] = {}  # of those that are maps
 
     def meeting(self, owner: Any, array: np.ndarray) -> list[Allocation]:
         """Those in the memory of `owner`, which has no allocation itself."""
@@ -216,13 +219,21 @@ class Allocations(dict[int, Allocation]):
             if not is_borrowed(owner) or is_device(array):
                 return []
             self.regions = Regions(self)
-        return self.regions.meeting(covering_array(owner, array))
+        found = self.regions.meeting(covering_array(owner, array))
+        if self.files and (name := mapped_file(array)) is not None:
+            same = (
+                key for key, other in self.files.items() if name == other or "" in (name, other)
+            )
+            found += filter(None, map(self.get, same))
+        return found
 
     def add(self, owner: Any, array: np.ndarray) -> Allocation:
         aliases = self.meeting(owner, array)
         self[id(owner)] = allocation = Allocation(covering_array(owner, array))
         if self.regions is not None:
             self.regions.add(id(owner))
+            if (name := mapped_file(array)) is not None:
+                self.files = {**self.files, id(owner): name}
             allocation.aliases = tuple(aliases)
             for other in aliases:
                 other.aliases += (allocation,)
@@ -270,7 +281,7 @@ class Memory:
         for twin in allocation.twins or ():
             twin.reached = twin.reached or layout.overlap(value, twin.original)
         for other in allocation.aliases:
-            if other.active and layout.overlap(value, other.primal):
+            if other.active and may_share(value, other.primal):
                 raise _aliased()
         if not allocation.active or (self.has_detached and is_detached(value)):
             return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from typing import Any, cast
 
 import numpy as np
@@ -34,6 +36,21 @@ def _lender(item: Any) -> Any:
 def is_borrowed(owner: Any) -> bool:
     """Whether another owner may stand for the same memory, and write to it."""
     return not (owner.flags.owndata if isinstance(owner, np.ndarray) else type(owner) is bytes)
+
+
+def mapped_file(array: np.ndarray) -> str | None:
+    """The file whose map an array lies in: None if there is none, and "" if it is not known."""
+    item: Any = array
+    while item is not None and not isinstance(item, mmap.mmap):
+        if isinstance(item, np.memmap) and item.filename:
+            return os.path.realpath(item.filename)
+        item = _lender(item)
+    return None if item is None else ""
+
+
+def may_share(a: np.ndarray, b: np.ndarray) -> bool:
+    """For arrays of different owners. Two maps of one file have different addresses."""
+    return layout.overlap(a, b) or (mapped_file(a) is not None and mapped_file(b) is not None)
 
 
 def covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
