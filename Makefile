@@ -16,11 +16,11 @@ test: lint
 	$(BIN)/python -m compileall -q adcompiler rules
 	$(BIN)/pytest -n 2
 
-# Each Python that we support, and the oldest NumPy, in environments that uv makes and finds.
+# Each Python that we support, and the oldest NumPy and SciPy, in environments that uv makes.
 test-all: .venv/installed-test
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet uv
 	for version in $(VERSIONS); do $(ISOLATED) --python $$version pytest -n 2 $(ARGS) || exit 1; done
-	$(ISOLATED) --python 3.11 --with "numpy==2.0.*" pytest -n 2 $(ARGS)
+	$(ISOLATED) --python 3.11 --with "numpy==2.0.*" --with "scipy==1.13.*" pytest -n 2 $(ARGS)
 
 # On a GPU with CUDA 13: make test-gpu CUPY=cupy-cuda13x
 # With the packages that a Python already has, installing nothing: make test-gpu GPU_PYTHON=python

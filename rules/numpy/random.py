@@ -95,8 +95,9 @@ def _(
     replace: bool = True,
     p: Any = None,
     axis: int = 0,
-    **options: Any,
+    shuffle: bool = True,
 ) -> Any:
+    options = {} if shuffle else {"shuffle": False}  # `RandomState` has no such keyword
     if np.ndim(a) == 0:
         return self.choice(stop_gradient(a), size, replace, stop_gradient(p), **options)
     places = self.choice(np.shape(a)[axis], size, replace, stop_gradient(p), **options)

@@ -33,10 +33,10 @@ def _(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @composition_rule(scipy.integrate.cumulative_trapezoid)
 def _(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1, initial: Any = None) -> Any:
-    areas = _trapezoids(*_samples_and_steps(y, x, dx, axis))
-    if initial is not None:
-        areas = np.concatenate([np.zeros((*areas.shape[:-1], 1), areas.dtype), areas], axis=-1)
-    return np.moveaxis(np.cumsum(areas, axis=-1), -1, axis)
+    sums = np.cumsum(_trapezoids(*_samples_and_steps(y, x, dx, axis)), axis=-1)
+    if initial is not None:  # before SciPy 1.15, any number: it is not added to the rest
+        sums = np.concatenate([np.full((*sums.shape[:-1], 1), initial, sums.dtype), sums], axis=-1)
+    return np.moveaxis(sums, -1, axis)
 
 
 def _ratio(top: Any, bottom: Any) -> Any:

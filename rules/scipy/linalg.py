@@ -6,6 +6,7 @@ The `overwrite_*` keywords only permit a write, and no rule here or there makes 
 from typing import Any
 
 import numpy as np
+import scipy
 import scipy.linalg as la
 
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
@@ -18,6 +19,9 @@ from ..numpy.matrices import cholesky_cotangent, cofactors, per_matrix, triangle
 from ..numpy.norms import kept, norm_slope
 from ..numpy.tangents import squared_norm
 from . import lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
+
+# Whether `toeplitz` takes stacks of vectors. Before, it flattened them, as CuPy's does.
+_STACKS = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"
 
 nondifferentiable(la.bandwidth, la.issymmetric, la.ishermitian)
 
@@ -83,7 +87,7 @@ def _(*arrs: Any) -> Any:
 
 @composition_rule(la.toeplitz)
 def _(c: Any, r: Any = None) -> Any:
-    xp, as_vectors = namespace(c), np.ravel if is_device(c) else np.atleast_1d  # CuPy has no stacks
+    xp, as_vectors = namespace(c), np.atleast_1d if _STACKS and not is_device(c) else np.ravel
     column = as_vectors(c)
     row = np.conj(column) if r is None else as_vectors(r)
     m, n = column.shape[-1], row.shape[-1]

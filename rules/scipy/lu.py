@@ -49,12 +49,15 @@ def _(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     y, site = scipy_namespace(a).linalg.lu_factor(a, False, check_finite), call_site()
 
     def back(dy: Any) -> Any:
+        lu, d_lu = y[0], dy[0]
+        if lu.ndim > y[1].ndim + 1:  # before SciPy 1.16, a stack counts as one wide matrix
+            lu, d_lu = (np.reshape(part, (len(lu), -1), order="F") for part in (lu, d_lu))
         # On the device, the plain call has warned of that, and the division gives no number.
-        if not is_device(a) and np.any(diagonal(y[0]) == 0):
+        if not is_device(a) and np.any(diagonal(lu) == 0):
             cause = "the LU factors of a singular matrix have no derivative"
             raise NonFiniteError(cause, "For its determinant, use np.linalg.det.", site())
-        order = _row_order(y[1], y[0].shape[-2])
-        return (_permuted(_lu_cotangent(y[0], dy[0]), np.argsort(order, axis=-2)),)
+        order = np.argsort(_row_order(y[1], lu.shape[-2]), axis=-2)
+        return (np.reshape(_permuted(_lu_cotangent(lu, d_lu), order), y[0].shape, order="F"),)
 
     return y, back
 

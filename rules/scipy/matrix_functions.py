@@ -46,17 +46,23 @@ def _(A: Any) -> Any:
         a_h = adjoint(np.reshape(A, y.shape))
         if is_device(y):
             return (_exponential_slope(a_h, dy),)
-        d = la.expm_frechet(a_h, dy, compute_expm=False, check_finite=False)
+        d = np.zeros_like(dy)
+        for index in np.ndindex(y.shape[:-2]):  # unlike `expm`, it takes no stack before SciPy 1.16
+            d[index] = la.expm_frechet(
+                a_h[index], dy[index], compute_expm=False, check_finite=False
+            )
         return (d.reshape(np.shape(A)),)
 
     return y, back
 
 
 @pullback_rule(la.sqrtm)
-def _(A: Any) -> Any:
-    y, site = la.sqrtm(A), call_site()
+def _(A: Any, *rest: Any, **options: Any) -> Any:
+    y, site = la.sqrtm(A, *rest, **options), call_site()
     if np.ndim(A) < 2:
         raise MissingRuleError("the rule for scipy.linalg.sqrtm needs a matrix", "Use np.sqrt.")
+    if isinstance(y, tuple):  # with `disp=False`, the rounding error comes second
+        return y, lambda dy: (_root_cotangent(y[0], dy[0], site),)
     return y, lambda dy: (_root_cotangent(y, dy, site),)
 
 

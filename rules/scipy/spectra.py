@@ -45,7 +45,9 @@ def _(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    y, site = la.qr(a, False, lwork, mode, pivoting, check_finite), call_site()
+    workspace = {} if lwork is None else {"lwork": lwork}  # SciPy 1.18 warns of any that is given
+    y = la.qr(a, mode=mode, pivoting=pivoting, check_finite=check_finite, **workspace)
+    site = call_site()
     if mode in ("r", "raw"):
         cause = f"the rule for scipy.linalg.qr does not cover mode={mode!r}"
         raise MissingRuleError(cause, "Use mode='economic', or np.linalg.qr.")

@@ -129,15 +129,28 @@ def _freezing(family: Any) -> None:
         return frozen
 
 
-def _frozen_method(frozen: Any, name: str) -> None:
-    @composition_rule(getattr(type(frozen), name))
+def _unfrozen(frozen: Any, name: str, x: Any) -> Any:
+    family = _FAMILIES.get(_kind(frozen.dist), frozen.dist)
+    return getattr(family, name)(x, *frozen.args, **frozen.kwds)
+
+
+def _frozen_method(name: str) -> None:
+    @composition_rule(getattr(type(st.norm()), name))
     def _(self: Any, x: Any) -> Any:
-        family = _FAMILIES.get(_kind(self.dist), self.dist)
-        return getattr(family, name)(x, *self.args, **self.kwds)
+        return _unfrozen(self, name, x)
+
+
+@composition_rule(type(st.norm()).ppf)
+def _(self: Any, q: Any) -> Any:
+    return _unfrozen(self, "ppf", q)
+
+
+@composition_rule(type(st.poisson(1)).logpmf)
+def _(self: Any, k: Any) -> Any:
+    return _unfrozen(self, "logpmf", k)
 
 
 for _family in _FAMILIES.values():
     _freezing(_family)
-for _name in ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf"):
-    _frozen_method(st.norm(), _name)
-_frozen_method(st.poisson(1), "logpmf")
+for _name in ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf"):
+    _frozen_method(_name)

@@ -4,8 +4,9 @@ import numpy as np
 import scipy.ndimage as ndi
 import scipy.signal as sg
 from rows_linalg import both
-from table import Row, normal, real, uniform
+from table import Row, normal, number, real, uniform
 
+WITH_AXES = "scipy 1.15"
 MODES = ("full", "same", "valid")
 EDGES = (
     "reflect",
@@ -79,8 +80,18 @@ def image_filters(function, along_one_axis):
     return [
         both(edges, (3, 4), (2, 3), real()),
         both(lambda x, w: function(x, w, origin=(-1, 1)), (3, 4), (2, 4)),
-        Row(lambda x, w: function(x, w, np.float64, origin=(1, 0), axes=(2, 0)), (3, 2, 3), (2, 3)),
-        Row(lambda x, w: function(x, w, origin=(-1, 0), axes=(1, 0)), (3, 3), (2, 3)),
+        Row(
+            lambda x, w: function(x, w, np.float64, origin=(1, 0), axes=(2, 0)),
+            (3, 2, 3),
+            (2, 3),
+            since=WITH_AXES,
+        ),
+        Row(
+            lambda x, w: function(x, w, origin=(-1, 0), axes=(1, 0)),
+            (3, 3),
+            (2, 3),
+            since=WITH_AXES,
+        ),
         Row(function, (0, 2), (1, 2)),
         Row(along_one_axis, (2, 4), (3,)),
         both(long_kernel, (3, 2), (8,)),
@@ -122,7 +133,7 @@ ROWS = [
     both(sg.lfilter_zi, (2,), stable(3)),
     Row(sg.filtfilt, (2,), stable(2), (8,)),
     both(paddings, (2,), stable(3), (11, 1)),
-    Row(lambda s, x: sg.sosfiltfilt(sections(s), x, padlen=3), (2, 5), (6,)),
+    Row(lambda s, x: sg.sosfiltfilt(sections(s), x, padlen=3), (2, 5), (6,), since="scipy 1.17"),
     both(lambda x: sg.detrend(x, 0, bp=[2]) + sg.detrend(x, type="constant") ** 2, (6, 2)),
     both(stft_boundaries, (8,), covers=[sg.stft]),
     both(stft_options, (10, 2), real(4, low=0.5), real(low=1)),
@@ -133,7 +144,8 @@ ROWS = [
     Row(lambda s: sg.get_window(("gaussian", s[0]), 6), uniform(1, 2, 1)),
     *image_filters(ndi.correlate, ndi.correlate1d),
     *image_filters(ndi.convolve, ndi.convolve1d),
-    Row(ndi.gaussian_filter, (3, 4), real(low=0.66, high=0.85)),
+    Row(ndi.gaussian_filter, (3, 4), real(low=0.66, high=0.85), since="scipy 1.15"),
+    Row(ndi.gaussian_filter, (3, 4), number(0.66, 0.85)),
     Row(
         lambda x, s, c: ndi.gaussian_filter(x, s, (3, 2), None, ("constant", "wrap"), c, radius=2),
         (3, 4),
@@ -146,5 +158,10 @@ ROWS = [
     Row(lambda x, c: ndi.uniform_filter(x, (2, 4), None, "constant", c, (0, -1)), (3, 4), ()),
     both(lambda x: ndi.uniform_filter1d(x, 2, 0, origin=-1), (3, 2)),
     both(ndi.laplace, (3, 4)),
-    Row(lambda x, c: ndi.laplace(x, None, ("constant", "wrap"), c, axes=(2, 0)), (3, 2, 2), ()),
+    Row(
+        lambda x, c: ndi.laplace(x, None, ("constant", "wrap"), c, axes=(2, 0)),
+        (3, 2, 2),
+        (),
+        since=WITH_AXES,
+    ),
 ]

@@ -50,7 +50,16 @@ def sums_and_products(u, v):
 
 def selections(values):
     a = triplets(values, sparse.csr_array)
-    return a[1:, [0, 2]].toarray() + a[1, 1] + a[[0, 2], [2, 1]] + a.tocoo()[0, :2].toarray()
+    return a[1:, [0, 2]].toarray() + a[1, 1] + a[[0, 2], [2, 1]]
+
+
+def row_of_triplets(values):
+    return triplets(values).tocsr().tocoo()[0, :2].toarray()
+
+
+def from_diagonals(values):
+    a = sparse.diags_array([values[:3], values[3:5]], offsets=[0, 1])
+    return np.stack([a.asformat(name).toarray() for name in FORMATS])
 
 
 def stacks(values):
@@ -125,7 +134,7 @@ ROWS = [
         (3,),
         covers=[sla.SuperLU.solve],
     ),
-    both(lambda x: WIDE.tocoo() @ x, (2, 3, 2), covers=[products.times]),
+    both(lambda x: WIDE.tocoo() @ x, (2, 3, 2), covers=[products.times], since="scipy 1.15"),
     both(lambda x: x * sparse.csr_matrix(WIDE), (2,), covers=[sparse.csr_matrix.__rmul__]),
     both(
         lambda v, x: x @ triplets(v) @ triplets(v).todia(), (7,), (2, 3), covers=named("__matmul__")
@@ -138,6 +147,9 @@ ROWS = [
     double(sums_and_products, ZEROS, (7,)),
     double(selections, (7,), complex=True, covers=named("_coo_to_compressed")),
     double(selections, ZEROS),
+    double(row_of_triplets, (7,), complex=True, since="scipy 1.17"),
+    double(row_of_triplets, ZEROS, since="scipy 1.17"),
+    double(from_diagonals, ZEROS),
     double(stacks, (7,)),
     double(unsorted, (7,), covers=named("sort_indices", "sum_duplicates", "eliminate_zeros")),
     double(unsorted, ZEROS),

@@ -10,6 +10,7 @@ library functions and methods that it is, or that its own code names.
 import builtins
 import contextlib
 import dis
+import importlib.metadata
 import warnings
 from types import FunctionType
 
@@ -25,7 +26,8 @@ METHOD_OWNERS = (np.ndarray, np.random.Generator, np.random.RandomState, float, 
 
 
 def is_too_new(version):
-    return np.lib.NumpyVersion(np.__version__) < f"{version}.0"
+    library, _, version = version.rpartition(" ")
+    return np.lib.NumpyVersion(importlib.metadata.version(library or "numpy")) < f"{version}.0"
 
 
 class Draw:
@@ -78,7 +80,7 @@ class Row:
     `covers`: the functions with rules that the row calls without naming them.
     `slack`: a factor on the tolerances, for a call that is itself ill-conditioned or inexact.
     `twice`: False if the call has no second derivative at these arguments, or refuses it.
-    `since`: the first version of NumPy in which the plain call works.
+    `since`: the first version of NumPy in which the plain call works, or as "scipy 1.16".
     """
 
     def __init__(

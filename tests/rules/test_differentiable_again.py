@@ -30,6 +30,8 @@ def cotangents(args, dy, rule):
 
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_pullback_has_the_right_derivative(row):
+    if row.is_too_new:
+        pytest.skip("it needs a later NumPy or SciPy")
     rule, rng = find_rule(row.call), np.random.default_rng(0)
     args = [draw(rng, row.complex) for draw in row.arguments]
     if isinstance(rule, Elementwise):

@@ -1,5 +1,7 @@
 """Repeated eigenvalues and singular values: right where the derivative exists, else an error."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -133,8 +135,14 @@ def test_dependent_columns():
 def test_singular_factorisations():
     with pytest.raises(ad.NonFiniteError), pytest.warns(scipy.linalg.LinAlgWarning):
         ad.grad(lambda a: scipy.linalg.lu_factor(a)[0][0, 0])(RANK_TWO[0])
-    with pytest.raises(ad.NonFiniteError), pytest.warns(scipy.linalg.LinAlgWarning):
+    with warnings.catch_warnings(record=True, action="always") as plain:
+        scipy.linalg.sqrtm(RANK_TWO[0])
+    with (
+        warnings.catch_warnings(record=True, action="always") as differentiated,
+        pytest.raises(ad.NonFiniteError),
+    ):
         ad.grad(lambda a: np.trace(scipy.linalg.sqrtm(a)))(RANK_TWO[0])
+    assert [w.category for w in differentiated] == [w.category for w in plain]
 
 
 def test_a_later_back_is_refused_too():

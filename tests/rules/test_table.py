@@ -66,7 +66,7 @@ def covered():
 )
 def test_row(row):
     if row.is_too_new:
-        pytest.skip("it needs a later NumPy")
+        pytest.skip("it needs a later NumPy or SciPy")
     check(row)
 
 

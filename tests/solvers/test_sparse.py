@@ -103,9 +103,10 @@ REFUSED = [
     ("computed inside", lambda x: sla.spilu(diagonal(x)).solve(X)[0]),
     ("sparse right side", lambda x: sla.spsolve(diagonal(x), diagonal(x)).sum()),
     ("maximum", lambda x: diagonal(x).maximum(diagonal(X)).sum()),
-    ("coo_array", lambda x: diagonal(x).tocoo().__setitem__(0, x - 2)),
     ("one axis", lambda x: sparse.dok_array((3,)).__setitem__(0, x[0] - 2)),
 ]
+if hasattr(sparse.coo_array, "__setitem__"):
+    REFUSED.append(("coo_array", lambda x: diagonal(x).tocoo().__setitem__(0, x - 2)))
 
 
 @pytest.mark.parametrize(("words", "f"), REFUSED)

@@ -161,6 +161,8 @@ def _elementwise_in_full(
             raise unsupported_call(function, f"it does not take {', '.join(kwargs)}")
     if len(args) != len(rule.partials):
         raise unsupported_call(function, f"it takes {len(rule.partials)} arguments")
+    if getattr(function, "__module__", None) in ("builtins", "math", "cmath"):
+        as_user(function, args, {})  # these take no list, and code may count on the TypeError
     args = tuple(arg if is_numeric(arg) else tape.call(np.asarray, arg) for arg in args)
     return elementwise(tape, function, rule, args)
 

@@ -29,7 +29,7 @@ CONVERSIONS = [
     *methods("toarray"),
     *methods("todense"),
     *methods("tocsr", "bsr", "coo", "csc", "dia", "lil"),
-    *methods("tocsc", "coo", "csr"),
+    *methods("tocsc", "coo", "csr", "dia"),
     *methods("tocoo", "dia", "dok"),
     *methods("tobsr", "csr"),
     *methods("tolil", "csr"),
@@ -90,7 +90,7 @@ _unruled_init.__kwdefaults__ = _INIT.__kwdefaults__
 
 
 @composition_rule(_INIT, writes=True)
-def _(self: Any, arg1: Any, /, *args: Any, **kwargs: Any) -> None:
+def _(self: Any, arg1: Any, *args: Any, **kwargs: Any) -> None:
     _unruled_init(self, arg1, *args, **kwargs)
     if not (isinstance(arg1, tuple) or sparse.issparse(arg1)) and not np.all(arg1):
         note_kept_zeros()
