@@ -97,7 +97,7 @@ def _(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     )
 
 
-# `overwrite_input` leaves the input's contents undefined, so they may as well be left as they are.
+# The tape makes the writes that `overwrite_input` permits, and calls these without it.
 
 
 def _quantile_rule(function: Any) -> None:

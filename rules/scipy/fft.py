@@ -1,4 +1,4 @@
-"""`scipy.fft`. `overwrite_x` only permits a write, and no rule here makes one.
+"""`scipy.fft`. The tape makes the writes that `overwrite_x` permits, and no rule here does.
 
 The parameters after it differ between SciPy and CuPy, and are passed on as they were given.
 """

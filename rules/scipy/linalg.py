@@ -1,6 +1,6 @@
 """`scipy.linalg`: Cholesky factors, determinants, norms and constructors. Siblings have the rest.
 
-The `overwrite_*` keywords only permit a write, and no rule here or there makes one.
+No rule here or there writes. The tape makes the writes that `overwrite_*` permits.
 """
 
 from typing import Any

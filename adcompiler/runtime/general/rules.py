@@ -18,6 +18,7 @@ from adcompiler.runtime.general.cotangents import Outputs, nodes_of
 from adcompiler.runtime.general.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.runtime.general.elementwise import elementwise, is_numeric
 from adcompiler.runtime.general.frames import as_user
+from adcompiler.runtime.general.overwriting import apply_overwriting, options_set, overwrites
 from adcompiler.runtime.general.owners import is_detached
 from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.ruled import Ruled
@@ -73,6 +74,8 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         return result
     for value in (*args, *kwargs.values()):
         arrays.check_plain(value)
+    if isinstance(rule, (Pullback, Composition)) and not users and overwrites(rule, args, kwargs):
+        return apply_overwriting(tape, function, rule, args, kwargs)
     if holds_device((*args, *kwargs.values())):
         refuses = function in REGISTRY.mirrors and not dispatches(function)
         if refuses and isinstance(rule, Pullback) and not users:
@@ -114,11 +117,7 @@ def may_write(rule: Rule | None, args: Args, kwargs: Kwargs) -> bool:
         return False
     if isinstance(rule, Composition) and rule.writes:
         return True
-    given = dict(zip(rule.signature.parameters, args, strict=False)) | kwargs
-    return any(
-        name.startswith(("overwrite_", "output")) and value is not None and value is not False
-        for name, value in given.items()
-    )
+    return overwrites(rule, args, kwargs) or bool(options_set(rule, args, kwargs, "output"))
 
 
 def _are_operands(rule: Elementwise, args: Args, kwargs: Kwargs) -> bool:
