@@ -10,18 +10,17 @@ import numpy as np
 
 from adcompiler.api.gradient import grad
 from adcompiler.compiler.callbacks import CallbackPullback, is_varied
+from adcompiler.compiler.general import TapeCompiler
 from adcompiler.compiler.options import Options, resolve_options
+from adcompiler.compiler.surroundings import MOST_BYTES_PER_CALL, Surroundings
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general import remains
+from adcompiler.runtime.general import journal, remains
 from adcompiler.runtime.general.copies import Copier
-from adcompiler.runtime.general.frames import as_user
+from adcompiler.runtime.general.frames import HEADROOM, as_user
 from adcompiler.runtime.general.reach import reaches_active
 from adcompiler.runtime.general.tape import Tape, handles
-
-# A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
-_MOST_BYTES_PER_CALL = 1 << 16
 
 
 def call_opaque(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -49,7 +48,7 @@ def closure_convert(function: Callable[..., Any]) -> tuple[Converted, list[Any]]
 def _closure_convert(tape: Tape, function: Callable[..., Any]) -> tuple[Converted, list[Any]]:
     options = Options(getattr(tape.compiler, "options").backend, "rewrite")  # noqa: B009
     converted, leaves = _convert(function, tape.node, options)
-    if reaches_active(tape, [converted.function]):
+    if reaches_active(tape, [converted.surroundings.copy]):
         raise UnsupportedError(
             "a callback reaches a differentiated value through a class, a cache, an iterator or"
             " compiled code",
@@ -60,36 +59,44 @@ def _closure_convert(tape: Tape, function: Callable[..., Any]) -> tuple[Converte
 
 
 def _convert(function: Any, is_leaf: Any, options: Options) -> tuple[Converted, list[Any]]:
-    leaves, constants = [], []
+    found: dict[int, tuple[Any, Any]] = {}
 
     def stand_in(leaf: Any) -> Any:
-        leaves.append(leaf)
-        constants.append(trees.fresh(leaf))
-        return constants[-1]
+        return found.setdefault(id(leaf), (leaf, trees.fresh(leaf)))[1]
 
-    return Converted(Copier(is_leaf, stand_in, math.inf)(function), constants, options), leaves
+    surroundings = Surroundings(function, lambda kept: Copier(is_leaf, stand_in, math.inf, kept))
+    constants = [constant for _, constant in found.values()]
+    return Converted(surroundings, constants, options), [leaf for leaf, _ in found.values()]
 
 
 class Converted:
     """A function of `(leaves, *args)`. A call sees and changes no state outside itself."""
 
-    def __init__(self, function: Any, constants: list[Any], options: Options) -> None:
-        self.function, self.constants, self.options = function, constants, options
+    def __init__(self, surroundings: Surroundings, constants: list[Any], options: Options) -> None:
+        self.surroundings, self.constants, self.options = surroundings, constants, options
         self.positions = {id(leaf): position for position, leaf in enumerate(constants)}
         self.pullbacks: dict[Any, CallbackPullback] = {}
 
     def __call__(self, leaves: Sequence[Any], /, *args: Any) -> Any:
-        return as_user(self.bind(leaves), args, {})
+        if self.surroundings.is_loud:  # the tape sees each call, and refuses one with an effect
+            with HEADROOM:
+                return _call_converted(Tape(TapeCompiler(self.options), True), self, leaves, *args)
+        with self.surroundings.unseen():
+            return as_user(self.bind(leaves), args, {})
 
     def bind(self, leaves: Sequence[Any]) -> Callable[..., Any]:
-        """A function of the other arguments. Its calls share their state, and are faster."""
+        """A faster function of the other arguments, for use inside `surroundings.unseen()`.
+
+        Its calls share their state.
+        """
         positions = self.positions
         copier = Copier(
             lambda value: id(value) in positions,
             lambda value: leaves[positions[id(value)]],
-            _MOST_BYTES_PER_CALL,
+            MOST_BYTES_PER_CALL,
+            self.surroundings.kept,
         )
-        return copier(self.function)
+        return copier(self.surroundings.copy)
 
     def gradient(self, dy: Any, *args: Any) -> np.ndarray:
         """For a cotangent of the result, those of the arrays in `args` and of the leaves, joined.
@@ -97,11 +104,15 @@ class Converted:
         It is `pullback` for a callback that is pulled back thousands of times, at the leaves as
         they were found. The result is a number, an array or a list of numbers.
         """
+        if not self.surroundings.is_open():
+            with self.surroundings.unseen():
+                return self.gradient(dy, *args)
         signature = tuple([(x.shape, x.dtype) if type(x) is np.ndarray else type(x) for x in args])
         if (pullback := self.pullbacks.get(signature)) is None:
-            pullback = self.pullbacks[signature] = CallbackPullback(
-                self.function, self.constants, args, self.options
-            )
+            with self.surroundings.unseen():  # earlier calls may have filled a memo
+                function = self.surroundings.copy
+                pullback = CallbackPullback(function, self.constants, args, self.options)
+            self.pullbacks[signature] = pullback
         found = pullback.typed(dy, args) if pullback.program else None
         if found is None:
             leaves = trees.stop_gradient([*filter(is_varied, args), *self.constants])
@@ -118,4 +129,6 @@ def _weighted(leaves: list[Any], converted: Converted, dy: Any, args: tuple[Any,
 
 @handles(Converted.__call__)
 def _call_converted(tape: Tape, converted: Converted, leaves: Any, /, *args: Any) -> Any:
-    return tape.call(converted.bind(leaves), *args)
+    surroundings = converted.surroundings
+    with surroundings.unseen(tape.call), journal.unseen(tape, surroundings.shared):
+        return tape.call(converted.bind(leaves), *args)

@@ -143,6 +143,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     is_vectorized = given["vectorized"]
     form = _vectorized if is_vectorized else _time_first
     converted, leaves = closure_convert(functools.partial(form, fun, tuple(extra)))
+    options = _options(given, extra)
     result, last_call, steps = call_opaque(_stepped, given)
     require_converged(result.success, result.message)
     plain, constants = stop_gradient(result), stop_gradient(leaves)
@@ -158,7 +159,6 @@ def _(*args: Any, **kwargs: Any) -> Any:
         times = np.concatenate([times[:-1], [last]]) if given["t_eval"] is None else times
     y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
     rows = np.reshape(np.transpose(plain.y), (len(times), len(y0)))
-    options = _options(given, extra)
     span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
     path = Trajectory(converted, constants, span, start, options, known)
     # The events' own leaves go along, so that a second derivative in them is refused as well.
@@ -195,9 +195,9 @@ def _options(given: dict[str, Any], extra: Any) -> dict[str, Any]:
     others = ("fun", "t_span", "y0", "t_eval", "dense_output", "events", "vectorized", "args")
     options = {name: value for name, value in given.items() if name not in others}
     if callable(jacobian := options.get("jac")):
-        options["jac"] = lambda t, y: jacobian(t, y, *extra)
+        options["jac"] = constant_copy(functools.partial(_time_first, jacobian, tuple(extra)))
     options.pop("first_step", None)  # it may be longer than the span up to an event
-    return constant_copy(options)
+    return stop_gradient(options)
 
 
 @composition_rule(integrate.odeint, writes=True)

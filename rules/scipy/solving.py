@@ -1,5 +1,6 @@
 """What the rules of SciPy's solvers have in common."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -40,10 +41,10 @@ def require_converged(converged: Any, reason: Any) -> None:
         )
 
 
-def constant_copy(value: Any) -> Any:
-    """`value` as it is now, with constants also in the closures of the functions that it holds."""
-    converted, leaves = closure_convert(lambda: value)
-    return converted(stop_gradient(leaves))
+def constant_copy(function: Any) -> Any:
+    """`function` as it is now, on constants. Its calls leave no trace."""
+    converted, leaves = closure_convert(function)
+    return functools.partial(converted, stop_gradient(leaves))
 
 
 def require_repeatable(before: Any, again: Any, floor: float = 0) -> None:
@@ -61,7 +62,8 @@ def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
 
     They depend on `inputs`, which are passed so that such an attempt is noticed.
     """
-    return getattr(problem, method)(*args)
+    with problem.converted.surroundings.unseen():
+        return getattr(problem, method)(*args)
 
 
 @pullback_rule(final)

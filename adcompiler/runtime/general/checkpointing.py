@@ -15,6 +15,7 @@ import numpy as np
 from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.general import iteration, journal, rewinding
 from adcompiler.runtime.general.contents import changed, global_generators, shared
+from adcompiler.runtime.general.effects import is_loud
 from adcompiler.runtime.general.entries import Distrusted
 from adcompiler.runtime.general.heap import Heap, survivors
 from adcompiler.runtime.general.journal import Journal
@@ -102,7 +103,7 @@ def _can_restore(tape: Tape, heap: Heap) -> bool:
         return False
     rules = (REGISTRY.rules.get(f) for f in REGISTRY.users if id(f) in heap.seen)
     code = [getattr(rule, "function", None) for rule in rules if not isinstance(rule, Constant)]
-    return not journal.is_loud(Heap(code), heap.seen)
+    return not is_loud(Heap(code), heap.seen)
 
 
 def _replace_entries(tape: Tape, log: Journal, mark: Mark, replay: Replay) -> None:

@@ -1,7 +1,8 @@
 """A private copy of a function, and of the cells, globals and objects that it can reach.
 
 A rule may call such a copy at any time, and as often as it likes. The copy does not see what the
-program changes later, and the program does not see what the copy changes, prints or logs.
+program changes later, and the program does not see what the copy changes, prints or logs. Classes,
+functions with rules and compiled objects keep their identity: `Surroundings` covers those.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import logging
 import random
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ import numpy as np
 from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device, root_of_views
 from adcompiler.runtime.general.libraries import is_stateless
+from adcompiler.runtime.general.muting import Muffled
 from adcompiler.runtime.general.owners import owner_of
 from adcompiler.runtime.general.reach import REFLECTION, names_in, reachable
 from adcompiler.runtime.intrinsics import UNBOUND, load_cell
@@ -32,11 +34,6 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = (list, tuple, dict)
 _WITH_METHODS = (*_CONTAINERS, *_GENERATORS, collections.deque, set, np.ndarray)
 _LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
-
-
-class _Sink(io.TextIOBase):
-    def write(self, text: Any) -> int:
-        return len(text)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -54,7 +51,7 @@ _SILENT_LOGGER.disabled = True
 _MUTED_MODULES = {
     logging: _muted(logging, **dict.fromkeys(_LOGGING, _nothing)),
     warnings: _muted(warnings, warn=_nothing),
-    sys: _muted(sys, stdout=_Sink(), stderr=_Sink()),
+    sys: _muted(sys, stdout=Muffled(), stderr=Muffled()),
 }
 
 
@@ -62,19 +59,24 @@ class Copier:
     """Makes one copy, in which parts that were shared stay shared.
 
     `is_leaf` picks the numbers and arrays for which `stand_in` is asked. Other arrays of more than
-    `most_bytes` are not copied.
+    `most_bytes` are not copied, and nor is what is `kept`, by its identity.
     """
 
     def __init__(
-        self, is_leaf: Callable[[Any], Any], stand_in: Callable[[Any], Any], most_bytes: float
+        self,
+        is_leaf: Callable[[Any], Any],
+        stand_in: Callable[[Any], Any],
+        most_bytes: float,
+        kept: Container[int],
     ) -> None:
+        self.kept = kept
         self.is_leaf, self.stand_in, self.most_bytes = is_leaf, stand_in, most_bytes
         self.made: dict[int, tuple[Any, Any]] = {}  # with the original, whose identity is the key
         self.modules: dict[int, ModuleType] = {}
 
     def __call__(self, value: Any) -> Any:
         if id(value) not in self.made:
-            result = self._copy(value)
+            result = value if id(value) in self.kept else self._copy(value)
             self.made.setdefault(id(value), (value, result))
         return self.made[id(value)][1]
 
@@ -104,7 +106,7 @@ class Copier:
         if isinstance(value, logging.Logger):
             return _SILENT_LOGGER
         if isinstance(value, io.IOBase):
-            return _Sink() if not value.closed and value.writable() else value
+            return Muffled() if not value.closed and value.writable() else value
         return self._structure(value)
 
     def _array(self, array: np.ndarray) -> np.ndarray:
@@ -140,11 +142,11 @@ class Copier:
 
     def _function(self, function: FunctionType) -> FunctionType:
         home = function.__globals__
-        is_own = not is_stateless(str(home.get("__name__")))
+        is_own = self._is_own(home)
         if not (is_own or function.__closure__ or function.__defaults__):
             return function
         cells = function.__closure__ or ()
-        blank = [cell for cell in cells if id(cell) not in self.made]
+        blank = [cell for cell in cells if id(cell) not in self.made and id(cell) not in self.kept]
         for cell in blank:
             self._started(cell, CellType())
         scope = vars(self._module(home)) if is_own else home
@@ -162,6 +164,9 @@ class Copier:
         vars(result).update(self(vars(function)))
         return result
 
+    def _is_own(self, scope: dict[str, Any]) -> bool:
+        return id(scope) not in self.kept and not is_stateless(str(scope.get("__name__")))
+
     def _module(self, scope: dict[str, Any]) -> ModuleType:
         """What stands for the module with these variables. It starts with the originals."""
         if id(scope) not in self.modules:
@@ -175,7 +180,7 @@ class Copier:
         target = vars(self._module(scope))
         for name in scope.keys() & names if names.isdisjoint(REFLECTION) else list(scope):
             value = scope[name]
-            if type(value) is ModuleType and not is_stateless(value.__name__):
+            if type(value) is ModuleType and self._is_own(vars(value)):
                 target[name] = self._module(vars(value))
                 if id(vars(value)) not in visited:
                     self._copy_variables(vars(value), names, visited)

@@ -14,7 +14,7 @@ from adcompiler.runtime import layout, trees
 from adcompiler.runtime.device import is_array, is_writeable, namespace
 from adcompiler.runtime.general import arrays, opaque
 from adcompiler.runtime.general.destinations import Args, Kwargs
-from adcompiler.runtime.general.journal import muted
+from adcompiler.runtime.general.muting import muted
 from adcompiler.runtime.registry import Composition, Pullback
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import ArrayType
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -25,16 +26,26 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(is_active(tape, item) for item in before):
         return opaque.run_on_constants(tape, function, args, kwargs, before)
     known = {id(opaque.storage_of(item)) for item in before}
-    snapshots = [(array, array.copy()) for array in opaque.writable(before)]
+    # A view of one of these would keep the callback from appending to it.
+    growing = {id(x): (x, x[:]) for x in before if _may_grow(x) and id(x) not in tape.allocations}
+    watched = opaque.writable(item for item in before if id(item) not in growing)
+    snapshots = [(array, array.copy()) for array in watched]
     result = None
     try:
         result = journal.run(tape, function, args, kwargs)
     finally:
         _write_again(tape, snapshots)
+        for buffer, old in growing.values():
+            if buffer != old and trees.is_float_leaf(view := np.asarray(buffer)):
+                opaque.distrust(tape, view, _CULPRIT)
         for item in list(reachable((result, *roots))):
             if trees.is_float_leaf(item) and id(opaque.storage_of(item)) not in known:
                 opaque.distrust(tape, item, _CULPRIT)
     return result
+
+
+def _may_grow(item: Any) -> bool:
+    return isinstance(item, (bytearray, ArrayType))
 
 
 def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]]) -> None:

@@ -15,9 +15,10 @@ from adcompiler.runtime.general import rewinding
 from adcompiler.runtime.general.contents import Held, restored
 from adcompiler.runtime.general.frames import HEADROOM, call_site
 from adcompiler.runtime.general.heap import Heap, survivors
-from adcompiler.runtime.general.journal import Diverged, Journal, muted
+from adcompiler.runtime.general.journal import Diverged, Journal
 from adcompiler.runtime.general.marks import Mark, Output
 from adcompiler.runtime.general.memory import Allocation
+from adcompiler.runtime.general.muting import muted
 from adcompiler.runtime.general.tape import Tape
 
 Body = Callable[[Tape], Any]

@@ -1,5 +1,6 @@
 """`scipy.sparse.linalg`: linear systems, differentiated through `A @ x == b`."""
 
+import functools
 import warnings
 from typing import Any
 
@@ -122,17 +123,32 @@ def _(*args: Any, **kwargs: Any) -> Any:
     return Preconditioner(sla.spilu(without_zeros(matrix), **options), matrix.data)
 
 
+def _applied(operator: Any, name: str, v: Any) -> Any:
+    return getattr(sla.aslinearoperator(operator), name)(v)
+
+
+def _preconditioner(given: Any, A: Any, b: Any) -> Any:
+    """A constant copy of `M`, which may hold callbacks."""
+    if given is None or sparse.issparse(given) or isinstance(given, np.ndarray):
+        return stop_gradient(given)
+    apply = constant_copy(functools.partial(_applied, given))
+    forms = [functools.partial(apply, name) for name in ("matvec", "rmatvec")]
+    return sla.LinearOperator(A.shape, *forms, dtype=np.result_type(A.dtype, b))
+
+
 def _iteration_rule(method: Any) -> None:
     @composition_rule(method, writes=True)
     def _(*args: Any, **kwargs: Any) -> Any:
         given = arguments_of(method, args, kwargs)
         A, b = given["A"], np.ravel(given["b"])
+        is_matrix = sparse.issparse(A) or isinstance(A, np.ndarray)
+        inverse = _preconditioner(given["M"], A, b) if is_matrix else None
         x, info = stop_gradient(call_opaque(method, **given))
         require_converged(info == 0, f"{method.__name__} returned info={info}")
-        if not (sparse.issparse(A) or isinstance(A, np.ndarray)):
+        if not is_matrix:
             return implicit(lambda v: A.matvec(v) - b, lambda: x)(), info
         A = A.tocsr() if sparse.issparse(A) else sparse.csr_array(A)
-        options = constant_copy({name: given[name] for name in ("M", "restart") if name in given})
+        options = {"M": inverse} | {name: given[name] for name in given.keys() & {"restart"}}
         options["rtol"] = min(max(given["rtol"], 1e-13), 1e-5)
         solver = Iterative(method, A, options, call_site())
         return solution(solver, pattern_of(A), A.data, b, False, x), info
