@@ -13,6 +13,7 @@ from adcompiler.compiler.callbacks import CallbackPullback, is_varied
 from adcompiler.compiler.general import TapeCompiler
 from adcompiler.compiler.options import Options, resolve_options
 from adcompiler.compiler.surroundings import MOST_BYTES_PER_CALL, Surroundings
+from adcompiler.compiler.switches import Watcher
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
@@ -98,6 +99,10 @@ class Converted:
         )
         return copier(self.surroundings.copy)
 
+    def watched(self, leaves: Sequence[Any], /, *args: Any) -> Watcher:
+        """A call in which it is noted which side each differentiated comparison takes."""
+        return Watcher(self.options, self, leaves, args)
+
     def gradient(self, dy: Any, *args: Any) -> np.ndarray:
         """For a cotangent of the result, those of the arrays in `args` and of the leaves, joined.
 
@@ -132,3 +137,13 @@ def _call_converted(tape: Tape, converted: Converted, leaves: Any, /, *args: Any
     surroundings = converted.surroundings
     with surroundings.unseen(tape.call), journal.unseen(tape, surroundings.shared):
         return tape.call(converted.bind(leaves), *args)
+
+
+def show_switches(converted: Converted, leaves: Any, /, *args: Any) -> None:
+    """Let a solver around this one see the comparisons that this one's callback makes."""
+
+
+@handles(show_switches)
+def _show_switches(tape: Tape, converted: Converted, leaves: Any, /, *args: Any) -> None:
+    if isinstance(tape, Watcher):
+        _call_converted(tape, converted, leaves, *args)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from adcompiler.api.callbacks import Converted
 from adcompiler.api.forward import jvp
 from adcompiler.api.pullback import pullback
+from adcompiler.compiler.switches import Watcher
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
@@ -23,6 +25,7 @@ _RESTARTS = 50
 _FARTHEST = 1e-3  # from a root, relative to numbers larger than one
 # At a multiple root, a Newton step changes the slope by half or more. At a simple one, by nothing.
 _LARGEST_CHANGE = 0.2
+_ROUNDINGS, _BESIDE = 64, 16
 _SHARES = (1e-6, 1e-3, 1e-9, 1e-12, 1e-15)  # of the root, and of one, as distances from it
 
 
@@ -143,10 +146,56 @@ class Linearised:
             return
         # Each of separate equations has a root of its own, which may be the one that is multiple.
         u = step / distance if self.diagonal is None else np.ones(self.size)
-        _, pull = self._at(self.columns.split(x - step))
+        rows, pull = self._at(self.columns.split(x - step))
+        self._check_continuity(x, step, rows.joined(rows.leaves))
         weights = self._solved(u, True, 1e-3)
         if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
             raise self._singular()
+
+    def _check_continuity(self, x: np.ndarray, step: np.ndarray, residuals: np.ndarray) -> None:
+        """A solver also ends where the residual jumps over zero. A Newton step then overshoots."""
+
+        def left_at(share: Any) -> Any:
+            """The part of the step that is still to go, from that share of the way."""
+            there = _numbers_of(self.columns.split(x - share * step), self.residual, self.root)
+            return as_share(self.rows.joined(there))
+
+        def as_share(residuals: np.ndarray) -> Any:
+            rest = self._solved(residuals, False, 1e-3)
+            if self.diagonal is None:
+                return rest @ step / (step @ step)
+            return np.divide(rest, step, out=np.zeros(self.size), where=step != 0)
+
+        # A jump below this, as a share of the step, may be the rounding of the unknowns.
+        sizes = np.abs(x), np.abs(step)
+        root, length = sizes if self.diagonal is not None else map(np.max, sizes)
+        least = _ROUNDINGS * self.eps * root / np.where(length > 0, length, 1)
+        over = np.minimum(as_share(residuals), 0)
+        if not np.any((over < 0) & (1 - over > least)) or not self._switches_between(x, x - step):
+            return
+        low, width = np.zeros_like(over), 1.0
+        while width > self.eps and np.any(width * _BESIDE > least):
+            width /= 2
+            low = low + width * (left_at(low + width) > 0)
+        before, last, first, after = (left_at(low + k * width) for k in (-_BESIDE, 0, 1, _BESIDE))
+        beside = np.abs(before - last) + np.abs(first - after)
+        if np.any((over < 0) & (last - first > np.maximum(2 * beside, least))):
+            raise NonFiniteError(
+                "the residual jumps over zero at the solver's result, which is therefore no root",
+                "Solve for the place of the jump instead, or make the residual continuous.",
+                self.where(),
+            )
+
+    def _switches_between(self, *points: np.ndarray) -> bool:
+        """Whether a differentiated comparison changes side. If none does, a jump is only noise."""
+        function = functools.partial(_numbers_of, residual=self.residual, like=self.root)
+        first, second = (
+            Watcher(self.residual.options, function, self.columns.split(x), ()).switches
+            for x in points
+        )
+        return first.keys() != second.keys() or not all(
+            np.array_equal(first[key].side, second[key].side) for key in first
+        )
 
     def _check_response(self, x: np.ndarray, r: np.ndarray) -> None:
         """Near a multiple root the residual rounds to zero, and is linear over no distance."""

@@ -17,9 +17,12 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
+from adcompiler.api.callbacks import show_switches
 
 from ..own import with_value
-from .solving import arguments_of, constant_copy, final, require_converged, require_repeatable
+from .calls import Calls, first_state, require_an_equation
+from .sensitivities import AUTOMATIC
+from .solving import arguments_of, constant_copy, final, require_converged
 from .trajectories import Steps, Trajectory
 
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -72,34 +75,26 @@ def _vectorized(function: Any, extra: Any, t: Any, y: Any) -> Any:
     return np.ravel(function(t, y[:, None], *extra))
 
 
-def _noting_last_call(solver: Any, name: str, given: dict[str, Any]) -> tuple[Any, Any]:
-    """The solver's result, and the arguments and value of its last call of the function `name`."""
-    function, last = given[name], list[Any]()
-
-    def noted(first: Any, second: Any, *extra: Any) -> Any:
-        # LSODA reuses the array of the state.
-        point = (first.copy(), second) if type(first) is np.ndarray else (first, second.copy())
-        last[:] = *point, function(first, second, *extra)
-        return last[2]
-
-    return solver(**(given | {name: noted})), last
-
-
-def _require_repeatable(converted: Any, constants: Any, t: Any, y: Any, value: Any) -> None:
-    # At an equilibrium the value is all rounding, which a copy of an array need not repeat.
-    floor = 1e-10 * np.max(np.abs(y), initial=0) / (abs(t) or 1)
-    require_repeatable(value, converted(constants, t, y), floor)
-
-
-def _stepped(given: dict[str, Any]) -> tuple[Any, Any, Steps | None]:
-    """The result of `solve_ivp`, its last call, and its steps if keeping them changes nothing."""
+def _stepped(given: dict[str, Any], events: list[Any]) -> tuple[Any, Calls, Steps | None]:
+    """The result of `solve_ivp`, its calls, and its steps if keeping them changes nothing."""
     # DOP853 calls the right side for an interpolant, and an event may leave an empty step.
-    is_free = given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA") and not given["events"]
-    is_free = is_free or given["dense_output"]
-    result, last = _noting_last_call(integrate.solve_ivp, "fun", given | {"dense_output": is_free})
+    is_free = given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA") and not events
+    is_free, calls = is_free or given["dense_output"], Calls()
+    noted = {"fun": calls.noting(given["fun"]), "dense_output": is_free}
+    noted |= {"events": list(map(calls.watching, events))} if events else {}
+    noted |= {"jac": calls.watching(given["jac"])} if "jac" in given else {}
+    result = integrate.solve_ivp(**(given | noted))
     steps = Steps.of(result) if is_free and result.success else None
     result.sol = result.sol if given["dense_output"] else None
-    return result, last, steps
+    return result, calls.closed(), steps
+
+
+def _by_odeint(given: dict[str, Any]) -> tuple[Any, Any, Calls]:
+    calls, is_time_first = Calls(), given["tfirst"]
+    noted = {"func": calls.noting(given["func"], is_time_first), "full_output": True}
+    noted["Dfun"] = calls.watching(given["Dfun"], is_time_first)
+    rows, report = integrate.odeint(**(given | noted))
+    return rows, report, calls.closed()
 
 
 class DenseSolution:
@@ -140,15 +135,13 @@ def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(integrate.solve_ivp, args, kwargs)
     fun, extra = given["fun"], () if given["args"] is None else given["args"]
     events = [given["events"]] if callable(given["events"]) else list(given["events"] or ())
-    is_vectorized = given["vectorized"]
-    form = _vectorized if is_vectorized else _time_first
+    form = _vectorized if given["vectorized"] else _time_first
     converted, leaves = closure_convert(functools.partial(form, fun, tuple(extra)))
     options = _options(given, extra)
-    result, last_call, steps = call_opaque(_stepped, given)
+    given_y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
+    result, calls, steps = call_opaque(_stepped, given, events)
     require_converged(result.success, result.message)
-    plain, constants = stop_gradient(result), stop_gradient(leaves)
-    if last_call and not is_vectorized:
-        _require_repeatable(converted, constants, *stop_gradient(last_call))
+    plain, calls, constants = stop_gradient((result, calls, leaves))
 
     (first, last), times = _ends(given, plain)
     crossings = [(k, t) for k in range(len(events)) for t in plain.t_events[k]]
@@ -157,10 +150,12 @@ def _(*args: Any, **kwargs: Any) -> Any:
         stop = max(range(len(crossings)), key=lambda i: abs(crossings[i][1] - first))
         last = crossings[stop][1]
         times = np.concatenate([times[:-1], [last]]) if given["t_eval"] is None else times
-    y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
-    rows = np.reshape(np.transpose(plain.y), (len(times), len(y0)))
+    rows = np.reshape(np.transpose(plain.y), (len(times), len(given_y0)))
+    require_an_equation(calls, converted, constants, rows, options.get("atol", 1e-6))
+    y0 = first_state(calls, converted, leaves, constants, stop_gradient(first), given_y0)
+    show_switches(converted, leaves, stop_gradient(first), y0.copy())
     span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
-    path = Trajectory(converted, constants, span, start, options, known)
+    path = Trajectory(converted, constants, span, start, options, known, calls.times)
     # The events' own leaves go along, so that a second derivative in them is refused as well.
     leaves += closure_convert(lambda: (events, extra))[1] if crossings else []
     states = functools.partial(states_at, path, leaves, y0, first)
@@ -174,6 +169,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
         for i, (k, t) in enumerate(crossings)
     ]
     rows = rows[: len(times)]
+    if y0 is not given_y0 and given["t_eval"] is None and given["method"] in AUTOMATIC:
+        rows = np.concatenate([[given_y0], rows[1:]])  # it calls the right side on a copy
     for k in {k for k, _ in crossings}:
         own = [pair for pair, crossing in zip(moved, crossings, strict=True) if crossing[0] == k]
         result.t_events[k] = np.array([t for t, _ in own])
@@ -203,25 +200,27 @@ def _options(given: dict[str, Any], extra: Any) -> dict[str, Any]:
 @composition_rule(integrate.odeint, writes=True)
 def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(integrate.odeint, args, kwargs)
-    func, extra, is_time_first = given["func"], given["args"], given["tfirst"]
-    form = _time_first if is_time_first else _state_first
+    func, extra = given["func"], given["args"]
+    form = _time_first if given["tfirst"] else _state_first
     converted, leaves = closure_convert(functools.partial(form, func, extra))
-    reporting = given | {"full_output": True}
-    (rows, report), last_call = call_opaque(_noting_last_call, integrate.odeint, "func", reporting)
+    rows, report, calls = call_opaque(_by_odeint, given)
     require_converged(report["message"].startswith(("Integration s", "Nothing")), report["message"])
-    constants, rows = stop_gradient((leaves, rows))
-    if last_call:
-        first, second, value = stop_gradient(last_call)
-        t, y = (first, second) if is_time_first else (second, first)
-        _require_repeatable(converted, constants, t, y, value)
+    constants, rows, calls = stop_gradient((leaves, rows, calls))
 
-    times, y0 = np.array(given["t"], float), np.array(given["y0"], float)
+    times, given_y0 = np.array(given["t"], float), np.array(given["y0"], float, ndmin=1)
     options = {"method": "LSODA", "max_step": given["hmax"] or np.inf}
     for name in ("rtol", "atol"):
         options[name] = _ODEINT_TOLERANCE if given[name] is None else given[name]
     if given["ml"] is not None or given["mu"] is not None:
         options |= {"lband": given["ml"], "uband": given["mu"]}
-    fixed, start, options = stop_gradient([times, y0, options])
-    path = Trajectory(converted, constants, (fixed[0], fixed[-1]), start, options, (fixed, rows))
+    fixed, options = stop_gradient([times, options])
+    span = float(fixed[0]), float(fixed[-1])
+    require_an_equation(calls, converted, constants, rows, options["atol"])
+    y0 = first_state(calls, converted, leaves, constants, span[0], given_y0)
+    show_switches(converted, leaves, span[0], y0.copy())
+    known = fixed, rows
+    path = Trajectory(converted, constants, span, stop_gradient(y0), options, known, calls.times)
     rows = states_at(path, leaves, y0, times[0], times, rows)
+    if y0 is not given_y0:  # it calls the right side on a copy
+        rows = np.concatenate([[given_y0], rows[1:]])
     return (rows, report) if given["full_output"] else rows

@@ -3,75 +3,102 @@
 Such a jump adds a term to the derivative of an integral, which the callback's own slope lacks.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.runtime.device import is_device, to_device, to_host
+from .courses import Course, components, defined, nudge_of
+from .switching import switching_jump
 
-_NUDGE = 1e-7  # relative; far more than the width to which a jump is narrowed down
-_HALVINGS = 40
-_SMALLEST = 1e-6  # of a jump, relative to the function's size
+# For so many halvings, a place looks like a jump: if the derivative's steps could skip it, if it is
+# lost between the solver's own calls, and if it is one.
+_SHARP, _STEEP, _HALVINGS = 4, 7, 40
+_SMALLEST = 1e-6  # of a jump that is found by values alone, relative to the function's size
 
 
-def moving_jump(converted: Any, leaves: list[Any], times: Any, states: Any = None) -> Any:
-    """A time at which `converted(leaves, t[, state])` has such a jump, or None.
+class Sharp(NamedTuple):
+    point: Any  # the time, and any state
+    jump: Any  # its size in each component
+    halvings: int
+    length: float  # of the line that it lies on
 
-    The states at `times` are joined by straight lines.
+    @property
+    def time(self) -> float:
+        return float(self.point[0].real)
+
+
+def moving_jump(fine: Course, coarse: Course, sharp: list[Sharp]) -> float | None:
+    """A time at which the callback has such a jump, or a step too steep for the solver; or None.
+
+    `fine` has all the solver's calls. The `sharp` places of `coarse` include the jumps that a
+    user's rule hides.
     """
-    points = np.asarray(times)[:, None] if states is None else np.column_stack([times, states])
-
-    def along(given: list[Any]) -> Callable[[Any], Any]:
-        function = converted.bind(given)
-        if states is None:
-            return lambda point: np.array(function(float(point[0]))).ravel()
-        return lambda point: np.array(function(float(point[0].real), point[1:].copy())).ravel()
-
-    rng, f = np.random.default_rng(0), along(leaves)
-    nudges = [_nudge(rng, np.abs(to_host(leaf))) for leaf in leaves]
-    nudges = [to_device(d) if is_device(x) else d for d, x in zip(nudges, leaves, strict=True)]
-    shift = np.r_[0, _nudge(rng, np.abs(points[:, 1:]).max(axis=0))]
-    for point, jump in _jumps(f, points):
-        sides = []
-        for sign in (1, -1):
-            moved = [leaf + sign * nudge for leaf, nudge in zip(leaves, nudges, strict=True)]
-            sides.append(_defined(along(moved), point + sign * shift))
-        # Across a jump the second difference is as large as the first, and as the jump itself.
-        bend, rise = np.abs(sides[0] + sides[1] - 2 * f(point)), np.abs(sides[0] - sides[1])
-        if np.any((jump > 0) & (bend > 0.5 * jump) & (bend > 0.1 * rise)):
-            return point[0].real
+    if (time := switching_jump(fine)) is not None:
+        return time
+    for place in (place for place in sharp if place.halvings >= _STEEP):
+        if (_moves if place.halvings == _HALVINGS else _is_steep)(coarse, place):
+            return place.time
     return None
 
 
-def _nudge(rng: np.random.Generator, size: Any) -> Any:
-    return _NUDGE * np.where(size > 0, size, 1) * rng.uniform(1, 2, np.shape(size))
+def _along(function: Any) -> Callable[[Any], Any]:
+    def f(point: Any) -> Any:
+        state = [point[1:].copy()] if len(point) > 1 else []
+        return np.array(function(float(point[0].real), *state)).ravel()
+
+    return f
 
 
-def _defined(f: Callable[[Any], Any], point: Any) -> Any:
-    """The solver did not ask for this point, which may lie outside the function's domain."""
-    try:
-        return f(point) + 0.0
-    except (ArithmeticError, ValueError):
-        return np.nan
+def _moves(course: Course, place: Sharp) -> bool:
+    rng, sides = np.random.default_rng(0), []
+    nudges = [nudge_of(rng, leaf) for leaf in course.leaves]
+    shift = np.r_[0, [] if course.states is None else nudge_of(rng, abs(course.states).max(axis=0))]
+    for sign in (1, -1):
+        moved = [leaf + sign * nudge for leaf, nudge in zip(course.leaves, nudges, strict=True)]
+        sides.append(defined(_along(course.converted.bind(moved)), place.point + sign * shift))
+    # Across a jump the second difference is as large as the first, and as the jump itself.
+    bend = np.abs(sides[0] + sides[1] - 2 * _along(course.function)(place.point))
+    rise = np.abs(sides[0] - sides[1])
+    return bool(np.any((place.jump > 0) & (bend > 0.5 * place.jump) & (bend > 0.1 * rise)))
 
 
-def _jumps(f: Callable[[Any], Any], points: Any) -> Iterator[tuple[Any, Any]]:
-    """A point beside each jump, and the size of the jump in each component."""
+def _is_steep(course: Course, place: Sharp) -> bool:
+    """Whether a smooth step moves, and has all its slope in a small part of the solver's step."""
+    t, far, width = place.time, place.length / 2, place.length / 2**place.halvings
+    values = (course.value(t + d) for d in (-far, -8 * width, 8 * width, far))
+    far_left, low, high, far_right = np.broadcast_arrays(*values)
+    is_step = np.abs(high - low) > np.abs(low - far_left) + np.abs(far_right - high)
+    for weights, _ in components(np.where(is_step, high - low, 0)):
+        peak, before, after = (course.slopes(t + d, weights) for d in (0, -far, far))
+        if course.matters(t, weights, np.where(peak > 8 * (before + after), peak * width, 0)):
+            return True
+    return False
+
+
+def sharp_places(course: Course) -> list[Sharp]:
+    """Where the values have a jump, a kink or a steep step."""
+    f, points = _along(course.function), course.times[:, None]
+    points = points if course.states is None else np.column_stack([points, course.states])
     # Five points on each line give its second difference, and those of its halves.
     steps = np.diff(points, axis=0)[:, None] * np.arange(4)[:, None] / 4
     fine = np.concatenate([(points[:-1, None] + steps).reshape(-1, points.shape[1]), points[-1:]])
     first = f(points[0])
     values = np.empty((len(fine), len(first)), np.result_type(first, points))
     for k, point in enumerate(fine):
-        values[k] = _defined(f, point)
+        values[k] = defined(f, point)
     floor = _SMALLEST * np.max(np.abs(values), 0, initial=1e-300, where=np.isfinite(values))
     scales = np.abs(_bend(values[::2])) + floor
     halves = np.nan_to_num(np.abs(_bend(values)) / np.repeat(scales, 2, axis=0)).max(axis=1)
+    found, lengths = [], np.diff(course.times)
     for half in np.flatnonzero(halves > _least_share(1)):
         at = slice(2 * half, 2 * half + 3)
-        if found := _narrowed(f, fine[at], values[at], scales[half // 2]):
-            yield found[0], np.where(found[1] > floor, found[1], 0)
+        point, jump, halvings = _narrowed(f, fine[at], values[at], scales[half // 2])
+        if halvings >= _SHARP:
+            found.append(
+                Sharp(point, np.where(jump > floor, jump, 0), halvings, lengths[half // 2])
+            )
+    return found
 
 
 def _bend(values: Any) -> Any:
@@ -86,12 +113,12 @@ def _least_share(halvings: int) -> float:
 def _narrowed(f: Callable[[Any], Any], points: Any, values: Any, scale: Any) -> Any:
     for halvings in range(2, _HALVINGS):
         between = (points[:-1] + points[1:]) / 2
-        found = [np.broadcast_to(_defined(f, point), scale.shape) for point in between]
+        found = [np.broadcast_to(defined(f, point), scale.shape) for point in between]
         points = np.array([points[0], between[0], points[1], between[1], points[2]])
         values = np.array([values[0], found[0], values[1], found[1], values[2]])
         shares = np.nan_to_num(np.abs(_bend(values)) / scale).max(axis=1)
         if shares.max() <= _least_share(halvings):
-            return None
+            return points[2], 0, halvings
         at = slice(2 * shares.argmax(), 2 * shares.argmax() + 3)
         points, values = points[at], values[at]
-    return points[1], np.abs(values[2] - values[0])
+    return points[1], np.abs(values[2] - values[0]), _HALVINGS

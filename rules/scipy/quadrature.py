@@ -1,6 +1,7 @@
 """`scipy.integrate.quad`, by Leibniz's rule. The integrand's slope gets a quadrature of its own."""
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -17,17 +18,21 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
+from adcompiler.api.callbacks import show_switches
 from adcompiler.runtime.device import is_device, to_host
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.vectors import Layout
 
-from .jumps import moving_jump
+from .courses import NEGLIGIBLE, Course, defined
+from .jumps import moving_jump, sharp_places
 from .solving import arguments_of, as_tuple, final, require_converged, require_repeatable
 
 # Up to so many slopes are integrated one by one, with extrapolation. More share their subintervals.
 _MOST_SEPARATE = 8
 _MOST_SUBINTERVALS = 2000
 _PASSED_ON = ("epsabs", "epsrel", "points", "weight", "wvar", "maxp1", "limlst")
+_COARSEST = 1e-4
+_NODES = 21  # in each of QUADPACK's subintervals
 
 
 def _fetched(number: Any) -> Any:
@@ -50,7 +55,7 @@ def _sampled_quad(given: dict[str, Any], integrand: Any) -> tuple[Any, Any, Any]
         return last[0]
 
     result = integrate.quad(**(given | {"func": noted, "args": (), "full_output": True}))
-    return result, np.array(samples), last[0]
+    return result, np.array(samples), np.array(last[0])
 
 
 def _complaint(result: Any, is_complex: bool) -> Any:
@@ -78,17 +83,17 @@ class _Integral:
             cause = "the rule for scipy.integrate.quad does not cover the limits, given a weight"
             raise MissingRuleError(cause, "Put the weight into the integrand.", self.where())
         function, span = self.converted.bind(self.leaves), np.clip(other - limit, -1, 1)
-        try:
-            height, near, far = (function(float(limit + k * span)) for k in (0, 1e-9, 1e-3))
-        except (ArithmeticError, ValueError):
-            height = near = far = np.nan
+        hair = 16 * np.finfo(float).eps * np.sign(span) * max(abs(limit), abs(span))
+        steps = 0, hair, 64 * hair, 1e-9 * span, 1e-3 * span
+        height, inside, nearest, near, far = (defined(function, float(limit + d)) for d in steps)
         if not abs(height - near) <= 0.1 * max(abs(near), abs(far)):
             raise NonFiniteError(
                 "the integrand is singular or jumps at a limit that is being differentiated",
                 "Integrate over u in [0, 1] instead, with t = a + (b - a) * u.",
                 self.where(),
             )
-        return height
+        # A small jump at the limit itself leaves the value inside as the one that counts.
+        return inside if abs(height - inside) > 2 * abs(inside - nearest) else height
 
     def slopes(self) -> list[list[Any]]:
         """The gradient of the real part, and of any imaginary part."""
@@ -97,35 +102,71 @@ class _Integral:
         return self.gradients
 
     def _slopes(self) -> Any:
-        if not len(self.samples):
+        if len(self.samples) < 2:
             return [self.layout.split(np.zeros(self.layout.size)) for _ in self.units]
-        if (place := moving_jump(self.converted, self.leaves, self.samples)) is not None:
+        course = Course(self.converted, self.leaves, self.samples, None, NEGLIGIBLE)
+        if (place := moving_jump(course, course, sharp_places(course))) is not None:
             raise UnsupportedError(
-                f"the integrand jumps at {place:.6g}, and that place is being differentiated",
+                f"the integrand jumps at {place:.6g}, or all but jumps, and that place is being"
+                " differentiated",
                 "Split the integral there, so that the place is a limit.",
                 self.where(),
             )
+        # In small units, `epsabs` alone would pass any result, even for a slope that diverges.
+        times = self.samples[:: len(self.samples) // _NODES or 1]
+        area = np.diff(times) @ np.nan_to_num([np.max(abs(course.value(t))) for t in times[1:]])
+        scale = area / (np.abs(self.layout.joined(self.leaves)).max(initial=0) or 1)
+        self.options["epsabs"] = min(self.options["epsabs"], _COARSEST * scale or np.inf)
         return [self.layout.split(self._integrated(unit)) for unit in self.units]
+
+    def _edges(self, more: Any = ()) -> list[float]:
+        """The limits, and the places between them at which the integral is split.
+
+        Where a singular point moves, its two sides diverge, which their sum would not show.
+        """
+        low, high = sorted(map(float, self.limits))
+        inner = [*more, *(() if self.options["points"] is None else self.options["points"])]
+        if str(self.options["weight"]).startswith("alg"):  # that weight is tied to the limits
+            inner = []
+        return [low, *sorted({float(t) for t in inner if low < t < high}), high]
 
     def _integrated(self, unit: complex) -> Any:
         @functools.cache
         def slopes(t: float) -> Any:
             return self.converted.gradient(unit, t)
 
-        options, (a, b) = self.options, self.limits
-        if self.layout.size > _MOST_SEPARATE and options["weight"] is None:
-            shared = {name: options[name] for name in ("epsabs", "epsrel", "points")}
-            total, _, report = integrate.quad_vec(
-                slopes, min(a, b), max(a, b), norm="max", full_output=True, **shared
+        # A slope may be confined to where the integrand is steep, and the solver closed in on it.
+        edges, close = self._edges(), self._edges(self.samples[_NODES:-_NODES:_NODES])
+        is_refined = len(self.samples) > 3 * _NODES * (len(edges) - 1)
+        total, failed = self._quadrature(slopes, close if is_refined else edges)
+        if failed and is_refined:  # extrapolation to a singular point needs more room
+            rough, (total, failed) = total, self._quadrature(slopes, edges)
+            failed |= not np.allclose(rough, total, 0, 1e-3 * np.abs(total).max())
+        if failed or not np.isfinite(total).all():
+            raise NonFiniteError(
+                "the integral of the integrand's derivative did not converge",
+                "Remove its singularities by a change of variable, or loosen the tolerances.",
+                self.where(),
             )
-            failed, total = report.status not in (0, 2), total if a < b else -total
+        return total if self.limits[0] < self.limits[1] else -total
+
+    def _quadrature(self, slopes: Any, edges: list[float]) -> tuple[Any, bool]:
+        """The integral of each slope, and whether one did not converge."""
+        options = self.options
+        if self.layout.size > _MOST_SEPARATE and options["weight"] is None:
+            shared = {name: options[name] for name in ("epsabs", "epsrel")}
+            total, _, report = integrate.quad_vec(
+                slopes, edges[0], edges[-1], norm="max", points=edges, full_output=True, **shared
+            )
+            failed = report.status not in (0, 2)
         else:
-            options = options | {"limit": _MOST_SUBINTERVALS, "full_output": True}
+            options = options | {"limit": _MOST_SUBINTERVALS, "full_output": True, "points": None}
             results = [
                 integrate.quad(lambda t, k: slopes(t)[k], a, b, (k,), **options)
+                for a, b in itertools.pairwise(edges)
                 for k in range(self.layout.size)
             ]
-            total = np.array([result[0] for result in results])
+            total = np.reshape([result[0] for result in results], (len(edges) - 1, -1)).sum(axis=0)
             # A slope that cancels cannot meet a relative tolerance, and QUADPACK reports roundoff.
             floor = max(options["epsabs"], options["epsrel"] * np.abs(total).max())
             failed = any(
@@ -133,13 +174,7 @@ class _Integral:
                 and ("occurrence of roundoff" not in result[3] or result[1] > 100 * floor)
                 for result in results
             )
-        if failed or not np.isfinite(total).all():
-            raise NonFiniteError(
-                "the integral of the integrand's derivative did not converge",
-                "Remove its singularities by a change of variable, or loosen the tolerances.",
-                self.where(),
-            )
-        return total
+        return total, failed
 
 
 nondifferentiable(_Integral, _complaint)
@@ -183,7 +218,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_converged(complaint is None, complaint)
     constants = stop_gradient(leaves)
     if len(samples):
-        require_repeatable(stop_gradient(last), converted(constants, float(samples[-1])))
+        require_repeatable(converted, constants, [((float(samples[-1]),), stop_gradient(last))])
+        show_switches(converted, leaves, float(samples[0]))
     problem = _Integral(converted, constants, stop_gradient(given), samples)
     y = integral(problem, leaves, given["a"], given["b"], given["wvar"], stop_gradient(result[0]))
     return (y, *result[1 : None if given["full_output"] else 2])

@@ -13,6 +13,7 @@ import scipy.sparse as sparse
 
 from adcompiler import jvp
 
+AUTOMATIC = ("LSODA", integrate.LSODA)
 # One step spans at most so many of the state's, so that it skips no pulse that those resolved.
 _STEPS_SPANNED = 4
 _LARGEST_DENSE = 100
@@ -41,7 +42,7 @@ class _Linear:
         if path.steps.is_stiff:
             self.method = integrate.Radau
         # LSODA sees no stiffness in a state at rest. An explicit method then takes too many steps.
-        is_automatic = options["method"] in ("LSODA", integrate.LSODA)
+        is_automatic = options["method"] in AUTOMATIC
         self.patience = 20 * len(path.knots) + 1000 if is_automatic else np.inf
         self.matrix: Any = None
         self.is_starting, self.step = True, 0.0
@@ -109,6 +110,7 @@ class _Linear:
     def _longest_step(self, t: float, sign: float) -> float:
         path, longest = self.path, self.path.options.get("max_step", np.inf)
         farthest = path.step_at(t) + (_STEPS_SPANNED if sign > 0 else 1 - _STEPS_SPANNED)
+        longest = min(longest, path.to_next_mark(t, sign))
         if not 0 < farthest < len(path.knots) - 1:
             return longest
         return min(longest, abs(path.direction * t - path.knots[farthest]))

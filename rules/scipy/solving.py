@@ -47,14 +47,19 @@ def constant_copy(function: Any) -> Any:
     return functools.partial(converted, stop_gradient(leaves))
 
 
-def require_repeatable(before: Any, again: Any, floor: float = 0) -> None:
-    """Compare what a callback gave the solver with what its copy gives at the same point."""
-    size = np.max(np.abs(before), initial=0, where=np.isfinite(before))
-    if not np.allclose(np.ravel(before), np.ravel(again), 0, 1e-5 * size + floor, equal_nan=True):
-        raise UnsupportedError(
-            "the callback gave two values at one point, so it defines no equation to differentiate",
-            "Draw random numbers beforehand, and keep no state that changes its result.",
-        )
+@nondifferentiable
+def require_repeatable(converted: Any, leaves: Any, calls: Any, floor: float = 0) -> None:
+    """`calls` are pairs of arguments and what the callback gave the solver. Its copy must agree."""
+    size = max(np.max(np.abs(value), initial=0, where=np.isfinite(value)) for _, value in calls)
+    with converted.surroundings.unseen():
+        for args, value in calls:
+            again = np.ravel(converted(leaves, *stop_gradient(args)))
+            if not np.allclose(np.ravel(value), again, 0, 1e-5 * size + floor, equal_nan=True):
+                raise UnsupportedError(
+                    "the callback gave two values at one point, so it defines no equation to"
+                    " differentiate",
+                    "Draw random numbers beforehand, and keep no state that changes its result.",
+                )
 
 
 def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:

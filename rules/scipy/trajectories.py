@@ -1,6 +1,7 @@
 """A solved initial value problem, and the linear equations that give its derivatives."""
 
 import bisect
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from adcompiler import NonFiniteError, UnsupportedError
 from adcompiler.runtime.general.frames import call_site
 from adcompiler.runtime.vectors import Layout
 
-from .jumps import moving_jump
+from .courses import NEGLIGIBLE, Course
+from .jumps import moving_jump, sharp_places
+from .pulses import quiet_pulses
 from .sensitivities import Adjoint, Tangent
 
 _POWERS = np.arange(8.0)  # as many as DOP853 has; higher orders come with far shorter steps
@@ -32,25 +35,32 @@ class Steps(NamedTuple):
         values = [piece(t).T for piece, t in zip(found.sol.interpolants, nodes, strict=True)]
         return cls(times, _FIT @ np.array(values), bool(found.njev or found.nlu))
 
+    def at(self, times: Any) -> Any:
+        sign = np.sign(self.times[-1] - self.times[0])
+        k = np.searchsorted(sign * self.times[1:-1], sign * times)
+        start, end = self.times[k], self.times[k + 1]
+        x = (2 * times - start - end) / np.where(end == start, 1, end - start)
+        return sum(x[:, None] ** n * self.coefficients[k, int(n)] for n in _POWERS)
+
 
 class Trajectory:
     """The solution of `y' = converted(leaves, t, y)`. All that it holds is constant.
 
     `options` are those of `solve_ivp`. `known` is the `Steps` of the user's call, or else
-    the times and states that it gave.
+    the times and states that it gave. `called` are the times at which it called the right side.
     """
 
     name = "solve_ivp and odeint"
     remedy = "For higher ones, take differences of gradients, or write the integrator's steps out."
 
     def __init__(
-        self, converted: Any, leaves: Any, span: Any, y0: Any, options: dict[str, Any], known: Any
+        self, converted: Any, leaves: Any, span: Any, y0: Any, options: Any, known: Any, called: Any
     ) -> None:
         self.converted, self.leaves, self.options, self.known = converted, leaves, options, known
         self.y0 = np.array(y0, complex if np.iscomplexobj(y0) else float, ndmin=1)
         self.span, self.direction = span, -1 if span[1] < span[0] else 1
         self.layout, self.count = Layout([self.y0, *leaves]), self.y0.view(float).size
-        self.where = call_site()
+        self.where, self.called = call_site(), called
         self.knots: list[float] = []
 
     def slopes(self, times: Any, states: Any) -> Any:
@@ -86,16 +96,29 @@ class Trajectory:
             return self
         steps = self.known if isinstance(self.known, Steps) else self._solved_again()
         states = np.vstack([self.y0, steps.coefficients.sum(axis=1)])
-        if (place := moving_jump(self.converted, self.leaves, steps.times, states)) is not None:
+        fine, coarse = self._courses(steps, states)
+        sharp = sharp_places(coarse)
+        if (place := moving_jump(fine, coarse, sharp)) is not None:
             raise UnsupportedError(
-                f"the right side jumps near t = {place:.6g}, at a place that depends on the"
-                " state or on a differentiated value",
-                "Stop there, with a terminal event or the end of t_span, and start a new call.",
+                f"the right side jumps near t = {place:.6g}, or changes faster than the steps"
+                " resolve, at a place that depends on the state or on a differentiated value",
+                "Stop there, with a terminal event or the end of t_span, and start a new call. If"
+                " it is smooth, tighten rtol or set max_step.",
                 self.where(),
             )
         self.steps, self.largest = steps, np.abs(states).max()
+        marks = np.r_[quiet_pulses(fine, coarse), [place.time for place in sharp]]
+        self.marks = [-np.inf, *sorted(self.direction * marks), np.inf]
         self.knots = (self.direction * steps.times).tolist()
         return self
+
+    def _courses(self, steps: Steps, states: Any) -> tuple[Course, Course]:
+        """The right side along all the solver's calls, and along the ends of its steps."""
+        knots, places = np.unique(steps.times, return_index=True)
+        times = np.union1d(knots, self.called[(knots[0] < self.called) & (self.called < knots[-1])])
+        tolerance = max(np.min(self.options.get("rtol", 1e-3)) / 10, NEGLIGIBLE)
+        course = functools.partial(Course, self.converted, self.leaves, tolerance=tolerance)
+        return course(times, steps.at(times)), course(knots, states[places])
 
     def _solved_again(self) -> Steps:
         function, (times, states) = self.converted.bind(self.leaves), self.known
@@ -110,6 +133,11 @@ class Trajectory:
     def step_at(self, t: float) -> int:
         """The number of the step that covers a time."""
         return bisect.bisect_left(self.knots, self.direction * t, 1, len(self.knots) - 1) - 1
+
+    def to_next_mark(self, t: float, sign: float) -> float:
+        """How far on, along the solution or against it, a slope is that no step may skip."""
+        past = self.direction * t + sign * 1e-9 * (self.knots[-1] - self.knots[0])
+        return abs(self.marks[bisect.bisect(self.marks, past) - (sign < 0)] - self.direction * t)
 
     def state(self, t: float) -> Any:
         start, end = self.knots[(k := self.step_at(t))], self.knots[k + 1]
