@@ -99,10 +99,6 @@ class Converted:
         )
         return copier(self.surroundings.copy)
 
-    def watched(self, leaves: Sequence[Any], /, *args: Any) -> Watcher:
-        """A call in which it is noted which side each differentiated comparison takes."""
-        return Watcher(self.options, self, leaves, args)
-
     def gradient(self, dy: Any, *args: Any) -> np.ndarray:
         """For a cotangent of the result, those of the arrays in `args` and of the leaves, joined.
 

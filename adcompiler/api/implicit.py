@@ -45,7 +45,8 @@ def _differentiated(tape: Tape, residual: Any, solve: Any, /, *args: Any, **kwar
         raise TypeError(
             f"solve returned a {type(root).__name__} with no float in it. Return floats."
         )
-    system, x = Linearised(converted, root), root
+    with converted.surroundings.unseen():  # once, and not for each of its calls
+        system, x = Linearised(converted, root), root
     for _ in range(tape.depth + 1):
         # The residual may write to its argument.
         residuals = numbers_in(tape.call(converted, leaves, tape.call(_copied, x)))

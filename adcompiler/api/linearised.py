@@ -189,10 +189,8 @@ class Linearised:
     def _switches_between(self, *points: np.ndarray) -> bool:
         """Whether a differentiated comparison changes side. If none does, a jump is only noise."""
         function = functools.partial(_numbers_of, residual=self.residual, like=self.root)
-        first, second = (
-            Watcher(self.residual.options, function, self.columns.split(x), ()).switches
-            for x in points
-        )
+        watcher = Watcher(self.residual.options)
+        first, second = (watcher.run(function, self.columns.split(x)) for x in points)
         return first.keys() != second.keys() or not all(
             np.array_equal(first[key].side, second[key].side) for key in first
         )

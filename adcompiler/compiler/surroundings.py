@@ -73,6 +73,9 @@ class Surroundings:
         Arrays are written through `call`. A block inside another costs less.
         """
         held, arrays, opened = self.held, self.arrays, _OPEN.get()
+        if self in opened and not (held or arrays):
+            yield
+            return
         with contextlib.ExitStack() as stack:
             if self in opened:
                 arrays = [pair for pair in arrays if pair[0].nbytes <= MOST_BYTES_PER_CALL]

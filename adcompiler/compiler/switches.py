@@ -26,8 +26,7 @@ from adcompiler.runtime.general.frames import HEADROOM, caller
 from adcompiler.runtime.general.tape import Callee, Tape
 from adcompiler.runtime.general.walks import OUTERMOST
 from adcompiler.runtime.mirrors import original_of
-from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import find_rule, is_users_rule
+from adcompiler.runtime.registry import find_rule
 
 Key = tuple[Any, int]  # a place in the user's code, and how many switches it has made before
 
@@ -99,28 +98,28 @@ class Switch(NamedTuple):
 
 
 class Watcher(Tape):
-    """One run of `function(leaves, *args)`, with the leaves and the arrays in `args` active.
+    """`is_straight` holds until a float picks a side: so far, all arguments take the same steps."""
 
-    With `is_straight`, no float picked a side, so the same steps run for all arguments.
-    """
-
-    def __init__(
-        self, options: Options, function: Any, leaves: Sequence[Any], args: Sequence[Any]
-    ) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__(TapeCompiler(options), private=True)
         self.is_debugging = True  # typed code would hide its steps
+        self.is_straight, self.is_noting = True, True
+
+    def run(self, function: Any, leaves: Sequence[Any], *args: Any) -> dict[Key, Switch]:
+        """The switches of `function(leaves, *args)`, in the leaves and the arrays among `args`."""
+        for table in (self.slots, self.allocations, self.entries):
+            table.clear()  # in place, since the callees that are resolved refer to them
         self.switches: dict[Key, Switch] = {}
         self.levels: dict[Key, Any] = {}
-        self.counts = collections.Counter[Any]()
-        self.is_straight, self.is_noting = True, True
-        args, leaves = list(map(trees.fresh, args)), list(map(trees.fresh, leaves))
+        self.counts, self.printed = collections.Counter[Any](), False
+        args, leaves = tuple(map(trees.fresh, args)), list(map(trees.fresh, leaves))
         self.inputs = [self.activate(x) for x in (*filter(is_array, args), *leaves)]
         with HEADROOM:
             self.call(function, leaves, *args)
-        self.close()
+        return self.switches
 
     def slopes(self, key: Key, weights: np.ndarray) -> list[Any]:
-        """The gradient of a weighted sum of a switch's level, for each input. It serves once."""
+        """Once after a run, the gradient of a weighted sum of a switch's level, for each input."""
         OUTERMOST.send(self.levels[key], weights[()])
         self.run_backward()
         return [node.take() for node in self.inputs]
@@ -133,11 +132,10 @@ class Watcher(Tape):
             return lambda items, **options: self._ordered(function, items, **options)
         if not (find_rule(function) or function is bool or function is operator.truth):
             return callee
-        if function in _BLIND_TO_VALUES or dotted_name(function).startswith("adcompiler."):
+        is_ours = str(getattr(function, "__module__", "")).startswith("adcompiler.")
+        if is_ours or function in _BLIND_TO_VALUES:
             return callee
         kind = _KINDS.get(original_of(function))
-        if kind is None and is_users_rule(function):
-            self.is_straight = False
 
         def watched(*args: Any, **kwargs: Any) -> Any:
             y = callee(*args, **kwargs)

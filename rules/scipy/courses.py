@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.compiler.switches import Switch, Watcher
 from adcompiler.runtime.device import is_device, to_device, to_host
 from adcompiler.runtime.vectors import Layout
 
@@ -12,6 +13,7 @@ NEGLIGIBLE = 1e-6  # of a slope; the jump between a series and its closed form a
 _NUDGE = 1e-7  # relative; far more than the width to which a jump is narrowed down
 _MOST_SAMPLED = 33
 _ROUNDINGS = 64
+_OUTSIDE_DOMAIN = (ArithmeticError, LookupError, ValueError)
 
 
 class Course:
@@ -26,6 +28,7 @@ class Course:
         self.converted, self.leaves, self.tolerance = converted, leaves, tolerance
         self.times, self.states, self.function = times, states, converted.bind(leaves)
         self.layout = Layout([*self.arguments(times[0])[1:], *leaves])
+        self.watcher = Watcher(converted.options)
 
     def _gap(self, t: float) -> int:
         return min(max(int(np.searchsorted(self.times, t)) - 1, 0), len(self.times) - 2)
@@ -46,6 +49,13 @@ class Course:
 
     def value(self, t: float) -> Any:
         return defined(lambda args: np.array(self.function(*args)).ravel(), self.arguments(t))
+
+    def switches(self, t: float) -> dict[Any, Switch]:
+        try:
+            return self.watcher.run(self.converted, self.leaves, *self.arguments(t))
+        except _OUTSIDE_DOMAIN:
+            self.watcher.is_straight = False
+            return {}
 
     def slopes(self, t: float, weights: Any) -> Any:
         """The sizes of the gradient of `weights @ value`, in the state and the leaves."""
@@ -86,7 +96,7 @@ def defined(f: Any, point: Any) -> Any:
     """The solver did not ask for this point, which may lie outside the function's domain."""
     try:
         return f(point) + 0.0
-    except (ArithmeticError, LookupError, ValueError):
+    except _OUTSIDE_DOMAIN:
         return np.nan
 
 

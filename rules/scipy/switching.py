@@ -20,8 +20,6 @@ _CLOSE, _SHARE_OF_A_GUARD = 3e-4, 1e-3  # of the span; and of the terms of two j
 
 def switching_jump(course: Course) -> float | None:
     """A time at which there is such a jump, which moves and matters; or None."""
-    if course.converted.watched(course.leaves, *course.arguments(course.times[0])).is_straight:
-        return None
     kinks = collections.Counter[Any]()
     for (start, before), (end, after) in _suspect_gaps(course):
         for key in filter(after.__contains__, before):
@@ -37,25 +35,20 @@ def switching_jump(course: Course) -> float | None:
     return None
 
 
-def _look(course: Course, t: float) -> dict[Any, Any]:
-    try:
-        return course.converted.watched(course.leaves, *course.arguments(t)).switches
-    except (ArithmeticError, LookupError, ValueError):
-        return {}  # the solver did not ask for this point
-
-
 def _suspect_gaps(course: Course) -> Iterator[Any]:
     """Pairs of neighbouring times with their switches, but for runs in which nothing comes near."""
     times = course.times.tolist()
     stride = min(_STRIDE, len(times) // _FEWEST_LOOKS or 1)
-    earlier = before = _look(course, times[0])
+    earlier = before = course.switches(times[0])
+    if course.watcher.is_straight:
+        return
     for first, last in itertools.pairwise([*range(0, len(times) - 1, stride), len(times) - 1]):
-        after = _look(course, times[last])
+        after = course.switches(times[last])
         if before.keys() != after.keys() or any(
             _may_flip(earlier.get(key, switch), switch, after[key])
             for key, switch in before.items()
         ):
-            inner = [_look(course, t) for t in times[first + 1 : last]]
+            inner = [course.switches(t) for t in times[first + 1 : last]]
             looks = zip(times[first : last + 1], [before, *inner, after], strict=True)
             yield from itertools.pairwise(looks)
         earlier, before = before, after
@@ -95,7 +88,7 @@ class _Flip:
 
     def _distance(self, t: float) -> float:
         """From the edge: positive on the first side, and negative on any other."""
-        switch = self.known.get(t) or _look(self.course, t).get(self.key)
+        switch = self.known.get(t) or self.course.switches(t).get(self.key)
         if switch is None or switch.side.shape != self.first.side.shape:
             self.right = min(self.right, t)
             return -1.0
@@ -139,8 +132,8 @@ class _Flip:
     def _speeds(self, least: float) -> Any:
         """How fast the place moves with each input. A move of `least` in all is no move."""
         course = self.course
-        watcher = course.converted.watched(course.leaves, *course.arguments(self.left))
-        slopes = watcher.slopes(self.key, self.weights.reshape(self.first.level.shape))
+        shape = course.switches(self.left)[self.key].level.shape
+        slopes = course.watcher.slopes(self.key, np.resize(self.weights, shape))
         rate = abs(self.levels[1] - self.levels[0]) / (self.end - self.start)
         speeds = np.nan_to_num(np.abs(course.layout.joined(slopes)) / rate, nan=0.0)
         sizes = np.abs(course.layout.joined([*course.arguments(self.left)[1:], *course.leaves]))

@@ -122,6 +122,7 @@ class Trajectory:
 
     def _solved_again(self) -> Steps:
         function, (times, states) = self.converted.bind(self.leaves), self.known
+        times, states = times[times != self.span[0]], states[times != self.span[0]]
         found = integrate.solve_ivp(function, self.span, self.y0, dense_output=True, **self.options)
         rtol, atol = self.options.get("rtol", 1e-3), self.options.get("atol", 1e-6)
         share = np.maximum(0.01, 100 * np.asarray(rtol))

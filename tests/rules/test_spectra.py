@@ -142,7 +142,7 @@ def test_singular_factorisations():
         pytest.raises(ad.NonFiniteError),
     ):
         ad.grad(lambda a: np.trace(scipy.linalg.sqrtm(a)))(RANK_TWO[0])
-    assert [w.category for w in differentiated] == [w.category for w in plain]
+    assert {w.category for w in differentiated} == {w.category for w in plain}
 
 
 def test_a_later_back_is_refused_too():

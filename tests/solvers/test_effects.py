@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse.linalg as sla
 import scipy.stats
 from scipy import optimize
-from scipy.integrate import dblquad, odeint, quad, solve_ivp
+from scipy.integrate import odeint, quad, solve_ivp
 from solvers.outcomes import assert_refused
 
 import adcompiler as ad
@@ -117,7 +117,9 @@ def test_in_methods(solve, method, capsys, caplog):
 
 def test_in_a_solver_inside_a_solver_and_in_forward_mode(capsys, caplog):
     def f(x):
-        return dblquad(lambda u, t: Model().noisy(x), 0, 1, 0, 0.5)[0]
+        model = Model()
+        model.step = 0
+        return SOLVERS["brentq"](lambda t: 2 * SOLVERS["quad"](lambda u: model.noisy(x)))
 
     plain = effects_of(f, capsys, caplog)[1]
     slope, effects = effects_of(lambda x: ad.jvp(f, (x,), (1.0,))[1], capsys, caplog)

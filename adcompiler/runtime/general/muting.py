@@ -57,8 +57,13 @@ class _Console(Muffled):
         return len(text) if self.silent.match(text) else int(self.stream.write(text))
 
     def flush(self) -> None:
-        if self.silent.thread is not None:
-            self.stream.flush()
+        self.stream.flush()
+
+    def close(self) -> None:
+        """It does not own its stream."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 @contextlib.contextmanager
