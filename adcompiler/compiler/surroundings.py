@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import ctypes
 import dis
 import operator
 import threading
@@ -22,18 +23,26 @@ from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.general import contents, opaque
 from adcompiler.runtime.general.copies import Copier
-from adcompiler.runtime.general.effects import is_loud
+from adcompiler.runtime.general.effects import is_installed, is_loud
 from adcompiler.runtime.general.heap import Heap
 from adcompiler.runtime.general.muting import muted, silenced
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
 MOST_BYTES_PER_CALL = 1 << 16
 _DRAWING = frozenset(("random", "rvs", "sample"))
+_VALUE = contents.Access(lambda x: (x.value,), lambda x, held: setattr(x, "value", *held), True)
 _OPEN: contextvars.ContextVar[tuple[Surroundings, ...]] = contextvars.ContextVar("open", default=())
 
 
 class _Reached(Heap):
+    """It leaves out the variables of installed packages, which are many, and their own affair."""
+
+    meets_package = False
+
     def _parts(self, item: Any, kind: type) -> Iterable[Any]:
+        if is_installed(item):
+            self.meets_package = True
+            return [item.__closure__] if kind is FunctionType else ()
         return () if trees.is_compilers(kind) else super()._parts(item, kind)
 
 
@@ -57,11 +66,14 @@ class Surroundings:
             return id(target[0]) not in own if is_module else id(target) in self.shared
 
         self.held = [record for record in heap.held if is_shared(*record[:2])]
+        cells = [x for x in self.shared.values() if isinstance(x, ctypes._SimpleCData)]
+        self.held += [(_VALUE, cell, _VALUE.read(cell)) for cell in cells]
         self.draws = not _DRAWING.isdisjoint(heap.names)
         self.held += contents.global_generators() if self.draws else []
         arrays = (leaf for leaf in heap.leaves if is_array(leaf) and id(leaf) in self.shared)
         self.arrays = [(array, array.copy()) for array in opaque.writable(arrays)]
         self.is_loud = is_loud(heap, self.shared)
+        self.speaks = self.is_loud or heap.meets_package
 
     def is_open(self) -> bool:
         return self in _OPEN.get()
@@ -82,7 +94,7 @@ class Surroundings:
             else:
                 stack.callback(_OPEN.reset, _OPEN.set((*opened, self)))
                 stack.enter_context(muted())
-                if self.is_loud:
+                if self.speaks:
                     stack.enter_context(silenced())
                 # A library may draw unasked. So may another thread, whose draws have to stay.
                 if not (self.draws or opened) and threading.active_count() == 1:

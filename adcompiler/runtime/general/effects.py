@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adcompiler.locations import is_library
 from adcompiler.runtime.general.heap import COMPUTING, Heap, package_of
 from adcompiler.runtime.general.libraries import is_users
 from adcompiler.runtime.general.muting import Muffled
@@ -89,6 +90,14 @@ def module_of(function: Any) -> str:
     if owner is None and inspect.isbuiltin(function) and function.__module__ is None:
         owner = function.__self__ if inspect.isclass(function.__self__) else type(function.__self__)
     return str(getattr(owner or function, "__module__", None) or type(function).__module__)
+
+
+def is_installed(item: Any) -> bool:
+    """Whether this is a function, a class or a module of a package that is not known here."""
+    if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
+        return False
+    name = item.__name__ if isinstance(item, ModuleType) else module_of(item)
+    return is_users(name) and is_library(getattr(sys.modules.get(name), "__file__", None) or "")
 
 
 def _is_console(stream: Any) -> bool:

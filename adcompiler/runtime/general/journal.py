@@ -20,7 +20,7 @@ from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime import blocks
 from adcompiler.runtime.binding import bind
 from adcompiler.runtime.general.contents import Held
-from adcompiler.runtime.general.effects import Untouched, is_loud, module_of
+from adcompiler.runtime.general.effects import Untouched, is_installed, is_loud, module_of
 from adcompiler.runtime.general.frames import as_user
 from adcompiler.runtime.general.heap import Heap, package_of
 from adcompiler.runtime.general.libraries import is_users
@@ -125,14 +125,19 @@ def _run_unseen(
     tape: Tape, shared: Container[int], function: Any, args: Args, kwargs: Kwargs
 ) -> Any:
     def followed(f: Any) -> Any:
-        follow = _follower(tape, f) if callable(f) and not inspect.isclass(f) else None
+        is_own = callable(f) and not (
+            inspect.isclass(f) or is_installed(f) or is_installed(type(f))
+        )
+        follow = _follower(tape, f) if is_own else None
         return follow if follow and is_loud(Heap([f]), shared) else f
 
     call = Untouched.of(function, args, kwargs)
     if (own := followed(function)) is not function:
         return own(*args, **kwargs)
     is_python = type(getattr(function, "__func__", function)) is FunctionType
-    if not (is_python and is_users(call.module)) and call.leaves_a_trace(shared):
+    if is_python and is_users(call.module):  # its name says nothing, but it may be a channel's
+        call = call._replace(module=type(call.given[0]).__module__ if call.given else "", name="")
+    if call.leaves_a_trace(shared):
         raise UnsupportedError(
             f"a solver's callback calls {dotted_name(function)}, whose effect would be repeated,"
             " since the derivative calls the callback again",

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.errors import UnsupportedError
+
 
 class _ThisThread:
     """Stands for the pattern of a warning filter, and for a filter of log records."""
@@ -46,6 +48,12 @@ class Muffled(io.TextIOBase):
     def write(self, text: Any) -> int:
         return len(text)
 
+    def fileno(self) -> int:
+        raise UnsupportedError(
+            "a solver's callback uses a file's descriptor, through which a write would be repeated",
+            "Call the file's own write method, or write after the solver returns.",
+        )
+
 
 class _Console(Muffled):
     """It drops only what one thread writes."""
@@ -58,6 +66,9 @@ class _Console(Muffled):
 
     def flush(self) -> None:
         self.stream.flush()
+
+    def fileno(self) -> int:
+        return super().fileno() if self.silent.match("") else int(self.stream.fileno())
 
     def close(self) -> None:
         """It does not own its stream."""

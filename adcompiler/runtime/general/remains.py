@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, journal, opaque
 from adcompiler.runtime.general.reach import is_active, reachable
@@ -35,12 +36,12 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = journal.run(tape, function, args, kwargs)
     finally:
         _write_again(tape, snapshots)
-        for buffer, old in growing.values():
-            if buffer != old and trees.is_float_leaf(view := np.asarray(buffer)):
-                opaque.distrust(tape, view, _CULPRIT)
         for item in list(reachable((result, *roots))):
             if trees.is_float_leaf(item) and id(opaque.storage_of(item)) not in known:
                 opaque.distrust(tape, item, _CULPRIT)
+    if any(x != old and trees.is_float_leaf(np.asarray(old)) for x, old in growing.values()):
+        cause = "a solver's callback stores floats in an array.array, where they are not followed"
+        raise UnsupportedError(cause, "Collect them in a list.")
     return result
 
 
