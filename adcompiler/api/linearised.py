@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.callbacks import Converted
+from adcompiler.api.continuity import Continuity
 from adcompiler.api.forward import jvp
 from adcompiler.api.pullback import pullback
-from adcompiler.compiler.switches import Watcher
+from adcompiler.compiler.switches import Key, Switch, Watcher
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
@@ -25,7 +26,6 @@ _RESTARTS = 50
 _FARTHEST = 1e-3  # from a root, relative to numbers larger than one
 # At a multiple root, a Newton step changes the slope by half or more. At a simple one, by nothing.
 _LARGEST_CHANGE = 0.2
-_ROUNDINGS, _BESIDE = 64, 16
 _SHARES = (1e-6, 1e-3, 1e-9, 1e-12, 1e-15)  # of the root, and of one, as distances from it
 
 
@@ -139,63 +139,42 @@ class Linearised:
         distance = np.abs(step).max()
         if distance > _FARTHEST * max(np.abs(x).max(), 1):
             raise not_converged(f"a Newton step would still move its result by {distance:.2g}")
+        continuity = Continuity(
+            self._step_at, self._switches_at, self.diagonal is not None, self.eps
+        )
         is_exact = np.array_equal(x - step, x)
         if is_exact or not r.all():
-            self._check_response(x, r)
+            self._check_response(x, step)
+            if continuity.jumps_at(x):
+                raise self._on_a_jump()
         if is_exact:
             return
         # Each of separate equations has a root of its own, which may be the one that is multiple.
         u = step / distance if self.diagonal is None else np.ones(self.size)
         rows, pull = self._at(self.columns.split(x - step))
-        self._check_continuity(x, step, rows.joined(rows.leaves))
+        if continuity.jumps_on(x, step, self._solved(rows.joined(rows.leaves), False, 1e-3)):
+            raise self._on_a_jump()
         weights = self._solved(u, True, 1e-3)
         if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
             raise self._singular()
 
-    def _check_continuity(self, x: np.ndarray, step: np.ndarray, residuals: np.ndarray) -> None:
-        """A solver also ends where the residual jumps over zero. A Newton step then overshoots."""
+    def _step_at(self, x: np.ndarray) -> np.ndarray:
+        """Newton's step, with the Jacobian at the root. Outside the residual's domain it is NaN."""
+        try:
+            with np.errstate(all="ignore"):
+                there = _numbers_of(self.columns.split(x), self.residual, self.root)
+        except (ArithmeticError, ValueError):
+            return np.full(self.size, np.nan)
+        return self._solved(self.rows.joined(there), False, 1e-3)
 
-        def left_at(share: Any) -> Any:
-            """The part of the step that is still to go, from that share of the way."""
-            there = _numbers_of(self.columns.split(x - share * step), self.residual, self.root)
-            return as_share(self.rows.joined(there))
-
-        def as_share(residuals: np.ndarray) -> Any:
-            rest = self._solved(residuals, False, 1e-3)
-            if self.diagonal is None:
-                return rest @ step / (step @ step)
-            return np.divide(rest, step, out=np.zeros(self.size), where=step != 0)
-
-        # A jump below this, as a share of the step, may be the rounding of the unknowns.
-        sizes = np.abs(x), np.abs(step)
-        root, length = sizes if self.diagonal is not None else map(np.max, sizes)
-        least = _ROUNDINGS * self.eps * root / np.where(length > 0, length, 1)
-        over = np.minimum(as_share(residuals), 0)
-        if not np.any((over < 0) & (1 - over > least)) or not self._switches_between(x, x - step):
-            return
-        low, width = np.zeros_like(over), 1.0
-        while width > self.eps and np.any(width * _BESIDE > least):
-            width /= 2
-            low = low + width * (left_at(low + width) > 0)
-        before, last, first, after = (left_at(low + k * width) for k in (-_BESIDE, 0, 1, _BESIDE))
-        beside = np.abs(before - last) + np.abs(first - after)
-        if np.any((over < 0) & (last - first > np.maximum(2 * beside, least))):
-            raise NonFiniteError(
-                "the residual jumps over zero at the solver's result, which is therefore no root",
-                "Solve for the place of the jump instead, or make the residual continuous.",
-                self.where(),
-            )
-
-    def _switches_between(self, *points: np.ndarray) -> bool:
-        """Whether a differentiated comparison changes side. If none does, a jump is only noise."""
+    def _switches_at(self, x: np.ndarray) -> dict[Key, Switch]:
         function = functools.partial(_numbers_of, residual=self.residual, like=self.root)
-        watcher = Watcher(self.residual.options)
-        first, second = (watcher.run(function, self.columns.split(x)) for x in points)
-        return first.keys() != second.keys() or not all(
-            np.array_equal(first[key].side, second[key].side) for key in first
-        )
+        try:
+            return Watcher(self.residual.options).run(function, self.columns.split(x))
+        except (ArithmeticError, ValueError):
+            return {}
 
-    def _check_response(self, x: np.ndarray, r: np.ndarray) -> None:
+    def _check_response(self, x: np.ndarray, step: np.ndarray) -> None:
         """Near a multiple root the residual rounds to zero, and is linear over no distance."""
         direction, size = np.ones(self.size), np.abs(x)
         if self.diagonal is None:  # this leans towards where the Jacobian is nearly singular
@@ -204,17 +183,19 @@ class Linearised:
         is_linear = np.zeros(self.size, bool)
         for distance in [size * share for share in _SHARES] + list(_SHARES):
             for moved in (x + distance * direction, x - distance * direction):
-                try:
-                    with np.errstate(all="ignore"):
-                        there = _numbers_of(self.columns.split(moved), self.residual, self.root)
-                except (ArithmeticError, ValueError):
-                    continue  # outside the residual's domain
-                error = self._solved(self.rows.joined(there) - r, False, 1e-3) - (moved - x)
+                error = self._step_at(moved) - step - (moved - x)
                 error = np.abs(error) if self.diagonal is not None else np.abs(error).max()
                 is_linear |= (error < _LARGEST_CHANGE * distance) & (moved != x)
                 if is_linear.all() if self.diagonal is not None else is_linear.any():
                     return
         raise self._singular()
+
+    def _on_a_jump(self) -> ADError:
+        return NonFiniteError(
+            "the residual jumps over zero at the solver's result, so its slope does not move that",
+            "Solve for the place of the jump instead, or make the residual continuous.",
+            self.where(),
+        )
 
     def _singular(self) -> ADError:
         return NonFiniteError(

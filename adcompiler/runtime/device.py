@@ -70,8 +70,8 @@ def beside(value: Any, like: Any) -> Any:
 
 
 def is_writeable(array: Any) -> bool:
-    """CuPy has no read-only arrays."""
-    return is_device(array) or bool(array.flags.writeable)
+    """CuPy has no read-only arrays. `flags.writeable` warns for what `broadcast_arrays` gives."""
+    return is_device(array) or bool(array.flags.num & 0x400)
 
 
 def root_of_views(array: Any) -> Any:

@@ -67,6 +67,8 @@ def _(A: Any, *rest: Any, **options: Any) -> Any:
 
 
 def _root_cotangent(root: Any, d_root: Any, site: Any) -> Any:
+    if root.dtype == np.clongdouble:  # as SciPy 1.13 returns it, and LAPACK does not take it
+        root, d_root = root.astype(complex), d_root.astype(complex)
     d = np.zeros_like(root)
     for index in np.ndindex(root.shape[:-2]) if root.size else ():
         values = np.linalg.eigvals(root[index]) if np.isfinite(root[index]).all() else np.zeros(1)

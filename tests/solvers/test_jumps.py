@@ -64,6 +64,7 @@ REFUSED = {
     "jumps over zero": [
         lambda p: optimize.bisect(lambda t: t - p[0] + 1e-9 * np.sign(t - p[1]), 0, 2),
         lambda p: optimize.brentq(lambda t: t - p[0] + 1e-5 * (np.floor(10 * t) - 6.5), 0, 2),
+        lambda p: ad.implicit(lambda t: t - p[0] + 1e-9 * np.sign(t - p[1]), lambda: 0.7)(),
         lambda p: optimize.fsolve(lambda v: v - p + 1e-5 * np.sign(v[0] - p[1]), [1.0, 1.0])[1],
         lambda p: solve_ivp(
             lambda t, y: [1], (0, 2), [0], events=lambda t, y: y[0] - p[0] + 1e-5 * np.sign(t - 0.7)

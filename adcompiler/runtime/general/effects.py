@@ -97,7 +97,8 @@ def is_installed(item: Any) -> bool:
     if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
         return False
     name = item.__name__ if isinstance(item, ModuleType) else module_of(item)
-    return is_users(name) and is_library(getattr(sys.modules.get(name), "__file__", None) or "")
+    home = None if name == "__main__" else sys.modules.get(name)  # that may be a profiler's
+    return is_users(name) and is_library(getattr(home, "__file__", None) or "")
 
 
 def _is_console(stream: Any) -> bool:
