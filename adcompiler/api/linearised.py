@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from adcompiler.api.callbacks import Converted
+from adcompiler.api.continuity import Continuity
 from adcompiler.api.forward import jvp
 from adcompiler.api.pullback import pullback
+from adcompiler.compiler.switches import Key, Switch, Watcher
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
@@ -136,19 +139,42 @@ class Linearised:
         distance = np.abs(step).max()
         if distance > _FARTHEST * max(np.abs(x).max(), 1):
             raise not_converged(f"a Newton step would still move its result by {distance:.2g}")
+        continuity = Continuity(
+            self._step_at, self._switches_at, self.diagonal is not None, self.eps
+        )
         is_exact = np.array_equal(x - step, x)
         if is_exact or not r.all():
-            self._check_response(x, r)
+            self._check_response(x, step)
+            if continuity.jumps_at(x):
+                raise self._on_a_jump()
         if is_exact:
             return
         # Each of separate equations has a root of its own, which may be the one that is multiple.
         u = step / distance if self.diagonal is None else np.ones(self.size)
-        _, pull = self._at(self.columns.split(x - step))
+        rows, pull = self._at(self.columns.split(x - step))
+        if continuity.jumps_on(x, step, self._solved(rows.joined(rows.leaves), False, 1e-3)):
+            raise self._on_a_jump()
         weights = self._solved(u, True, 1e-3)
         if np.abs(pull(weights) - self.pull(weights)).max() > _LARGEST_CHANGE:
             raise self._singular()
 
-    def _check_response(self, x: np.ndarray, r: np.ndarray) -> None:
+    def _step_at(self, x: np.ndarray) -> np.ndarray:
+        """Newton's step, with the Jacobian at the root. Outside the residual's domain it is NaN."""
+        try:
+            with np.errstate(all="ignore"):
+                there = _numbers_of(self.columns.split(x), self.residual, self.root)
+        except (ArithmeticError, ValueError):
+            return np.full(self.size, np.nan)
+        return self._solved(self.rows.joined(there), False, 1e-3)
+
+    def _switches_at(self, x: np.ndarray) -> dict[Key, Switch]:
+        function = functools.partial(_numbers_of, residual=self.residual, like=self.root)
+        try:
+            return Watcher(self.residual.options).run(function, self.columns.split(x))
+        except (ArithmeticError, ValueError):
+            return {}
+
+    def _check_response(self, x: np.ndarray, step: np.ndarray) -> None:
         """Near a multiple root the residual rounds to zero, and is linear over no distance."""
         direction, size = np.ones(self.size), np.abs(x)
         if self.diagonal is None:  # this leans towards where the Jacobian is nearly singular
@@ -157,17 +183,19 @@ class Linearised:
         is_linear = np.zeros(self.size, bool)
         for distance in [size * share for share in _SHARES] + list(_SHARES):
             for moved in (x + distance * direction, x - distance * direction):
-                try:
-                    with np.errstate(all="ignore"):
-                        there = _numbers_of(self.columns.split(moved), self.residual, self.root)
-                except (ArithmeticError, ValueError):
-                    continue  # outside the residual's domain
-                error = self._solved(self.rows.joined(there) - r, False, 1e-3) - (moved - x)
+                error = self._step_at(moved) - step - (moved - x)
                 error = np.abs(error) if self.diagonal is not None else np.abs(error).max()
                 is_linear |= (error < _LARGEST_CHANGE * distance) & (moved != x)
                 if is_linear.all() if self.diagonal is not None else is_linear.any():
                     return
         raise self._singular()
+
+    def _on_a_jump(self) -> ADError:
+        return NonFiniteError(
+            "the residual jumps over zero at the solver's result, so its slope does not move that",
+            "Solve for the place of the jump instead, or make the residual continuous.",
+            self.where(),
+        )
 
     def _singular(self) -> ADError:
         return NonFiniteError(

@@ -1,5 +1,6 @@
 """What the rules of SciPy's solvers have in common."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -40,20 +41,25 @@ def require_converged(converged: Any, reason: Any) -> None:
         )
 
 
-def constant_copy(value: Any) -> Any:
-    """`value` as it is now, with constants also in the closures of the functions that it holds."""
-    converted, leaves = closure_convert(lambda: value)
-    return converted(stop_gradient(leaves))
+def constant_copy(function: Any) -> Any:
+    """`function` as it is now, on constants. Its calls leave no trace."""
+    converted, leaves = closure_convert(function)
+    return functools.partial(converted, stop_gradient(leaves))
 
 
-def require_repeatable(before: Any, again: Any, floor: float = 0) -> None:
-    """Compare what a callback gave the solver with what its copy gives at the same point."""
-    size = np.max(np.abs(before), initial=0, where=np.isfinite(before))
-    if not np.allclose(np.ravel(before), np.ravel(again), 0, 1e-5 * size + floor, equal_nan=True):
-        raise UnsupportedError(
-            "the callback gave two values at one point, so it defines no equation to differentiate",
-            "Draw random numbers beforehand, and keep no state that changes its result.",
-        )
+@nondifferentiable
+def require_repeatable(converted: Any, leaves: Any, calls: Any, floor: float = 0) -> None:
+    """`calls` are pairs of arguments and what the callback gave the solver. Its copy must agree."""
+    size = max(np.max(np.abs(value), initial=0, where=np.isfinite(value)) for _, value in calls)
+    with converted.surroundings.unseen():
+        for args, value in calls:
+            again = np.ravel(converted(leaves, *stop_gradient(args)))
+            if not np.allclose(np.ravel(value), again, 0, 1e-5 * size + floor, equal_nan=True):
+                raise UnsupportedError(
+                    "the callback gave two values at one point, so it defines no equation to"
+                    " differentiate",
+                    "Draw random numbers beforehand, and keep no state that changes its result.",
+                )
 
 
 def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
@@ -61,7 +67,8 @@ def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
 
     They depend on `inputs`, which are passed so that such an attempt is noticed.
     """
-    return getattr(problem, method)(*args)
+    with problem.converted.surroundings.unseen():
+        return getattr(problem, method)(*args)
 
 
 @pullback_rule(final)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from array import ArrayType
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import trees
 from adcompiler.runtime.general import arrays, journal, opaque
 from adcompiler.runtime.general.reach import is_active, reachable
@@ -25,7 +27,10 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not any(is_active(tape, item) for item in before):
         return opaque.run_on_constants(tape, function, args, kwargs, before)
     known = {id(opaque.storage_of(item)) for item in before}
-    snapshots = [(array, array.copy()) for array in opaque.writable(before)]
+    # A view of one of these would keep the callback from appending to it.
+    growing = {id(x): (x, x[:]) for x in before if _may_grow(x) and id(x) not in tape.allocations}
+    watched = opaque.writable(item for item in before if id(item) not in growing)
+    snapshots = [(array, array.copy()) for array in watched]
     result = None
     try:
         result = journal.run(tape, function, args, kwargs)
@@ -34,7 +39,14 @@ def call_opaque(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         for item in list(reachable((result, *roots))):
             if trees.is_float_leaf(item) and id(opaque.storage_of(item)) not in known:
                 opaque.distrust(tape, item, _CULPRIT)
+    if any(x != old and trees.is_float_leaf(np.asarray(old)) for x, old in growing.values()):
+        cause = "a solver's callback stores floats in an array.array, where they are not followed"
+        raise UnsupportedError(cause, "Collect them in a list.")
     return result
+
+
+def _may_grow(item: Any) -> bool:
+    return isinstance(item, (bytearray, ArrayType))
 
 
 def _write_again(tape: Tape, snapshots: list[tuple[np.ndarray, np.ndarray]]) -> None:
