@@ -7,7 +7,7 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-all test-gpu test-cupy test-emulated lint fuzz bench
+.PHONY: demo test test-all test-gpu test-cupy lint fuzz bench
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
@@ -36,11 +36,6 @@ test-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv/$(CUPY)/installed)
 # What can be checked against the real CuPy without a GPU.
 test-cupy: .venv/test-cupy/installed
 	.venv/test-cupy/bin/python -m pytest tests/gpu/package $(ARGS)
-
-# The tests of test-gpu on the real CuPy, with its kernels compiled for the CPU. Needs Linux and g++.
-test-emulated: .venv/test-cupy/installed
-	ADCOMPILER_TEST_CUPY=real PYTHONPATH=tests/gpu .venv/test-cupy/bin/python -m emulator \
-		-m pytest $(or $(ARGS),tests/gpu)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

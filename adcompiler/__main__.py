@@ -2,7 +2,7 @@
 
 import sys
 
-from adcompiler.cli import main
+from adcompiler.cli.commands import main
 
 if __name__ == "__main__":
     sys.exit(main())

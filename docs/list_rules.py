@@ -9,7 +9,7 @@ import textwrap
 from importlib.metadata import version
 from pathlib import Path
 
-from adcompiler.api.catalogue import differentiable_names
+from adcompiler.cli.catalogue import differentiable_names
 
 MARK = "<!-- The rest of this page is written by docs/list_rules.py. -->"
 # Methods of these are listed under the module that holds them.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from adcompiler import pullback_rule
-from adcompiler.api.implicit import newton_step, solved
+
+from .helpers import newton_step, solved
 
 
 @pullback_rule(newton_step)

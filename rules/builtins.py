@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
-from adcompiler.runtime.registry import composition_rule, other_forms
+from adcompiler import composition_rule, elementwise_rule, nondifferentiable, pullback_rule
+
+from .helpers import other_forms
 
 elementwise_rule(float, lambda y, x: 1)
 elementwise_rule(float.conjugate, lambda y, x: 1)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import Quotient
+from adcompiler import composition_rule, elementwise_rule, nondifferentiable
 
 from . import partials
+from .helpers import Quotient, other_forms
 
 elementwise_rule(cmath.sin, lambda y, z: np.cos(z))
 elementwise_rule(cmath.cos, lambda y, z: -np.sin(z))

@@ -5,14 +5,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.ops.record import Operation, declare
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.general.iteration import moves
-from adcompiler.runtime.mirrors import mirror
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
 from . import builtins, cupy_only, operator  # noqa: F401
+from .helpers import Operation, declare, mirror, moves, namespace
 from .mirroring import mirror_namespace
 from .numpy import fft, linalg  # noqa: F401
 

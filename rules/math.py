@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.device import holds_device, is_device, to_device
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import Quotient, chain
+from adcompiler import (
+    composition_rule,
+    elementwise_rule,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
 
 from . import partials
+from .helpers import Quotient, chain, holds_device, is_device, other_forms, to_device
 from .own import with_value
 from .partials import ratio
 

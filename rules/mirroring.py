@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.mirrors import mirror
-from adcompiler.runtime.naming import PUBLIC_PATHS
+from .helpers import PUBLIC_PATHS, mirror
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 _SPECIAL_METHODS = ("__copy__", "__deepcopy__", "__getitem__", "__iter__", "__setitem__")

@@ -3,19 +3,21 @@
 from typing import Any
 
 from adcompiler import Buffer, elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.device import (
+
+from .helpers import (
+    chain,
+    chain_divide,
     cupy,
+    fresh,
     holds_device,
     is_array,
     is_device,
+    kept_sources,
+    may_have_nan,
     namespace,
     to_device,
     to_host,
 )
-from adcompiler.runtime.device_indexing import kept_sources
-from adcompiler.runtime.support import chain, chain_divide, may_have_nan
-from adcompiler.runtime.trees import fresh
-
 from .partials import divide_denominator, divide_numerator
 
 nondifferentiable(stop_gradient, Buffer, may_have_nan)

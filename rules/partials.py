@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import is_device
-from adcompiler.runtime.support import Quotient, chain, pick
+from .helpers import Quotient, chain, is_device, pick
 
 
 def ratio(part: Any, length: Any) -> Any:

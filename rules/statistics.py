@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
 
 
 @composition_rule(statistics.mean)

@@ -4,7 +4,7 @@ import tempfile
 import checkout  # noqa: F401
 import pytest
 
-from adcompiler.compiler.faults import Fault
+from adcompiler.driver.fallback import Fault
 
 # A defect of the typed path must fail a test, and not hide behind the general path.
 Fault.strict = True

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import adcompiler as ad
-from adcompiler import cache
+from adcompiler.driver import cache
 
 both_back_ends = pytest.mark.parametrize("backend", ["numpy", "native"])
 
@@ -22,7 +22,7 @@ MAIN = """
 import json, sys
 import numpy as np
 import adcompiler as ad
-from adcompiler.compiler import kernels
+from adcompiler.driver import kernels
 from helper import power
 
 def loss(x):
@@ -195,7 +195,7 @@ def test_a_read_only_cache_is_still_read(folder, monkeypatch):
         monkeypatch.setattr(os, name, refuse)
     assert stored("a") == kept and stored("b") == (b"b" * 1000, False)
     assert ad.grad(lambda x: 3 * x * x)(1.0) == 6.0
-    assert list(folder.iterdir()) == [kept[1]]
+    assert list(folder.iterdir()) == [path_of(folder, "a")]
 
 
 def test_past_the_size_limit_the_least_recently_used_go(folder, monkeypatch):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from adcompiler.cli import main
+from adcompiler.cli.commands import main
 
 MODEL = """
 import dataclasses
@@ -111,7 +111,7 @@ def test_show(run, part, start):
 
 
 def test_show_native(run):
-    assert "# The code from model.py:" in run("dump", "model.py:smooth", "--show", "native")[1]
+    assert "    # model.py:" in run("dump", "model.py:smooth", "--show", "native")[1]
     assert "No loop" in run("dump", "model.py:product", "--show", "native")[1]
     assert "dynamic lines" in run("dump", "model.py:opaque", "--show", "native")[1]
 
@@ -222,7 +222,7 @@ def test_a_terminal_gets_the_same_text_in_colour(run, monkeypatch, tmp_path):
 
 
 def test_a_fault_is_not_blamed_on_the_user(run, monkeypatch):
-    monkeypatch.setattr("adcompiler.compiler.faults.Fault.strict", False)
+    monkeypatch.setattr("adcompiler.driver.fallback.Fault.strict", False)
     monkeypatch.setattr("adcompiler.frontend.lower.parameter_names", None)
     with pytest.raises(TypeError) as caught:
         run("dump", "model.py:product", "--args", "(1.0, 2.0),")

@@ -11,8 +11,8 @@ from run import judge, load
 
 import adcompiler as ad
 from adcompiler.api.seeds import float_leaves
-from adcompiler.compiler import kernels
-from adcompiler.runtime.arguments import Arguments
+from adcompiler.driver import kernels
+from adcompiler.structures.arguments import Arguments
 
 FILES = sorted((Path(__file__).parent / "conformance/cases").glob("*.py"))
 CASES = {f"{path.stem}.{case.function.__name__}": case for path in FILES for case in load(path)}

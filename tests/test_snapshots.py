@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adcompiler.cli import main
+from adcompiler.cli.commands import main
 
 FOLDER = Path(__file__).parent / "snapshots"
 MODEL = FOLDER / "model.py"

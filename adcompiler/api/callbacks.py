@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.gradient import grad
-from adcompiler.compiler.callbacks import CallbackPullback, is_varied
-from adcompiler.compiler.general import TapeCompiler
-from adcompiler.compiler.options import Options, resolve_options
-from adcompiler.compiler.surroundings import MOST_BYTES_PER_CALL, Surroundings
-from adcompiler.compiler.switches import Watcher
+from adcompiler.driver.callback_pullbacks import CallbackPullback, is_varied
+from adcompiler.driver.general_forms import TapeCompiler
+from adcompiler.driver.options import Options, resolve_options
+from adcompiler.driver.surroundings import MOST_BYTES_PER_CALL, Surroundings
+from adcompiler.driver.switches import Watcher
 from adcompiler.errors import UnsupportedError
-from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general import journal, remains
-from adcompiler.runtime.general.copies import Copier
-from adcompiler.runtime.general.frames import HEADROOM, as_user
-from adcompiler.runtime.general.reach import reaches_active
-from adcompiler.runtime.general.tape import Tape, handles
+from adcompiler.runtime.frames import HEADROOM, as_user
+from adcompiler.structures import trees
+from adcompiler.tape import journal, remains
+from adcompiler.tape.copies import Copier
+from adcompiler.tape.core import Tape, handles
+from adcompiler.tape.reach import reaches_active
 
 
 def call_opaque(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -24,11 +24,11 @@ from adcompiler.api.pullback import pullback
 from adcompiler.api.seeds import float_leaves, holding_floats, matched, outline, tangents_of
 from adcompiler.errors import CheckError, MissingRuleError
 from adcompiler.locations import Location, is_library
-from adcompiler.runtime import foreign, trees
-from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.device import beside, is_array, to_host
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.support import chain
+from adcompiler.structures import foreign, trees
+from adcompiler.structures.arguments import Arguments
 
 _ONE_BY_ONE = 16  # a leaf of up to this many numbers is checked in each; a larger one at random
 _DIRECTIONS = 4

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.compiler.switches import Key, Switch
+from adcompiler.driver.switches import Key, Switch
 
 _ROUNDINGS = 64  # of the unknowns; a jump that is worth fewer is none
 _BESIDE = 16  # widths of a jump, over which the residual changes less than it does at the jump

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler.options import Options, resolve_options
-from adcompiler.runtime import trees
+from adcompiler.driver.options import Options, resolve_options
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.registry import Wrapper
+from adcompiler.structures import trees
 
 Argnums = int | Sequence[int]
 

@@ -9,8 +9,8 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from adcompiler.api import gradient, inspection, pullback
 from adcompiler.api.conventions import Argnums, checked_argnums, undecorated
-from adcompiler.compiler.description import Source
-from adcompiler.compiler.options import resolve_options
+from adcompiler.driver.description import Source
+from adcompiler.driver.options import resolve_options
 from adcompiler.runtime.pickling import PicklableWrapper
 from adcompiler.runtime.registry import Wrapper
 

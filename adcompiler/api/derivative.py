@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from adcompiler.api import carried
 from adcompiler.api.conventions import Argnums, checked_argnums, positions_in
-from adcompiler.compiler.options import Options
-from adcompiler.frontend import carried
-from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk
+from adcompiler.driver.options import Options
+from adcompiler.structures.arguments import Arguments
+from adcompiler.tape.core import Tape
+from adcompiler.tape.walks import Walk
 
 
 class Derivative:

@@ -10,11 +10,11 @@ import numpy as np
 
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.seeds import matched, one_each, outline
-from adcompiler.runtime.arguments import Arguments, Guides
 from adcompiler.runtime.device import holds_device, is_array, namespace, to_device
-from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk, caller_on
-from adcompiler.runtime.parameters import holds_floats
+from adcompiler.structures.arguments import Arguments, Guides
+from adcompiler.structures.parameters import holds_floats
+from adcompiler.tape.core import Tape
+from adcompiler.tape.walks import Walk, caller_on
 
 
 def flatten(tree: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:

@@ -11,14 +11,14 @@ from adcompiler.api.conventions import options_for, undecorated
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.pullback import pullback
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
-from adcompiler.compiler.directional import value_and_tangent
-from adcompiler.compiler.taped import record_call, stream_call
-from adcompiler.runtime import trees
-from adcompiler.runtime.arguments import Arguments, Guides
-from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk
-from adcompiler.runtime.parameters import holds_floats
+from adcompiler.driver.forward_mode import value_and_tangent
+from adcompiler.driver.tape_calls import record_call, stream_call
 from adcompiler.runtime.registry import register_forward
+from adcompiler.structures import trees
+from adcompiler.structures.arguments import Arguments, Guides
+from adcompiler.structures.parameters import holds_floats
+from adcompiler.tape.core import Tape
+from adcompiler.tape.walks import Walk
 
 F = TypeVar("F", bound=Callable[..., Any])
 

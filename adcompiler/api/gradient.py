@@ -14,10 +14,10 @@ from adcompiler.api.conventions import (
     undecorated,
 )
 from adcompiler.api.derivative import Derivative
-from adcompiler.compiler.entry import value_and_cotangents
-from adcompiler.compiler.options import Options
-from adcompiler.compiler.shortcuts import Shortcuts
-from adcompiler.runtime.arguments import Arguments
+from adcompiler.driver.entry import value_and_cotangents
+from adcompiler.driver.options import Options
+from adcompiler.driver.shortcuts import Shortcuts
+from adcompiler.structures.arguments import Arguments
 from adcompiler.tracebacks import tidied
 
 

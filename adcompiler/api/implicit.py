@@ -12,9 +12,9 @@ from typing import Any
 
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.linearised import Linearised, numbers_in
-from adcompiler.runtime import trees
-from adcompiler.runtime.general.reach import reaches_active
-from adcompiler.runtime.general.tape import Tape, handles
+from adcompiler.structures import trees
+from adcompiler.tape.core import Tape, handles
+from adcompiler.tape.reach import reaches_active
 
 
 def implicit(residual: Callable[..., Any], solve: Callable[..., Any]) -> Callable[..., Any]:

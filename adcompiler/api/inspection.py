@@ -13,12 +13,12 @@ from adcompiler.api.conventions import (
     positions_in,
     undecorated,
 )
-from adcompiler.cache import COUNTS, CacheInfo
-from adcompiler.compiler import entry
-from adcompiler.compiler.description import Source, describe
+from adcompiler.driver import entry
+from adcompiler.driver.cache import COUNTS, CacheInfo
+from adcompiler.driver.description import Source, describe
 from adcompiler.runtime.annotations import signature_of
-from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.structures.arguments import Arguments
 from adcompiler.tracebacks import tidied
 
 

@@ -19,15 +19,15 @@ from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
-from adcompiler.compiler.directional import hessian_product
-from adcompiler.compiler.options import Options
-from adcompiler.compiler.taped import record_call
+from adcompiler.driver.forward_mode import hessian_product
+from adcompiler.driver.options import Options
+from adcompiler.driver.tape_calls import record_call
 from adcompiler.errors import MissingRuleError
-from adcompiler.runtime.arguments import Arguments, Guides
 from adcompiler.runtime.device import is_array, namespace
-from adcompiler.runtime.general.recording import Pass
-from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import Walk
+from adcompiler.structures.arguments import Arguments, Guides
+from adcompiler.tape.core import Tape
+from adcompiler.tape.recording import Pass
+from adcompiler.tape.walks import Walk
 
 MODES = ("auto", "forward", "reverse")
 

@@ -11,14 +11,14 @@ import numpy as np
 from adcompiler.api.callbacks import Converted
 from adcompiler.api.continuity import Continuity
 from adcompiler.api.forward import jvp
+from adcompiler.api.krylov import gmres
 from adcompiler.api.pullback import pullback
-from adcompiler.compiler.switches import Key, Switch, Watcher
+from adcompiler.driver.switches import Key, Switch, Watcher
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
-from adcompiler.runtime import trees
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.krylov import gmres
-from adcompiler.runtime.vectors import Layout
+from adcompiler.runtime.frames import call_site
+from adcompiler.structures import trees
+from adcompiler.structures.vectors import Layout
 
 _LARGEST_SMALL = 100  # unknowns; up to here the whole Jacobian costs no more than an iteration
 _LARGEST_DENSE = 4000  # unknowns; for a system on which the iteration fails

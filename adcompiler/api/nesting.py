@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from adcompiler.api.conventions import positions_in, undecorated
 from adcompiler.api.gradient import Gradient, grad, value_and_grad
-from adcompiler.compiler.taped import at_run_time, record_call
-from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general import opaque
-from adcompiler.runtime.general.tape import Tape
+from adcompiler.driver.tape_calls import at_run_time, record_call
+from adcompiler.structures.arguments import Arguments
+from adcompiler.tape import opaque
+from adcompiler.tape.core import Tape
 from adcompiler.tracebacks import tidied
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -12,7 +12,7 @@ from adcompiler.api.implicit import implicit
 from adcompiler.api.inspection import cache_info, clear_cache, source
 from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
 from adcompiler.api.pullback import pullback
-from adcompiler.compiler.description import Source
+from adcompiler.driver.description import Source
 from adcompiler.errors import (
     ADError,
     CheckError,
@@ -26,11 +26,11 @@ from adcompiler.runtime.blocks import ignore_derivatives
 from adcompiler.runtime.checkpoints import checkpoint, checkpointed
 from adcompiler.runtime.declared import DeclaredBuffer as Buffer
 from adcompiler.runtime.declared import bufferfrom
-from adcompiler.runtime.general.debugging import debug_nans
 from adcompiler.runtime.registry import (
     composition_rule,
     elementwise_rule,
     nondifferentiable,
     pullback_rule,
 )
-from adcompiler.runtime.trees import hook, stop_gradient
+from adcompiler.structures.trees import hook, stop_gradient
+from adcompiler.tape.debugging import debug_nans

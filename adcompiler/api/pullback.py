@@ -16,12 +16,12 @@ from adcompiler.api.conventions import (
 )
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.seeds import float_leaves, holding_floats, paired
-from adcompiler.compiler.taped import at_run_time, record_call
-from adcompiler.runtime import trees
-from adcompiler.runtime.arguments import Arguments
-from adcompiler.runtime.general.reach import reaches_active
-from adcompiler.runtime.general.recording import Inner, Pass
-from adcompiler.runtime.general.tape import Tape
+from adcompiler.driver.tape_calls import at_run_time, record_call
+from adcompiler.structures import trees
+from adcompiler.structures.arguments import Arguments
+from adcompiler.tape.core import Tape
+from adcompiler.tape.reach import reaches_active
+from adcompiler.tape.recording import Inner, Pass
 
 
 def pullback(

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.runtime import foreign, parameters, stand_ins, trees
-from adcompiler.runtime.arguments import Arguments
 from adcompiler.runtime.device import is_array, is_device, namespace, to_host
-from adcompiler.runtime.general.cotangents import part_of
-from adcompiler.runtime.general.tape import Tape
-from adcompiler.runtime.general.walks import caller_on
-from adcompiler.runtime.stand_ins import STAND_INS
+from adcompiler.structures import foreign, parameters, stand_ins, trees
+from adcompiler.structures.arguments import Arguments
+from adcompiler.structures.stand_ins import STAND_INS
+from adcompiler.tape.core import Tape
+from adcompiler.tape.structure_nodes import part_of
+from adcompiler.tape.walks import caller_on
 
 
 def float_leaves(value: Any) -> list[Any]:

@@ -1,1 +1,1 @@
-"""From IR to source: Python on NumPy, and scalar kernels for Numba."""
+"""Each back end prints an IR, and knows no derivative."""

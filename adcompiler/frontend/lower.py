@@ -22,7 +22,7 @@ from adcompiler.frontend.syntax import Unknown
 from adcompiler.ir.nodes import Const, Function, Value
 from adcompiler.locations import running_locations
 from adcompiler.runtime import intrinsics
-from adcompiler.runtime.binding import parameter_names
+from adcompiler.runtime.signatures import parameter_names
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 

@@ -63,8 +63,8 @@ class Origin(NamedTuple):
     is_first_write: bool = False
 
 
-class Untyped(Exception):
-    """Says why some code cannot take the typed path. It then takes the general one."""
+class Declined(Exception):
+    """An expected refusal: why some code cannot be typed, or be machine code."""
 
     def __init__(self, reason: str, at: Origin | None = None) -> None:
         super().__init__(reason)

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.analysis.facts import Facts
-from adcompiler.ir.nodes import Call, Operand, Pack, Untyped, Value, operands, values_in
+from adcompiler.ir.nodes import Call, Declined, Operand, Pack, Value, operands, values_in
 from adcompiler.ir.types import Scalar, is_either
 from adcompiler.loops import alternatives, orders
-from adcompiler.loops.bindings import MOST_REPEATED, Bindings
+from adcompiler.loops.environment import MOST_REPEATED, Bindings
 from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects, gather
 from adcompiler.ops.inference import result_type, result_with
@@ -22,6 +21,7 @@ from adcompiler.ops.tensors import Strided, Tensor
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import same_value
+from adcompiler.typed.facts import Facts
 
 
 def why_not_lowered(op: Call, facts: Facts) -> str | None:
@@ -50,7 +50,7 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
 
 def lower_call(b: Bindings, op: Call) -> None:
     if reason := why_not_lowered(op, b.facts):
-        raise Untyped(reason)
+        raise Declined(reason)
     if effects.is_shape_query(op):
         b.lowered[op.result] = _answer(b, op, b.read(op.args[0]))
         return

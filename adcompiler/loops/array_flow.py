@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Declined,
     If,
     Loop,
     Op,
     Operand,
     Pack,
     Region,
-    Untyped,
     Value,
     calls,
     free_values,
@@ -24,7 +24,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_either
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_calls import lower_call
-from adcompiler.loops.bindings import Bindings
+from adcompiler.loops.environment import Bindings
 from adcompiler.loops.orders import Order
 from adcompiler.ops import effects
 from adcompiler.ops.scalars import INDEX_BITS, constant, same
@@ -63,7 +63,7 @@ def lower(b: Bindings, ops: list[Op]) -> None:
             else:
                 assert isinstance(op, Loop)
                 _loop(b, op)
-        except Untyped as failure:
+        except Declined as failure:
             failure.at = failure.at or op.at
             raise
     b.settle()

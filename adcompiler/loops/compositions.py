@@ -12,10 +12,10 @@ from adcompiler.ir.nodes import (
     calls,
     map_regions,
 )
+from adcompiler.ir.simplify import simplify
 from adcompiler.ops import effects
 from adcompiler.runtime.registry import Elementwise, find_rule
 from adcompiler.runtime.support import same_value
-from adcompiler.transform.simplify import simplify
 
 
 def without_compositions(function: Function) -> Function:

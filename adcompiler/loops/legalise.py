@@ -15,6 +15,7 @@ import numpy as np
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Declined,
     Function,
     If,
     Loop,
@@ -22,7 +23,6 @@ from adcompiler.ir.nodes import (
     Operand,
     Pack,
     Region,
-    Untyped,
     Value,
     calls,
     values_in,
@@ -39,7 +39,7 @@ from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
-from adcompiler.transform.reverse import Paired
+from adcompiler.typed.reverse import Paired
 
 _RUNNING = ("add", "sub", "max", "min", "cast")
 _DOUBLE = np.dtype(np.float64)
@@ -115,7 +115,7 @@ class _Legaliser:
                 parts = [Value(data, value.name), Value(shadow, value.name and f"d_{value.name}")]
                 parts = parts[: 1 + (value in self.shadowed)]
             else:
-                raise Untyped("a rule has a value that is neither a number nor an array")
+                raise Declined("a rule has a value that is neither a number nor an array")
             self.parts[value] = parts
             made += parts
         return made
@@ -179,7 +179,7 @@ class _Legaliser:
                     self._loop(op)
                 elif isinstance(op, Call):
                     self._call(op)
-            except Untyped as failure:
+            except Declined as failure:
                 failure.at = failure.at or op.at
                 raise
 
@@ -250,7 +250,7 @@ class _Legaliser:
     def _arithmetic(self, op: Call) -> None:
         s, kind = self.s, _as_number(op.result) if op.results else None
         if op.kwargs or op.unpack or not isinstance(kind, Scalar):
-            raise Untyped(f"a rule calls {dotted_name(op.function)}, which has no machine code")
+            raise Declined(f"a rule calls {dotted_name(op.function)}, which has no machine code")
         record = operation_of(op.function).pointwise
         s.is_primal = op.result in self.primal
         s.freedom = Freedom.EXACT if s.is_primal else Freedom.CONTRACT
@@ -280,7 +280,7 @@ class _Legaliser:
     def _end(self, op: Call) -> None:
         buffer, name = op.args
         if not isinstance(buffer, Value) or not isinstance(buffer.type, Buffered):
-            raise Untyped("a rule does more than arithmetic on scalars")
+            raise Declined("a rule does more than arithmetic on scalars")
         self.parts[op.result] = [self.parts[buffer][getattr(name, "value", None) == "shadow"]]
 
     def _product(self, op: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.builder import as_operand
-from adcompiler.ir.nodes import Const, Operand, Origin, Untyped, Value
+from adcompiler.ir.nodes import Const, Declined, Operand, Origin, Value
 from adcompiler.ir.types import COMPLEX, FLOAT, INT, Flavour, Scalar, is_complex
 from adcompiler.loops.complex import on_complex
 from adcompiler.loops.instructions import (
@@ -49,13 +49,13 @@ def has_machine_type(dtype: Dtype) -> bool:
 
 def checked(dtype: Dtype) -> Dtype:
     if not has_machine_type(dtype):
-        raise Untyped(f"{dtype} has no machine code")
+        raise Declined(f"{dtype} has no machine code")
     return dtype
 
 
 def ufunc_symbol(ufunc: np.ufunc, dtypes: Sequence[Dtype]) -> Symbol:
     if (path := import_path(ufunc)) is None or ufunc.nout != 1:
-        raise Untyped(f"{dotted_name(ufunc)} has no machine code")
+        raise Declined(f"{dotted_name(ufunc)} has no machine code")
     return Symbol("ufunc", *path, tuple(checked(dtype).name for dtype in dtypes))
 
 
@@ -73,12 +73,12 @@ class Numbers(Instructions):
 
     def cast(self, value: Operand, dtype: Dtype) -> Operand:
         if not isinstance(value.type, Scalar):
-            raise Untyped("a rule has a value that is neither a number nor an array")
+            raise Declined("a rule has a value that is neither a number nor an array")
         own, kind = checked(value.type.dtype), Scalar(checked(dtype))
         if isinstance(value, Const):
             number = value.value if dtype.kind in "bc" else value.value.real
             if type(number) is int and abs(number) >= 2 ** (63 if dtype.kind in "iu" else 1024):
-                raise Untyped("an integer does not fit in 64 bits")
+                raise Declined("an integer does not fit in 64 bits")
             with np.errstate(all="ignore"):
                 return Const(np.array(number).astype(dtype)[()])
         if own == dtype:
@@ -99,7 +99,7 @@ class Numbers(Instructions):
         """The result, of type `kind`, of an operation on numbers that stand for ones of `kinds`."""
         record = operation_of(function).pointwise
         if record is None or not all(isinstance(own, Scalar) for own in kinds):
-            raise Untyped(f"this form of {dotted_name(function)} has no machine code")
+            raise Declined(f"this form of {dotted_name(function)} has no machine code")
         checked(kind.dtype)
         found = record.expansion and record.expansion(self, kind, *args)
         found = found or (record.instruction and self._instruction(record, kind, args, kinds))
@@ -124,8 +124,9 @@ class Numbers(Instructions):
             return self._parts(operands[0])[name == "imag"]
         if name in ARITHMETIC and dtype.kind in ARITHMETIC[name][1]:
             return self._do(name, *operands)
-        if dtype.kind != "c":
-            return None
+        return self.on_complex(name, kind, operands) if dtype.kind == "c" else None
+
+    def on_complex(self, name: str, kind: Scalar, operands: Sequence[Operand]) -> Operand | None:
         parts = *self._parts(operands[0]), *self._parts(operands[-1])
         return on_complex(self._do, name, kind.flavour is Flavour.PYTHON, *parts)
 
@@ -176,7 +177,7 @@ class Numbers(Instructions):
     def _callback(self, function: Any, args: Sequence[Operand], kinds: Kinds) -> Operand:
         """A pullback cannot be abandoned, so only what has run before may be called from one."""
         if not self.is_primal or (path := import_path(function)) is None:
-            raise Untyped(f"{dotted_name(function)} has no machine code")
+            raise Declined(f"{dotted_name(function)} has no machine code")
         symbol = Symbol("python", *path, tuple(str(k.alternatives[0]) for k in kinds))
         operands = (self.cast(arg, widest(dtype_of(arg))) for arg in args)
         return self.value(Callback(symbol), Scalar(widest(kinds[-1].dtype)), *operands)
@@ -193,4 +194,4 @@ def _loop_dtypes(ufunc: np.ufunc, kinds: Kinds) -> Sequence[Dtype]:
     try:
         return ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError:
-        raise Untyped(f"{dotted_name(ufunc)} has no loop for these types") from None
+        raise Declined(f"{dotted_name(ufunc)} has no loop for these types") from None

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Declined,
     Function,
     Operand,
     Pack,
-    Untyped,
     Value,
     calls,
     values_in,
@@ -29,6 +28,7 @@ from adcompiler.ir.types import Array
 from adcompiler.ops import effects
 from adcompiler.ops.record import Result
 from adcompiler.ops.scalars import constant
+from adcompiler.typed.facts import Facts
 
 # The axes that are longer than one, the slowest first; empty for row by row, and None if unknown.
 Order = tuple[int, ...] | None
@@ -67,7 +67,7 @@ def all_axes(orders: frozenset[Order], ndim: int) -> list[int]:
     """The one order that an array has on every path, with its axes of length one in front."""
     order, *others = orders
     if order is None or others:
-        raise Untyped("the order in which NumPy lays out this array is known only at run time")
+        raise Declined("the order in which NumPy lays out this array is known only at run time")
     return [*(axis for axis in range(ndim) if axis not in order), *order]
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -34,6 +33,7 @@ from adcompiler.ops import effects
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.record import Reads, operation_of
 from adcompiler.runtime.support import same_value
+from adcompiler.typed.facts import Facts
 
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
 _MOST_BULK = 75  # outside the loops of a whole function, which keeps compiling to a few seconds

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from adcompiler.analysis.facts import Facts, Storage, analyse
 from adcompiler.ir.nodes import Function, Value, definitions
+from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
 from adcompiler.ir.verifier import verify
 from adcompiler.loops.blas import with_products_expanded
@@ -18,8 +18,8 @@ from adcompiler.loops.scalarise import Layout, scalarise
 from adcompiler.loops.strips import in_strips
 from adcompiler.loops.vectorise import vectorisable
 from adcompiler.loops.wellformed import verify_loops
-from adcompiler.transform.reverse import reverse
-from adcompiler.transform.simplify import remove_dead_code
+from adcompiler.typed.facts import Facts, Storage, analyse
+from adcompiler.typed.reverse import reverse
 
 _RECOMPUTED = 60  # cheap operations that are worth one value less on the tape
 

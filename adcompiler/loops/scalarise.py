@@ -1,7 +1,7 @@
 """Takes typed array code, and returns scalar loops over flat Buffers.
 
 This happens before differentiating, so the pullback of a fused loop is a fused loop, and machine
-code needs only the rules of scalars. Raises Untyped for an operation that it cannot lower.
+code needs only the rules of scalars. Raises Declined for an operation that it cannot lower.
 """
 
 from __future__ import annotations
@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from adcompiler.analysis.facts import Facts
 from adcompiler.ir.nodes import Const, Function, Operand, Value
+from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import INT, Array, Buffered, is_either
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_flow import lower
-from adcompiler.loops.bindings import Bindings
 from adcompiler.loops.compositions import without_compositions
+from adcompiler.loops.environment import Bindings
 from adcompiler.loops.orders import ROWS, Order, has_order
 from adcompiler.ops.tensors import ZERO, Strided, Tensors, is_small
-from adcompiler.transform.simplify import simplify
+from adcompiler.typed.facts import Facts
 
 
 class Layout(NamedTuple):

@@ -30,11 +30,11 @@ from adcompiler.ir.nodes import (
     substitute,
     walk,
 )
+from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Pointer, Scalar
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, instruction_of, word
 from adcompiler.loops.numbers import Numbers
-from adcompiler.transform.simplify import remove_dead_code
 
 _ON_TAPE = (ir.Pop, ir.Release, ir.Undo)
 _DEAR = ("div", "sqrt")

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
 from adcompiler.ops import access
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
@@ -125,7 +125,7 @@ def _rank(s: Tensors, operand: Any) -> int:
 def _product(careful: bool, s: Tensors, result: Dtype, a: Any, b: Any, /) -> Tensor:
     ranks = _rank(s, a), _rank(s, b)
     if not all(rank in (1, 2) for rank in ranks):
-        raise Untyped("only products of vectors and matrices are compiled")
+        raise Declined("only products of vectors and matrices are compiled")
     left, right = "ik"[2 - ranks[0] :], "kj"[: ranks[1]]
     return contract(s, result, (a, b), (left, right), (left + right).replace("k", ""), careful)
 
@@ -137,14 +137,14 @@ lowers(chain_matmul, **_BILINEAR)(functools.partial(_product, True))
 @lowers(np.outer, **_BILINEAR)
 def _outer(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
     if _rank(s, a) != 1 or _rank(s, b) != 1:
-        raise Untyped("only the outer product of vectors is compiled")
+        raise Declined("only the outer product of vectors is compiled")
     return contract(s, result, [s.widened(s.converted(x, result)) for x in (a, b)], "ij", "ij")
 
 
 @lowers(*named("trace"), result=Result.NEW, linear=[0])
 def _trace(s: Tensors, result: Dtype, a: Any) -> Tensor:
     if _rank(s, a) != 2:
-        raise Untyped("only the trace of a matrix is compiled")
+        raise Declined("only the trace of a matrix is compiled")
     matrix = s.converted(a, result)
     count = s.integer(np.minimum, *matrix.shape)
     return contract(s, result, [s.rearranged(matrix, (count, count), tuple)], ["ii"], "")
@@ -165,13 +165,13 @@ def _tensordot(s: Tensors, result: Dtype, a: Any, b: Any, axes: Any = Const(2)) 
 def _einsum(s: Tensors, result: Dtype, subscripts: Any, /, *operands: Any) -> Tensor:
     text = constant(subscripts)
     if not isinstance(text, str) or "." in text:
-        raise Untyped("only an einsum that names all its axes is compiled")
+        raise Declined("only an einsum that names all its axes is compiled")
     given, arrow, output = text.replace(" ", "").partition("->")
     inputs = given.split(",")
     if not arrow:
         output = "".join(sorted(c for c in given.replace(",", "") if given.count(c) == 1))
     if len(inputs) == 1 and set(output) == set(given):
-        raise Untyped("this einsum gives a view")
+        raise Declined("this einsum gives a view")
     return contract(s, result, operands, inputs, output)
 
 
@@ -188,7 +188,7 @@ def _cross(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
     sides = [s.computed(s.converted(side, result)) for side in (a, b)]
     for side in sides:
         if len(side.shape) != 1:
-            raise Untyped("only the cross product of vectors is compiled")
+            raise Declined("only the cross product of vectors is compiled")
         s.equal(side.shape[0], Const(3))
     u, v = ([s.get(side, (Const(i),)) for i in range(3)] for side in sides)
     rows = [[[u[j], u[k]], [v[j], v[k]]] for j, k in ((1, 2), (2, 0), (0, 1))]

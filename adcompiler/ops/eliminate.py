@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand
 from adcompiler.ir.types import BOOL, INT, Scalar
 from adcompiler.ops.contract import LARGEST_PRODUCT, expansion
 from adcompiler.ops.make import eye
@@ -29,7 +29,7 @@ from adcompiler.ops.tensors import (
 def _square_matrix(s: Tensors, result: Dtype, a: Any) -> tuple[Tensor, Operand]:
     matrix = s.computed(s.converted(a, result))
     if len(matrix.shape) != 2 or result.kind != "f":
-        raise Untyped("only one real matrix at a time is factored natively")
+        raise Declined("only one real matrix at a time is factored natively")
     order = s.equal(*matrix.shape)
     s.prefer_numpy_above(LARGEST_PRODUCT // 8, (order,) * 3)
     return matrix, order
@@ -117,6 +117,6 @@ def _solve(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
     if len(right.shape) == 2:
         return _eliminated(s, matrix, right)[0]
     if len(right.shape) != 1:
-        raise Untyped("only one system at a time is solved natively")
+        raise Declined("only one system at a time is solved natively")
     column = _eliminated(s, matrix, s.indexed(right, [Const(...), NONE]))[0]
     return s.computed(s.rearranged(column, right.shape, lambda at: (*at, ZERO)))

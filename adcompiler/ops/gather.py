@@ -6,7 +6,7 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.ir.nodes import If, Operand, Pack, Region, Untyped
+from adcompiler.ir.nodes import Declined, If, Operand, Pack, Region
 from adcompiler.ir.types import BOOL, INT
 from adcompiler.ops.scalars import is_none
 from adcompiler.ops.tensors import (
@@ -31,7 +31,7 @@ def gathered(s: Tensors, source: Tensor, parts: list[Any]) -> Tensor:
 def scatter(s: Tensors, target: Strided, parts: list[Any], value: Tensor) -> None:
     is_masked = any(isinstance(part, Tensor) and part.dtype.kind == "b" for part in parts)
     if is_masked and isinstance(value, Strided) and value.shape and s.overlaps(value, target):
-        raise Untyped("through a mask, NumPy may overwrite a source before it has read it")
+        raise Declined("through a mask, NumPy may overwrite a source before it has read it")
     place = _Selection(s, target, parts)
     source = s.broadcast(s.copied(value), place.shape)
     s.each(place.shape, lambda index: s.put(place.array, place.at(index), s.get(source, index)))
@@ -45,7 +45,7 @@ class _Selection:
         marked = [_is_picker(part) for part in parts]
         first, last = marked.index(True), len(marked) - marked[::-1].index(True)
         if not all(marked[first:last]) or any(map(is_none, parts)):
-            raise Untyped("an index with slices between its arrays is not compiled")
+            raise Declined("an index with slices between its arrays is not compiled")
         pickers = [axis for part in parts[first:last] for axis in _per_axis(s, part)]
         whole = [Pack(slice, (NONE,) * 3) for _ in pickers]
         plain = expanded([*parts[:first], *whole, *parts[last:]], len(array.shape))
@@ -79,13 +79,13 @@ def _per_axis(s: Tensors, part: Any) -> list[tuple[Tensor, Operand | None]]:
     """The integers that a part of an index gives for each axis; with a mask's length there."""
     if isinstance(part, (list, tuple)):
         if not all(getattr(item, "type", BOOL).dtype.kind in "iu" for item in part):
-            raise Untyped("this list of indices is not compiled")
+            raise Declined("this list of indices is not compiled")
         return [(s.converted(part, INT.dtype), None)]
     tensor = s.tensor(part)
     if tensor.dtype.kind != "b":
         return [(s.converted(tensor, INT.dtype), None)]
     if not tensor.shape:
-        raise Untyped("an index that is one truth value is not compiled")
+        raise Declined("an index that is one truth value is not compiled")
     mask = s.computed(tensor)
     lists = [s.allocate(INT.dtype, (s.product(mask.shape),)) for _ in mask.shape]
 

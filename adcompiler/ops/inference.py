@@ -19,9 +19,9 @@ import numpy as np
 
 from adcompiler.ir.nodes import (
     Const,
+    Declined,
     Operand,
     Pack,
-    Untyped,
     Value,
     map_operand,
     operand_key,
@@ -64,7 +64,7 @@ class Results(NamedTuple):
 
 
 def result_type(function: Any, args: Args, kwargs: Kwargs) -> Type | Results:
-    """Raises Untyped if no sample gives numbers or arrays, or if the call writes to one."""
+    """Raises Declined if no sample gives numbers or arrays, or if the call writes to one."""
     return _inferred(function, tuple(map(_Described, args)), _described_keywords(kwargs))[0]
 
 
@@ -84,7 +84,7 @@ def result_with(
     try:
         named = {name: retyped(arg) for name, arg in kwargs.items()}
         return result_type(function, tuple(map(retyped, args)), named)
-    except Untyped:
+    except Declined:
         return None
 
 
@@ -149,7 +149,7 @@ def _inferred(
         elif all(
             kind.dtype == v.type.dtype for v, kind in zip(mixed, kinds, strict=True) if v.type
         ):
-            raise Untyped(f"the precision of {dotted_name(function)} is known only at run time")
+            raise Declined(f"the precision of {dotted_name(function)} is known only at run time")
         else:
             is_sure = False
     return found, is_sure
@@ -167,7 +167,7 @@ def _sampled(function: Any, args: Any, kwargs: Any) -> Type | Results:
     for trial in _TRIALS:
         try:
             return _outcome(function, args, kwargs, (*trial, False))
-        except Untyped:
+        except Declined:
             raise
         except Exception as error:  # the library's own, at a sample that does not suit it
             failure = failure or error
@@ -193,8 +193,8 @@ def _elementwise_on_device(function: Any, args: Any) -> Type:
     return Array(dtype, max(x.type.ndim for x in operands), device=True)
 
 
-def _not_inferred(function: Any, failure: Exception | None) -> Untyped:
-    return Untyped(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
+def _not_inferred(function: Any, failure: Exception | None) -> Declined:
+    return Declined(f"the type of {dotted_name(function)}'s result cannot be inferred: {failure}")
 
 
 def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> Type | Results:
@@ -208,10 +208,10 @@ def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> T
     parts = list(result) if isinstance(result, (tuple, list)) else [result]
     changed = not all(itertools.starmap(np.array_equal, before))
     if changed or any(part is array for part in parts for array in arrays):
-        raise Untyped(f"{dotted_name(function)} writes to an argument, or returns it")
+        raise Declined(f"{dotted_name(function)} writes to an argument, or returns it")
     types = tuple(filter(None, map(type_of, parts)))
     if len(types) != len(parts):
-        raise Untyped(f"{dotted_name(function)} gives something other than numbers and arrays")
+        raise Declined(f"{dotted_name(function)} gives something other than numbers and arrays")
     return Results(type(result), types) if isinstance(result, (tuple, list)) else types[0]
 
 
@@ -225,7 +225,7 @@ def _sample(operand: Operand, trial: tuple[Any, ...], arrays: list[np.ndarray]) 
         return operand.built([_sample(item, trial, arrays) for item in operand.items])
     kind = operand.type
     if kind is None:
-        raise Untyped("an operand's type is known only at run time")
+        raise Declined("an operand's type is known only at run time")
     value = kind.dtype.type(real if kind.dtype.kind in "fc" else integer)
     if isinstance(kind, Scalar):
         plain = kind.flavour is Flavour.PYTHON or (kind.flavour is Flavour.EITHER and python)
@@ -262,7 +262,7 @@ def indexed_type(array: Array, index: Operand) -> Scalar | Array:
     try:
         result = np.zeros((1,) * array.ndim, array.dtype)[sample(index)]
     except (IndexError, TypeError, ValueError):
-        raise Untyped("this index does not fit the array's type") from None
+        raise Declined("this index does not fit the array's type") from None
     if isinstance(result, np.ndarray) or array.device:
         return replace(array, ndim=np.ndim(result))
     return Scalar(array.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Untyped
+from adcompiler.ir.nodes import Declined
 from adcompiler.ir.types import Scalar
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
 from adcompiler.ops.tensors import (
@@ -25,7 +25,7 @@ from adcompiler.ops.view import expand_dims
 @lowers(np.concatenate, result=Result.NEW, linear=[0])
 def _concatenate(s: Tensors, result: Dtype, arrays: Any, axis: Any = ZERO) -> Tensor:
     if fixed(axis) is None:
-        raise Untyped("this form of joining is not compiled")
+        raise Declined("this form of joining is not compiled")
     return s.joined(result, _parts(s, result, arrays), fixed(axis))
 
 
@@ -49,7 +49,7 @@ def _vstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
 def _parts(s: Tensors, result: Dtype, arrays: Any, ndim: int = 0) -> list[Tensor]:
     """Each array in the dtype of the result, and with at least `ndim` axes."""
     if not isinstance(arrays, (tuple, list)) or not arrays:
-        raise Untyped("this form of joining is not compiled")
+        raise Declined("this form of joining is not compiled")
     parts = [s.converted(array, result) for array in arrays]
     return [s.indexed(x, [NONE] * n) if (n := ndim - len(x.shape)) > 0 else x for x in parts]
 
@@ -59,7 +59,7 @@ def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Te
     source = s.computed(s.tensor(a))
     along = 0 if fixed(axis) is None and len(source.shape) == 1 else fixed(axis)
     if not isinstance(along, int) or not isinstance(getattr(shift, "type", None), Scalar):
-        raise Untyped("this form of np.roll is not compiled")
+        raise Declined("this form of np.roll is not compiled")
     along %= len(source.shape)
     length = s.integer(np.maximum, source.shape[along], 1)
     back = s.integer(operator.mod, s.as_index(shift), length)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand
 from adcompiler.ir.types import INT, Scalar, type_of
 from adcompiler.ops import access
 from adcompiler.ops.record import Cost, Operation, Pointwise, Reads, Result, declare, lowers, named
@@ -26,7 +26,7 @@ from adcompiler.ops.tensors import (
 )
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.speculation import has_type
-from adcompiler.runtime.trees import stop_gradient
+from adcompiler.structures.trees import stop_gradient
 
 
 def _filled(fill: int, s: Tensors, result: Dtype, shape: Any, dtype: Any = None) -> Tensor:
@@ -70,7 +70,7 @@ def eye(s: Tensors, result: Dtype, n: Any, /, *, dtype: Any = None) -> Tensor:
 @lowers(np.arange, result=Result.NEW)
 def _arange(s: Tensors, result: Dtype, first: Any, last: Any = None, /) -> Tensor:
     if result != INT.dtype:
-        raise Untyped("np.arange is given floats")
+        raise Declined("np.arange is given floats")
     start, stop = map(s.as_index, (ZERO, first) if last is None else (first, last))
     length = s.integer(np.maximum, s.apply(operator.sub, INT, (stop, start)), 0)
     return Lazy(result, (length,), lambda index: s.plus(start, index[0]))
@@ -79,7 +79,7 @@ def _arange(s: Tensors, result: Dtype, first: Any, last: Any = None, /) -> Tenso
 @lowers(np.linspace, result=Result.NEW)
 def _linspace(s: Tensors, result: Dtype, start: Any, stop: Any, num: Any) -> Tensor:
     if isinstance(start, Tensor) or isinstance(stop, Tensor) or result != np.float64:
-        raise Untyped("this form of np.linspace is not compiled")
+        raise Declined("this form of np.linspace is not compiled")
     kind, last = Scalar(result), s.minus(s.as_index(num), 1)
     s.require(s.compare(operator.gt, last, 0))
     step = s.op(operator.truediv, kind, s.op(operator.sub, kind, stop, start), last)
@@ -115,7 +115,7 @@ def _clip(s: Tensors, result: Dtype, a: Any, low: Any, high: Any, /) -> Tensor:
 @lowers(*named("round around"), result=Result.NEW)
 def _round(s: Tensors, result: Dtype, a: Any) -> Tensor:
     if result.kind != "f":
-        raise Untyped("only real floats are rounded natively")
+        raise Declined("only real floats are rounded natively")
     return s.elementwise(result, lambda x: s.op(np.rint, Scalar(result), x), s.tensor(a))
 
 

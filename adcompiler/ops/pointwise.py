@@ -12,7 +12,16 @@ import numpy as np
 
 from adcompiler.ir.nodes import Const, Operand
 from adcompiler.ir.types import BOOL, FLOAT, INT, Scalar, is_complex, is_inexact
-from adcompiler.ops.record import Cost, Operands, Operation, Pointwise, Result, declare, named
+from adcompiler.ops.record import (
+    Cost,
+    Operands,
+    Operation,
+    Pointwise,
+    Result,
+    declare,
+    in_cuda,
+    named,
+)
 from adcompiler.ops.scalars import (
     SAFE_BITS,
     Arithmetic,
@@ -198,7 +207,7 @@ _ABSOLUTE = Pointwise(np.absolute, Operands.OWN, instruction="abs", **_IN_BULK)
 _declare([np.absolute], _ABSOLUTE)
 _declare([abs, operator.abs], replace(_ABSOLUTE, expansion=_size))
 _declare([complex], Pointwise(operands=Operands.OWN, instruction="complex", **_CHEAP))
-_declare([chain], Pointwise(expansion=_chain, **_IN_BULK))
+_declare([chain], Pointwise(expansion=_chain, cuda="chain({0}, {1})", **_IN_BULK))
 _declare([fused], Pointwise(instruction="fma"))
 _declare([np.where], Pointwise(operands=Operands.CHOICE, instruction="select", **_IN_BULK))
 
@@ -266,3 +275,11 @@ _declare([math.pow], replace(_POWER, ufunc=None))
 _declare([math.fabs], Pointwise(instruction="abs", **_IN_BULK))
 _declare([math.degrees], Pointwise(expansion=_scaled(180 / math.pi), **_CHEAP))
 _declare([math.radians], Pointwise(expansion=_scaled(math.pi / 180), **_CHEAP))
+
+# Where CuPy's formula is not the function of C's library that is named above
+
+in_cuda(np.exp2, "pow(({T})2, {0})")
+in_cuda(np.logaddexp, "{0} == {1} ? {0} + log(2.0) : fmax({0}, {1}) + log1p(exp(-fabs({0} - {1})))")
+in_cuda(np.fmax, "fmax({0}, {1})")
+in_cuda(np.fmin, "fmin({0}, {1})")
+in_cuda(np.signbit, "signbit({0})")

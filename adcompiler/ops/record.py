@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -72,9 +72,12 @@ class Pointwise:
     - `expansion(builder, kind, *operands)`, in terms of other operations; None if it does not apply
     - `instruction`, of the loop IR
     - `vectorised`, a function of our own that is within four units in the last place
-    - `c`, in C's library, unless the function is the ufunc itself. It is also the name in CUDA
+    - `c`, in C's library, unless the function is the ufunc itself
     - the loop of `ufunc`
     - a call back into Python
+
+    A kernel for CuPy takes `cuda`, a formula in CUDA C on floats of type {T}, or else the function
+    `c`, the expansion or the instruction. With none of them, the operation is CuPy's own call.
 
     `domain(builder, kind, *operands)` adds the checks under which that is what Python gives. For
     Python's integers, `growth` gives the bits of the result from those of the operands.
@@ -86,6 +89,7 @@ class Pointwise:
     instruction: str | None = None
     vectorised: str | None = None
     c: str | None = None
+    cuda: str | None = None
     cost: Cost = Cost.MORE
     domain: Callable[..., None] | None = None
     growth: Callable[[int, int], int] | None = None
@@ -119,6 +123,13 @@ _OF_PYTHON = Operation(Result.NEW, pointwise=Pointwise())
 
 def declare(functions: Iterable[Any], operation: Operation) -> None:
     _RECORDS.update(dict.fromkeys(functions, operation))
+
+
+def in_cuda(function: Any, formula: str) -> None:
+    """Give an elementwise function its formula for CuPy's kernels."""
+    operation = operation_of(function)
+    assert operation.pointwise is not None
+    declare([function], replace(operation, pointwise=replace(operation.pointwise, cuda=formula)))
 
 
 def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand
 from adcompiler.ir.types import BOOL, FLOAT, INT, Scalar
 from adcompiler.ops import access
 from adcompiler.ops.effects import binds
@@ -32,7 +32,7 @@ from adcompiler.ops.tensors import (
     reads_of,
 )
 from adcompiler.runtime.support import same_value
-from adcompiler.runtime.trees import stop_gradient
+from adcompiler.structures.trees import stop_gradient
 
 Getter = Callable[[Index], Operand]
 FALSE = Const(False)
@@ -41,7 +41,7 @@ FALSE = Const(False)
 def total(s: Tensors, dtype: Dtype, shape: Index, term: Getter) -> Operand:
     """A sum. Single precision is added up in double, as it has no pairwise order to save it."""
     if dtype.kind == "b":
-        raise Untyped("a product of masks is not compiled")
+        raise Declined("a product of masks is not compiled")
     kind = Scalar(np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype)
 
     def step(index: Index, so_far: Operand) -> list[Operand]:
@@ -63,7 +63,7 @@ def _lowering(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
         given = range(ndim) if chosen is None else np.atleast_1d(chosen) % max(ndim, 1)
         axes = [i for i in range(ndim) if i in given]
         if not binds(reduce, s, result, source, axes, **more):
-            raise Untyped("a keyword of this reduction is not compiled")
+            raise Declined("a keyword of this reduction is not compiled")
         reduced = s.computed(reduce(s, result, source, axes, **more))
         others = [i for i in range(ndim) if i not in axes or fixed(keepdims)]
         if not isinstance(reduced, Strided):
@@ -98,7 +98,7 @@ def _by_element(
 def _stored_reals(s: Tensors, source: Tensor) -> Tensor:
     """The operand of a reduction that goes over it twice."""
     if source.dtype.kind == "c":
-        raise Untyped("this reduction of complex numbers is not compiled")
+        raise Declined("this reduction of complex numbers is not compiled")
     return s.computed(source)
 
 
@@ -230,7 +230,7 @@ def _deviation(
 
 def _euclidean(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
     if source.dtype.kind == "c":
-        raise Untyped("the norm of complex numbers is not compiled")
+        raise Declined("the norm of complex numbers is not compiled")
     return _mapped(s, np.sqrt, dtype, _squares(s, dtype, source, axes))
 
 

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from adcompiler.ir.builder import Builder, as_operand
-from adcompiler.ir.nodes import Const, Effect, Loop, Operand, Origin, Pack, Region, Untyped, Value
+from adcompiler.ir.nodes import Const, Declined, Effect, Loop, Operand, Origin, Pack, Region, Value
 from adcompiler.ir.nodes import operand_key as key_of
 from adcompiler.ir.types import BOOL, FLOAT, INT, Array, Flavour, Scalar, is_inexact
 from adcompiler.ops.record import Pointwise, operation_of
@@ -198,7 +198,7 @@ class Scalars(Builder):
 
     def as_index(self, value: Operand) -> Operand:
         if not isinstance(getattr(value, "type", None), Scalar):
-            raise Untyped("an index or a length is not one number")
+            raise Declined("an index or a length is not one number")
         return Const(int(value.value)) if isinstance(value, Const) else self.cast(value, INT.dtype)
 
     # The user's operations

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
 from adcompiler.ops.record import Result, lowers, named
 from adcompiler.ops.tensors import (
@@ -54,7 +54,7 @@ lowers(*named("cumprod"), result=Result.NEW)(functools.partial(_running, operato
 @lowers(np.diff)
 def _diff(s: Tensors, result: Dtype, a: Any) -> Tensor:
     if result.kind == "b":
-        raise Untyped("differences of a mask are not compiled")
+        raise Declined("differences of a mask are not compiled")
     source = s.computed(s.converted(a, result))
     ends = ((ONE, NONE, NONE), (NONE, Const(-1), NONE))
     later, earlier = (s.indexed(source, [Const(...), Pack(slice, end)]) for end in ends)

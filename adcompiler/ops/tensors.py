@@ -16,7 +16,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from adcompiler.ir.nodes import Call, Const, Operand, Pack, Untyped, Value, operand_key
+from adcompiler.ir.nodes import Call, Const, Declined, Operand, Pack, Value, operand_key
 from adcompiler.ir.types import BOOL, INT, Buffered, Scalar
 from adcompiler.ops import access
 from adcompiler.ops.scalars import (
@@ -113,7 +113,7 @@ def fixed(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(map(fixed, value))
     if not isinstance(value, Const):
-        raise Untyped("an axis or an option is known only at run time")
+        raise Declined("an axis or an option is known only at run time")
     return value.value
 
 
@@ -126,7 +126,7 @@ class Tensors(Scalars):
         if isinstance(value, (Strided, Lazy, Table)):
             return value
         if not isinstance(kind := getattr(value, "type", None), Scalar):
-            raise Untyped("an operand is neither a number nor an array")
+            raise Declined("an operand is neither a number nor an array")
         return Table(kind.dtype, (), {(): value})
 
     def converted(self, value: Any, dtype: Dtype) -> Tensor:
@@ -152,7 +152,7 @@ class Tensors(Scalars):
 
     def joined(self, dtype: Dtype, parts: Sequence[Tensor], axis: int) -> Tensor:
         if not parts:
-            raise Untyped("an empty list is not compiled as an array")
+            raise Declined("an empty list is not compiled as an array")
         along, shape = axis % len(parts[0].shape), list(parts[0].shape)
         starts: list[Operand] = [ZERO]
         for part in parts:
@@ -358,7 +358,7 @@ class Tensors(Scalars):
         )
         step = 1 if stride is None else constant(stride)
         if not step:
-            raise Untyped("the step of a slice is not a constant")
+            raise Declined("the step of a slice is not a constant")
         low, high = (ZERO, length) if step > 0 else (Const(-1), self.minus(length, 1))
 
         def clamped(bound: Operand | None, default: Operand) -> Operand:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Const, Operand, Pack, Untyped
+from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
 from adcompiler.ops.scalars import constant
@@ -48,7 +48,7 @@ def expand_dims(s: Tensors, result: Dtype, a: Any, axis: Any) -> Tensor:
     tensor = s.tensor(a)
     axes: list[Any] = [(i, length, ONE) for i, length in enumerate(tensor.shape)]
     if not isinstance(fixed(axis), int):
-        raise Untyped("this form of np.expand_dims is not compiled")
+        raise Declined("this form of np.expand_dims is not compiled")
     axes.insert(fixed(axis) % (len(axes) + 1), (None, ONE, ZERO))
     return s.restrided(tensor, (ZERO,) * len(tensor.shape), axes)
 

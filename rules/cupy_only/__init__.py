@@ -4,4 +4,4 @@ NumPy lacks the function, or means something else by it, or has a rule that woul
 device more often than the plain call does.
 """
 
-from . import extras, polynomials, random, selection, writes  # noqa: F401
+from . import extras, polynomials, random, selection, streams, writes  # noqa: F401

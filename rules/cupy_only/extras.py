@@ -8,12 +8,15 @@ import cupy
 import cupyx
 import numpy as np
 
-from adcompiler import elementwise_rule, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.general.iteration import moves
-from adcompiler.runtime.general.tape import handles
-from adcompiler.runtime.registry import composition_rule, view_rule
-from adcompiler.runtime.support import Quotient, add_at
+from adcompiler import (
+    composition_rule,
+    elementwise_rule,
+    nondifferentiable,
+    pullback_rule,
+    stop_gradient,
+)
 
+from ..helpers import Quotient, add_at, handles, moves, view_rule
 from ..numpy.joining import numbered
 from ..numpy.operands import placed
 from ..numpy.ranges import evenly_spaced

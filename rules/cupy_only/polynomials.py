@@ -6,8 +6,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adcompiler import nondifferentiable, stop_gradient
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, nondifferentiable, stop_gradient
 
 from ..numpy.operands import placed
 from ..numpy.polynomials import fitted

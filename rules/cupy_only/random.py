@@ -5,10 +5,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import holds_device, is_device
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
 
+from ..helpers import holds_device, is_device
 from ..numpy.operands import placed
 
 

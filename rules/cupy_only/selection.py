@@ -5,11 +5,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.general.iteration import moves
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import add_at
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import add_at, moves
 from ..numpy.operands import shape_of
 from ..numpy.writes import added
 from ..own import with_value

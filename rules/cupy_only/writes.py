@@ -6,12 +6,9 @@ import cupy
 import cupyx
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import to_device
-from adcompiler.runtime.device_indexing import as_positions, kept_sources
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import is_basic
+from adcompiler import composition_rule, stop_gradient
 
+from ..helpers import as_positions, is_basic, kept_sources, to_device
 from ..numpy.operands import placed
 from ..numpy.selection import along_axis, in_range
 from ..numpy.writes import UFUNCS_WITH_AT, after_at, cycled, diagonal_slice

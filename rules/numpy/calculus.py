@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
 
+from ..helpers import namespace
 from ..partials import ratio
 from .operands import placed
 from .reductions import kept_shape, reduced_axes

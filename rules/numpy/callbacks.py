@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule
+
+from ..helpers import namespace
 
 
 @composition_rule(np.piecewise, writes=True)

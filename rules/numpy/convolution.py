@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.support import cancelling
 
+from ..helpers import cancelling, namespace
 from .products import as_array, conj
 
 

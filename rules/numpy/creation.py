@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.device import holds_device, namespace, to_host
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import unbroadcast
+from adcompiler import composition_rule, pullback_rule
 
+from ..helpers import holds_device, namespace, other_forms, to_host, unbroadcast
 from .operands import placed, shape_of
 
 # Conversions. Where one returns its argument, the two stay one array.

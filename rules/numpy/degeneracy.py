@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError
-from adcompiler.runtime.device import is_device
 
+from ..helpers import is_device
 from .matrices import diagonal_mask
 
 GAP = 64  # spectral values closer than GAP * eps * norm(A) count as equal

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
-from adcompiler.runtime.device import is_device
-from adcompiler.runtime.general.frames import call_site
 
+from ..helpers import call_site, is_device
 from .degeneracy import (
     GAP,
     epsilon,

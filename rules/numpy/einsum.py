@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import holds_device, namespace, to_device
-from adcompiler.runtime.precision import FEW_PRODUCTS, at_least_double
-from adcompiler.runtime.support import cancelling
 
+from ..helpers import FEW_PRODUCTS, at_least_double, cancelling, holds_device, namespace, to_device
 from .products import conj
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of numbered labels

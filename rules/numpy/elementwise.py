@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import elementwise_rule, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import Quotient, chain, unbroadcast
+from adcompiler import composition_rule, elementwise_rule, pullback_rule
 
 from .. import partials
+from ..helpers import Quotient, chain, is_device, namespace, other_forms, unbroadcast
 from ..partials import ratio, share_of_larger
 
 LOG_2, LOG_10 = math.log(2), math.log(10)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import cupy, is_device
-from adcompiler.runtime.support import chain, unbroadcast
 
+from ..helpers import chain, cupy, is_device, unbroadcast
 from .fourier import (
     SWAPPED,
     fftn_adjoint,

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import MissingRuleError
-from adcompiler.runtime.device import is_device, namespace
+
+from ..helpers import is_device, namespace
 
 # The adjoint of a transform is its inverse, with the scaling moved to the other side.
 SWAPPED: dict[Any, Any] = {

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, pullback_rule
 
+from ..helpers import is_device, namespace
 from .operands import placed, shape_of
 
 

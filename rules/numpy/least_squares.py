@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
-from adcompiler.runtime.device import beside, is_device, namespace
-from adcompiler.runtime.general.frames import call_site
 
+from ..helpers import beside, call_site, is_device, namespace
 from .degeneracy import gaps, quotient
 from .matrices import adjoint, as_columns, hermitian_from, into_triangle, per_matrix, transposed
 from .products import as_array

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import MissingRuleError, nondifferentiable, pullback_rule
-from adcompiler.runtime.device import is_device
-from adcompiler.runtime.registry import composition_rule, view_rule
-from adcompiler.runtime.support import chain
+from adcompiler import MissingRuleError, composition_rule, nondifferentiable, pullback_rule
 
+from ..helpers import chain, is_device, view_rule
 from . import eigenvalues, least_squares, norms, orthogonal, singular  # noqa: F401
 from .matrices import (
     adjoint,

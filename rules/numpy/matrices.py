@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.support import chain, may_have_nan, unbroadcast
-
+from ..helpers import chain, is_device, may_have_nan, namespace, unbroadcast
 from .products import adjoint, as_array, chain_matmul
 
 _BLOCK = 64  # the width of a panel in the pullback of a Cholesky factor

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import chain
+from adcompiler import composition_rule, pullback_rule
 
+from ..helpers import chain
 from .degeneracy import GAP
 from .matrices import adjoint, inverse_or_infinite, per_matrix
 from .products import as_array

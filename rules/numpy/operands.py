@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import holds_device, is_device, to_device
+from ..helpers import holds_device, is_device, to_device
 
 
 def placed(value: Any, xp: Any) -> Any:

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import UnsupportedError, pullback_rule
-from adcompiler.runtime.device import is_device, namespace, to_device
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import add_at
+from adcompiler import UnsupportedError, composition_rule, pullback_rule
+
+from ..helpers import add_at, is_device, namespace, to_device
 
 _COPYING = ("edge", "wrap", "reflect", "symmetric")
 _STATISTICS: dict[str, Any] = {

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import chain
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import chain, namespace
 from .operands import placed
 from .products import chain_matmul, conj
 

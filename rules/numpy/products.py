@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.device import is_device, namespace, to_device
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain, chain_matmul, unbroadcast
+from adcompiler import composition_rule, pullback_rule
 
+from ..helpers import chain, chain_matmul, is_device, namespace, other_forms, to_device, unbroadcast
 from .creation import on_diagonal
 
 

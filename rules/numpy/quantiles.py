@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
 
+from ..helpers import is_device, namespace
 from .operands import placed
 from .reductions import as_rows, kept_shape
 

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import cupy, is_device
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
 
+from ..helpers import cupy, is_device
 from ..own import with_value
 
 

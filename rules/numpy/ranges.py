@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import stop_gradient
-from adcompiler.runtime.device import holds_device, namespace, to_host
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, stop_gradient
+
+from ..helpers import holds_device, namespace, to_host
 
 
 @composition_rule(np.arange)

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.precision import at_least_double, at_least_single, loses_digits
-from adcompiler.runtime.registry import composition_rule, other_forms
-from adcompiler.runtime.support import chain, may_have_nan
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import (
+    at_least_double,
+    at_least_single,
+    chain,
+    is_device,
+    loses_digits,
+    may_have_nan,
+    namespace,
+    other_forms,
+)
 from ..partials import in_double, ratio
 from .elementwise import log_odds
 

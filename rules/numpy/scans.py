@@ -4,12 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.precision import at_least_double, at_least_single, is_narrow
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import add_at, chain
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import (
+    add_at,
+    at_least_double,
+    at_least_single,
+    chain,
+    is_device,
+    is_narrow,
+    namespace,
+)
 from .elementwise import log_odds
 from .products import conj
 from .reductions import is_normal, kept_shape

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import cupy, is_array, is_device, namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule
 
+from ..helpers import cupy, is_array, is_device, namespace
 from .operands import placed
 
 _CLIP, _WRAP = 0, 1  # the numbers that NumPy also takes for these modes

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule
-from adcompiler.runtime.device import holds_device, is_device, namespace
-from adcompiler.runtime.registry import composition_rule, view_rule
+from adcompiler import composition_rule, pullback_rule
 
+from ..helpers import holds_device, is_device, namespace, view_rule
 from .operands import placed, shape_of
 from .reductions import summed
 from .selection import along, with_axis

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
-from adcompiler.runtime.general.frames import call_site
 
+from ..helpers import call_site
 from .degeneracy import (
     denoised,
     exceeds_rounding,

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule, other_forms
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import is_device, namespace, other_forms
 from .reductions import shared
 from .writes import added
 

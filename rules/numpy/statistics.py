@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.device import cupy, is_device, namespace
-from adcompiler.runtime.registry import composition_rule
+from adcompiler import composition_rule, nondifferentiable, pullback_rule, stop_gradient
 
+from ..helpers import cupy, is_device, namespace
 from .operands import placed
 from .products import adjoint
 from .reductions import (

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ops.record import Operation, declare, named
-from adcompiler.runtime.precision import at_least_double
-from adcompiler.runtime.registry import square_rule, tangent_rule
-from adcompiler.runtime.support import chain, chain_matmul
-
+from ..helpers import (
+    Operation,
+    at_least_double,
+    chain,
+    chain_matmul,
+    declare,
+    named,
+    square_rule,
+    tangent_rule,
+)
 from ..partials import ratio, share_of_larger
 from .products import conj
 from .reductions import kept, summed, terms

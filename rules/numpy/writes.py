@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.registry import composition_rule
-from adcompiler.runtime.support import add_at
+from adcompiler import composition_rule, pullback_rule, stop_gradient
 
+from ..helpers import add_at, is_device, namespace
 from ..own import with_value
 from .selection import along_axis, in_range
 

@@ -4,6 +4,7 @@ A rule that `rules/cupyx` shares with CuPy takes all but ufuncs from `scipy_name
 """
 
 from adcompiler import nondifferentiable
-from adcompiler.runtime.device_scipy import scipy_namespace
+
+from ..helpers import scipy_namespace
 
 nondifferentiable(scipy_namespace)

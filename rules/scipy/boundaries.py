@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.support import add_at
+from ..helpers import add_at, namespace
 
 
 def _sources(places: Any, n: int, mode: str) -> Any:

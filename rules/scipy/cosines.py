@@ -6,9 +6,8 @@ import numpy as np
 import scipy.fft
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
 
+from ..helpers import namespace, scipy_namespace
 from ..numpy.fourier import resized, transformed_axes
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}

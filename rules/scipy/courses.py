@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.compiler.switches import Switch, Watcher
-from adcompiler.runtime.device import is_device, to_device, to_host
-from adcompiler.runtime.vectors import Layout
+from ..helpers import Layout, Switch, Watcher, is_device, to_device, to_host
 
 NEGLIGIBLE = 1e-6  # of a slope; the jump between a series and its closed form adds less
 _NUDGE = 1e-7  # relative; far more than the width to which a jump is narrowed down

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.fft
 
 from adcompiler import composition_rule, pullback_rule
-from adcompiler.runtime.device_scipy import scipy_namespace
 
+from ..helpers import scipy_namespace
 from ..numpy.fourier import (
     SWAPPED,
     fftn_adjoint,

@@ -6,10 +6,8 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import unbroadcast
 
+from ..helpers import is_device, namespace, scipy_namespace, unbroadcast
 from .boundaries import with_margins
 from .taps import tap_cotangents
 

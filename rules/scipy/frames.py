@@ -6,9 +6,8 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import UnsupportedError, composition_rule
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
 
+from ..helpers import namespace, scipy_namespace
 from .boundaries import with_margins
 from .trends import detrended
 

@@ -17,8 +17,8 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.api.callbacks import show_switches
 
+from ..helpers import show_switches
 from ..own import with_value
 from .calls import Calls, first_state, require_an_equation
 from .sensitivities import AUTOMATIC

@@ -18,8 +18,8 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.runtime.support import chain
 
+from ..helpers import chain
 from ..own import with_value
 
 

@@ -10,11 +10,8 @@ import scipy
 import scipy.linalg as la
 
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.registry import square_rule
-from adcompiler.runtime.support import chain, unbroadcast
 
+from ..helpers import chain, is_device, namespace, scipy_namespace, square_rule, unbroadcast
 from ..numpy.matrices import cholesky_cotangent, determinant_cotangent, triangle
 from ..numpy.norms import kept, norm_slope
 from ..numpy.tangents import squared_norm

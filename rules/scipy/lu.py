@@ -6,11 +6,8 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import NonFiniteError, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.support import unbroadcast
 
+from ..helpers import call_site, is_device, namespace, scipy_namespace, unbroadcast
 from ..numpy.matrices import adjoint, as_columns, diagonal, identity_like
 from .systems import adjoint_solution, minus_outer
 

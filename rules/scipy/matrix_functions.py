@@ -6,10 +6,8 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import MissingRuleError, NonFiniteError, pullback_rule, stop_gradient
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.general.frames import call_site
 
+from ..helpers import call_site, is_device, namespace, scipy_namespace
 from ..numpy.degeneracy import slack
 from ..numpy.matrices import adjoint
 from .sylvester import sylvester

@@ -7,9 +7,8 @@ import numpy as np
 import scipy.ndimage as ndi
 
 from adcompiler import UnsupportedError, composition_rule, pullback_rule
-from adcompiler.runtime.device import is_array, is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
 
+from ..helpers import is_array, is_device, namespace, scipy_namespace
 from .boundaries import extended, folded
 from .taps import tap_cotangents
 

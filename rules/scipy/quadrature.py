@@ -18,11 +18,8 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.api.callbacks import show_switches
-from adcompiler.runtime.device import is_device, to_host
-from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.vectors import Layout
 
+from ..helpers import Layout, call_site, is_device, show_switches, to_host
 from .courses import NEGLIGIBLE, Course, defined
 from .jumps import moving_jump, sharp_places
 from .solving import arguments_of, as_tuple, final, require_converged, require_repeatable

@@ -7,10 +7,8 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import UnsupportedError, nondifferentiable, pullback_rule
-from adcompiler.runtime.device import is_device, namespace
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import cancelling, unbroadcast
 
+from ..helpers import cancelling, is_device, namespace, scipy_namespace, unbroadcast
 from . import filters, frames, trends  # noqa: F401
 from .boundaries import extended, folded
 

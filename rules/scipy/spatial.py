@@ -7,7 +7,8 @@ import scipy.spatial.distance as distance
 from scipy.special import rel_entr
 
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
-from adcompiler.runtime.support import chain
+
+from ..helpers import chain
 
 _ALIASES = {
     "euclidean": ("euclid", "eu", "e"),

@@ -7,11 +7,17 @@ import numpy as np
 import scipy.special as sp
 
 from adcompiler import elementwise_rule, nondifferentiable, pullback_rule
-from adcompiler.runtime.device import is_device, to_device
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.precision import is_narrow
-from adcompiler.runtime.support import Quotient, chain, unbroadcast
 
+from ..helpers import (
+    Quotient,
+    chain,
+    in_cuda,
+    is_device,
+    is_narrow,
+    scipy_namespace,
+    to_device,
+    unbroadcast,
+)
 from ..numpy.norms import kept
 from ..numpy.products import conj
 from ..numpy.reductions import summed
@@ -100,6 +106,9 @@ elementwise_rule(sp.erfcinv, lambda y, x: -_ROOT_PI / 2 * np.exp(y * y))
 elementwise_rule(sp.ndtr, lambda y, x: np.exp(-0.5 * x * x) / _ROOT_2PI)
 elementwise_rule(sp.log_ndtr, lambda y, x: 2 / _ROOT_2PI / sp.erfcx(-x / _ROOT_2))
 elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
+in_cuda(sp.erf, "erf({0})")
+in_cuda(sp.erfc, "erfc({0})")
+in_cuda(sp.ndtr, "normcdf({0})")
 
 # Logistic functions and entropies
 
@@ -128,6 +137,7 @@ def _shortfall(y: Any, p: Any, q: Any) -> Quotient:
 
 
 elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
+in_cuda(sp.expit, "1 / (1 + exp(-{0}))")
 elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
 elementwise_rule(sp.exprel, _exprel_slope)
 elementwise_rule(sp.logit, lambda y, x: Quotient(1, x * (1 - x)))

@@ -6,9 +6,8 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import MissingRuleError, pullback_rule
-from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.support import unbroadcast
 
+from ..helpers import call_site, unbroadcast
 from ..numpy.eigenvalues import hermitian_cotangent
 from ..numpy.matrices import adjoint, cholesky_cotangent, hermitian_from, into_triangle
 from ..numpy.orthogonal import qr_cotangent

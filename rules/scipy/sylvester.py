@@ -6,8 +6,8 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import UnsupportedError, pullback_rule
-from adcompiler.runtime.support import unbroadcast
 
+from ..helpers import unbroadcast
 from ..numpy.matrices import adjoint
 
 

@@ -6,9 +6,8 @@ import numpy as np
 import scipy.linalg as la
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.support import chain, unbroadcast
 
+from ..helpers import chain, scipy_namespace, unbroadcast
 from ..numpy.matrices import (
     adjoint,
     as_columns,

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import namespace
-from adcompiler.runtime.support import chain
+from ..helpers import chain, namespace
 
 
 def tap_cotangents(fixed: Any, windows: list[Any]) -> Any:

@@ -8,9 +8,8 @@ import numpy as np
 import scipy.integrate as integrate
 
 from adcompiler import NonFiniteError, UnsupportedError
-from adcompiler.runtime.general.frames import call_site
-from adcompiler.runtime.vectors import Layout
 
+from ..helpers import Layout, call_site
 from .courses import NEGLIGIBLE, Course
 from .jumps import moving_jump, sharp_places
 from .pulses import quiet_pulses

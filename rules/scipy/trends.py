@@ -7,8 +7,8 @@ import numpy as np
 import scipy.signal as sg
 
 from adcompiler import pullback_rule
-from adcompiler.runtime.device import namespace, to_host
-from adcompiler.runtime.device_scipy import scipy_namespace
+
+from ..helpers import namespace, scipy_namespace, to_host
 
 
 def detrended(x: Any, axis: int, kind: str, breaks: Any = 0) -> Any:

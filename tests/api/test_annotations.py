@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.cli import main
+from adcompiler.cli.commands import main
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 14), reason="they are evaluated at once")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from test_table import listed_names
 
-from adcompiler.api import catalogue
+from adcompiler.cli import catalogue
 
 DOCS = Path(__file__).parents[2] / "docs"
 

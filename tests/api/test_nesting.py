@@ -8,7 +8,7 @@ import pytest
 import scipy.linalg
 
 import adcompiler as ad
-from adcompiler.compiler import kernels
+from adcompiler.driver import kernels
 
 X = np.array([0.6, 1.7, 0.9])
 U, V = np.array([0.3, -0.8, 0.5]), np.array([-0.4, 0.2, 0.7])

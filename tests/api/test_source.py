@@ -72,7 +72,7 @@ def test_the_function_is_not_run_and_its_arguments_are_untouched():
 
 def test_native_text_exists_only_for_loops_that_may_be_native():
     for backend in ("auto", "native"):
-        compile(ad.source(smooth, 0.5, X, backend=backend).native, "native", "exec")
+        assert "kernel forward(" in ad.source(smooth, 0.5, X, backend=backend).native
     assert ad.source(smooth, 0.5, X, backend="numpy").native is None
     assert ad.source(lambda x: math.sin(x), 0.5, backend="native").native is None
 

@@ -5,7 +5,7 @@ import pytest
 from fuzz.judge import private_cache, watched
 
 import adcompiler as ad
-from adcompiler.compiler import running, tiers
+from adcompiler.driver import running, tiers
 
 
 def decay(x):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.compiler.kernels import COUNTS
+from adcompiler.driver.kernels import COUNTS
 
 FUNCTIONS = (np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sin, np.cos, np.logaddexp)
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -103.9, 709.7, 709.8, -745.1]

@@ -10,11 +10,11 @@ import threading
 import numpy as np
 import pytest
 from fuzz.judge import everything_fused
-from transform.paths import differences
+from typed.paths import differences
 
 import adcompiler as ad
-from adcompiler.compiler import running, tiers
-from adcompiler.compiler.kernels import COUNTS
+from adcompiler.driver import running, tiers
+from adcompiler.driver.kernels import COUNTS
 
 
 def draw(*shape, dtype=np.float64):

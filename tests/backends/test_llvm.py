@@ -13,7 +13,7 @@ from llvmlite import binding
 
 import adcompiler as ad
 from adcompiler.backends.llvm import machine
-from adcompiler.compiler import kernels
+from adcompiler.driver import kernels
 from adcompiler.ir.nodes import calls
 from adcompiler.ir.verifier import MalformedIR
 from adcompiler.loops import instructions as ir
@@ -105,7 +105,7 @@ PROGRAM = """
 import sys
 import numpy as np
 import adcompiler as ad
-from adcompiler.compiler.kernels import COUNTS
+from adcompiler.driver.kernels import COUNTS
 
 def f(x):
     total = 0.0

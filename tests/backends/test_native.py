@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.compiler.kernels import COUNTS
+from adcompiler.driver.kernels import COUNTS
 
 PROGRAMS = []
 

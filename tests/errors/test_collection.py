@@ -1,4 +1,4 @@
-"""Memory that is kept for a kernel's next run has not been freed."""
+"""Memory that is kept for a kernel's next run is still good."""
 
 import gc
 
@@ -15,17 +15,12 @@ def test_a_pullback_that_dies_in_a_cycle(monkeypatch):
             total = total * x[i] + 1
         return total
 
-    finalise = workspace._Blocks.__del__
-
-    def noted(blocks):
-        blocks.freed = True
-        finalise(blocks)
-
-    monkeypatch.setattr(workspace._Blocks, "__del__", noted)
     monkeypatch.setattr(workspace.SPARES, "blocks", {})
-    cycle = [ad.pullback(horner, np.full(300, 0.5), backend="native")[1]]
+    x = np.full(300, 0.5)
+    cycle = [ad.pullback(horner, x, backend="native")[1]]
     cycle.append(cycle)
     del cycle
     gc.collect()
-    kept = list(workspace.SPARES.blocks.values())
-    assert kept and not any(hasattr(blocks, "freed") for blocks in kept)
+    assert workspace.SPARES.blocks
+    found = ad.pullback(horner, x, backend="native")[1](1.0)[0]
+    np.testing.assert_allclose(found, ad.grad(horner, backend="numpy")(x))

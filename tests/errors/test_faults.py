@@ -16,8 +16,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adcompiler as ad
-from adcompiler.compiler.modules import LOCK
-from adcompiler.runtime.general.frames import HEADROOM
+from adcompiler.driver.modules import LOCK
+from adcompiler.runtime.frames import HEADROOM
 
 X = np.array([0.5, 1.0, 1.5])
 PATHS = [(False, "numpy"), (False, "native"), (True, "numpy")]

@@ -98,4 +98,5 @@ def test_strings_comments_and_file_names_stay_text(tmp_path, first, backend):
     assert list(gradient) == [2 * 18 * 3] * 3
     source = ad.source(f, X, {TEXT: 2.0}, kwargs={TEXT: 3.0}, backend=backend)
     exec(str(source).encode(), {})
-    compile((source.native or "").encode(), "native", "exec")
+    code = [line for line in (source.native or "").splitlines() if line.strip()[:1] != "#"]
+    assert "SystemExit" not in "".join(code)

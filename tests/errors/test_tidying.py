@@ -8,7 +8,7 @@ import pytest
 import adcompiler as ad
 from adcompiler.frontend.statements import Statements
 from adcompiler.locations import is_ours
-from adcompiler.runtime.general.tape import Tape
+from adcompiler.tape.core import Tape
 from adcompiler.tracebacks import tidied
 
 
@@ -50,14 +50,14 @@ def test_all_frames_can_be_kept(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(Statements, "augment"), (Tape, "_callee")], ids=["pass", "runtime"]
+    ("owner", "name"), [(Statements, "augment"), (Tape, "watched")], ids=["pass", "runtime"]
 )
 def test_a_fault_says_that_it_is_ours_and_keeps_its_frames(monkeypatch, owner, name):
     def f(x):
         x += 1
         return sorted([x])[0]
 
-    monkeypatch.setattr("adcompiler.compiler.faults.Fault.strict", False)
+    monkeypatch.setattr("adcompiler.driver.fallback.Fault.strict", False)
     monkeypatch.delattr(owner, name)
     ad.clear_cache()
     error = tidied(raised_by(f, 1.0))

@@ -19,11 +19,11 @@ from pathlib import Path
 from types import CellType, FunctionType
 
 import adcompiler as ad
-from adcompiler.compiler.general import general_form
+from adcompiler.driver.general_forms import general_form
 from adcompiler.frontend.bytecode import codes_in
+from adcompiler.frontend.lowered import lowered
 from adcompiler.frontend.scopes import COMPREHENSIONS
 from adcompiler.ir.verifier import verify
-from adcompiler.transform.lowered import lowered
 
 PACKAGES = ("stdlib", "numpy", "scipy")
 IMPLICIT = (*COMPREHENSIONS, "__annotate__")  # code that Python makes for parts of other functions

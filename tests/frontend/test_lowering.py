@@ -12,14 +12,14 @@ from frontend.sweep import functions_in
 import adcompiler as ad
 from adcompiler.frontend.lower import lower
 from adcompiler.ir.nodes import Loop, Try, calls, walk
+from adcompiler.ir.simplify import simplify
 from adcompiler.ir.verifier import verify
 from adcompiler.runtime import intrinsics
-from adcompiler.transform.simplify import simplify
 
 TESTS = Path(__file__).parents[1]
 FILES = [
     TESTS / "conformance/cases/language.py",
-    TESTS / "general/test_control.py",
+    TESTS / "tape/test_control.py",
     *(Path(module.__file__) for module in (argparse, contextlib, json.decoder, statistics)),
 ]
 

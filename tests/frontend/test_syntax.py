@@ -7,7 +7,7 @@ import textwrap
 import numpy as np
 import pytest
 from frontend.test_source import imported
-from general.verdicts import check
+from tape.verdicts import check
 
 import adcompiler as ad
 from adcompiler.frontend import source, syntax

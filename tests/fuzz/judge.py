@@ -14,10 +14,10 @@ import numpy as np
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, outputs_of, state_of
 
 import adcompiler as ad
-from adcompiler.compiler import tiers
-from adcompiler.compiler.faults import Fault
-from adcompiler.compiler.running import Run
-from adcompiler.ir.nodes import Untyped
+from adcompiler.driver import tiers
+from adcompiler.driver.fallback import Fault
+from adcompiler.driver.running import Run
+from adcompiler.ir.nodes import Declined
 from adcompiler.runtime import workspace
 from adcompiler.runtime.speculation import Abandoned
 
@@ -77,7 +77,7 @@ def watched():
     def starting(self, *args):
         try:
             start(self, *args)
-        except (Abandoned, Untyped):
+        except (Abandoned, Declined):
             raise
         except Exception as error:
             crashes.append(error)

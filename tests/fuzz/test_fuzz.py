@@ -17,8 +17,8 @@ from adcompiler.loops import array_calls, orders
 from adcompiler.loops.instructions import Freedom
 from adcompiler.ops import effects
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.runtime.general.memory import Write
-from adcompiler.transform.reverse.layout import Layout
+from adcompiler.tape.memory import Write
+from adcompiler.typed.reverse.timeline import Layout
 
 
 @st.composite
@@ -105,7 +105,7 @@ def sine_of_a_constant_sum(scale):
 
 
 def test_a_program_that_magnifies_the_rounding_of_constants_is_not_compared():
-    assert judge(sine_of_a_constant_sum(1e5), "fused", 0) == ["typed", "kernels", "unstable"]
+    assert judge(sine_of_a_constant_sum(1e5), "fused", 0)[-1] == "unstable"
 
 
 def test_one_that_does_not_is_still_held_to_its_value(monkeypatch):

@@ -30,6 +30,7 @@ FILES = {path.stem: path for path in sorted(Path(harness.__file__).parent.glob("
 
 # For each reason, the cases whose gradients may make more transfers than their plain calls.
 MORE_TRANSFERS = {
+    "a look at what the call overwrote": ["faithful.solve_in_place_is_not_in_place"],
     "the check for repeated eigenvalues or singular values": [
         "hazards.eigenvalues_repeat_to_rounding_error",
         "programs.hubbard_chain_mean_field",

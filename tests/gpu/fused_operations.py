@@ -8,15 +8,16 @@ import numpy as np
 import scipy.special
 from library import IS_REAL, cupy, cupyx
 
-from adcompiler.backends import cuda
+from adcompiler.backends.cuda import c_source
+from adcompiler.backends.cuda.chains import Chain
 from adcompiler.ir.nodes import Call, Const, Origin, Value
 from adcompiler.ir.types import type_of
 from adcompiler.locations import Location
 from adcompiler.runtime.device import is_device, to_device
 from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.device_launches import C_TYPES
+from adcompiler.runtime.registry import load_rules
 from adcompiler.runtime.support import chain
-from adcompiler.transform.device_fusion import Chain
 
 GROUPS = [*(dtype.name for dtype in C_TYPES), "mixed", "numbers"]
 NUMBERS = {
@@ -25,6 +26,19 @@ NUMBERS = {
     "i": [0, 1, -1, 2, -3, 100, -128, 127],
     "u": [0, 1, 2, 3, 100, 255],
     "b": [False, True],
+}
+UFUNCS = {
+    "biufc": "add multiply equal not_equal absolute",
+    "biuf": "maximum minimum less less_equal greater greater_equal",
+    "biu": "bitwise_and bitwise_or bitwise_xor invert",
+    "iufc": "subtract negative positive conjugate square",
+    "iuf": "sign",
+    "b": "logical_and logical_or logical_xor logical_not",
+    "fc": "divide exp",
+    "f": """reciprocal power float_power logaddexp log exp2 expm1 log2 log10 log1p sqrt cbrt
+        sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh arctan2
+        floor ceil trunc rint fabs hypot copysign fmax fmin fmod erf erfc expit ndtr
+        isnan isinf isfinite signbit""",
 }
 OPERATORS = "add sub mul truediv pow and_ or_ xor eq ne lt le gt ge".split()  # noqa: SIM905
 AT = Origin(Location("program.py", "f", 1), 1, "")
@@ -40,9 +54,9 @@ def row(dtype):
 
 def of_one_dtype(dtype):
     a, b = column(dtype), row(dtype)
-    for name, forms in (cuda.FORMULAS | cuda.TESTS).items():
-        function = getattr(np, name, None) or getattr(scipy.special, name, None)
-        if isinstance(function, np.ufunc) and a.dtype.kind in "".join(forms):
+    for names in (names for kinds, names in UFUNCS.items() if a.dtype.kind in kinds):
+        for name in names.split():
+            function = getattr(np, name, None) or getattr(scipy.special, name)
             yield function, (a, b)[: function.nin]
     yield np.where, (column(bool)[:, None], a, b)
     if a.dtype.kind in "fc":
@@ -111,6 +125,7 @@ def plain(function, operands):
 def compared(group):
     """Each call of a group, with its plain result and that of a kernel which holds many calls."""
     found = calls(group)
+    load_rules()
     for start in range(0, len(found), 24):
         some, steps, held = found[start : start + 24], [], {}
         expected = list(itertools.starmap(plain, some))
@@ -118,11 +133,11 @@ def compared(group):
             args = [x if isinstance(x, Const) else Value(type_of(x)) for x in operands]
             held |= {arg: getattr(x, "value", x) for arg, x in zip(args, operands, strict=True)}
             steps.append(Call([Value(type_of(result))], Const(function), tuple(args), {}, AT))
-            assert cuda.covers(steps[-1]), described(function, operands)
-        call = cuda.kernel_call(Chain(steps, [step.result for step in steps]))
+            assert c_source.covers(steps[-1]), described(function, operands)
+        call = c_source.kernel_call(Chain(steps, [step.result for step in steps]))
         text = call.function
         kernel = Kernel("many", text.parameters, "\n".join(text.statements), text.results)
-        results = kernel(*(held[arg] for arg in call.args))
+        results = kernel(*(getattr(arg, "value", held.get(arg)) for arg in call.args))
         names = itertools.starmap(described, some)
         yield from zip(names, expected, results if len(some) > 1 else [results], strict=True)
 

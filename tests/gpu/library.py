@@ -43,7 +43,7 @@ def _imported():
 
 
 cupy, cupyx = _imported()
-_totals = getattr(cupy, "_emulated_counts", None)
+_totals = getattr(cupy, "_counts", None)
 
 
 @dataclasses.dataclass

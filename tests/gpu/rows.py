@@ -61,6 +61,7 @@ MORE_TRANSFERS = {
         "numpy.atleast_3d",
         "numpy.lib.stride_tricks.sliding_window_view",
     ],
+    "a look at what the call overwrote": ["adcompiler.rules.numpy.quantiles.median"],
     "the check for dependent columns": ["numpy.linalg.qr"],
 }
 

@@ -10,7 +10,9 @@ import pytest
 from library import counting, cupy
 
 import adcompiler as ad
-from adcompiler.backends import cuda
+from adcompiler.backends.cuda import c_source
+from adcompiler.ir.nodes import Call, Const, Value
+from adcompiler.ir.types import type_of
 from adcompiler.runtime.device_kernels import Kernel
 from adcompiler.runtime.support import chain, chain_matmul
 
@@ -68,9 +70,13 @@ def test_each_operation_is_cupys(group):
             assert (np.signbit(found) == np.signbit(expected))[zeros].all(), name
 
 
-def test_each_formula_is_tried():
-    names = {f.__name__ for g in fused_operations.GROUPS for f, _ in fused_operations.calls(g)}
-    assert names >= {*cuda.FORMULAS, *cuda.TESTS}
+def test_each_ufunc_that_is_fused_is_tried():
+    tried = {f for g in fused_operations.GROUPS for f, _ in fused_operations.calls(g)}
+    x = Value(type_of(cupy.ones(1)))
+    for ufunc in (f for f in vars(np).values() if isinstance(f, np.ufunc) and f not in tried):
+        assert not c_source.covers(
+            Call([x], Const(ufunc), (x,) * ufunc.nin, {}, fused_operations.AT)
+        )
 
 
 # Gradients

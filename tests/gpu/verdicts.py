@@ -11,7 +11,7 @@ import numpy as np
 from library import counting
 
 import adcompiler as ad
-from adcompiler.compiler.faults import Fault
+from adcompiler.driver.fallback import Fault
 
 RIGHT, ABSENT = "right", "absent"
 # What the errors say of calls that have a rule in SciPy, and none in `cupyx.scipy`.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from adcompiler.backends.llvm import elementary
 from adcompiler.backends.llvm.arithmetic import arithmetic
 from adcompiler.backends.llvm.assembly import Assembly, Module, literal, type_name
-from adcompiler.backends.llvm.state import ABANDON, Imports, State, alias_tag
+from adcompiler.backends.llvm.run_state import ABANDON, Imports, State, alias_tag
 from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Op, Operand, Region, Value
 from adcompiler.ir.types import Pointer, Scalar, Type
 from adcompiler.loops import instructions as ir

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from adcompiler.backends.llvm import symbols
+from adcompiler.ir.nodes import Declined
 from adcompiler.loops.instructions import Symbol
 
 # LLVM ends the process if it runs out of memory, so it starts only where there is this much.
@@ -19,7 +20,7 @@ _MOST_LINES = 20_000
 _KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
 
 
-class Unavailable(Exception):
+class Unavailable(Declined):
     """LLVM cannot be used just now."""
 
 

@@ -11,10 +11,8 @@ from types import SimpleNamespace
 import cupyx.scipy
 
 from adcompiler import nondifferentiable
-from adcompiler.runtime.device_scipy import scipy_namespace
-from adcompiler.runtime.mirrors import mirror
-from adcompiler.runtime.registry import RULES_PACKAGE
 
+from ...helpers import RULES_PACKAGE, mirror, scipy_namespace
 from ...mirroring import mirror_namespace
 
 nondifferentiable(cupyx.scipy.get_array_module)

@@ -8,9 +8,8 @@ import numpy as np
 import scipy.sparse as sparse
 
 from adcompiler import MissingRuleError, nondifferentiable, pullback_rule, stop_gradient
-from adcompiler.runtime.general.kept_zeros import note_kept_zeros
-from adcompiler.runtime.support import chain
 
+from ...helpers import chain, note_kept_zeros
 from ...own import with_value
 
 FORMATS = ("bsr", "coo", "csc", "csr", "dia", "dok", "lil")

@@ -17,8 +17,8 @@ from adcompiler import (
     pullback_rule,
     stop_gradient,
 )
-from adcompiler.runtime.general.frames import call_site
 
+from ...helpers import call_site
 from ..solving import arguments_of, constant_copy, require_converged
 from .entries import on_copies, pattern_of, sampled_outer, uncovered
 from .factors import Direct, Iterative, first_solution, without_zeros

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sparse
 
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
-from adcompiler.runtime.precision import FEW_PRODUCTS
 
+from ...helpers import FEW_PRODUCTS
 from ...partials import in_double
 from .entries import (
     adopted,

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sparse
 
 from adcompiler import composition_rule, nondifferentiable
-from adcompiler.runtime.general.kept_zeros import note_kept_zeros
 
+from ...helpers import note_kept_zeros
 from .assembly import inside
 from .entries import adopted, adopted_dense, changed, entries, methods, on_copies, summed, uncovered
 

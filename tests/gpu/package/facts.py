@@ -51,8 +51,15 @@ def uploaded(function):
     return [name for name in inspect.signature(function).parameters if name in found]
 
 
+def imported(name):
+    # Some modules import the bindings of libraries of a gigabyte, which no signature needs.
+    absent = {library: mock.MagicMock() for library in ("cublas", "cusolver", "cusparse")}
+    with mock.patch.dict(vars(cupy_backends.cuda.libs), absent):
+        return importlib.import_module(name)
+
+
 def section(name, seen):
-    module = importlib.import_module(name)
+    module = imported(name)
     host = importlib.import_module(name.replace("cupyx.", "").replace("cupy", "numpy"))
     names = [n for n in dir(module) if n[0] != "_" and n not in LEFT_OUT and hasattr(host, n)]
     if name.startswith("cupyx"):
@@ -81,12 +88,7 @@ def section(name, seen):
 
 def lines():
     seen, found = {}, HEADER.splitlines()
-    # Some modules import the bindings of libraries of a gigabyte, which no signature needs.
-    absent = {name: mock.MagicMock() for name in ("cublas", "cusolver", "cusparse")}
-    with (
-        warnings.catch_warnings(action="ignore"),
-        mock.patch.dict(vars(cupy_backends.cuda.libs), absent),
-    ):
+    with warnings.catch_warnings(action="ignore"):
         for name in MODULES:
             found += [f"[{name}]", *section(name, seen)]
     return found

@@ -54,6 +54,9 @@ def compiled(monkeypatch):
     """CuPy adds its headers and options. It is stopped where it would load the result."""
 
     def note(source, options, **ignored):
+        adders = (f"add_{name}_include_dirs" for name in ("runtime", "cupy"))
+        for add in filter(None, (getattr(core, name, None) for name in adders)):  # from CuPy 14.3
+            options = add(options)
         given[:] = source, options
 
     def compile_(source, options=(), method="cubin"):

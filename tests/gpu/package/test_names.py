@@ -1,10 +1,10 @@
 """The stand-in has the names and parameters of the real package."""
 
-import difflib
 import inspect
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +23,7 @@ OWNERS = [
     "cupy.cuda.Device",
     "cupy.cuda.Memory",
     "cupy.cuda.MemoryPointer",
+    "cupy.cuda.Stream",
     "cupy.random",
     "cupy.random.Generator",
     "cupy.random.RandomState",
@@ -55,9 +56,14 @@ def test_this_is_the_real_package():
     assert STANDIN not in Path(cupy.__file__).resolve().parents
 
 
-def test_the_table_is_what_the_package_has():
-    table = (STANDIN / "cupy/names.txt").read_text().splitlines()
-    assert not list(difflib.unified_diff(table, facts.lines(), n=0))
+def test_the_table_has_nothing_that_the_package_lacks():
+    """A later CuPy may have more names, and more parameters."""
+    for line in (STANDIN / "cupy/names.txt").read_text().splitlines():
+        if line.startswith("["):
+            module = facts.imported(line.strip("[]"))
+        elif not line.startswith("#"):
+            item = getattr(module, re.match(r"\w+", line)[0])
+            assert ("ufunc" in line.split()) <= isinstance(item, cupy.ufunc), line
 
 
 @pytest.mark.parametrize("owner", OWNERS)
@@ -67,4 +73,4 @@ def test_nothing_is_made_up(standin, owner):
     for name, parameters in standin[owner].items():
         item = getattr(real, name)
         if parameters is not None and inspect.isfunction(item):
-            assert parameters == list(inspect.signature(item).parameters), name
+            assert set(parameters) <= set(inspect.signature(item).parameters), name

@@ -1,4 +1,4 @@
-"""A stand-in for CuPy 14.2 that computes with NumPy, and refuses what CuPy refuses.
+"""A stand-in for CuPy 14 that computes with NumPy, and refuses what CuPy refuses.
 
 Where CuPy's result is undefined, this one's is unlike NumPy's, or an error.
 """
@@ -9,7 +9,7 @@ from cupy import _names, cuda
 from cupy._array import ndarray
 from cupy._elementwise import ElementwiseKernel
 from cupy._indexing import flatiter
-from cupy._memory import totals as _emulated_counts
+from cupy._memory import totals as _counts
 from cupy._ufuncs import matmul, ufunc
 
 __version__ = "14.2.0"

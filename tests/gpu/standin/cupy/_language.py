@@ -30,7 +30,7 @@ OPERATORS = {
 AS_NUMPYS = (
     "exp expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh floor ceil trunc rint "
     "fabs hypot copysign fmax fmin isnan isinf isfinite signbit asin acos atan asinh acosh atanh "
-    "atan2"
+    "atan2 fmod"
 )
 REAL = {
     **{name: getattr(np, name) for name in AS_NUMPYS.split()},
@@ -38,7 +38,7 @@ REAL = {
     # NumPy takes a square root for a scalar exponent of a half, which differs at -inf.
     "pow": lambda a, b: np.power(*map(np.array, np.broadcast_arrays(a, b, [0])[:2])),
 }  # fmt: skip
-COMPLEX = {"exp": np.exp, "conj": np.conj, "abs": np.abs}
+COMPLEX = {"exp": np.exp, "conj": np.conj, "abs": np.abs, "real": np.real, "imag": np.imag}
 SPECIAL = {"erf": "erf", "erfc": "erfc", "normcdf": "ndtr"}
 
 
@@ -274,6 +274,10 @@ class Threads:
             inner = Threads(dict(zip(parameters, args, strict=True)), (), self.functions, dtype)
             inner.block(body)
             return inner.variables["return"]
+        if name.startswith("complex<") and not others and dtype == np.finfo(TYPES[name]).dtype:
+            z = np.empty(np.broadcast(*args).shape, TYPES[name])
+            z.real, z.imag = args
+            return z
         if name in SPECIAL and dtype.kind == "f":
             import scipy.special
 

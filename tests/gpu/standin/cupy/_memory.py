@@ -7,6 +7,7 @@ COUNTS = {"syncs": 0, "uploads": 0, "launches": 0}
 
 def count(kind, times=1):
     COUNTS[kind] += times
+    get_current_stream()._work += times
 
 
 def totals():
@@ -38,6 +39,40 @@ class Device:
 
     def synchronize(self):
         count("syncs")
+
+
+class Stream:
+    """`_work` counts what it was given, and `_awaited` how much of each other's it waits for."""
+
+    def __init__(self, null=False, non_blocking=False, ptds=False, priority=None):
+        self._work, self._awaited = 0, {}
+
+    def __enter__(self):
+        _STREAMS.append(self)
+        return self
+
+    def __exit__(self, *error):
+        _STREAMS.pop()
+
+    def use(self):
+        _STREAMS[-1] = self
+        return self
+
+    def record(self, event=None):
+        return {self: self._work}
+
+    def wait_event(self, event):
+        self._awaited |= event
+
+    def synchronize(self):
+        count("syncs")
+
+
+_STREAMS = [Stream()]
+
+
+def get_current_stream(device_id=-1):
+    return _STREAMS[-1]
 
 
 class Memory:

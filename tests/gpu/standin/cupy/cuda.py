@@ -1,5 +1,5 @@
-"""The little of `cupy.cuda` that a program needs to wait for its one device."""
+"""The little of `cupy.cuda` that a program needs to choose a stream, and wait for its device."""
 
-from cupy._memory import Device, Memory, MemoryPointer
+from cupy._memory import Device, Memory, MemoryPointer, Stream, get_current_stream
 
-__all__ = ["Device", "Memory", "MemoryPointer"]
+__all__ = ["Device", "Memory", "MemoryPointer", "Stream", "get_current_stream"]

@@ -1,1 +1,0 @@
-"""Facts about typed IR: types, activity and aliases."""

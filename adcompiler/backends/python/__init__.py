@@ -1,0 +1,1 @@
+"""Prints IR as the Python that users read."""

@@ -1,1 +1,0 @@
-"""Runs the passes in order, and keeps what they made."""

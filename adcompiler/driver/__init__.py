@@ -1,0 +1,1 @@
+"""Chooses a path and a tier for each call, caches the code, and runs it."""

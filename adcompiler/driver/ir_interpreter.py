@@ -1,0 +1,73 @@
+"""Runs typed IR on the general path, for a tangent that no tangent program can give.
+
+That is needed only where `back` is differentiated in its cotangent: the forward pass has then run
+as typed code, with no check that it has a tangent program.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+from adcompiler.backends.cuda.retarget import on_cupy
+from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Operand, Pack, Region, Value
+from adcompiler.runtime import speculation
+from adcompiler.runtime.device import is_array
+from adcompiler.runtime.support import same_value
+from adcompiler.structures import trees
+from adcompiler.tape.adoption import adopt_value
+from adcompiler.tape.core import Tape
+from adcompiler.tape.sweeps import pushed, walking
+from adcompiler.typed.placement import uses_device
+
+Scope = dict[Value, Any]
+
+
+def followed_tangents(
+    tape: Tape | None, own: Tape, function: Function, inputs: list[Any], moved: dict[int, Any]
+) -> dict[int, Any]:
+    """The tangent of each output, computed through `tape`. The function runs on that, or `own`."""
+    on = tape or own
+    function = on_cupy(function) if uses_device(function) else function
+    copies = [x.copy(order="K") if is_array(x) else trees.fresh(x) for x in inputs]
+    sources = [on.activate(copies[position]) for position in moved]
+    with on.level() as entries, walking(on):
+        outputs = _run(on, function.body, copies, {})
+    found = pushed(tape, entries, sources, list(map(on.node, outputs)), list(moved.values()))
+    return dict(enumerate(found))
+
+
+def _run(tape: Tape, region: Region, args: list[Any], scope: Scope) -> list[Any]:
+    scope.update(zip(region.params, args, strict=True))
+    read = functools.partial(_read, scope)
+    for op in region.ops:
+        if isinstance(op, Call):
+            kwargs = {name: read(arg) for name, arg in op.kwargs.items()}
+            result = _call(tape, op.function, list(map(read, op.args)), kwargs)
+            results = result if op.unpack else [result]
+        elif isinstance(op, If):
+            results = _run(tape, op.then if read(op.condition) else op.orelse, [], scope)
+        else:
+            assert isinstance(op, Loop)
+            results = list(map(read, op.inits))
+            for item in itertools.count() if op.source is None else read(op.source):
+                if op.guard is not None and not results[op.guard]:
+                    break
+                results = _run(tape, op.body, [item] * (op.source is not None) + results, scope)
+        scope.update(zip(op.results, results, strict=False))
+    return list(map(read, region.yields))
+
+
+def _call(tape: Tape, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if getattr(function, "__module__", None) == speculation.__name__:
+        return None  # these checks have passed
+    if function is same_value:
+        return adopt_value(tape, trees.fresh(args[0]), args[-1], function)
+    return tape.call(function, *args, **kwargs)
+
+
+def _read(scope: Scope, operand: Operand) -> Any:
+    if not isinstance(operand, Pack):
+        return operand.value if isinstance(operand, Const) else scope[operand]
+    return operand.built([_read(scope, item) for item in operand.items])

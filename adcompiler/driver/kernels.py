@@ -1,0 +1,187 @@
+"""The native tier: typed code, compiled for the layouts of the arrays that it meets."""
+
+from __future__ import annotations
+
+import collections
+import json
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+
+from adcompiler.backends.llvm import machine
+from adcompiler.backends.llvm.emission import module_text
+from adcompiler.driver import cache, modules
+from adcompiler.driver.fallback import OutOfMemory, compiled
+from adcompiler.driver.marshalling import Machine, Prepared, Signature
+from adcompiler.ir.nodes import Call, Declined, Function, Loop, calls, definitions, walk
+from adcompiler.ir.types import Array
+from adcompiler.locations import Location
+from adcompiler.loops.array_calls import why_not_lowered
+from adcompiler.loops.instructions import Symbol
+from adcompiler.loops.listing import listing
+from adcompiler.loops.orders import order_of, shows_order
+from adcompiler.loops.outline import outline
+from adcompiler.loops.pair import Choices, kernel_pair
+from adcompiler.loops.scalarise import Layout
+from adcompiler.ops.record import operation_of
+from adcompiler.ops.scalars import UNROLLED
+from adcompiler.runtime import layout
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.speculation import Abandoned, Refused, require
+from adcompiler.typed.facts import Facts
+
+_MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
+_MOST_GEOMETRIES = 64
+_GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
+
+Layouts = tuple[Layout, ...]
+
+
+@dataclass
+class Counts:
+    runs: int = 0
+
+
+COUNTS = Counts()
+
+
+def outline_kernels(
+    function: Function, facts: Facts, careful: bool, fusing: bool, refused: Mapping[Location, str]
+) -> tuple[Function, list[Kernel]]:
+    """The function with a call of a kernel in place of each loop that may be one.
+
+    With `fusing`, kernels take in the array operations outside loops too. Whether one can really be
+    compiled shows when it is first called.
+    """
+    frozen = Facts(dict(facts.storage), set(facts.active))
+    outlined, parts = outline(function, facts, lambda op: why_left_out(op, frozen, refused), fusing)
+    inside = [op for part in parts for op in calls(part.body.ops)]
+    on_arrays = [op for op in inside if op.results and isinstance(op.result.type, Array)]
+    # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
+    ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops)])
+    choices = Choices(
+        careful,
+        may_decline=sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1,
+        keeps_order=shows_order(function, frozen),
+        vectorised=tuple(sorted(ours)),
+    )
+    return outlined, [Kernel(part, frozen, choices) for part in parts]
+
+
+def why_left_out(op: Call, facts: Facts, refused: Mapping[Location, str]) -> str | None:
+    return refused.get(op.at.location) or why_not_lowered(op, facts)
+
+
+def _elementary(ops: list[Call]) -> set[str]:
+    records = (operation_of(op.function).pointwise for op in ops)
+    return {record.vectorised for record in records if record and record.vectorised}
+
+
+class Kernel:
+    """Called by the forward function, it returns its own pullback and then the loop's results."""
+
+    def __init__(self, loop: Function, facts: Facts, choices: Choices) -> None:
+        self.loop, self.facts, self.choices, self.name = loop, facts, choices, loop.name
+        self.signature = Signature(loop, facts)
+        self.is_on_disk = False
+        self.machines: dict[Any, Machine] = {}
+        self.prepared: dict[Any, Prepared] = {}
+        # All that the generated code takes from the facts about the function around the loop.
+        params, results = loop.body.params, loop.body.yields
+        arrays = [v for v in (*params, *definitions(loop.body.ops)) if v in facts.storage]
+        classes: dict[Any, int] = collections.defaultdict(lambda: len(classes))
+        flags = [
+            [classes[facts.storage[value]] for value in arrays],
+            list(map(facts.is_active, (*params, *results, *arrays))),
+            list(map(facts.is_written, arrays)),
+            list(map(facts.is_pinned, arrays)),
+        ]
+        self.key = modules.key_of(loop, flags, choices)
+
+    def source(self) -> str:
+        """The loop IR for arrays of any lengths and strides. Raises Refused if there is none."""
+        ranks = (self.signature.inputs[i].ndim for i in self.signature.arrays)
+        layouts = tuple(Layout((None,) * ndim, False) for ndim in ranks)
+        try:
+            pair = compiled(lambda: kernel_pair(self.loop, self.facts, self.choices, layouts, ()))
+        except Declined as reason:
+            raise self._refusal(reason) from None
+        return f"{listing(pair.forward)}\n{listing(pair.pullback)}"
+
+    def _refusal(self, failure: Declined) -> Refused:
+        places = list(dict.fromkeys(op.at.location for op in calls(self.loop.body.ops)))
+        culprit = failure.at and failure.at.location
+        return Refused([culprit] if culprit in places else places, failure.reason)
+
+    def _compiled(self, layouts: Layouts, logged: Sequence[int]) -> bytes:
+        """A line that describes the code, or says why there is none, and then the object file."""
+        try:
+            pair = kernel_pair(self.loop, self.facts, self.choices, layouts, logged)
+        except Declined as reason:
+            return json.dumps({"refused": self._refusal(reason).args}).encode()
+        text, imports = module_text([pair.forward, pair.pullback])
+        description = {
+            "symbols": [*map(astuple, imports.symbols)],
+            "needs": [imports.sites, imports.words],
+            "shadowed": pair.shadowed,
+        }
+        return json.dumps(description).encode() + b"\n" + machine.object_file(text)
+
+    def _load(self, layouts: Layouts, logged: Sequence[int]) -> Machine | Refused:
+        key = cache.digest(self.key, machine.fingerprint(), repr((layouts, logged)))
+        entry, self.is_on_disk = cache.fetch(key, ".o", lambda: self._compiled(layouts, logged))
+        line, _, code = entry.partition(b"\n")
+        description = json.loads(line)
+        if "refused" in description:
+            places, reason = description["refused"]
+            return Refused([Location(*place) for place in places], reason)
+        symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
+        sites, words = description["needs"]
+        return Machine(machine.Loaded(code, symbols), sites, words, description["shadowed"])
+
+    def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
+        require(all(isinstance(array, np.ndarray) for array in arrays))
+        for longest in (UNROLLED, 1):
+            layouts = tuple(self._layout(array, longest) for array in arrays)
+            if (layouts, logged) in self.machines or len(self.machines) < _MOST_SMALL_SHAPES:
+                break
+        if (layouts, logged) not in self.machines:
+            try:
+                with modules.compiling():
+                    loaded = compiled(lambda: self._load(layouts, logged))
+            except (machine.Unavailable, OutOfMemory):
+                raise Abandoned from None  # the next call tries again
+            except Declined as reason:
+                loaded = self._refusal(reason)
+            if isinstance(loaded, Refused):
+                raise loaded
+            self.machines[layouts, logged] = loaded
+        return self.signature.prepared(self.machines[layouts, logged], arrays, layouts)
+
+    def _layout(self, array: np.ndarray, longest: int) -> Layout:
+        lengths = tuple(n if 0 < n <= longest else None for n in array.shape)
+        order = order_of(array) if self.choices.keeps_order else ()
+        return Layout(lengths, array.flags.c_contiguous, order)
+
+    def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
+        arrays = [
+            arg.data if type(arg := args[i]) is Buffer else arg for i in self.signature.arrays
+        ]
+        geometry = logged, *map(_GEOMETRY, arrays)
+        if (prepared := self.prepared.get(geometry)) is None:
+            if len(self.prepared) >= _MOST_GEOMETRIES:
+                self.prepared.clear()
+            prepared = self.prepared[geometry] = self._prepare(arrays, logged)
+        # A variable of a loop may start as a constant, whose cotangent is then dropped.
+        shadows = [
+            layout.zeros_alike(arg.data if type(arg) is Buffer else arg)
+            if (shadow := getattr(arg := args[i], "shadow", None)) is None
+            else shadow
+            for i in prepared.code.shadowed
+        ]
+        results = self.signature.run(prepared, args, arrays, shadows)
+        COUNTS.runs += 1
+        return results

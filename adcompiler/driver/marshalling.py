@@ -1,0 +1,160 @@
+"""Passes Python's numbers and arrays to a kernel, which takes and returns only words."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adcompiler.backends.llvm.machine import Loaded
+from adcompiler.backends.llvm.symbols import number_format
+from adcompiler.ir.nodes import Function
+from adcompiler.ir.types import Array, Flavour, Scalar, is_complex, is_either, is_inexact, type_of
+from adcompiler.loops.alternatives import KINDS, holder
+from adcompiler.loops.scalarise import Layout
+from adcompiler.runtime import layout
+from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.speculation import Abandoned, require
+from adcompiler.runtime.workspace import SPARES, Needs, Workspace
+from adcompiler.typed.facts import Facts
+
+_SERIALS = itertools.count()
+_CLASSES = [
+    type(k.dtype.type(0).item()) if k.flavour is Flavour.PYTHON else k.dtype.type for k in KINDS
+]
+
+
+class Machine:
+    """A kernel's machine code. It takes the shadows of the inputs at `shadowed`."""
+
+    def __init__(self, loaded: Loaded, sites: int, words: int, shadowed: list[int]) -> None:
+        self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)
+        self.forward, self.pullback = loaded.function("forward"), loaded.function("pullback")
+        self.needs = Needs(ctypes.addressof(loaded.table), sites, words, loaded.callbacks)
+
+    def __del__(self, spares: Any = SPARES.blocks) -> None:
+        spares.pop(getattr(self, "serial", None), None)
+
+
+class Prepared(NamedTuple):
+    """The code for arrays of certain shapes and strides, and the words that follow from those."""
+
+    code: Machine
+    geometry: list[int]
+    packing: struct.Struct
+
+
+def _format(kind: Scalar | Array) -> str:
+    if isinstance(kind, Array):
+        return f"QQ{1 + 2 * kind.ndim}q"
+    return number_format(holder(kind).dtype) + "q" * is_either(kind)
+
+
+def _cotangents(kinds: Sequence[Any]) -> struct.Struct:
+    return struct.Struct("=" + "".join("dd" if is_complex(kind) else "d" for kind in kinds))
+
+
+class Signature:
+    """What a kernel takes and gives. `arrays` and `numbers` are positions among its `inputs`."""
+
+    def __init__(self, kernel: Function, facts: Facts) -> None:
+        params, results = kernel.body.params, kernel.body.yields
+        self.inputs: list[Any] = [param.type for param in params]
+        self.outputs: list[Any] = [result.type for result in results]
+        self.arrays = [i for i, kind in enumerate(self.inputs) if isinstance(kind, Array)]
+        self.numbers = [i for i in range(len(params)) if i not in self.arrays]
+        self.seeds, self.wanted = (
+            [item.type for item in items if isinstance(item.type, Scalar) and facts.is_active(item)]
+            for items in (results, params)
+        )
+        self.results = struct.Struct("=" + "".join(map(_format, self.outputs)))
+        self.seeding, self.pulled = _cotangents(self.seeds), _cotangents(self.wanted)
+
+    def prepared(
+        self, code: Machine, arrays: list[np.ndarray], layouts: Sequence[Layout]
+    ) -> Prepared:
+        geometry: list[int] = []
+        for array, (lengths, is_dense, _) in zip(arrays, layouts, strict=True):
+            require(
+                array.flags.aligned and not any(step % array.itemsize for step in array.strides)
+            )
+            geometry += (n for n, known in zip(array.shape, lengths, strict=True) if not known)
+            geometry += () if is_dense else (step // array.itemsize for step in array.strides)
+        numbers = "".join(_format(self.inputs[i]) for i in self.numbers)
+        words = f"{len(arrays)}Q{len(geometry)}q{len(code.shadowed)}Q"
+        return Prepared(code, geometry, struct.Struct(f"={numbers}{words}"))
+
+    def run(
+        self, prepared: Prepared, args: Sequence[Any], arrays: list[np.ndarray], shadows: list[Any]
+    ) -> tuple[Any, ...]:
+        """The forward pass: its pullback, and then its results."""
+        (code, geometry, packing), numbers = prepared, list[Any]()
+        for position in self.numbers:
+            numbers += _words(args[position], self.inputs[position])
+        data, ends = layout.addresses(arrays), layout.addresses(shadows)
+        blocks = (workspace := Workspace(code.serial, code.needs)).blocks
+        if code.forward(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
+            raise Abandoned
+        returned, held = (
+            iter(self.results.unpack_from(blocks.exchange)),
+            (workspace, arrays, shadows),
+        )
+
+        def pullback(*seeds: Any) -> list[Any]:
+            blocks, parts = held[0].blocks, list[float]()
+            for seed, kind in zip(seeds, self.seeds, strict=True):
+                parts += (seed.real, seed.imag) if kind.dtype.kind == "c" else (seed.real,)
+            require(not code.pullback(blocks.address, self.seeding.pack(*parts)))
+            found = iter(self.pulled.unpack_from(blocks.exchange))
+            return [_number(found, kind) for kind in self.wanted]
+
+        return pullback, *[_output(kind, returned, *held) for kind in self.outputs]
+
+
+def _words(value: Any, kind: Scalar) -> Sequence[Any]:
+    if type(value) is float and kind.flavour is not Flavour.EITHER and kind.dtype.char == "d":
+        return (value,)
+    tag: tuple[int, ...] = ()
+    if is_either(kind):
+        require((own := type_of(value)) in kind.alternatives)
+        tag = (KINDS.index(own),)
+    dtype = holder(kind).dtype
+    if isinstance(value, (int, np.integer)):
+        require(abs(int(value)) <= 2 ** (53 if dtype.kind in "fc" else 62))
+    if dtype.kind == "c":
+        return value.real, value.imag, *tag
+    return (value.real if dtype.kind == "f" else int(value)), *tag
+
+
+def _number(words: Iterator[Any], kind: Any) -> Any:
+    return complex(next(words), next(words)) if kind.dtype.kind == "c" else next(words)
+
+
+def _output(
+    kind: Any,
+    returned: Iterator[Any],
+    workspace: Workspace,
+    arrays: list[np.ndarray],
+    shadows: list[np.ndarray],
+) -> Any:
+    """The result of type `kind`, from the words that a forward pass has `returned`."""
+    if isinstance(kind, Scalar):
+        value = _number(returned, kind)
+        position = next(returned) if kind.flavour is Flavour.EITHER else KINDS.index(kind)
+        return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)
+    data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
+    size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
+    strides = tuple(step * size for step in rest[kind.ndim :])
+    # The result lies in one of the inputs, or else in the workspace.
+    base = next((array for array in arrays if layout.address(array) == data), workspace)
+    array = layout.array_at(base, data + offset * size, kind.dtype, shape, strides)
+    if not (shadow and is_inexact(kind)):
+        return Buffer.adopt(array) if is_inexact(kind) else Buffer.constant(array)
+    owner = workspace, shadows
+    return Buffer(
+        array, layout.array_at(owner, shadow + offset * size, kind.dtype, shape, strides), []
+    )

@@ -1,0 +1,217 @@
+"""A function specialised for one signature, and the derivative code made from it on demand."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from adcompiler.backends.cuda import c_source
+from adcompiler.backends.cuda.chains import fuse
+from adcompiler.backends.cuda.retarget import on_cupy
+from adcompiler.backends.python.writer import Module, write_module
+from adcompiler.driver import modules
+from adcompiler.driver.cache import COUNTS
+from adcompiler.driver.fallback import OutOfMemory, compiled, remembered
+from adcompiler.driver.options import Options
+from adcompiler.driver.tiers import Meter, metered
+from adcompiler.ir.nodes import Call, Declined, Function, Loop, uses, values_in, walk
+from adcompiler.ir.types import Array
+from adcompiler.ir.verifier import verify
+from adcompiler.locations import Location
+from adcompiler.loops.outline import FEWEST_FUSED, array_passes
+from adcompiler.runtime.registry import REGISTRY
+from adcompiler.typed.buffers import introduce_buffers
+from adcompiler.typed.facts import Facts, analyse
+from adcompiler.typed.first_writes import mark_first_writes
+from adcompiler.typed.placement import check_placement, uses_device
+from adcompiler.typed.reverse import as_python, reverse
+from adcompiler.typed.specialise import Typed
+from adcompiler.typed.specialise.outside import Guard, World
+
+if TYPE_CHECKING:
+    from adcompiler.driver.kernels import Kernel
+
+NATIVE = ("native", "fused")
+_RECOMPUTED_IN_PYTHON = 3
+_MOST_VARIANTS, _PATIENCE = 32, 8
+
+
+@dataclass
+class Code:
+    """`bare_forward` lacks what gives floating-point warnings the user's lines."""
+
+    module: Module
+    forward: Callable[..., Any]
+    pullback: Callable[..., Any]
+    kernels: list[Kernel]
+    bare_forward: Callable[..., Any]
+
+
+class Program:
+    """`active` and `written` are positions among the inputs, and `varying` among the outputs.
+
+    After its own outputs, the function may return its written inputs, for a caller that has their
+    cotangents. A gradient is taken of the output that is `seeded`, if that varies.
+    """
+
+    def __init__(self, typed: Typed, returns_written: bool) -> None:
+        self.typed, function = typed, verify(typed.function)
+        params, self.count = function.body.params, len(function.body.yields)
+        self.facts = analyse(function, typed.active)
+        self.on_device = uses_device(function)
+        if self.on_device:
+            check_placement(function, self.facts)
+        self.active = [i for i, param in enumerate(params) if param in typed.active]
+        self.written = [i for i, param in enumerate(params) if self.facts.is_written(param)]
+        self.arrays = [i for i, param in enumerate(params) if isinstance(param.type, Array)]
+        used = {*uses(function.body.ops), *values_in(function.body.yields)}
+        self.used = [i for i in self.active if params[i] in used]
+        yields = [*function.body.yields, *(params[i] for i in self.written if returns_written)]
+        self.function = replace(function, body=replace(function.body, yields=yields))
+        self.varying = tuple(i for i, item in enumerate(yields) if self.facts.is_active(item))
+        self.writes_output = any(map(self.facts.is_written, values_in(function.body.yields)))
+        # A value whose type is complex may be real on the path that ran.
+        value = typed.value
+        scalar = value and value.type and not value.type.ndim and self.facts.is_active(value)
+        self.seeded = (yields.index(value),) if value and scalar and value in yields else ()
+        self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
+        passes = len(array_passes(function.body.ops))
+        self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
+        self.codes: dict[tuple[Any, ...], Code | Declined] = {}
+        # Whether plain products have been seen to give NaN. On the device, nobody looks.
+        self.careful = self.on_device
+        self.has_finished = self.is_given_up = False
+        self.meter = Meter(function)
+        self.refused: dict[Location, str] = {}  # what a kernel could not be compiled for, and why
+        if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
+            self.meter.spent = math.inf
+        self.guard: Guard | None = None
+
+    def note_abandoned(self) -> None:
+        """On the device, a program that has never finished would repeat its transfers in vain."""
+        self.is_given_up = self.on_device and not self.has_finished
+
+    def refuse(self, places: Iterable[Location], reason: str) -> None:
+        """Leave the operations at these places out of kernels from now on."""
+        with modules.LOCK:
+            self.refused = self.refused | dict.fromkeys(places, reason)
+            self.codes = {key: code for key, code in self.codes.items() if key[2] not in NATIVE}
+
+    def rejected_write(self) -> Call | None:
+        """The first write that `mutation="reject"` would refuse if it ran."""
+        writes = {op for storage in self.facts.storage.values() for op in storage.writes}
+        for op in walk(self.function.body.ops):
+            if not isinstance(op, Call) or op not in writes:
+                continue
+            if self.facts.is_active(op.args[0]) and not getattr(op.args[0].type, "declared", False):
+                return op
+        return None
+
+    def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+        """`tier` is "numpy"; "metered", which also reports to the meter; "native", in which loops
+        are machine code; or "fused", in which the array operations around them are too. On the
+        device it is "numpy", or "cuda", in which elementwise chains are kernels.
+        """
+        if type(found := self.codes.get(key := (seeded, careful, tier))) is Code:
+            return found
+        with modules.compiling():
+            return remembered(self.codes, key, lambda: self._compile(*key))
+
+    def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+        function = self.function if self.on_device else mark_first_writes(self.function, self.facts)
+        facts = Facts(dict(self.facts.storage), set(self.facts.active))
+        kernels: list[Kernel] = []
+        if tier == "metered" and not self.has_loops:
+            return self.code(seeded, careful, "numpy")
+        if tier in NATIVE:
+            from adcompiler.driver.kernels import outline_kernels  # slow to import
+
+            function, kernels = outline_kernels(
+                function, facts, careful, tier == "fused", self.refused
+            )
+            if not kernels:
+                return self.code(seeded, careful, "numpy")
+        outlined = [kernel.key for kernel in kernels]
+        key = modules.key_of(function, self.active, seeded, careful, tier, outlined)
+        module = modules.cached_module(
+            key, lambda: self._generate(function, facts, seeded, careful, tier)
+        )
+        given = {kernel.name: kernel for kernel in kernels}
+        namespace = modules.execute(module, key, given)
+        forward, pullback = (f"{function.name}_{part}" for part in ("forward", "pullback"))
+        bare = namespace[pullback].__globals__[forward]
+        return Code(module, namespace[forward], namespace[pullback], kernels, bare)
+
+    def _generate(
+        self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
+    ) -> Module:
+        wanted = [function.body.params[i] for i in self.active]
+        buffered = verify(introduce_buffers(function, facts))
+        paired = reverse(
+            buffered, facts, list(seeded), wanted, careful=careful, budget=_RECOMPUTED_IN_PYTHON
+        )
+        pair = as_python(paired)
+        if tier == "cuda":
+            pair = [fuse(part, c_source.covers, c_source.kernel_call) for part in pair]
+        forward, pullback = map(verify, map(on_cupy, pair) if self.on_device else pair)
+        signature = ", ".join(
+            f"{param.name or 'input'}: {param.type}" for param in function.body.params
+        )
+        title = f"The derivative of {function.name}({signature})"
+        return write_module(title, [metered(forward) if tier == "metered" else forward, pullback])
+
+
+class Variants:
+    """The programs made from one function or loop, each behind its guard.
+
+    None stands for a signature that takes the general path.
+    """
+
+    def __init__(self, returns_written: bool) -> None:
+        self.returns_written = returns_written
+        self.entries: list[tuple[Guard, Program | None, bool]] = []
+        self.epoch, self.misses = REGISTRY.epoch, 0
+
+    def select(
+        self,
+        roots: tuple[Any, ...],
+        is_active: Callable[[Any], Any],
+        options: Options,
+        specialise: Callable[[World], Typed],
+    ) -> tuple[Program, list[Any], list[Any]] | None:
+        """A program for these arguments, with its inputs and the objects that it refers to."""
+        if self.epoch != REGISTRY.epoch:
+            self.entries, self.epoch = [], REGISTRY.epoch
+        for entry in self.entries:
+            guard, program, writes_plain = entry
+            if (found := guard(roots, is_active)) is not None:
+                self.misses = 0
+                COUNTS.memory_hits += program is not None
+                break
+        else:
+            # Arguments that keep changing their structure are not worth compiling for each time.
+            self.misses += 1
+            if self.misses > _PATIENCE and self.misses & (self.misses - 1):
+                return None
+            if (made := self._specialise(is_active, specialise)) is None:
+                return None
+            guard, program, writes_plain = entry = made
+            self.entries = [entry, *self.entries[: _MOST_VARIANTS - 1]]
+            found = guard(roots, is_active)
+        if program is None or found is None or program.is_given_up:
+            return None
+        return None if writes_plain and options.mutation == "reject" else (program, *found)
+
+    def _specialise(
+        self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
+    ) -> tuple[Guard, Program | None, bool] | None:
+        world = World(is_active)
+        with modules.compiling():
+            try:
+                program = compiled(lambda: Program(specialise(world), self.returns_written))
+            except Declined as reason:
+                return None if type(reason) is OutOfMemory else (world.guard(), None, False)
+        program.guard = world.guard()
+        return program.guard, program, program.rejected_write() is not None

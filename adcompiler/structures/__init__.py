@@ -1,0 +1,1 @@
+"""Takes users' structures of parameters apart into leaves, and puts derivatives together alike."""

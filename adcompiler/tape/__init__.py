@@ -1,0 +1,1 @@
+"""The general path: calls are resolved as they run, and recorded on a tape."""

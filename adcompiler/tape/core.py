@@ -1,0 +1,186 @@
+"""The tape: the entries of one differentiated call, and all that is known while it runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from types import (
+    CodeType,
+    FunctionType,
+    MethodType,
+)
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+from adcompiler.errors import ADError
+from adcompiler.runtime.device import is_array
+from adcompiler.tape.debugging import DEBUGGING, CheckedEntries
+from adcompiler.tape.entries import Sum
+from adcompiler.tape.memory import Allocations, Memory
+from adcompiler.tape.routes import Doubles
+from adcompiler.tape.walks import Outermost, Walk
+
+F = TypeVar("F", bound=Callable[..., Any])
+Callee = Callable[..., Any]
+
+# Built-ins and special methods that the general path knows, each as `handler(tape, *args)`.
+HANDLERS: dict[Any, Callee] = {}
+
+
+def handles(*callees: Any) -> Callable[[F], F]:
+    def decorate(handler: F) -> F:
+        HANDLERS.update(dict.fromkeys(callees, handler))
+        return handler
+
+    return decorate
+
+
+def handles_each(*callees: Any) -> Callable[[F], F]:
+    """The same for a handler that takes the function first: `handler(function, tape, *args)`."""
+
+    def decorate(handler: F) -> F:
+        HANDLERS.update({callee: MethodType(handler, callee) for callee in callees})
+        return handler
+
+    return decorate
+
+
+class Root(NamedTuple):
+    """`value` is `scale` times the square root of `square`, and came from the call `origin`."""
+
+    value: Any
+    square: Any
+    scale: Any
+    origin: tuple[Any, ...]
+
+
+class ThreadWatch(Protocol):
+    def run(self, tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make an untouched call, during which another thread may act."""
+
+    def forget(self) -> None: ...
+
+
+class Compiler(Protocol):
+    """The context of a tape, through which it reaches the code that is built on it."""
+
+    rejects_writes: bool
+
+    def resolve(self, tape: Tape, function: Any) -> Callee:
+        """What calls `function`, and records that on `tape`."""
+
+    def watch_threads(self) -> ThreadWatch: ...
+
+    def transformed(self, function: FunctionType) -> Callee:
+        """The general form of a function, which takes `(tape, function, *parameters)`."""
+
+    def typed_loop(self, tape: Tape, function: FunctionType, number: int, args: Any) -> Any:
+        """The results of one of a function's loops, run as typed code; or None if it cannot be."""
+
+
+class Tape(Memory):
+    def __init__(self, compiler: Compiler, private: bool) -> None:
+        super().__init__(private)
+        self.compiler = compiler
+        self.printed = False  # whether an active value has been turned into text
+        self.keyed = False  # whether an active value has been made the key of a dict
+        self.depth = 0  # how many derivatives are being taken inside the outermost one
+        # In `debug_nans` each operation is an entry of its own, and no typed code runs.
+        self.is_debugging = DEBUGGING.get()
+        self.entries = CheckedEntries() if self.is_debugging else []
+        self.is_walked = self.is_debugging  # whether entries are walked, and not just called
+        self.walking = 0  # how many walks of inner derivatives are computing through this tape
+        self.tangents: Walk | None = None  # in forward mode, those of the outermost derivative
+        self.roots: dict[int, Root] = {}
+        self.new_tape = functools.partial(Tape, compiler, False)
+        self.hooks: list[int] = []  # the depth at which each `ad.hook` was recorded
+        self.ignoring = 0  # how many blocks of `ignore_derivatives` are open
+        # Generators, and compiled iterators and caches by identity, whose steps are recorded.
+        self.generators: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.followed: dict[int, type] = {}
+        # What calls each function, by its identity; and each class's attributes that run no code.
+        self.resolved: dict[int, Callee] = {}
+        self.kept: list[Any] = []
+        self.plain_attributes: dict[type, set[str]] = {}
+        # For each getter, the constants in its memo, with the refusal to depend on each.
+        self.frozen: dict[CodeType, list[tuple[Any, Callable[[], ADError]]]] = {}
+        self.doubles = Doubles()
+        self.mortals: list[weakref.ref[Any]] = []  # objects whose `__del__` is watched
+        self.dropped: ADError | None = None  # a refusal that may have reached no caller
+        self.threads = compiler.watch_threads()
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Do what `function(*args, **kwargs)` does, and record its pullback."""
+        callee = self.resolved.get(id(function)) or self.compiler.resolve(self, function)
+        return callee(*args, **kwargs) if kwargs else callee(*args)
+
+    @property
+    def stream(self) -> Walk | None:
+        """The walk that takes each entry at once, if none is kept."""
+        return None
+
+    @contextlib.contextmanager
+    def level(self) -> Iterator[list[Any]]:
+        """Run an inner derivative's function. The list that it gives gets the entries made."""
+        entries, start = list[Any](), len(self.entries)
+        self._deepen(1)
+        try:
+            yield entries
+            entries += self.entries[start:]
+        finally:
+            self._deepen(-1)
+
+    def _deepen(self, step: int) -> None:
+        self.depth += step
+        if self.depth == (step > 0):
+            self.resolved.clear()  # squares are watched only inside
+
+    def hold(self, value: Any) -> Any:
+        """An inner derivative rewinds nothing. It holds copies, which the outer one follows."""
+        if not (self.depth and is_array(value)):
+            return super().hold(value)
+        source, copy = self.node(value), self.snapshot(value)
+        if source and not self.node(copy):
+            self.entries.append(Sum(self.activate(copy), [source]))
+        return copy
+
+    def through(self, function: Any) -> Callee:
+        """`function` as a callback for compiled code, whose calls of it are then recorded."""
+        return lambda *args, **kwargs: self.call(function, *args, **kwargs)
+
+    @property
+    def may_be_typed(self) -> bool:
+        """Typed code checks no derivative, and would inline the getter of a frozen memo."""
+        return not (self.is_debugging or self.frozen)
+
+    def note_raised(self, error: BaseException) -> None:
+        if isinstance(error, ADError):
+            self.dropped = error
+
+    def typed_loop(self, function: FunctionType, number: int, *args: Any) -> Any:
+        if self.ignoring or not self.may_be_typed:
+            return None
+        return self.compiler.typed_loop(self, function, number, args)
+
+    def forget_classes(self) -> None:
+        """Drop what is known about functions and classes, since one may have changed."""
+        self.resolved.clear()
+        self.kept.clear()
+        self.plain_attributes.clear()
+
+    def close(self) -> None:
+        """End the forward pass. Transformed generators that outlive it find nothing active."""
+        self.slots, self.allocations, self.printed = {}, Allocations(), False
+        self.mortals.clear()
+        self.threads.forget()
+        self.forget_classes()
+
+    def watched(self, function: Any, callee: Callee) -> Callee:
+        """What is called in place of `callee`, which records calls of `function`."""
+        return callee
+
+
+def tape_of(walk: Outermost) -> Tape | None:
+    """The tape through which a walk computes, if its derivative is taken inside another."""
+    return cast("Tape | None", walk.tape)

@@ -1,0 +1,117 @@
+"""The one decision that is made at every call on the tape: what is it that is being called?"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime.mirrors import is_mirror, original_of
+from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
+
+# Most of these are imported for the handlers that they register.
+from adcompiler.tape import (  # noqa: F401
+    attributes,
+    classes,
+    containers,
+    conversions,
+    folds,
+    functions,
+    hooks,
+    ignoring,
+    items,
+    iteration,
+    opaque,
+    operators,
+    scalar_rules,
+    squares,
+    weak_references,
+)
+from adcompiler.tape.core import HANDLERS, Callee, Tape
+from adcompiler.tape.special import special_method
+
+_DISPATCHER = type(np.sum)
+_HASHED_BY_IDENTITY = {
+    BuiltinFunctionType, FunctionType, type, MethodDescriptorType, WrapperDescriptorType,
+    np.ufunc, _DISPATCHER,
+}  # fmt: skip
+_MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
+
+
+def resolve(tape: Tape, function: Any) -> Callee:
+    kind = type(function)
+    if kind is MethodType or kind is BuiltinFunctionType or kind is MethodWrapperType:
+        method = function.__func__ if kind is MethodType else _unbound(function)
+        if method and not find_rule(function):
+            callee = tape.resolved.get(id(method)) or resolve(tape, method)
+            return MethodType(callee, function.__self__)
+    callee = tape.watched(function, _callee(tape, function))
+    if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
+        callee = squares.watched(tape, function, callee) if tape.depth else callee
+        if len(tape.kept) > _MOST_RESOLVED:
+            tape.forget_classes()
+        resolved, key = tape.resolved, id(function)
+        resolved[key] = callee
+        if kind is FunctionType:  # what a closure holds must not outlive it
+            function = weakref.ref(function, lambda _: resolved.pop(key, None))
+        tape.kept.append(function)
+    return callee
+
+
+def _callee(tape: Tape, function: Any) -> Callee:
+    kind, rule = type(function), find_rule(function)
+    is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ == "cython_function_or_method"
+    handler = HANDLERS.get(function) if is_hashable else None
+    if is_mirror(function):
+        handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))
+    if rule and is_users_rule(function):
+        return functools.partial(conversions.apply_rule, tape, function)
+    if rule:
+        by_rule = functools.partial(conversions.apply_rule, tape, function)
+        general = MethodType(handler, tape) if handler else by_rule
+        if isinstance(rule, Elementwise) and not is_mirror(function):
+            return scalar_rules.elementwise(tape, function, rule, general)
+        if handler and isinstance(rule, Constant):
+            return scalar_rules.constant(function, general)
+        return general
+    if handler:
+        return MethodType(handler, tape)
+    if kind is FunctionType:
+        return functions.callee(tape, function)
+    if kind is _DISPATCHER and type(function._implementation) is FunctionType:
+        return functools.partial(conversions.dispatch, tape, function)
+    if isinstance(function, Wrapper):
+        return tape.through(function.__wrapped__)
+    if not callable(function):
+        return function  # the call raises
+    method = None if kind is np.ufunc else special_method(function, "__call__")
+    if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
+        return MethodType(tape.resolved.get(id(method)) or resolve(tape, method), function)
+    return lambda *args, **kwargs: opaque.call(tape, function, args, kwargs)
+
+
+def _unbound(method: Any) -> Any:
+    """`list.append`, for `[].append`. A NumPy scalar's methods are those of arrays."""
+    owner, name = method.__self__, method.__name__
+    if owner is None or isinstance(owner, ModuleType):
+        return None
+    if isinstance(owner, np.generic):
+        shared = getattr(np.ndarray, name, None)
+        if find_rule(shared):
+            return shared
+    for base in type(owner).__mro__:
+        found: Any = base.__dict__.get(name)
+        if getattr(found, "__objclass__", None) is base and found.__get__(owner) == method:
+            return found
+    return None

@@ -1,0 +1,170 @@
+"""Calls that are not transformed: when that is safe, and the refusal when it is not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
+from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
+from adcompiler.runtime.frames import call_site
+from adcompiler.runtime.naming import dotted_name
+from adcompiler.structures import trees
+from adcompiler.tape import journal, readings, text
+from adcompiler.tape.core import Tape
+from adcompiler.tape.entries import Assignment, Distrusted
+from adcompiler.tape.memory import Allocation, Window
+from adcompiler.tape.owners import owner_of
+from adcompiler.tape.reach import BUFFERS, is_active, reachable, reaches_active
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+_STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
+_ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
+
+
+def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run a function that has no rule and is not transformed, or refuse to."""
+    found = constants_within(tape, function, args, kwargs)
+    if found is None:
+        raise missing_rule(tape, function, args, kwargs)
+    return run_on_constants(tape, function, args, kwargs, found)
+
+
+def constants_within(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> list[Any] | None:
+    """All that a call can reach, or None if some of it is active."""
+    found = []
+    for item in reachable((function, *kwargs.values(), *args)):
+        if is_active(tape, item):
+            return None
+        found.append(item)
+    return found
+
+
+def run_on_constants(tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Any) -> Any:
+    result = run_untouched(tape, function, args, kwargs, found)
+    return text.unless_parsed(tape, function, args, kwargs, result)
+
+
+def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> MissingRuleError:
+    named = [*((str(n), arg) for n, arg in enumerate(args, 1)), *kwargs.items()]
+    active = [name for name, arg in named if reaches_active(tape, [arg])]
+    what = f"Its argument {active[0]} depends on" if active else "It can reach"
+    cause = f"no derivative is known for {dotted_name(function)}, which is compiled code"
+    return MissingRuleError(cause, f"{what} a value that is being differentiated.\n{_STOP}")
+
+
+def run_untouched(
+    tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Iterable[Any] | None = None
+) -> Any:
+    """Run a function as it is. What it writes to arrays is logged as a write of constants."""
+    found = list(reachable((function, *args, *kwargs.values())) if found is None else found)
+    snapshots = [
+        (array, allocation, array.copy())
+        for array in writable(found)
+        if (allocation := tape.find(array))
+        and (allocation.held or allocation.active or allocation.twins or allocation.aliases)
+    ]
+    try:
+        result = tape.threads.run(tape, function, args, kwargs)
+        if log := journal.open_journal(tape):
+            readings.compare(log, function, (*args, *kwargs.values()), result)
+        if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
+            tape.note_borrowed(result, (item for item in found if is_array(item)))
+        return result
+    finally:
+        tape.plain_attributes.clear()  # it may have patched a class
+        for array, allocation, before in snapshots:
+            if is_device(array) and not (allocation.active or allocation.twins):
+                tape.overwritten(allocation, array, ..., before)  # comparing would mean waiting
+            elif (changed := changed_in(array, before)).any():
+                _log_constants(tape, function, allocation, array, changed, before[changed])
+
+
+def writable(found: Iterable[Any]) -> Iterable[np.ndarray]:
+    for item in found:
+        if isinstance(item, BUFFERS) and len(item):
+            item = np.frombuffer(item, np.uint8)
+        if is_array(item) and is_writeable(item) and not item.dtype.hasobject:
+            yield namespace(item).asarray(item)
+
+
+def changed_in(array: np.ndarray, before: np.ndarray) -> np.ndarray:
+    changed = (array != before) & ((array == array) | (before == before))
+    return changed if is_array(changed) else np.asarray(changed)
+
+
+def _log_constants(
+    tape: Tape, function: Any, allocation: Allocation, array: np.ndarray, index: Any, old: Any
+) -> None:
+    allocation.check_unshared(array)
+    if allocation.active and not tape.ignoring:
+        raise _wrote(function)
+    tape.overwritten(allocation, array, index, old)
+    if allocation.active:
+        tape.entries.append(Assignment(Window(allocation, array), index, None))
+
+
+def _wrote(function: Any) -> UnsupportedError:
+    return UnsupportedError(
+        f"{dotted_name(function)} wrote to an array, from code that is not differentiated",
+        "Have it return its result, or pass it a copy.",
+    )
+
+
+def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any = ()) -> Any:
+    """Run a function that should only look at active values, but may call the user's code.
+
+    A float that it leaves behind, such as a cached property's, could depend on them in a way that
+    is not on the tape. So the pullback refuses any cotangent for it, unless it is in `literals`.
+    """
+    roots = (function, *args, *kwargs.values())
+    before = list(reachable(roots))
+    if not any(is_active(tape, item) for item in before):
+        return run_on_constants(tape, function, args, kwargs, before)
+    known = {id(storage_of(item)) for item in (*before, *literals)}
+    snapshots = [(array, array.copy()) for array in writable(before)]
+    result = None
+    try:
+        result = journal.run(tape, function, args, kwargs)
+    finally:
+        if any(changed_in(array, old).any() for array, old in snapshots):
+            raise _wrote(function)
+        for item in list(reachable((result, *roots))):
+            if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
+                distrust(tape, item, function)
+    return result
+
+
+def storage_of(item: Any) -> Any:
+    return owner_of(item) if is_array(item) else item
+
+
+def distrust(tape: Tape, leaf: Any, function: Any) -> None:
+    where = call_site()
+
+    def refusal() -> UnsupportedError:
+        return UnsupportedError(
+            f"the result depends on a number that was computed inside {dotted_name(function)},"
+            " by code that is not differentiated",
+            "Compute it before this line, or wrap it in ad.stop_gradient.",
+            where(),
+        )
+
+    distrust_with(tape, leaf, refusal)
+
+
+def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None:
+    if not tape.node(leaf):
+        tape.entries.append(Distrusted(tape.activate(leaf), refusal))
+
+
+def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Run a function that turns values into text."""
+    values = (*args, *kwargs.values())
+    tape.printed = tape.printed or reaches_active(tape, (function, *values))
+    if all(type(value) in _ATOMS or is_device(value) for value in values):
+        return journal.run(tape, function, args, kwargs)
+    return watch(tape, function, args, kwargs)

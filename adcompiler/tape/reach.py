@@ -1,0 +1,192 @@
+"""What code that is not transformed could get at, from the objects that it is given."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import gc
+import logging
+import mmap
+import sys
+import weakref
+from collections.abc import Iterable, Iterator
+from inspect import getattr_static
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.runtime import layout
+from adcompiler.runtime.by_code import per_code
+from adcompiler.runtime.device import IS_DEVICE, is_array
+from adcompiler.structures.links import referent
+from adcompiler.structures.memos import function_of
+from adcompiler.structures.trees import attributes, by_class, is_compilers, is_record
+from adcompiler.tape.libraries import is_users
+from adcompiler.tape.memory import Memory
+
+_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
+_SCALARS = {float, complex, np.float64, np.float32}
+BUFFERS = (bytearray, array.array, mmap.mmap)
+_LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
+_POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, ctypes.c_float)
+# A function that names one of these can read a variable that it does not name.
+REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
+
+
+def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
+    """The numbers, arrays, buffers and tapes that code could reach from `roots`.
+
+    The objects on the way are put in `seen`, by identity.
+    """
+    pending, seen = list(roots), {} if seen is None else seen
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind in _SCALARS:
+            yield item
+        elif kind not in _INERT and id(item) not in seen:
+            seen[id(item)] = item
+            if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
+                yield item
+            elif issubclass(kind, np.ndarray):
+                yield item
+                pending += getattr(item, "__dict__", {}).values()
+                pending += np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
+            else:
+                pending += _referents(item, kind)
+
+
+def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
+    return any(is_active(tape, item) for item in reachable(roots))
+
+
+def is_active(tape: Memory, item: Any) -> bool:
+    """Whether something that `reachable` gave is active. Transformed code holds the tape."""
+    if isinstance(item, BUFFERS):
+        return id(item) in tape.allocations and tape.allocations[id(item)].active
+    return item is tape or tape.node(item) is not None
+
+
+def holds_active(tape: Memory, found: Iterable[Any]) -> bool:
+    """Whether any of what `reachable` gave is active. Unlike `is_active`, this counts as no use."""
+    for item in found:
+        allocation = tape.find(item) if is_array(item) else None
+        if item is tape or id(item) in tape.slots or (allocation and allocation.active):
+            return True
+    return False
+
+
+def named_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> list[Any]:
+    """What code may use of its globals and of `given`: of an object, the attributes it names."""
+    names = frozenset[str]().union(*map(names_in, codes_run_by(code, scope, given)))
+    found: list[Any] = []
+    for value in (*given, *(scope[name] for name in names if name in scope)):
+        if is_record(type(value)) and _bases_with_state(type(value)) and not names & REFLECTION:
+            held = {n: getattr_static(value, n, None) for n in names} | attributes(value)
+            found += (held[name] for name in names)
+        else:
+            found.append(value)
+    return found
+
+
+def codes_run_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> list[CodeType]:
+    """`code`, and that of the global functions and of the methods of `given` that it leads to."""
+    bases = (base for value in given for base in _bases_with_state(type(value)))
+    holders, codes = [scope, *map(vars, bases)], [code]
+    for known in codes:
+        names = names_in(known) | {"__call__", "__getitem__", "__setitem__"}
+        members = (holder[name] for holder in holders for name in names if name in holder)
+        for function in filter(None, map(function_of, members)):
+            if function.__code__ not in codes and is_users(function.__module__):
+                codes.append(function.__code__)
+    return codes
+
+
+def _referents(item: Any, kind: type) -> Iterable[Any]:
+    if kind is FunctionType:
+        return _seen_by(item)
+    if is_compilers(kind):
+        return ()
+    if kind is np.flatiter:
+        return [item.base]
+    if kind is np.broadcast:
+        return item.iters
+    if kind is np.nditer:
+        try:
+            return item.operands
+        except ValueError:  # it is closed
+            return ()
+    if _is_raw(kind):
+        return [*_bytes_under(item), *gc.get_referents(item)]
+    if kind in weakref.ProxyTypes:
+        return [referent(item)]
+    if issubclass(kind, weakref.ref):
+        return [weakref.ref.__call__(item)]
+    if issubclass(kind, type):
+        return [value for base in _bases_with_state(item) for value in vars(base).values()]
+    if issubclass(kind, ModuleType):
+        return _variables(vars(item)) if is_users(vars(item).get("__name__")) else ()
+    return _own_handlers(item) if issubclass(kind, logging.Logger) else gc.get_referents(item)
+
+
+@by_class
+def _is_raw(cls: type) -> bool:
+    """Whether instances may lie in an array's memory without referring to that array."""
+    return issubclass(cls, _POINTING) or (hasattr(cls, "__dlpack__") and not is_record(cls))
+
+
+def _bytes_under(item: Any) -> list[np.ndarray]:
+    try:
+        if isinstance(item, ctypes._Pointer):
+            item = item.contents
+        view = np.from_dlpack(item) if hasattr(item, "__dlpack__") else np.frombuffer(item, "u1")
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return []  # it points nowhere, or to no memory that NumPy can use
+    low, high = layout.bounds(view)
+    return [layout.array_at(view, low, np.uint8, (high - low,), None)]
+
+
+@by_class
+def _bases_with_state(cls: type) -> list[type]:
+    return [base for base in (*cls.__mro__, *type(cls).__mro__) if is_users(base.__module__)]
+
+
+def _own_handlers(logger: Any) -> Iterator[Any]:
+    """The user's code that a logger calls. Through its other parts, all loggers are reachable."""
+    while logger is not None:
+        own = vars(logger)  # it may be half made
+        yield from (item for item in own.get("handlers", ()) if _bases_with_state(type(item)))
+        yield from own.get("filters", ())
+        logger = own.get("parent")
+
+
+def _variables(scope: dict[str, Any]) -> list[Any]:
+    return [value for name, value in scope.items() if not name.startswith("__")]
+
+
+def _seen_by(function: FunctionType) -> list[Any]:
+    found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    found += vars(function).values()
+    if not is_users(function.__globals__.get("__name__")):
+        return found
+    names = names_in(function.__code__)
+    if not names.isdisjoint(REFLECTION):
+        return [*found, *_variables(function.__globals__)]
+    # Of a module, only the variables that the function names count. It may import one itself.
+    scopes, visited = [function.__globals__, sys.modules], set()
+    while scopes:
+        scope = scopes.pop()
+        for value in (scope[name] for name in names if name in scope):
+            if type(value) is not ModuleType:
+                found.append(value)
+            elif value not in visited and is_users(value.__name__):
+                visited.add(value)
+                scopes.append(vars(value))
+    return found
+
+
+@per_code
+def names_in(code: CodeType) -> frozenset[str]:
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)

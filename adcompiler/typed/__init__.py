@@ -1,0 +1,1 @@
+"""Typed IR: partial evaluation, facts about values, Buffers, reverse and forward."""

@@ -1,0 +1,223 @@
+"""Iterators in typed code, and the built-ins that use them up."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Value
+from adcompiler.ir.types import INT, Array, Flavour, Scalar
+from adcompiler.runtime import intrinsics
+from adcompiler.runtime.speculation import require_type
+from adcompiler.typed.specialise import summation
+from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
+from adcompiler.typed.specialise.state import Mode
+from adcompiler.typed.specialise.values import Abstract, Generator, Group, Items, Local, described
+
+NONE = Const(None)
+
+
+def _over(s: Specialiser, container: Abstract, items: Any) -> Items:
+    """An iterator over a container's items, which must stay as they are while it is in use."""
+    items, contents = tuple(items), s.store.get(container)
+
+    def check() -> None:
+        if s.store.get(container) is not contents:
+            raise Declined(f"a {described(container)} changes while it is iterated")
+
+    return Items(Const(len(items)), lambda i: items[s.static(i)], s.region, checks=(check,))
+
+
+HANDLERS[dict.keys] = lambda s, mapping: _over(s, mapping, map(trusted, s.entries(mapping)))
+HANDLERS[dict.values] = lambda s, mapping: _over(s, mapping, s.entries(mapping).values())
+HANDLERS[dict.items] = lambda s, mapping: _over(
+    s, mapping, (Group(tuple, (trusted(key), value)) for key, value in s.entries(mapping).items())
+)
+
+
+@handles(iter)
+def iterate(s: Specialiser, value: Abstract) -> Abstract:
+    if isinstance(value, (Items, Generator)):
+        return value
+    if isinstance(value, Group) and value.kind is range:
+        start, _, step = value.items
+
+        def number(i: Operand) -> Abstract:
+            return s.run(operator.add, s.run(int, start), s.run(operator.mul, i, s.run(int, step)))
+
+        return Items(s.run(len, value), number, s.region, value.items)
+    if isinstance(value, Value) and isinstance(value.type, Array) and value.type.ndim:
+        return Items(s.run(len, value), functools.partial(s.run, operator.getitem, value), s.region)
+    if (keys := s.keys(value)) is not None:
+        return _over(s, value, map(trusted, keys))
+    items = s.elements(value)
+    if items is None:
+        raise Declined(f"a {described(value)} is iterated only at run time")
+    return _over(s, value, items)
+
+
+def _taken(s: Specialiser, value: Abstract) -> Items:
+    return s.take(iterate(s, value))
+
+
+@handles(enumerate)
+def _enumerate(s: Specialiser, iterable: Abstract, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    inner = _taken(s, iterable)
+
+    def pair(i: Operand) -> Abstract:
+        is_zero = isinstance(start, Const) and start.value == 0
+        return Group(tuple, (i if is_zero else s.run(operator.add, i, start), inner.item(i)))
+
+    return Items(inner.length, pair, s.region, checks=inner.checks)
+
+
+@handles(zip)
+def _zip(s: Specialiser, first: Abstract, /, *rest: Abstract, strict: Abstract = NONE) -> Abstract:
+    parts = [_taken(s, iterable) for iterable in (first, *rest)]
+    fixed = [part.length for part in parts if part.checks]
+    shortest = functools.reduce(functools.partial(s.run, min), fixed or [p.length for p in parts])
+    for part in parts:
+        if s.static(strict) or (fixed and not part.checks):
+            fits = operator.eq if s.static(strict) else operator.ge
+            s.require(s.run(fits, part.length, shortest))
+
+    def row(i: Operand) -> Abstract:
+        return Group(tuple, tuple(part.item(i) for part in parts))
+
+    return Items(shortest, row, s.region, checks=sum((part.checks for part in parts), ()))
+
+
+@handles(reversed)
+def _reversed(s: Specialiser, sequence: Abstract) -> Abstract:
+    if isinstance(sequence, Items):
+        return NotImplemented
+    inner = _taken(s, sequence)
+    last = s.run(operator.sub, inner.length, 1)
+
+    def mirrored(i: Operand) -> Abstract:
+        return inner.item(s.run(operator.sub, last, i))
+
+    return Items(inner.length, mirrored, s.region, checks=inner.checks)
+
+
+@handles(intrinsics.unpacked)
+def _unpacked(s: Specialiser, iterator: Abstract, count: Const, star: Const) -> Abstract:
+    if star.value is None and not isinstance(iterator, Generator):
+        items = s.take(iterator)
+        s.require(s.run(operator.eq, items.length, count))
+        if isinstance(items.length, Const) and items.length.value != count.value:
+            raise Declined("the number of values does not match")
+        return Group(tuple, tuple(items.item(Const(i)) for i in range(count.value)))
+    try:
+        parts = intrinsics.unpacked(iter(listed(s, iterator)), count.value, star.value)
+    except ValueError as error:
+        raise Declined(str(error)) from None
+    return Group(tuple, tuple(s.new_list(p) if isinstance(p, list) else p for p in parts))
+
+
+def fold(s: Specialiser, value: Abstract, start: Abstract, step: Callable[..., Any]) -> Abstract:
+    """`start = step(start, item)` for each item of an iterable or a generator."""
+    if not isinstance(value, Generator):
+        key = (tuple(s.calls), step.__code__)
+        items = _taken(s, value)
+        return s.loop(items, [start], None, lambda x, done: [step(done[0], x)], [None], key)[0]
+    if value.region is not s.region:
+        raise Declined("a generator is used in a way that is followed only at run time")
+    value.region, cell = None, s.new(Local, Group.of({"total": start}))
+    value.run(lambda x: s.set_field(cell, "total", step(s.field(cell, "total"), x)))
+    return s.field(cell, "total")
+
+
+def listed(s: Specialiser, value: Abstract) -> tuple[Abstract, ...]:
+    if (items := s.elements(value)) is not None:
+        return items
+    whole = fold(s, value, Group(tuple, ()), lambda done, x: Group(tuple, (*done.items, x)))
+    return tuple(whole.items)
+
+
+@handles(tuple)
+def _tuple(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
+    return Group(tuple, () if iterable is None else listed(s, iterable))
+
+
+@handles(list)
+def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
+    return s.new_list(_tuple(s, iterable).items)
+
+
+@handles(sum)
+def _sum(s: Specialiser, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    first = Group(tuple, (start, Const(0.0)))
+    last = fold(s, iterable, first, lambda so_far, x: summation.step(s, so_far, x))
+    total = summation.corrected(s, *last.items)
+    kind = getattr(total, "type", None)
+    if not isinstance(kind, Scalar) or kind.flavour is not Flavour.EITHER:
+        return total
+    if kind.dtype.char not in "fF" or s.loop_depth:
+        return total
+    # Only a sum without a NumPy term stays a Python number, which would promote differently.
+    s.do(require_type, total, kind.dtype, None, effect=Effect.RAISES)
+    return s.run(kind.dtype.type, total)
+
+
+@handles(functools.reduce)
+def _reduce(s: Specialiser, function: Abstract, iterable: Abstract, /, *start: Any) -> Abstract:
+    def step(total: Abstract, x: Abstract) -> Abstract:
+        return s.invoke(function, [total, x], {})
+
+    if start:
+        return fold(s, iterable, start[0], step) if len(start) == 1 else NotImplemented
+    items = listed(s, iterable) if isinstance(iterable, (Group, Local)) else ()
+    contents = s.store.get(iterable)
+    total = functools.reduce(step, items) if items else NotImplemented
+    if s.store.get(iterable) is not contents:
+        raise Declined("a list changes while it is iterated")
+    return total
+
+
+@handles(map)
+def _map(s: Specialiser, function: Abstract, iterable: Abstract, /) -> Abstract:
+    items = iterate(s, iterable)
+
+    def generate(consume: Callable[[Abstract], None]) -> None:
+        def step(nothing: Abstract, x: Abstract) -> Abstract:
+            consume(s.invoke(function, [x], {}))
+            return nothing
+
+        fold(s, items, NONE, step)
+
+    return Generator(generate, s.region)
+
+
+def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) -> Abstract:
+    """The first of the largest or smallest items, as Python chooses it."""
+
+    def better(best: Abstract, x: Abstract) -> Abstract:
+        wins = s.run(operator.truth, s.run(beats, x, best))
+        return s.branch(wins, lambda: [x], lambda: [best])[0]
+
+    if isinstance(first, Value) and not rest:
+        return fold(s, first, s.run(operator.getitem, first, 0), better)
+    items = (first, *rest) if rest else listed(s, first)
+    lengths = all(getattr(x, "type", None) == INT for x in items)
+    if s.mode is Mode.RULE and rest and lengths and any(isinstance(x, Value) for x in items):
+        return s.call(max if beats is operator.gt else min, *items, kind=INT)
+    return functools.reduce(better, items) if items else NotImplemented
+
+
+HANDLERS[min] = functools.partial(_extreme, operator.lt)
+HANDLERS[max] = functools.partial(_extreme, operator.gt)
+
+
+def _quantify(stops_at: bool, s: Specialiser, iterable: Abstract, /) -> Abstract:
+    """`any` and `all`, in a rule, where they ask about types."""
+    if s.mode is Mode.USER:
+        return NotImplemented
+    truths = [s.static(s.run(operator.truth, x)) for x in listed(s, iterable)]
+    return Const(stops_at if stops_at in truths else not stops_at)
+
+
+HANDLERS[any] = functools.partial(_quantify, True)
+HANDLERS[all] = functools.partial(_quantify, False)

@@ -1,0 +1,215 @@
+"""Attributes of modules, classes and objects in typed code, and the making of objects."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import inspect
+import operator
+import typing
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adcompiler.ir.nodes import Const, Declined, Value
+from adcompiler.locations import is_library
+from adcompiler.ops.inference import sample_of
+from adcompiler.runtime import intrinsics
+from adcompiler.runtime.annotations import signature_of
+from adcompiler.runtime.descriptors import lookup
+from adcompiler.runtime.mirrors import original_of
+from adcompiler.runtime.registry import Wrapper
+from adcompiler.structures import trees
+from adcompiler.tape.special import is_customised
+from adcompiler.typed.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
+from adcompiler.typed.specialise.outside import is_plain_named_tuple
+from adcompiler.typed.specialise.values import Abstract, Group, Local, Outside, described, is_none
+
+_UNCHANGING = (np.dtype, np.ufunc, np.finfo, np.iinfo, ModuleType, str)
+_BY_TYPE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
+
+
+def class_attribute(s: Specialiser, cls: type, name: str) -> Abstract:
+    """An attribute as a class stores it, or the constant None."""
+    return s.world.part(s.world.root(cls), "lookup({0}, {1})", name, hint=name)
+
+
+def is_object(value: Abstract) -> bool:
+    named = isinstance(value, Group) and value.is_tuple and value.kind is not tuple
+    return named or (isinstance(value, (Local, Outside)) and trees.is_record(value.kind))
+
+
+def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
+    if isinstance(owner, Outside) and isinstance(owner.actual, ModuleType):
+        fixed = is_library(vars(owner.actual).get("__file__") or "<frozen")
+        return s.world.part(owner, "getattr({0}, {1})", name, hint=name, fixed=fixed)
+    if isinstance(owner, Const) and isinstance(original_of(owner.value), _UNCHANGING):
+        return trusted(getattr(owner.value, name)) if hasattr(owner.value, name) else NotImplemented
+    if isinstance(owner, Const) and type(owner.value) is type:
+        if lookup(owner.value, name) is None:
+            return NotImplemented
+        return _bound(s, class_attribute(s, owner.value, name), None, owner.value)
+    if getattr(owner, "kind", None) in (list, dict) and hasattr(owner.kind, name):
+        return Group(MethodType, (Const(getattr(owner.kind, name)), owner))
+    if not is_object(owner):
+        return NotImplemented
+    cls = owner.kind
+    if isinstance(owner, Group) and name in cls._fields:
+        return owner.items[cls._fields.index(name)]
+    if is_customised(cls, "__getattribute__"):
+        return NotImplemented
+    found = class_attribute(s, cls, name)
+    kind = getattr(found, "kind", None)
+    if kind is MemberDescriptorType or (not hasattr(kind, "__set__") and _holds(s, owner, name)):
+        return s.field(owner, name)
+    return NotImplemented if lookup(cls, name) is None else _bound(s, found, owner, cls)
+
+
+def _holds(s: Specialiser, owner: Abstract, name: str) -> bool:
+    if isinstance(owner, Local):
+        return name in s.store[owner].kind
+    if isinstance(owner, Group) or not owner.kind.__dictoffset__:
+        return False
+    return (owner, name) in s.store or s.world.part(owner, "{1} in {0}.__dict__", name).value
+
+
+def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -> Abstract:
+    """What a class attribute gives when it is read from `owner`, or from the class itself."""
+    kind = type(found.value) if isinstance(found, Const) else getattr(found, "kind", None)
+    if kind is FunctionType or isinstance(getattr(found, "actual", None), Wrapper):
+        return found if owner is None else Group(MethodType, (found, owner))
+    if kind in (staticmethod, classmethod):
+        function = s.world.part(found, "{0}.__func__")
+        return function if kind is staticmethod else Group(MethodType, (function, Const(cls)))
+    if kind is property and owner is not None:
+        return s.invoke(s.world.part(found, "{0}.fget"), [owner], {})
+    return NotImplemented if hasattr(kind, "__get__") else found
+
+
+@handles(setattr)
+def _setattr(s: Specialiser, owner: Abstract, name: Abstract, value: Abstract) -> Abstract:
+    if isinstance(owner, Group) or not is_object(owner):
+        return NotImplemented
+    if is_customised(owner.kind, "__setattr__"):
+        return NotImplemented
+    key = s.static(name)
+    found = class_attribute(s, owner.kind, key)
+    kind = getattr(found, "kind", None)
+    if kind is property:
+        return s.invoke(s.world.part(found, "{0}.fset"), [owner, value], {})
+    slot = kind is MemberDescriptorType
+    if not slot and (hasattr(kind, "__set__") or not owner.kind.__dictoffset__):
+        return NotImplemented
+    s.set_field(owner, key, value)
+    return Const(None)
+
+
+def special_method(s: Specialiser, name: str, owner: Abstract, *args: Abstract) -> Abstract:
+    """The result of a special method that an object's class defines, or NotImplemented."""
+    if not is_object(owner):
+        return NotImplemented
+    method = class_attribute(s, owner.kind, name)  # guarded, even where there is none
+    if lookup(owner.kind, name) in (None, getattr(tuple, name, None)):
+        return NotImplemented
+    if (bound := _bound(s, method, owner, owner.kind)) is NotImplemented:
+        raise Declined(f"{name} is resolved only at run time")
+    result = s.invoke(bound, list(args), {})
+    if isinstance(result, Outside) and result.actual is NotImplemented:
+        raise Declined(f"{name} returns NotImplemented")
+    return result
+
+
+def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+    if not isinstance(cls, type) or is_customised(type(cls), "__call__"):
+        return NotImplemented
+    if "_fields" in vars(cls) and is_plain_named_tuple(cls):
+        return Group(cls, tuple(_arguments(cls, args, kwargs).values()))
+    init = lookup(cls, "__init__")
+    if not trees.is_record(cls) or cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
+        return NotImplemented
+    if type(init) is not FunctionType or inspect.isabstract(cls):
+        return NotImplemented
+    instance = s.new(cls, Group.of({}))
+    if not (dataclasses.is_dataclass(cls) and init.__code__.co_filename == "<string>"):
+        s.invoke(class_attribute(s, cls, "__init__"), [instance, *args], kwargs)
+        return instance
+    given = _arguments(cls, args, kwargs)
+    if list(given) != [field.name for field in dataclasses.fields(cls)]:
+        return NotImplemented
+    for name, value in given.items():
+        if cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            s.set_field(instance, name, value)
+        else:
+            s.run(setattr, instance, name, value)
+    special_method(s, "__post_init__", instance)
+    return instance
+
+
+def _arguments(cls: type, args: list[Abstract], kwargs: Kwargs) -> dict[str, Abstract]:
+    """The fields of a named tuple or a dataclass, with the defaults that are plain constants."""
+    signature = signature_of(cls)
+    try:
+        given = signature.bind(*args, **kwargs).arguments
+    except TypeError as error:
+        raise Declined(str(error)) from None
+    for name, parameter in signature.parameters.items():
+        if name not in given and not isinstance(parameter.default, int | float | str | None):
+            raise Declined(f"the default of {name} is made at run time")
+    return {n: given.get(n) or Const(p.default) for n, p in signature.parameters.items()}
+
+
+FALLBACKS.append(_instantiate)
+
+
+@handles(intrinsics.new_template, intrinsics.new_interpolation)
+def _template(s: Specialiser, *parts: Abstract) -> Abstract:
+    raise Declined("a template string is followed only at run time")
+
+
+def _types_of(value: Abstract) -> set[type]:
+    if isinstance(value, Const):
+        return {type(value.value)}
+    if isinstance(value, Value) and value.type is not None:
+        kinds = getattr(value.type, "alternatives", [value.type])
+        return {type(sample_of(Value(kind))) for kind in kinds}
+    if isinstance(getattr(value, "kind", None), type):
+        return {value.kind}
+    raise Declined(f"the type of a {described(value)} is known only at run time")
+
+
+def _inspects_instances(classes: Any) -> bool:
+    """Whether `isinstance` may answer otherwise than `issubclass` does for the value's type."""
+    if members := classes if isinstance(classes, tuple) else typing.get_args(classes):
+        return any(map(_inspects_instances, members))
+    return lookup(type(classes), "__instancecheck__") not in _BY_TYPE
+
+
+@handles(isinstance)
+def _isinstance(s: Specialiser, value: Abstract, classes: Abstract) -> Abstract:
+    wanted = s.static(classes)
+    if _inspects_instances(wanted):
+        return NotImplemented
+    try:
+        answers = {issubclass(kind, wanted) for kind in _types_of(value)}
+    except TypeError:
+        return NotImplemented
+    return Const(answers.pop()) if len(answers) == 1 else NotImplemented
+
+
+@handles(operator.is_)
+def _is(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
+    if any(isinstance(side, Value) and side.type is None for side in (a, b)):
+        return NotImplemented
+    if is_none(a) or is_none(b):
+        return Const(is_none(a) and is_none(b))
+    if isinstance(a, Const) and isinstance(b, Const):
+        numbers = a.type is not None and not isinstance(a.value, bool)
+        return NotImplemented if numbers or isinstance(a.value, str) else Const(a.value is b.value)
+    return Const(False) if _types_of(a).isdisjoint(_types_of(b)) else NotImplemented
+
+
+@handles(operator.is_not)
+def _is_not(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
+    same = _is(s, a, b)
+    return same if same is NotImplemented else Const(not same.value)

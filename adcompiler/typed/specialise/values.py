@@ -1,0 +1,149 @@
+"""What the partial evaluator knows of a Python object.
+
+Numbers and arrays are operands of the typed IR. Containers, objects and functions exist only while
+compiling, and leave no trace in it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+from adcompiler.ir.nodes import Const, Declined, Operand, Region, Value, operand_key
+from adcompiler.runtime.intrinsics import Missing
+
+Abstract = Any  # a Value, a Const, or one of the classes below
+SERIALS = itertools.count()
+
+
+class NeedsConstant(Declined):
+    """Unrolling the enclosing loop may help."""
+
+
+class Unstable(Declined):
+    """A variable's type differs between two paths. Peeling the enclosing loop may help."""
+
+
+@dataclass(eq=False)
+class Group:
+    """An immutable aggregate: a tuple, a named tuple, a slice, a range or a bound method.
+
+    With a tuple of keys as its `kind`, it is the contents of a dict or an object.
+    """
+
+    kind: Any
+    items: tuple[Abstract, ...]
+    whole: Value | None = None  # the tuple itself, where the program has it, as for a shape
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.kind, type) and issubclass(self.kind, tuple)
+
+    def as_dict(self) -> dict[Any, Abstract]:
+        return dict(zip(self.kind, self.items, strict=True))
+
+    @classmethod
+    def of(cls, parts: dict[Any, Abstract]) -> Group:
+        return cls(tuple(parts), tuple(parts.values()))
+
+
+@dataclass(eq=False)
+class Local:
+    """A list, dict, cell or object made by the code. Its contents are in the evaluator's store."""
+
+    kind: type
+    serial: int = field(default_factory=SERIALS.__next__)
+    frozen: bool = False  # it may be one of several objects, so it must not change
+
+
+@dataclass(eq=False)
+class Outside:
+    """An object that exists before the call. `name` is its variable in the guard."""
+
+    actual: Any
+    name: str
+    parts: dict[Any, Abstract] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> type:
+        return type(self.actual)
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function defined by the code. It has the globals of `home`."""
+
+    code: CodeType
+    home: Outside | Const
+    cells: tuple[Abstract, ...]
+    defaults: tuple[Abstract, ...]
+    keyword_defaults: dict[str, Abstract]
+
+
+@dataclass(eq=False)
+class Items:
+    """An iterator of known length. It can be used once, in the region that made it."""
+
+    length: Operand
+    item: Callable[[Operand], Abstract]
+    region: Region | None
+    bounds: tuple[Operand, ...] | None = None  # start, stop and step, if it is a plain range
+    # For each container that it reads, a check that this is unchanged. With any, `item` takes
+    # only constants.
+    checks: tuple[Callable[[], None], ...] = ()
+
+    def check(self) -> None:
+        for check in self.checks:
+            check()
+
+
+@dataclass(eq=False)
+class Generator:
+    """A generator that has not started. `run` hands each item to a consumer."""
+
+    run: Callable[[Callable[[Abstract], None]], None]
+    region: Region | None
+
+
+class Unknown:
+    """The result of a line that is not typed, in a survey of all such lines."""
+
+
+UNKNOWN = Unknown()
+MAYBE = "maybe"  # the kind of a Group of a variable's value, and whether it is bound
+
+
+def is_missing(value: Abstract, which: Missing) -> bool:
+    return isinstance(value, Const) and value.value is which
+
+
+def is_none(value: Abstract) -> bool:
+    return isinstance(value, Const) and value.value is None
+
+
+def identical(a: Abstract, b: Abstract) -> bool:
+    if isinstance(a, Const) and isinstance(b, Const):
+        return bool(operand_key(a) == operand_key(b))
+    if isinstance(a, Group) and isinstance(b, Group) and a is not b:
+        alike = a.kind == b.kind and len(a.items) == len(b.items)
+        return alike and all(map(identical, a.items, b.items))
+    return a is b
+
+
+def known(value: Any) -> Abstract:
+    """A constant, with its tuples and slices taken apart."""
+    if type(value) is tuple:
+        return Group(tuple, tuple(map(known, value)))
+    if type(value) in (slice, range):
+        return Group(type(value), (Const(value.start), Const(value.stop), Const(value.step)))
+    return Const(value)
+
+
+def described(value: Abstract) -> str:
+    if isinstance(value, (Value, Const)):
+        return str(value.type or type(getattr(value, "value", value)).__name__)
+    kind = getattr(value, "kind", type(value))
+    return str(getattr(kind, "__name__", "container"))
