@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,8 @@ _SERIALS = itertools.count()
 _CLASSES = [
     type(k.dtype.type(0).item()) if k.flavour is Flavour.PYTHON else k.dtype.type for k in KINDS
 ]
+_POSITIONS = {kind: position for position, kind in enumerate(KINDS)}
+_REALS = {kind: position for kind, position in _POSITIONS.items() if not is_complex(kind)}
 
 
 class Machine:
@@ -72,6 +75,9 @@ class Signature:
             for items in (results, params)
         )
         self.results = struct.Struct("=" + "".join(map(_format, self.outputs)))
+        # For each result that is a real number of one type, its class.
+        self.classes = [_CLASSES[_REALS[kind]] if kind in _REALS else None for kind in self.outputs]
+        self.are_real = not any(map(is_complex, self.wanted))
         self.seeding, self.pulled = _cotangents(self.seeds), _cotangents(self.wanted)
 
     def prepared(
@@ -99,20 +105,24 @@ class Signature:
         blocks = (workspace := Workspace(code.serial, code.needs)).blocks
         if code.forward(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
             raise Abandoned
-        returned, held = (
-            iter(self.results.unpack_from(blocks.exchange)),
-            (workspace, arrays, shadows),
-        )
+        returned = iter(self.results.unpack_from(blocks.exchange))
+        held = workspace, arrays, shadows
+        return functools.partial(self._pull, code, held), *[
+            cls(next(returned)) if cls else _output(kind, returned, *held)
+            for cls, kind in zip(self.classes, self.outputs, strict=True)
+        ]
 
-        def pullback(*seeds: Any) -> list[Any]:
-            blocks, parts = held[0].blocks, list[float]()
-            for seed, kind in zip(seeds, self.seeds, strict=True):
-                parts += (seed.real, seed.imag) if kind.dtype.kind == "c" else (seed.real,)
-            require(not code.pullback(blocks.address, self.seeding.pack(*parts)))
-            found = iter(self.pulled.unpack_from(blocks.exchange))
-            return [_number(found, kind) for kind in self.wanted]
-
-        return pullback, *[_output(kind, returned, *held) for kind in self.outputs]
+    def _pull(self, code: Machine, held: tuple[Any, ...], *seeds: Any) -> Sequence[Any]:
+        blocks, parts = held[0].blocks, list[float]()
+        for seed, kind in zip(seeds, self.seeds, strict=True):
+            parts += (seed.real, seed.imag) if kind.dtype.kind == "c" else (seed.real,)
+        if code.pullback(blocks.address, self.seeding.pack(*parts)):
+            raise Abandoned
+        found = self.pulled.unpack_from(blocks.exchange)
+        if self.are_real:
+            return found
+        words = iter(found)
+        return [_number(words, kind) for kind in self.wanted]
 
 
 def _words(value: Any, kind: Scalar) -> Sequence[Any]:
@@ -121,7 +131,7 @@ def _words(value: Any, kind: Scalar) -> Sequence[Any]:
     tag: tuple[int, ...] = ()
     if is_either(kind):
         require((own := type_of(value)) in kind.alternatives)
-        tag = (KINDS.index(own),)
+        tag = (_POSITIONS[own],)
     dtype = holder(kind).dtype
     if isinstance(value, (int, np.integer)):
         require(abs(int(value)) <= 2 ** (53 if dtype.kind in "fc" else 62))
@@ -144,7 +154,7 @@ def _output(
     """The result of type `kind`, from the words that a forward pass has `returned`."""
     if isinstance(kind, Scalar):
         value = _number(returned, kind)
-        position = next(returned) if kind.flavour is Flavour.EITHER else KINDS.index(kind)
+        position = next(returned) if kind.flavour is Flavour.EITHER else _POSITIONS[kind]
         return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)
     data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
     size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
