@@ -27,7 +27,7 @@ _SERIALS = itertools.count()
 _CLASSES = [
     type(k.dtype.type(0).item()) if k.flavour is Flavour.PYTHON else k.dtype.type for k in KINDS
 ]
-_POSITIONS = {kind: position for position, kind in enumerate(KINDS)}
+_POSITIONS: dict[Any, int] = {kind: position for position, kind in enumerate(KINDS)}
 _REALS = {kind: position for kind, position in _POSITIONS.items() if not is_complex(kind)}
 
 

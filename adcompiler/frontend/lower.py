@@ -15,10 +15,10 @@ import gast
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.frontend import scopes
-from adcompiler.frontend.handlers import RESULT, RUNNING
 from adcompiler.frontend.source import find_definition
 from adcompiler.frontend.statements import Statements
 from adcompiler.frontend.syntax import Unknown
+from adcompiler.frontend.variables import RESULT, RUNNING
 from adcompiler.ir.nodes import Const, Function, Value
 from adcompiler.locations import running_locations
 from adcompiler.runtime import intrinsics
@@ -30,11 +30,11 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 def lower(
     code: CodeType,
     module_globals: dict[str, Any] | None = None,
-    lowering: type[Statements] = Statements,
+    marks_bindings: bool = False,
 ) -> Function:
     definition = find_definition(code, module_globals)
     code = code.replace(co_filename=definition.filename)
-    node, out = definition.node, lowering(code, definition)
+    node, out = definition.node, Statements(code, definition, marks_bindings)
     start = out.at
     if code.co_flags & _ASYNC:
         raise UnsupportedError(

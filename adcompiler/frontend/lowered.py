@@ -7,9 +7,7 @@ import threading
 import unicodedata
 from types import CodeType, FunctionType
 
-from adcompiler.frontend.bindings import Bindings
 from adcompiler.frontend.lower import lower
-from adcompiler.frontend.statements import Statements
 from adcompiler.ir.nodes import Function
 from adcompiler.ir.simplify import simplify
 from adcompiler.runtime.by_code import ByCode
@@ -35,16 +33,16 @@ def identifier(name: str) -> str:
 def lowered(function: FunctionType, code: CodeType | None = None) -> Function:
     """The IR of a function, or of `code`, which is nested in it."""
     code = code or function.__code__
-    return _LOWERED.get(code) or _LOWERED.put(code, _lower(function, code, Statements))
+    return _LOWERED.get(code) or _LOWERED.put(code, _lower(function, code, False))
 
 
 def lowered_with_bindings(function: FunctionType) -> Function:
     """The same for the general path, with a mark wherever a variable is bound."""
-    return _lower(function, function.__code__, Bindings)
+    return _lower(function, function.__code__, True)
 
 
-def _lower(function: FunctionType, code: CodeType, lowering: type[Statements]) -> Function:
+def _lower(function: FunctionType, code: CodeType, marks_bindings: bool) -> Function:
     with LOCK, HEADROOM:
-        result = simplify(lower(code, function.__globals__, lowering))
+        result = simplify(lower(code, function.__globals__, marks_bindings))
         result.name = identifier(result.name)
         return result

@@ -10,7 +10,6 @@ import gast
 
 COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>")  # functions before Python 3.12
 DEFINITIONS = (gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef)
-SCOPES = (*DEFINITIONS, gast.Lambda, gast.GeneratorExp)
 
 
 def own_nodes(nodes: Iterable[Any]) -> Iterator[Any]:

@@ -16,10 +16,9 @@ from typing import Any
 
 import gast
 
-from adcompiler.frontend import scopes
-from adcompiler.frontend.expressions import BINARY
-from adcompiler.frontend.handlers import RESULT, Handlers, LoopFlags
-from adcompiler.frontend.variables import DEEPEST_ELSE, Link
+from adcompiler.frontend import handlers, patterns, scopes
+from adcompiler.frontend.expressions import BINARY, Expressions
+from adcompiler.frontend.variables import DEEPEST_ELSE, RESULT, Link, LoopFlags
 from adcompiler.ir.nodes import Const, Operand, Value
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
@@ -27,7 +26,7 @@ from adcompiler.runtime.intrinsics import UNBOUND, UNSET
 _HEADERS = ("test", "iter", "subject")
 
 
-class Statements(Handlers):
+class Statements(Expressions):
     else_depth = 0
 
     def block(self, statements: list[Any]) -> None:
@@ -98,10 +97,10 @@ class Statements(Handlers):
                     self.branch(self.test(node.test), tuple, lambda: self.fail_assertion(node))
             case gast.Try():
                 with self.spilled(node):
-                    self.attempt(node)
+                    handlers.attempt(self, self.block, node)
             case gast.With():
                 with self.spilled(node):
-                    self.manage(node.items, node.body)
+                    handlers.manage(self, self.block, node.items, node.body)
             case gast.Match():
                 subject = self.value(node.subject)
                 self.chain([functools.partial(self.case, subject, c) for c in node.cases], tuple)
@@ -208,7 +207,7 @@ class Statements(Handlers):
         captures = {name: self.temporary(name) for name in scopes.bound_names([case.pattern])}
         for key in captures.values():
             self.store(key, Const(UNSET))
-        matched = self.matches(case.pattern, subject, captures)
+        matched = patterns.matches(self, case.pattern, subject, captures)
         captured = {self.key(name): self.values.pop(key) for name, key in captures.items()}
 
         def accept() -> Operand:

@@ -12,7 +12,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 import gast
 
@@ -34,8 +34,21 @@ Link = Callable[[Callable[[], Any]], Any]
 Step = Callable[[], tuple[Operand, Callable[[], Operand]]]
 
 
+RESULT, RUNNING = "$result", "$running"
+
+
+class LoopFlags(NamedTuple):
+    looping: str  # cleared by `break` and `return`
+    running: str  # cleared by those and by `continue`, for one iteration
+
+
+def binding(name: str, value: Any) -> None:
+    """Marks the place from which a variable holds `value`, or is that cell."""
+
+
 class Variables(Builder):
-    def __init__(self, code: CodeType, definition: Definition) -> None:
+    def __init__(self, code: CodeType, definition: Definition, marks_bindings: bool) -> None:
+        """The tape needs the marks, since an object lives as long as a variable holds it."""
         super().__init__(Origin(Location.of_code(code), code.co_firstlineno, ""))
         self.code, self.definition = code, definition
         self.function = Value(name="function")
@@ -46,7 +59,17 @@ class Variables(Builder):
         self.maybe_unbound: set[Value] = set()
         self.nested = list(scopes.closure_codes(code))
         self.captured = {name for _, inner in self.nested for name in inner.co_freevars}
-        self.count = 0
+        self.count, self.marks_bindings = 0, marks_bindings
+        self.loops: tuple[LoopFlags, ...] = ()
+
+    # Jumps
+
+    def running(self) -> Operand:
+        return self.load(self.loops[-1].running if self.loops else RUNNING)
+
+    def flags(self) -> list[str]:
+        """All that a `return` clears."""
+        return [RUNNING, *(flag for flags in self.loops for flag in flags)]
 
     # Origins
 
@@ -92,6 +115,8 @@ class Variables(Builder):
             self.cells[key] = self.call(intrinsics.new_cell, value, name=f"{_stem(key)}_cell")
         else:
             self.values[key] = value
+        if self.marks_bindings and key in self.cells and key.isidentifier():
+            self.do(binding, key, self.cells[key])
 
     def is_local(self, key: str) -> bool:
         return key in self.locals or key.startswith("$")
@@ -128,6 +153,9 @@ class Variables(Builder):
             self.values[key] = value
         else:
             self.do(intrinsics.store_global, self.function, key, value)
+        is_plain = key in self.locals and key.isidentifier() and key not in self.captured
+        if self.marks_bindings and is_plain:
+            self.do(binding, key, value)
 
     def may_be_unbound(self, value: Operand) -> bool:
         return value.value is UNBOUND if isinstance(value, Const) else value in self.maybe_unbound

@@ -11,7 +11,7 @@ from typing import Any
 from adcompiler.ir.nodes import Call, Declined, Operand, Pack, Value, operands, values_in
 from adcompiler.ir.types import Scalar, is_either
 from adcompiler.loops import alternatives, orders
-from adcompiler.loops.environment import MOST_REPEATED, Bindings
+from adcompiler.loops.environment import MOST_REPEATED, Environment
 from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects, gather
 from adcompiler.ops.inference import result_type, result_with
@@ -48,7 +48,7 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
     return None if fits else f"this form of {dotted_name(function)} is not compiled"
 
 
-def lower_call(b: Bindings, op: Call) -> None:
+def lower_call(b: Environment, op: Call) -> None:
     if reason := why_not_lowered(op, b.facts):
         raise Declined(reason)
     if effects.is_shape_query(op):
@@ -71,7 +71,7 @@ def lower_call(b: Bindings, op: Call) -> None:
     b.bind(op.result, result, is_view=effects.viewed(op) is not None)
 
 
-def _answer(b: Bindings, op: Call, subject: Any) -> Any:
+def _answer(b: Environment, op: Call, subject: Any) -> Any:
     s = b.s
     if isinstance(subject, Pack):
         return s.turns(*s.bounds(subject.items))
@@ -84,7 +84,7 @@ def _parts(index: Any) -> list[Any]:
     return list(index) if isinstance(index, tuple) else [index]
 
 
-def _item(b: Bindings, op: Call) -> Any:
+def _item(b: Environment, op: Call) -> Any:
     s, (container, index) = b.s, map(b.read, op.args)
     if isinstance(container, tuple):
         return container[constant(index)]
@@ -96,7 +96,7 @@ def _item(b: Bindings, op: Call) -> Any:
     return s.get(part, ()) if isinstance(op.result.type, Scalar) else part
 
 
-def _typed_result(b: Bindings, op: Call) -> Any:
+def _typed_result(b: Environment, op: Call) -> Any:
     lower = functools.partial(_result, b, op)
     if tagged := alternatives.tagged_in(op, b.lowered):
         return alternatives.by_types(b.s, op, tagged, lower)
@@ -106,7 +106,7 @@ def _typed_result(b: Bindings, op: Call) -> Any:
     return lower({}, kind)
 
 
-def _result(b: Bindings, op: Call, instead: Mapping[Value, Operand], kind: Any) -> Any:
+def _result(b: Environment, op: Call, instead: Mapping[Value, Operand], kind: Any) -> Any:
     s, record = b.s, operation_of(op.function)
     args = [b.read(arg, instead) for arg in op.args]
     if record.loops:
@@ -128,7 +128,7 @@ def _result(b: Bindings, op: Call, instead: Mapping[Value, Operand], kind: Any) 
     return replace(result, cost=result.cost + MOST_REPEATED)
 
 
-def _write(b: Bindings, op: Call, args: list[Any]) -> None:
+def _write(b: Environment, op: Call, args: list[Any]) -> None:
     s, target, value = b.s, args[0], b.s.tensor(args[-1])
     if operation_of(op.function).write is Write.UPDATE:
         function = operator.add if op.function is operator.iadd else operator.sub

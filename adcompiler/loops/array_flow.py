@@ -24,7 +24,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_either
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_calls import lower_call
-from adcompiler.loops.environment import Bindings
+from adcompiler.loops.environment import Environment
 from adcompiler.loops.orders import Order
 from adcompiler.ops import effects
 from adcompiler.ops.scalars import INDEX_BITS, constant, same
@@ -50,7 +50,7 @@ class Form(NamedTuple):
 Forms = Sequence[Form | None]
 
 
-def lower(b: Bindings, ops: list[Op]) -> None:
+def lower(b: Environment, ops: list[Op]) -> None:
     for op in ops:
         b.s.at = op.at
         try:
@@ -72,14 +72,14 @@ def lower(b: Bindings, ops: list[Op]) -> None:
 # Values on several paths
 
 
-def _forms(b: Bindings, values: list[Value], items: list[Operand]) -> list[Form | None]:
+def _forms(b: Environment, values: list[Value], items: list[Operand]) -> list[Form | None]:
     return [
         _form(b, value, item) if isinstance(value.type, Array) else None
         for value, item in zip(values, items, strict=True)
     ]
 
 
-def _form(b: Bindings, value: Value, item: Operand) -> Form:
+def _form(b: Environment, value: Value, item: Operand) -> Form:
     tensor, orders = b.read(item), b.orders_of(item)
     if is_small(tensor.shape) and not b.facts.is_pinned(value):
         return Form(tensor.shape, True, orders)
@@ -99,7 +99,9 @@ def _met(a: Form | None, b: Form | None) -> Form | None:
     return Form(tuple(known), False, a.orders | b.orders)
 
 
-def _passed(b: Bindings, values: list[Value], forms: Forms, items: list[Operand]) -> list[Operand]:
+def _passed(
+    b: Environment, values: list[Value], forms: Forms, items: list[Operand]
+) -> list[Operand]:
     """The scalars and the Buffers in which `items` are passed on, to become `values`."""
     parts: list[Operand] = []
     for value, form, item in zip(values, forms, items, strict=True):
@@ -115,7 +117,7 @@ def _passed(b: Bindings, values: list[Value], forms: Forms, items: list[Operand]
     return parts
 
 
-def _receive(b: Bindings, value: Value, form: Form | None, made: list[Value]) -> None:
+def _receive(b: Environment, value: Value, form: Form | None, made: list[Value]) -> None:
     """Bind `value` to new values, added to `made`, that take the parts of its form."""
 
     def new(kind: Any, name: str | None = None) -> Value:
@@ -144,7 +146,7 @@ def _receive(b: Bindings, value: Value, form: Form | None, made: list[Value]) ->
 # Branches and loops
 
 
-def _branch(b: Bindings, op: If) -> None:
+def _branch(b: Environment, op: If) -> None:
     s, sides = b.s, (op.then, op.orelse)
     regions = Region(), Region()
     for side, region in zip(sides, regions, strict=True):
@@ -160,7 +162,7 @@ def _branch(b: Bindings, op: If) -> None:
     s.add(If(results, s.get(s.tensor(b.read(op.condition)), ()), *regions, op.at))
 
 
-def _loop(b: Bindings, op: Loop) -> None:
+def _loop(b: Environment, op: Loop) -> None:
     s = b.s
     counted = bounds = None if op.source is None else s.bounds(b.read(op.source).items)
     if bounds and not constant(bounds[2]):
@@ -187,7 +189,7 @@ def _loop(b: Bindings, op: Loop) -> None:
     s.add(Loop(results, counted and Pack(range, counted), starts, body, guard, op.at))  # type: ignore[arg-type]
 
 
-def _widen(b: Bindings, op: Loop) -> dict[Value, Any]:
+def _widen(b: Environment, op: Loop) -> dict[Value, Any]:
     """Have a loop read in double precision what it only reads. Returns the arrays as they were.
 
     That takes a copy, so in an inner loop it is done only for what the loop around it has made.
@@ -206,7 +208,7 @@ def _widen(b: Bindings, op: Loop) -> dict[Value, Any]:
     return narrow
 
 
-def _index(b: Bindings, original: Value, bounds: Index, counted: Index) -> Value:
+def _index(b: Environment, original: Value, bounds: Index, counted: Index) -> Value:
     """The parameter of a loop over `counted`, from which the index over `bounds` follows."""
     s, (start, stop, step) = b.s, counted
     b.lowered[original] = index = Value(INT, original.name)

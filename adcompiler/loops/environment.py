@@ -17,7 +17,7 @@ from adcompiler.typed.facts import Facts
 MOST_REPEATED, _MOST_NESTED = 3, 100  # the cost of a recipe that has several loops, and of any
 
 
-class Bindings:
+class Environment:
     """A number is an operand or is Tagged, an array is a Tensor, and a shape is a tuple.
 
     `orders` has those of the arrays that NumPy would not lay out row by row. It is None if nobody

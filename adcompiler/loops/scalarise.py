@@ -16,7 +16,7 @@ from adcompiler.ir.types import INT, Array, Buffered, is_either
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_flow import lower
 from adcompiler.loops.compositions import without_compositions
-from adcompiler.loops.environment import Bindings
+from adcompiler.loops.environment import Environment
 from adcompiler.loops.orders import ROWS, Order, has_order
 from adcompiler.ops.tensors import ZERO, Strided, Tensors, is_small
 from adcompiler.typed.facts import Facts
@@ -52,7 +52,7 @@ def scalarise(
     keeps_order: bool,
 ) -> Scalarised:
     body, s = without_compositions(function).body, Tensors(function.at, may_decline)
-    b = Bindings(s, body, facts, keeps_order)
+    b = Environment(s, body, facts, keeps_order)
     arrays = [param for param in body.params if isinstance(param.type, Array)]
     mains = {param: _number(b, param) for param in body.params if param not in arrays}
     mains |= {a: _parameter(b, Buffered(a.type.dtype, 1), a.name) for a in arrays if a.type}
@@ -74,19 +74,19 @@ def scalarise(
     return Scalarised(simplify(replace(function, body=s.region)), params, starts)
 
 
-def _parameter(b: Bindings, kind: Buffered | object, name: str | None) -> Value:
+def _parameter(b: Environment, kind: Buffered | object, name: str | None) -> Value:
     b.s.region.params.append(param := Value(kind, name))  # type: ignore[arg-type]
     return param
 
 
-def _number(b: Bindings, param: Value) -> Value:
+def _number(b: Environment, param: Value) -> Value:
     number = b.lowered[param] = _parameter(b, holder(param.type), param.name)
     if is_either(param.type):
         b.lowered[param] = Tagged(number, _parameter(b, INT, "tag"))
     return number
 
 
-def _array(b: Bindings, param: Value, buffer: Value, layout: Layout) -> None:
+def _array(b: Environment, param: Value, buffer: Value, layout: Layout) -> None:
     def integer(what: str) -> Value:
         return _parameter(b, INT, f"{param.name or 'array'}_{what}")
 

@@ -11,7 +11,7 @@ import functools
 import operator
 from dataclasses import replace
 
-from adcompiler.frontend.bindings import binding
+from adcompiler.frontend.variables import binding
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import (
     Call,

@@ -26,7 +26,7 @@ from adcompiler.runtime import intrinsics
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts, Storage
 from adcompiler.typed.placement import uses_device
-from adcompiler.typed.reverse.cotangents import cotangent_name
+from adcompiler.typed.reverse.cotangents import Cotangents, cotangent_name
 from adcompiler.typed.reverse.logs import fuse_unwrites, without_needless_logs
 from adcompiler.typed.reverse.saving import Plan, add_saves, hoist_shapes
 from adcompiler.typed.reverse.sweep import Reverser
@@ -66,9 +66,9 @@ def reverse(
     saved values and then the cotangents. With `careful`, zero cancels infinity in each product.
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
-    out = Reverser(function.at, facts, careful, _unshadowed(function))
-    out.on_device, out.is_scalar = uses_device(function), is_scalar
-    forward, numbered = out.forward(function.body)
+    out = Cotangents(function.at, facts, careful, _unshadowed(function))
+    out.on_device, reverser = uses_device(function), Reverser(out, is_scalar)
+    forward, numbered = reverser.forward(function.body)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]
     seeds = [Value(out.type_for(o.type), name) for o, name in zip(outputs, names, strict=True)]
@@ -76,13 +76,13 @@ def reverse(
         out.at = numbered.ops[-1].at if numbered.ops else function.at
         for output, seed in zip(outputs, seeds, strict=True):
             out.send(output, seed)
-        out.backward(numbered.ops)
+        reverser.backward(numbered.ops)
         pullback.yields = [out.pop_or_zero(param) for param in wanted]
     for param, d in zip(wanted, pullback.yields, strict=True):
         if isinstance(d, Value) and d not in seeds:
             d.name = cotangent_name(param)
 
-    layout, tape = Layout(forward, out.originals, facts), Value(name="tape")
+    layout, tape = Layout(forward, reverser.originals, facts), Value(name="tape")
 
     def planned(logged: set[tuple[Storage, int]]) -> Region:
         kept = without_needless_logs(pullback, facts, logged)

@@ -94,8 +94,26 @@ class Cotangents(Specialiser):
             Array(dtype, ndim, device=self.on_device) if ndim or self.on_device else Scalar(dtype)
         )
 
+    def shape_source(self, operand: Operand) -> Operand | None:
+        """An array that is certain to have the shape of `operand`; None for a scalar."""
+        if operand.type is None or not operand.type.ndim:
+            return None if operand.type else operand
+        op = self.definitions.get(operand) if isinstance(operand, Value) else None
+        if op is not None and op.function is getattr:
+            return op.args[0]
+        if op is None or op.kwargs or not effects.is_elementwise(op.function):
+            return operand
+        if operand not in self.shapes:
+            sources = {self.shape_source(arg) for arg in op.args} - {None}
+            self.shapes[op.result] = sources.pop() if len(sources) == 1 else operand
+        return self.shapes[op.result]
+
     def shape(self, value: Operand) -> Operand:
-        return self.call(getattr, value, "shape")
+        """It is asked of an operand that has the same, so that a temporary need not be named."""
+        source = self.shape_source(value)
+        return self.call(
+            getattr, source if source and isinstance(source.type, Array) else value, "shape"
+        )
 
     def zero(self, value: Value) -> Operand:
         kind = self.type_for(value.type)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,227 +56,219 @@ class Back:
     targets: list[Operand]
 
 
-class Rules(Cotangents):
-    # Elementwise rules
+# Elementwise rules
 
-    def shape_source(self, operand: Operand) -> Operand | None:
-        """An array that is certain to have the shape of `operand`; None for a scalar."""
-        if operand.type is None or not operand.type.ndim:
-            return None if operand.type else operand
-        op = self.definitions.get(operand) if isinstance(operand, Value) else None
-        if op is not None and op.function is getattr:
-            return op.args[0]
-        if op is None or op.kwargs or not effects.is_elementwise(op.function):
-            return operand
-        if operand not in self.shapes:
-            sources = {self.shape_source(arg) for arg in op.args} - {None}
-            self.shapes[op.result] = sources.pop() if len(sources) == 1 else operand
-        return self.shapes[op.result]
 
-    def shape(self, value: Operand) -> Operand:
-        """It is asked of an operand that has the same, so that a temporary need not be named."""
-        source = self.shape_source(value)
-        return super().shape(source if source and isinstance(source.type, Array) else value)
+def pull_elementwise(out: Cotangents, op: Call, rule: Elementwise, d: Operand) -> None:
+    y, whole = op.result, out.shape_source(op.result)
+    narrow, precise = out.unspread(d), [_as_precise(out, x, y) for x in (y, *op.args)]
+    if narrow.type is None or narrow.type.ndim:
+        narrow = d
+    if is_on_device(y.type) and not any(is_on_device(arg.type) for arg in op.args):
+        # CuPy's function of numbers alone: a partial may not mix them with its result.
+        precise[1:] = (out.run(to_device, x) if isinstance(x, Value) else x for x in precise[1:])
+    for arg, partial in zip(op.args, rule.partials, strict=True):
+        if partial is None or not out.facts.is_active(arg):
+            continue
+        slope = out.invoke(Const(partial), precise, {})
+        is_quotient = isinstance(slope, Group) and slope.kind is Quotient
+        factors = [_factor(out, op, part) for part in (slope.items if is_quotient else [slope])]
+        share = _times(out, narrow, factors[0])
+        if is_quotient:
+            share = _over(out, share, factors[1])
+        fresh = share is not narrow
+        if narrow is not d and whole not in map(out.shape_source, factors):
+            kind = promoted(share, d)
+            share, fresh = out.call(np.broadcast_to, share, out.shape(y), kind=kind), False
+        out.send_broadcast(arg, share, out.shape_source(arg) is whole, fresh)
 
-    def pull_elementwise(self, op: Call, rule: Elementwise, d: Operand) -> None:
-        y, whole = op.result, self.shape_source(op.result)
-        narrow, precise = self.unspread(d), [self._as_precise(x, y) for x in (y, *op.args)]
-        if narrow.type is None or narrow.type.ndim:
-            narrow = d
-        if is_on_device(y.type) and not any(is_on_device(arg.type) for arg in op.args):
-            # CuPy's function of numbers alone: a partial may not mix them with its result.
-            precise[1:] = (
-                self.run(to_device, x) if isinstance(x, Value) else x for x in precise[1:]
-            )
-        for arg, partial in zip(op.args, rule.partials, strict=True):
-            if partial is None or not self.facts.is_active(arg):
-                continue
-            slope = self.invoke(Const(partial), precise, {})
-            is_quotient = isinstance(slope, Group) and slope.kind is Quotient
-            factors = [self._factor(op, part) for part in (slope.items if is_quotient else [slope])]
-            share = self._times(narrow, factors[0])
-            if is_quotient:
-                share = self._over(share, factors[1])
-            fresh = share is not narrow
-            if narrow is not d and whole not in map(self.shape_source, factors):
-                kind = promoted(share, d)
-                share, fresh = self.call(np.broadcast_to, share, self.shape(y), kind=kind), False
-            self.send_broadcast(arg, share, self.shape_source(arg) is whole, fresh)
 
-    def _factor(self, op: Call, part: Abstract) -> Operand:
-        """A slope, or a side of a Quotient, typed and conjugated."""
-        factor = self.operand(part)
-        if isinstance(factor, Value) and factor.type is None:
-            factor.type = promoted(op.result, *op.args)
-            if not is_complex(factor.type):  # a partial may go by way of complex numbers
-                factor = self.call(np.real, factor, kind=factor.type)
-        return self.operand(self.run(np.conj, factor)) if is_complex(factor.type) else factor
+def _factor(out: Cotangents, op: Call, part: Abstract) -> Operand:
+    """A slope, or a side of a Quotient, typed and conjugated."""
+    factor = out.operand(part)
+    if isinstance(factor, Value) and factor.type is None:
+        factor.type = promoted(op.result, *op.args)
+        if not is_complex(factor.type):  # a partial may go by way of complex numbers
+            factor = out.call(np.real, factor, kind=factor.type)
+    return out.operand(out.run(np.conj, factor)) if is_complex(factor.type) else factor
 
-    def _as_precise(self, arg: Operand, y: Value) -> Operand:
-        """An operand for the partials: as precise as `y`, and in single precision at least."""
-        kind, wanted = arg.type, y.type
-        if not is_inexact(kind) or getattr(kind, "flavour", None) is Flavour.PYTHON:
-            return arg
-        assert kind is not None and wanted is not None
-        least = at_least_single(np.finfo(wanted.dtype).dtype)
-        if np.finfo(kind.dtype).bits >= np.finfo(least).bits:
-            return arg
-        return self.run(np.multiply, arg, Const(least.type(1.0)))
 
-    def _times(self, d: Operand, slope: Operand) -> Operand:
-        """The chain rule's product, written as a person would."""
-        if isinstance(slope, Const) and slope.value in (1, -1):
-            return d if slope.value == 1 else self._negated(d)
-        if inner := self._parts(slope, operator.neg):
-            return self._negated(self._times(d, inner[0]))
-        if isinstance(d.type, Array) and (inner := self.made_by(d, operator.neg)):
-            return self._negated(self._times(inner[0], slope))
-        kind = promoted(d, slope)
-        if isinstance(slope, Const) and 0 < abs(slope.value) < np.inf:
-            return self.call(operator.mul, slope, d, kind=kind)
-        if self.careful:
-            return self.call(chain, d, slope, kind=kind)
-        if (parts := self._parts(slope, operator.truediv)) and _is_moderate(parts[0]):
-            return self.call(operator.truediv, self._times(d, parts[0]), parts[1], kind=kind)
-        if (parts := self._parts(slope, operator.mul)) and _is_moderate(parts[0]):
-            return self._times(self._times(d, parts[0]), parts[1])
-        return self.call(operator.mul, d, slope, kind=kind)
+def _as_precise(out: Cotangents, arg: Operand, y: Value) -> Operand:
+    """An operand for the partials: as precise as `y`, and in single precision at least."""
+    kind, wanted = arg.type, y.type
+    if not is_inexact(kind) or getattr(kind, "flavour", None) is Flavour.PYTHON:
+        return arg
+    assert kind is not None and wanted is not None
+    least = at_least_single(np.finfo(wanted.dtype).dtype)
+    if np.finfo(kind.dtype).bits >= np.finfo(least).bits:
+        return arg
+    return out.run(np.multiply, arg, Const(least.type(1.0)))
 
-    def _over(self, d: Operand, divisor: Operand) -> Operand:
-        if isinstance(divisor, Const) and divisor.value == 1:
-            return d
-        if inner := self._parts(d, operator.neg):
-            return self._negated(self._over(inner[0], divisor))
-        share = self.operand(self.run(chain_divide, d, divisor))
-        if isinstance(share, Value):
-            share.type = promoted(d, divisor)
-        return share
 
-    def _parts(self, slope: Operand, function: Any) -> tuple[Operand, ...] | None:
-        """The operands from which `function` made `slope`, if they can stand in for it.
+def _times(out: Cotangents, d: Operand, slope: Operand) -> Operand:
+    """The chain rule's product, written as a person would."""
+    if isinstance(slope, Const) and slope.value in (1, -1):
+        return d if slope.value == 1 else _negated(out, d)
+    if inner := _parts(out, slope, operator.neg):
+        return _negated(out, _times(out, d, inner[0]))
+    if isinstance(d.type, Array) and (inner := out.made_by(d, operator.neg)):
+        return _negated(out, _times(out, inner[0], slope))
+    kind = promoted(d, slope)
+    if isinstance(slope, Const) and 0 < abs(slope.value) < np.inf:
+        return out.call(operator.mul, slope, d, kind=kind)
+    if out.careful:
+        return out.call(chain, d, slope, kind=kind)
+    if (parts := _parts(out, slope, operator.truediv)) and _is_moderate(parts[0]):
+        return out.call(operator.truediv, _times(out, d, parts[0]), parts[1], kind=kind)
+    if (parts := _parts(out, slope, operator.mul)) and _is_moderate(parts[0]):
+        return _times(out, _times(out, d, parts[0]), parts[1])
+    return out.call(operator.mul, d, slope, kind=kind)
 
-        An array that the forward pass made the slope from may have been written since, and an
-        unsigned integer wraps when it is negated.
-        """
-        parts = self.made_by(slope, function) or ()
-        is_rules = bool(parts) and self.definitions[slope].at.step == self.at.step  # type: ignore[index]
-        usable = (
-            isinstance(part, Const)
-            or (is_inexact(part.type) and (is_rules or not self.facts.is_written(part)))
-            for part in parts
-        )
-        return parts if all(usable) else None
 
-    def _negated(self, d: Operand) -> Operand:
-        return self.call(operator.neg, d, kind=d.type)
+def _over(out: Cotangents, d: Operand, divisor: Operand) -> Operand:
+    if isinstance(divisor, Const) and divisor.value == 1:
+        return d
+    if inner := _parts(out, d, operator.neg):
+        return _negated(out, _over(out, inner[0], divisor))
+    share = out.operand(out.run(chain_divide, d, divisor))
+    if isinstance(share, Value):
+        share.type = promoted(d, divisor)
+    return share
 
-    # Other rules
 
-    def push_rule(self, op: Call, rule: Pullback) -> Back:
-        """Emit the forward part of a call that has a rule."""
-        bound = effects.signature(rule.function).bind(*op.args, **op.kwargs)
-        bound.apply_defaults()
-        if self.facts.is_active(*bound.kwargs.values()):
-            raise Declined(f"the rule for {dotted_name(op.function)} does not cover this keyword")
-        targets = [arg if isinstance(arg, (Value, Pack)) else Const(None) for arg in bound.args]
-        try:
-            with self.tentatively(), self.within(_LONGEST_INLINED):
-                return self._inlined(op, rule, targets)
-        except Declined:
-            pass
-        y, back = Value(), Value(name="back")
-        found = self.call(rule_of, op.callee)
-        self.add(Call([y, back], found, op.args, op.kwargs, self.at, Effect.RAISES, unpack=True))
-        self.add(
-            replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={})
-        )
-        return self._back(op, back, tuple, targets)
+def _parts(out: Cotangents, slope: Operand, function: Any) -> tuple[Operand, ...] | None:
+    """The operands from which `function` made `slope`, if they can stand in for it.
 
-    def _inlined(self, op: Call, rule: Pullback, targets: list[Operand]) -> Back:
-        with self.inside() as forward:
-            args = [self.abstract(arg) for arg in op.args]
-            kwargs = {name: self.abstract(arg) for name, arg in op.kwargs.items()}
-            returned = self.inline(Const(rule.function), args, kwargs)
-        if not isinstance(returned, Group):
-            raise Declined("the rule refuses this call")
-        y, back = returned.items
-        ys = self.elements(y) or (y,)
-        definer = next((inner for inner in forward.ops if inner.results == list(ys)), None)
-        if definer is None or len(ys) != len(op.results):
-            raise Declined("the rule's result is not made by one operation")
-        for value, result in zip(ys, op.results, strict=True):
-            value.type = result.type
-        made = self._back(op, back, getattr(y, "kind", tuple), targets)
-        if any(c.function is require and type(c.args[0]) is Const for c in calls(made.region.ops)):
-            raise Declined("`back` may raise, when it is too late to abandon the call")
-        renamed = dict(zip(ys, op.results, strict=True))
-        for before, after in zip(forward.ops, substitute(forward, renamed).ops, strict=True):
-            self.add(_as_primal(after, op) if before is definer else after)
-        return Back(substitute(made.region, renamed), made.targets)
+    An array that the forward pass made the slope from may have been written since, and an
+    unsigned integer wraps when it is negated.
+    """
+    parts = out.made_by(slope, function) or ()
+    is_rules = bool(parts) and out.definitions[slope].at.step == out.at.step  # type: ignore[index]
+    usable = (
+        isinstance(part, Const)
+        or (is_inexact(part.type) and (is_rules or not out.facts.is_written(part)))
+        for part in parts
+    )
+    return parts if all(usable) else None
 
-    def _back(self, op: Call, back: Abstract, kind: Any, targets: list[Operand]) -> Back:
-        params = [Value(self.type_for(result.type)) for result in op.results]
-        with self.inside(Region(params)) as region:
-            dy = Group(tuple if kind is list else kind, (*params,)) if op.unpack else params[0]
-            entries = self.invoke(back, [dy], {})
-            pairs = [
-                pair
-                for position, target in enumerate(targets)
-                if self.facts.is_active(target)
-                for pair in self._entry(target, self._part(entries, position))
-            ]
-            region.yields = [d for _, d in pairs]
-        return Back(region, [target for target, _ in pairs])
 
-    def _part(self, entries: Abstract, position: int) -> Abstract:
-        return self.run(operator.getitem, entries, position)
+def _negated(out: Cotangents, d: Operand) -> Operand:
+    return out.call(operator.neg, d, kind=d.type)
 
-    def _entry(self, target: Operand, entry: Abstract) -> list[tuple[Operand, Operand]]:
-        """The cotangent of each active leaf of an argument, from the rule's entry for it."""
-        if isinstance(entry, Closure):
-            entry = self.invoke(entry, [], {})
-        if is_none(entry):
-            raise Declined("the rule gives no cotangent for an argument")
-        if isinstance(target, Pack):
-            if isinstance(entry, Value) and entry.type is None:
-                entry = self.call(force, entry)
-            parts = [(i, item) for i, item in enumerate(target.items) if self.facts.is_active(item)]
-            return [pair for i, item in parts for pair in self._entry(item, self._part(entry, i))]
-        d = self.operand(entry)
-        assert target.type is not None
-        if d.type is None or d.type.ndim != target.type.ndim:
-            real: dict[str, Operand] = {"real": Const(not is_complex(target.type))}
-            d = self.call(received, d, kwargs=real, kind=self.type_for(target.type))
-            if self.on_device:
-                d = self.call(to_device, d, kind=d.type)
-        return [(target, d)]
 
-    def abstract(self, operand: Operand) -> Abstract:
-        if not isinstance(operand, Pack):
-            whole = self.made_by(operand, getattr)
-            if whole and operand.type is None:
-                return self.run(np.shape, whole[0])
-            return operand
-        items = tuple(map(self.abstract, operand.items))
-        return self.new_list(items) if operand.kind is list else Group(operand.kind, items)
+# Other rules
 
-    def pull_rule(self, back: Back, cotangents: list[Operand]) -> None:
-        given = dict(zip(back.region.params, cotangents, strict=True))
-        region = substitute(back.region, given)
-        plain = not self.careful and all(map(self._is_dense, cotangents))
-        for op in region.ops:
-            self.add(_plain_product(op) if plain else op)
-        for target, d in zip(back.targets, region.yields, strict=True):
-            self.send(target, d)
 
-    def _is_dense(self, d: Operand) -> bool:
-        """Whether a cotangent is certain not to be a broadcast view, which BLAS cannot read."""
-        op = self.definitions.get(d) if isinstance(d, Value) else None
-        if op is None:
-            return False
-        if op.function is unbroadcast:
-            return self._is_dense(op.args[0])
-        return op.function is np.zeros or effects.is_elementwise(op.function)
+def push_rule(out: Cotangents, op: Call, rule: Pullback) -> Back:
+    """Emit the forward part of a call that has a rule."""
+    bound = effects.signature(rule.function).bind(*op.args, **op.kwargs)
+    bound.apply_defaults()
+    if out.facts.is_active(*bound.kwargs.values()):
+        raise Declined(f"the rule for {dotted_name(op.function)} does not cover this keyword")
+    targets = [arg if isinstance(arg, (Value, Pack)) else Const(None) for arg in bound.args]
+    try:
+        with out.tentatively(), out.within(_LONGEST_INLINED):
+            return _inlined(out, op, rule, targets)
+    except Declined:
+        pass
+    y, back = Value(), Value(name="back")
+    found = out.call(rule_of, op.callee)
+    out.add(Call([y, back], found, op.args, op.kwargs, out.at, Effect.RAISES, unpack=True))
+    out.add(replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={}))
+    return _back(out, op, back, tuple, targets)
+
+
+def _inlined(out: Cotangents, op: Call, rule: Pullback, targets: list[Operand]) -> Back:
+    with out.inside() as forward:
+        args = [_abstract(out, arg) for arg in op.args]
+        kwargs = {name: _abstract(out, arg) for name, arg in op.kwargs.items()}
+        returned = out.inline(Const(rule.function), args, kwargs)
+    if not isinstance(returned, Group):
+        raise Declined("the rule refuses this call")
+    y, back = returned.items
+    ys = out.elements(y) or (y,)
+    definer = next((inner for inner in forward.ops if inner.results == list(ys)), None)
+    if definer is None or len(ys) != len(op.results):
+        raise Declined("the rule's result is not made by one operation")
+    for value, result in zip(ys, op.results, strict=True):
+        value.type = result.type
+    made = _back(out, op, back, getattr(y, "kind", tuple), targets)
+    if any(c.function is require and type(c.args[0]) is Const for c in calls(made.region.ops)):
+        raise Declined("`back` may raise, when it is too late to abandon the call")
+    renamed = dict(zip(ys, op.results, strict=True))
+    for before, after in zip(forward.ops, substitute(forward, renamed).ops, strict=True):
+        out.add(_as_primal(after, op) if before is definer else after)
+    return Back(substitute(made.region, renamed), made.targets)
+
+
+def _back(out: Cotangents, op: Call, back: Abstract, kind: Any, targets: list[Operand]) -> Back:
+    params = [Value(out.type_for(result.type)) for result in op.results]
+    with out.inside(Region(params)) as region:
+        dy = Group(tuple if kind is list else kind, (*params,)) if op.unpack else params[0]
+        entries = out.invoke(back, [dy], {})
+        pairs = [
+            pair
+            for position, target in enumerate(targets)
+            if out.facts.is_active(target)
+            for pair in _entry(out, target, _part(out, entries, position))
+        ]
+        region.yields = [d for _, d in pairs]
+    return Back(region, [target for target, _ in pairs])
+
+
+def _part(out: Cotangents, entries: Abstract, position: int) -> Abstract:
+    return out.run(operator.getitem, entries, position)
+
+
+def _entry(out: Cotangents, target: Operand, entry: Abstract) -> list[tuple[Operand, Operand]]:
+    """The cotangent of each active leaf of an argument, from the rule's entry for it."""
+    if isinstance(entry, Closure):
+        entry = out.invoke(entry, [], {})
+    if is_none(entry):
+        raise Declined("the rule gives no cotangent for an argument")
+    if isinstance(target, Pack):
+        if isinstance(entry, Value) and entry.type is None:
+            entry = out.call(force, entry)
+        parts = [(i, item) for i, item in enumerate(target.items) if out.facts.is_active(item)]
+        return [pair for i, item in parts for pair in _entry(out, item, _part(out, entry, i))]
+    d = out.operand(entry)
+    assert target.type is not None
+    if d.type is None or d.type.ndim != target.type.ndim:
+        real: dict[str, Operand] = {"real": Const(not is_complex(target.type))}
+        d = out.call(received, d, kwargs=real, kind=out.type_for(target.type))
+        if out.on_device:
+            d = out.call(to_device, d, kind=d.type)
+    return [(target, d)]
+
+
+def _abstract(out: Cotangents, operand: Operand) -> Abstract:
+    if not isinstance(operand, Pack):
+        whole = out.made_by(operand, getattr)
+        if whole and operand.type is None:
+            return out.run(np.shape, whole[0])
+        return operand
+    items = tuple(map(functools.partial(_abstract, out), operand.items))
+    return out.new_list(items) if operand.kind is list else Group(operand.kind, items)
+
+
+def pull_rule(out: Cotangents, back: Back, cotangents: list[Operand]) -> None:
+    given = dict(zip(back.region.params, cotangents, strict=True))
+    region = substitute(back.region, given)
+    plain = not out.careful and all(map(functools.partial(_is_dense, out), cotangents))
+    for op in region.ops:
+        out.add(_plain_product(op) if plain else op)
+    for target, d in zip(back.targets, region.yields, strict=True):
+        out.send(target, d)
+
+
+def _is_dense(out: Cotangents, d: Operand) -> bool:
+    """Whether a cotangent is certain not to be a broadcast view, which BLAS cannot read."""
+    op = out.definitions.get(d) if isinstance(d, Value) else None
+    if op is None:
+        return False
+    if op.function is unbroadcast:
+        return _is_dense(out, op.args[0])
+    return op.function is np.zeros or effects.is_elementwise(op.function)
 
 
 def _is_moderate(factor: Operand) -> bool:

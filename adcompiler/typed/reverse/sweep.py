@@ -21,7 +21,6 @@ from adcompiler.ir.nodes import (
     Loop,
     Op,
     Operand,
-    Origin,
     Pack,
     Region,
     Value,
@@ -41,19 +40,17 @@ from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.precision import at_least_double, is_narrow
 from adcompiler.runtime.registry import Elementwise, Pullback, View, find_rule
 from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
-from adcompiler.typed.facts import Facts
-from adcompiler.typed.reverse.cotangents import WHOLE, cotangent_name
-from adcompiler.typed.reverse.inlining import Back, Rules
+from adcompiler.typed.reverse.cotangents import WHOLE, Cotangents, cotangent_name
+from adcompiler.typed.reverse.inlining import Back, pull_elementwise, pull_rule, push_rule
 
 
 def _in_double(kind: Any) -> Any:
     return replace(kind, dtype=at_least_double(kind.dtype))
 
 
-class Reverser(Rules):
-    def __init__(self, at: Origin, facts: Facts, careful: bool, unshadowed: set[Value]) -> None:
-        super().__init__(at, facts, careful, unshadowed)
-        self.steps, self.is_scalar = 0, False
+class Reverser:
+    def __init__(self, out: Cotangents, is_scalar: bool) -> None:
+        self.out, self.facts, self.is_scalar, self.steps = out, out.facts, is_scalar, 0
         self.originals: dict[int, Op] = {}  # each numbered operation, with its regions numbered
         self.backs: dict[int, Back | Declined] = {}
         self.runs: dict[int, Value] = {}  # a kernel's pullback, or a loop's count of iterations
@@ -63,41 +60,43 @@ class Reverser(Rules):
     def forward(self, region: Region) -> tuple[Region, Region]:
         """The region as it will run, and as it was written but with its steps numbered."""
         numbered = Region(region.params, [], region.yields)
-        with self.inside(Region(list(region.params), [], list(region.yields))) as result:
+        with self.out.inside(Region(list(region.params), [], list(region.yields))) as result:
             for op in region.ops:
                 self.steps += 1
-                self.at = op.at._replace(step=self.steps)
-                numbered.ops.append(self._forward(replace(op, at=self.at)))
+                self.out.at = op.at._replace(step=self.steps)
+                numbered.ops.append(self._forward(replace(op, at=self.out.at)))
                 self.originals[numbered.ops[-1].at.step] = numbered.ops[-1]
         return result, numbered
 
     def _forward(self, op: Op) -> Op:
+        out = self.out
         if isinstance(op, Call):
             self._forward_call(op)
             return op
         if isinstance(op, If):
             (then, old_then), (orelse, old_else) = self.forward(op.then), self.forward(op.orelse)
-            self.add(replace(op, then=then, orelse=orelse))
+            out.add(replace(op, then=then, orelse=orelse))
             return replace(op, then=old_then, orelse=old_else)
         assert isinstance(op, Loop)
         body, old_body = self.forward(op.body)
         loop = replace(op, body=body)
         if op.guard is not None:
             body.params.append(so_far := Value(INT, "trips"))
-            with self.inside(body):
-                body.yields.append(self.call(operator.add, so_far, 1, kind=INT))
+            with out.inside(body):
+                body.yields.append(out.call(operator.add, so_far, 1, kind=INT))
             self.runs[op.at.step] = trips = Value(INT, "trips")
             loop = replace(loop, results=[*op.results, trips], inits=[*op.inits, Const(0)])
-        self.add(loop)
+        out.add(loop)
         return replace(op, body=old_body)
 
     def _forward_call(self, op: Call) -> None:
+        out = self.out
         rule = find_rule(op.function)
         if isinstance(op.function, KernelCall):
             self.runs[op.at.step] = run = Value(name=f"{op.function.name}_pullback")
-            self.add(replace(op, results=[run, *op.results]))
+            out.add(replace(op, results=[run, *op.results]))
         elif op.function is same_value:
-            self.add(replace(op, args=op.args[:1]))
+            out.add(replace(op, args=op.args[:1]))
         elif (
             isinstance(rule, Pullback)
             and self.facts.is_active(*op.results)
@@ -106,21 +105,21 @@ class Reverser(Rules):
             and effects.viewed(op) is None
         ):
             try:
-                self.backs[op.at.step] = self.push_rule(op, rule)
+                self.backs[op.at.step] = push_rule(out, op, rule)
             except Declined as failure:
                 self.backs[op.at.step] = failure
-                self.add(op)
+                out.add(op)
         else:
-            self.add(op)
+            out.add(op)
 
     # Backward
 
     def backward(self, ops: list[Op]) -> None:
-        outer = self.at
+        outer = self.out.at
         remaining = list(ops)
         while remaining:
             op = remaining.pop()
-            self.at = op.at
+            self.out.at = op.at
             try:
                 if isinstance(op, Call):
                     self._pull_call(op)
@@ -129,13 +128,14 @@ class Reverser(Rules):
             except Declined as failure:
                 failure.at = failure.at or op.at
                 raise
-        self.at = outer
+        self.out.at = outer
 
     def _matters(self, op: Op) -> bool:
         writes = any(map(effects.written, calls([op])))
         return writes or not self.facts.active.isdisjoint(definitions([op]))
 
     def _pull_call(self, op: Call) -> None:
+        out = self.out
         function = op.function
         if isinstance(function, KernelCall):
             self._pull_kernel(op)
@@ -145,9 +145,9 @@ class Reverser(Rules):
             self._pull_write(op, targets[0])
         elif op.results and isinstance(op.result.type, Buffered):
             if function == Buffer.adopt and self.facts.is_active(op.args[0]):
-                self.send(op.args[0], self.accumulator(op.result), fresh=True)
-            self.pop(op.result)
-        elif self._varies(op) and any(result in self.d for result in op.results):
+                out.send(op.args[0], out.accumulator(op.result), fresh=True)
+            out.pop(op.result)
+        elif self._varies(op) and any(result in out.d for result in op.results):
             self._pull_value(op, [self._finished(result) for result in op.results])
 
     def _varies(self, op: Call) -> bool:
@@ -155,87 +155,91 @@ class Reverser(Rules):
         return self.facts.is_active(*effects.differentiable_operands(op))
 
     def _finished(self, result: Value) -> Operand:
-        return self.pop_or_zero(result) if is_inexact(result.type) else Const(None)
+        return self.out.pop_or_zero(result) if is_inexact(result.type) else Const(None)
 
     def _pull_value(self, op: Call, cotangents: list[Operand]) -> None:
+        out = self.out
         function, rule, d = op.function, find_rule(op.function), cotangents[0]
         source = op.args[0] if op.args else None
         back = self.backs.get(op.at.step)
         if isinstance(back, Declined):
             raise back
         if back is not None:
-            self.pull_rule(back, cotangents)
+            pull_rule(out, back, cotangents)
         elif function is same_value:
-            self.send(op.args[-1], d)
+            out.send(op.args[-1], d)
         elif function is operator.getitem and isinstance(source, Value):
-            self.send_at(source, op.args[1], d)
+            out.send_at(source, op.args[1], d)
         elif isinstance(rule, Elementwise) and effects.takes(rule, op.args, op.kwargs):
-            self.pull_elementwise(op, rule, d)
+            pull_elementwise(out, op, rule, d)
         elif isinstance(source, Value) and (effects.viewed(op) or isinstance(rule, View)):
             self._pull_view(op, source, cotangents)
         else:
             raise Declined(f"{dotted_name(function)} has no rule that typed code can use")
 
     def _pull_view(self, op: Call, source: Value, cotangents: list[Operand]) -> None:
+        out = self.out
         function, rest, d = op.function, op.args[1:], cotangents[0]
-        kind = self.type_for(source.type)
+        kind = out.type_for(source.type)
         by_layout = effects.goes_by_layout(op)
-        is_number = not (kind.ndim or self.on_device)
+        is_number = not (kind.ndim or out.on_device)
         if by_layout or self.facts.is_active(*rest, *op.kwargs.values()) or is_number:
             raise Declined(f"this form of {dotted_name(function)} is followed only at run time")
         if effects.gives(function, Result.RESHAPE):
-            self.send(source, self.call(np.reshape, d, self.shape(source), kind=kind))
+            out.send(source, out.call(np.reshape, d, out.shape(source), kind=kind))
         elif function in (np.transpose, np.ndarray.transpose) and not rest and not op.kwargs:
-            self.send(source, self.call(getattr, d, "T", kind=kind))
+            out.send(source, out.call(getattr, d, "T", kind=kind))
         elif effects.gives(function, Result.RESTRIDE):
-            whole = self.view_of_cotangent(*self.place(source))
-            self.do(add_into, self.call(function, whole, *rest, kwargs=op.kwargs), WHOLE, d)
+            whole = out.view_of_cotangent(*out.place(source))
+            out.do(add_into, out.call(function, whole, *rest, kwargs=op.kwargs), WHOLE, d)
         elif function is np.broadcast_to:
-            self.send_broadcast(source, d, fits=False)
+            out.send_broadcast(source, d, fits=False)
         else:
             d = Pack(tuple, (*cotangents,)) if op.unpack else d
-            args = (d, self.shape(source), op.callee, *rest)
-            self.send(source, self.call(scattered, *args, kwargs=op.kwargs, kind=kind), fresh=True)
+            args = (d, out.shape(source), op.callee, *rest)
+            out.send(source, out.call(scattered, *args, kwargs=op.kwargs, kind=kind), fresh=True)
 
     def _pull_write(self, op: Call, buffer: Value) -> None:
+        out = self.out
         function, value = op.function, op.args[-1]
         if not effects.is_first_write(op):
-            self.do(Buffer.undo, buffer)
+            out.do(Buffer.undo, buffer)
         assert buffer.type is not None
         if buffer not in self.facts.active:
             return
         index = WHOLE if function is Buffer.add else op.args[1]
         kind = indexed_type(array_of(buffer.type), index)
         name = "d_value" if self.facts.is_active(value) else None
-        if function is Buffer.write and buffer not in self.unshadowed:
-            d = self.call(Buffer.take, buffer, index, kind=kind, effect=Effect.WRITES, name=name)
+        if function is Buffer.write and buffer not in out.unshadowed:
+            d = out.call(Buffer.take, buffer, index, kind=kind, effect=Effect.WRITES, name=name)
         elif function is Buffer.write:
-            shadow = self.accumulator(buffer)
-            d = self.call(take_cotangent, shadow, index, kind=kind, effect=Effect.WRITES, name=name)
+            shadow = out.accumulator(buffer)
+            d = out.call(take_cotangent, shadow, index, kind=kind, effect=Effect.WRITES, name=name)
         elif function is Buffer.add:
-            d = self.call(np.ndarray.copy, self.accumulator(buffer), kind=kind, name=name)
+            d = out.call(np.ndarray.copy, out.accumulator(buffer), kind=kind, name=name)
         else:
-            d = self.call(operator.getitem, self.accumulator(buffer), index, kind=kind, name=name)
-        self.send_broadcast(value, d, fits=False, fresh=True)
+            d = out.call(operator.getitem, out.accumulator(buffer), index, kind=kind, name=name)
+        out.send_broadcast(value, d, fits=False, fresh=True)
 
     def _pull_product(self, buffer: Any, left: Any, right: Any, lengths: Any) -> None:
+        out = self.out
         rows, inner, columns = lengths.items
         for side, shape in ((left, (rows, columns, inner)), (right, (inner, rows, columns))):
             data, *place = side.items
             if data in self.facts.active:
-                d = Pack(tuple, (self.accumulator(buffer), Const(0), columns, Const(1)))
+                d = Pack(tuple, (out.accumulator(buffer), Const(0), columns, Const(1)))
                 other = access.transposed(right if side is left else left)
                 factors = (d, other) if side is left else (other, d)
-                target = Pack(tuple, (self.view_of_cotangent(*self.place(data)), *place))
-                self.do(access.add_product, target, *factors, Pack(tuple, shape), self.careful)
+                target = Pack(tuple, (out.view_of_cotangent(*out.place(data)), *place))
+                out.do(access.add_product, target, *factors, Pack(tuple, shape), out.careful)
 
     def _pull_kernel(self, op: Call) -> None:
-        seeds = [self.pop_or_zero(result) for result in self._scalars(op.results)]
+        seeds = [self.out.pop_or_zero(result) for result in self._scalars(op.results)]
         inputs = self._scalars([arg for arg in op.args if isinstance(arg, Value)])
         cotangents = self._like(inputs)
-        self.unpack(cotangents, self.runs[op.at.step], *seeds)
+        self.out.unpack(cotangents, self.runs[op.at.step], *seeds)
         for value, d in zip(inputs, cotangents, strict=True):
-            self.send(value, d)
+            self.out.send(value, d)
 
     def _scalars(self, values: list[Value]) -> list[Value]:
         return [v for v in values if isinstance(v.type, Scalar) and v in self.facts.active]
@@ -246,9 +250,9 @@ class Reverser(Rules):
         """Give the arrays that `op` uses accumulators, and return the scalars that it uses."""
         used = [value for value in free_values([op]) if value in self.facts.active]
         for value in used:
-            root = self.place(value)[0]
-            if isinstance(root.type, Array) or root in self.unshadowed:
-                self.accumulator(root)
+            root = self.out.place(value)[0]
+            if isinstance(root.type, Array) or root in self.out.unshadowed:
+                self.out.accumulator(root)
         return self._scalars(used)
 
     def _flowing(self, values: list[Value]) -> list[int]:
@@ -260,9 +264,10 @@ class Reverser(Rules):
         ]
 
     def _like(self, values: list[Value]) -> list[Value]:
-        kinds = (_in_double(v.type) if v in self.widened else v.type for v in values)
+        kinds = (_in_double(v.type) if v in self.out.widened else v.type for v in values)
         return [
-            Value(self.type_for(k), cotangent_name(v)) for k, v in zip(kinds, values, strict=True)
+            Value(self.out.type_for(k), cotangent_name(v))
+            for k, v in zip(kinds, values, strict=True)
         ]
 
     def _widen(self, op: Loop) -> list[Value]:
@@ -271,32 +276,34 @@ class Reverser(Rules):
         That takes a pass over an array, so an inner loop does it only for numbers. In scalar IR,
         arrays have been seen to already.
         """
+        out = self.out
         changed = {self.facts.storage[v] for call in calls([op]) for v in effects.written(call)}
-        used = (self.place(v)[0] for v in free_values([op]) if v in self.facts.active)
+        used = (out.place(v)[0] for v in free_values([op]) if v in self.facts.active)
         narrow = [
             root
             for root in dict.fromkeys(used)
-            if root.type and is_narrow(root.type.dtype) and root not in self.widened
-            if self.facts.storage.get(root) not in changed and not self.on_device
-            if isinstance(root.type, Scalar) or not (self.loop_depth or self.is_scalar)
+            if root.type and is_narrow(root.type.dtype) and root not in out.widened
+            if self.facts.storage.get(root) not in changed and not out.on_device
+            if isinstance(root.type, Scalar) or not (out.loop_depth or self.is_scalar)
         ]
         for root in narrow:
-            kind, self.widened[root] = self.type_for(_in_double(root.type)), None
+            kind, out.widened[root] = out.type_for(_in_double(root.type)), None
             if isinstance(kind, Scalar):
-                self.d[root] = self.call(kind.dtype.type, self.pop_or_zero(root), kind=kind)
+                out.d[root] = out.call(kind.dtype.type, out.pop_or_zero(root), kind=kind)
             else:
-                data = isinstance(root.type, Buffered) and self.call(getattr, root, "data")
-                zeros = self.call(np.zeros, self.shape(data or root), kind.dtype.type, kind=kind)
-                self.widened[root], zeros.name = zeros, f"{cotangent_name(root) or 'd'}_sum"
+                data = isinstance(root.type, Buffered) and out.call(getattr, root, "data")
+                zeros = out.call(np.zeros, out.shape(data or root), kind.dtype.type, kind=kind)
+                out.widened[root], zeros.name = zeros, f"{cotangent_name(root) or 'd'}_sum"
         return narrow
 
     def _narrow(self, roots: list[Value]) -> None:
+        out = self.out
         for root in roots:
-            if wide := self.widened.pop(root):
-                self.do(add_into, self.accumulator(root), WHOLE, wide)
+            if wide := out.widened.pop(root):
+                out.do(add_into, out.accumulator(root), WHOLE, wide)
             else:
-                kind = self.type_for(root.type)
-                self.d[root] = self.call(kind.dtype.type, self.pop_or_zero(root), kind=kind)
+                kind = out.type_for(root.type)
+                out.d[root] = out.call(kind.dtype.type, out.pop_or_zero(root), kind=kind)
 
     def _widened(self, op: If, before: list[Op]) -> If:
         """The branch, with the last operations `before` it moved into the side that uses them.
@@ -308,7 +315,7 @@ class Reverser(Rules):
         while before and isinstance(last := before[-1], Call) and last.effect is not Effect.WRITES:
             results = self.facts.active.intersection(last.results)
             sides = [not results.isdisjoint(used) for used in (then, orelse)]
-            if all(sides) or any(r in self.d or isinstance(r.type, Buffered) for r in results):
+            if all(sides) or any(r in self.out.d or isinstance(r.type, Buffered) for r in results):
                 break
             if results:
                 (then, orelse)[sides[1]].update(uses([last]))
@@ -321,47 +328,49 @@ class Reverser(Rules):
         return If(op.results, op.condition, next(wider), next(wider), op.at)
 
     def _pull_if(self, op: If, earlier: list[Op]) -> None:
+        out = self.out
         op = self._widened(op, earlier)
-        seeds = {i: self.pop(op.results[i]) for i in self._flowing(op.results)}
+        seeds = {i: out.pop(op.results[i]) for i in self._flowing(op.results)}
         scalars, sides = self._prepare(op), []
-        before = {value: self.d.get(value) for value in scalars}
+        before = {value: out.d.get(value) for value in scalars}
         for side in (op.then, op.orelse):
-            self.d.update((value, d) for value, d in before.items() if d is not None)
-            with self.inside() as region:
+            out.d.update((value, d) for value, d in before.items() if d is not None)
+            with out.inside() as region:
                 for position, d in seeds.items():
                     if d is not None:
-                        self.send(side.yields[position], d)
+                        out.send(side.yields[position], d)
                 self.backward(side.ops)
-                region.yields = list(map(self.pop_or_zero, scalars))
+                region.yields = list(map(out.pop_or_zero, scalars))
             sides.append(region)
         results = self._like(scalars)
-        self.add(If(results, op.condition, sides[0], sides[1], self.at))
-        self.d.update(zip(scalars, results, strict=True))
+        out.add(If(results, op.condition, sides[0], sides[1], out.at))
+        out.d.update(zip(scalars, results, strict=True))
 
     def _pull_loop(self, op: Op) -> None:
+        out = self.out
         assert isinstance(op, Loop)
         positions = self._flowing(op.carried)
         carried = [op.carried[i] for i in positions]
-        inits = [self.pop_or_zero(op.results[i]) for i in positions]
+        inits = [out.pop_or_zero(op.results[i]) for i in positions]
         scalars, narrow = self._prepare(replace(op, inits=[])), self._widen(replace(op, inits=[]))
-        inits += map(self.pop_or_zero, scalars)
+        inits += map(out.pop_or_zero, scalars)
         source = self._reversed_source(op)
         params = self._like([*carried, *scalars])
         index = Value(INT, "_") if op.source is None else op.body.params[0]
-        with self.inside(Region([index, *params])) as body:
-            self.d.update(zip(scalars, params[len(carried) :], strict=True))
+        with out.inside(Region([index, *params])) as body:
+            out.d.update(zip(scalars, params[len(carried) :], strict=True))
             for position, d in zip(positions, params, strict=False):
-                self.send(op.body.yields[position], d)
-            self.loop_depth += 1
+                out.send(op.body.yields[position], d)
+            out.loop_depth += 1
             self.backward(op.body.ops)
-            self.loop_depth -= 1
-            body.yields = list(map(self.pop_or_zero, [*carried, *scalars]))
+            out.loop_depth -= 1
+            body.yields = list(map(out.pop_or_zero, [*carried, *scalars]))
         results = self._like([*carried, *scalars])
-        self.add(Loop(results, source, inits, body, None, self.at, op.unordered))
-        self.d.update(zip(scalars, results[len(carried) :], strict=True))
+        out.add(Loop(results, source, inits, body, None, out.at, op.unordered))
+        out.d.update(zip(scalars, results[len(carried) :], strict=True))
         self._narrow(narrow)
         for position, d in zip(positions, results, strict=False):
-            self.send(op.inits[position], d)
+            out.send(op.inits[position], d)
 
     def _reversed_source(self, op: Loop) -> Pack:
         trips = self.runs.get(op.at.step)
@@ -370,7 +379,7 @@ class Reverser(Rules):
             return Pack(range, (Const(0), trips, Const(1)))
         start, stop, step = op.source.items
         if trips is not None:
-            stop = self.run(operator.mul, trips, step)
+            stop = self.out.run(operator.mul, trips, step)
             if not (isinstance(start, Const) and start.value == 0):
-                stop = self.run(operator.add, self.run(int, start), stop)
+                stop = self.out.run(operator.add, self.out.run(int, start), stop)
         return Pack(reversed, (Pack(range, (start, stop, step)),))
