@@ -10,8 +10,7 @@ import ctypes
 import gc
 import math
 import sys
-from collections.abc import ItemsView, Iterator, ValuesView
-from types import MappingProxyType
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -114,7 +113,7 @@ def check_holds_no_float(value: Any) -> None:
         is_refused = "float" in value.dtype.name or any(map(_is_number, trees.leaves(items)))
         if is_refused:
             raise _no_gradient(f"an array of dtype {value.dtype}")
-    elif isinstance(value, (set, frozenset, MappingProxyType, ValuesView, ItemsView)):
+    elif isinstance(value, (set, frozenset, Mapping, ValuesView, ItemsView)):
         items = list(value.values() if hasattr(value, "values") else value)
         if any(map(_is_number, trees.leaves(items))):
             raise _no_gradient(f"a {type(value).__name__}")

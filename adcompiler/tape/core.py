@@ -59,6 +59,9 @@ class ThreadWatch(Protocol):
     def run(self, tape: Tape, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make an untouched call, during which another thread may act."""
 
+    def note_waiting(self, tape: Tape) -> None:
+        """Comes before and after a `while` loop, which may spin until another thread has acted."""
+
     def forget(self) -> None: ...
 
 
@@ -157,6 +160,9 @@ class Tape(Memory):
     def note_raised(self, error: BaseException) -> None:
         if isinstance(error, ADError):
             self.dropped = error
+
+    def may_spin(self) -> None:
+        self.threads.note_waiting(self)
 
     def typed_loop(self, function: FunctionType, number: int, *args: Any) -> Any:
         if self.ignoring or not self.may_be_typed:

@@ -134,6 +134,9 @@ class _Recorder:
         untyped = out.call(operator.is_, done, None)
         inner, typed = ([Value(name=result.name) for result in loop.results] for _ in range(2))
         general = [*map(self.through_tape, header), self.through_tape(replace(loop, results=inner))]
+        if loop.source is None:
+            mark = Call([], Const(Tape.may_spin), (self.tape,), {}, loop.at)
+            general = [mark, *general, replace(mark)]
         with out.inside() as finished:
             finished.yields = [*typed]
             if typed:

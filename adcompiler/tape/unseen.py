@@ -93,6 +93,10 @@ class Threads(_Shared):
         self._check(tape, result)
         return result
 
+    def note_waiting(self, tape: Tape) -> None:
+        if self.stacks and not tape.ignoring:
+            self._check(tape)
+
     def forget(self) -> None:
         self.stacks, self.known, self.copies = {}, {}, []
 

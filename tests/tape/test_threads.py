@@ -129,3 +129,27 @@ def test_gradients_in_several_threads():
 
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(ad.grad(f), [1.0, 2.0, 3.0])) == [4, 8, 12]
+
+
+@pytest.mark.parametrize("job", [lambda s: s.update(out=[s["x"][0] ** 2]), square_into])
+def test_a_loop_that_spins_until_a_thread_has_computed(job):
+    shared, started = {"out": np.zeros(1), "done": False}, threading.Event()
+
+    def work():
+        started.set()
+        while "x" not in shared:
+            pass
+        job(shared)
+        shared["done"] = True
+
+    def f(x):
+        shared["x"] = x * 1
+        turns = 0
+        while not shared["done"]:
+            turns += 1
+        return shared["out"][0]
+
+    threading.Thread(target=work, daemon=True).start()
+    started.wait()
+    with pytest.raises(ad.UnsupportedError, match="another thread"):
+        ad.grad(f)(np.array([3.0]))
