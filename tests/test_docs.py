@@ -2,11 +2,19 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import adcompiler as ad
+from adcompiler.backends.llvm import machine
+from adcompiler.driver.general_forms import general_form
+from adcompiler.frontend.lowered import lowered
+from adcompiler.ir.printer import format_function
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,7 +29,7 @@ def program_of(page):
     return "\n".join(lines)
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FAILING = ROOT / "docs" / "troubleshooting.md"  # each of its examples raises
 ON_CUPY = ROOT / "docs" / "gpu.md"
 PROGRAMS = [page for page in PAGES if page not in (FAILING, ON_CUPY) and program_of(page).strip()]
@@ -63,3 +71,20 @@ def test_the_troubleshooting_page_shows_what_its_examples_raise():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([\w./-]+\.(?:md|py))[#)]", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_page_shows_each_stage_as_it_is(tmp_path, monkeypatch):
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    (program,) = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    (tmp_path / "model.py").write_text(program)
+    decay, modules = runpy.run_path(str(tmp_path / "model.py"))["decay"], []
+    compile_ = machine.object_file
+    monkeypatch.setattr(machine, "object_file", lambda text: modules.append(text) or compile_(text))
+    ad.grad(decay, backend="native")(0.5, np.ones(9))
+    source = ad.source(decay, 0.5, np.ones(9))
+    stages = [format_function(lowered(decay)), source.ir, str(source), source.native, *modules]
+    stages.append(general_form(decay).module.text)
+    listings = re.findall(r"^```text\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    for listing, stage in zip(listings, stages, strict=True):
+        runs = (re.escape(run) for run in re.split(r"(?m)^ *\.\.\.\n", listing))
+        assert re.search("(?s:.*)".join(runs), re.sub(r"  # '.*", "", stage)), stage
