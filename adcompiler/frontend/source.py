@@ -10,7 +10,6 @@ import __future__
 import ast
 import functools
 import itertools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType
@@ -55,11 +54,6 @@ def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None
             BELIEVED[home] = lines
             check_size(code, node)
             return Definition(converted(node), lines, file.classes[node], home, file, manner)
-    if not found_text and os.path.isfile(filename):
-        raise SourceError(
-            f"the file that defines {code.co_qualname} ({filename}) cannot be read as text",
-            "Save it as UTF-8, and then reload the module or restart Python.",
-        )
     if not found_text or filename.startswith(ANONYMOUS):
         raise SourceError(
             f"the source of {code.co_qualname} ({filename}) cannot be found",

@@ -42,6 +42,8 @@ def texts_of(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[st
     read = getattr(loader, "get_data", lambda name: Path(name).read_bytes())
     with contextlib.suppress(*_UNREADABLE):
         yield _lines(importlib.util.decode_source(read(path)))
+    with contextlib.suppress(*_UNREADABLE):  # Python imports a file whose comments are not UTF-8
+        yield _lines(read(path).decode("utf-8-sig", "replace"))
     yield BELIEVED.get(filename, [])
     # From Python 3.13.3, what is typed at the prompt or given with -c is kept apart.
     if interactive := getattr(linecache, "_getlines_from_code", None):
@@ -53,7 +55,7 @@ def texts_of(code: CodeType, module_globals: dict[str, Any]) -> Iterator[list[st
 
 
 def _lines(text: str) -> list[str]:
-    return io.StringIO(text).readlines()  # `splitlines` would also split at form feeds
+    return io.StringIO(text, None).readlines()  # `splitlines` would also split at form feeds
 
 
 def _given_to_magics(module_globals: dict[str, Any]) -> Iterator[str]:

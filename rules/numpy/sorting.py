@@ -75,9 +75,9 @@ def _(a: Any) -> Any:
 
 
 @composition_rule(np.partition)
-def _(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
+def _(a: Any, kth: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
     # `np.argpartition` may arrange the elements otherwise than `np.partition` does.
-    return _arranged_as(np.partition(stop_gradient(a), kth, axis), a, axis)
+    return _arranged_as(np.partition(stop_gradient(a), kth, axis, *args, **options), a, axis)
 
 
 @composition_rule(np.unique)

@@ -119,8 +119,8 @@ def _(a: Any, axis: int = -1, kind: Any = None, order: Any = None, **options: An
 
 
 @composition_rule(np.ndarray.partition, writes=True)
-def _(a: Any, kth: Any, axis: int = -1, kind: Any = "introselect", order: Any = None) -> None:
-    a[...] = np.partition(a, kth, operator.index(axis), kind, order)
+def _(a: Any, kth: Any, axis: int = -1, *args: Any, **options: Any) -> None:
+    a[...] = np.partition(a, kth, operator.index(axis), *args, **options)
 
 
 # The `at` of ufuncs. The elements that it names are gathered, updated and assigned back.

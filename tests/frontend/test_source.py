@@ -122,11 +122,10 @@ def test_file_in_another_encoding(tmp_path):
     assert slope(imported(path).f) == 4.0
 
 
-def test_file_that_cannot_be_decoded(model):
+def test_comments_that_are_not_utf_8(model):
     f = imported(model).f
     model.write_bytes(model.read_bytes() + "# Größe".encode("cp1252"))
-    with pytest.raises(ad.SourceError, match="Save it as UTF-8"):
-        slope(f)
+    assert slope(f) == pytest.approx((f(2 + 1e-6) - f(2 - 1e-6)) / 2e-6)
 
 
 def test_function_made_from_a_string():

@@ -207,6 +207,7 @@ SELECTIONS = [
         (4, 2),
         since="2.5",
     ),
+    moving(lambda a: np.partition(a, 1, 0, descending=True), (4, 2), since="2.6"),
     Row(lambda a: np.sort(a, axis=0, kind="stable") * np.sort(a, None, stable=True)[2], (4, 2)),
     Row(lambda a: np.sort([a[0], 0.1, a[1]]), (2,)),
     Row(np.sort, given([[2, 1, 2], [3, 4, 3]]), twice=False),
