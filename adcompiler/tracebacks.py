@@ -11,7 +11,9 @@ from types import FrameType, FunctionType, TracebackType
 from adcompiler.errors import ADError
 from adcompiler.locations import PACKAGE, Location, is_hidden, is_library, is_ours, relay
 
-_PASSES = tuple(PACKAGE + name + os.sep for name in ("frontend", "ir", "transform", "backends"))
+_PASSES = tuple(
+    PACKAGE + name + os.sep for name in ("frontend", "ir", "typed", "loops", "backends")
+)
 LOCATIONS = "__locations__"  # the global in which generated code has the user's line for each line
 _FAULT = (
     "This is a fault in adcompiler, and not in your code. Please report it with this traceback."
