@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import composition_rule, elementwise_rule, nondifferentiable, pullback_rule
 
-from .helpers import other_forms
+from .helpers import once, other_forms, typed_form
 
 elementwise_rule(float, lambda y, x: 1)
 elementwise_rule(float.conjugate, lambda y, x: 1)
@@ -27,3 +27,8 @@ def _(z: Any, /) -> Any:
 @composition_rule(divmod, np.divmod)
 def _(a: Any, b: Any, /) -> Any:
     return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@typed_form(print)
+def _(*args: Any, **options: Any) -> None:
+    once(None, print, *args, **options)

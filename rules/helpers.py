@@ -31,8 +31,14 @@ from adcompiler.runtime.registry import other_forms, square_rule, tangent_rule, 
 from adcompiler.ops.record import Operation, declare, in_cuda, named
 from adcompiler.tape.core import handles
 
-# The user's line, for an error that a pullback raises.
-from adcompiler.runtime.frames import call_site
+# What typed code inlines in place of a call, and what that is written with.
+from adcompiler.runtime.registry import table_classes, typed_form
+from adcompiler.ops.exchange import draws_by
+from adcompiler.runtime.speculation import require
+from adcompiler.runtime.typed_only import beforehand, drawn, made, once
+
+# The user's line, for an error that a pullback raises and for a warning.
+from adcompiler.runtime.frames import call_site, warn
 
 # One rule for NumPy's arrays and for CuPy's.
 from adcompiler.runtime.device import (

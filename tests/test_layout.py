@@ -16,8 +16,11 @@ def nodes(folder, kind):
 def test_one_place_falls_back():
     handlers = nodes("adcompiler", ast.ExceptHandler)
     broad = {path for path, node in handlers if getattr(node.type, "id", None) == "Exception"}
-    # These catch what a library raises for a sample or a constant, and what a user's file does.
-    around_others = {"ops/inference", "typed/specialise/primitives", "cli/commands", "cli/targets"}
+    # These catch what a library raises for a sample, a constant or an effect, and a user's file.
+    around_others = {"ops/inference", "cli/commands", "cli/targets", "tape/once"}
+    around_others |= {
+        f"typed/specialise/{name}" for name in ("primitives", "outside", "text_calls")
+    }
     assert broad == {f"adcompiler/{name}.py" for name in ("driver/fallback", *around_others)}
 
 

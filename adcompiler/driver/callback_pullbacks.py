@@ -40,7 +40,7 @@ class CallbackPullback:
         selected = select_for_tape(roots, lambda value: id(value) in active, options)
         if selected is None or selected[0].varying[:1] != (0,) or not can_write(*selected[:2]):
             return
-        if selected[0].on_device:
+        if selected[0].on_device or selected[0].effects is not None:
             return
         self.program, self.inputs, _ = program, inputs, _ = selected
         # Without a loop, a callback is too short to repay the way into machine code.

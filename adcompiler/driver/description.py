@@ -17,7 +17,7 @@ from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Code, Program
 from adcompiler.errors import SourceError
 from adcompiler.frontend.lowered import lowered
-from adcompiler.ir.nodes import Declined, Loop, walk
+from adcompiler.ir.nodes import Declined, Loop, Origin, walk
 from adcompiler.ir.printer import comment, format_function
 from adcompiler.locations import Location, is_ours
 from adcompiler.loops.outline import lowered_calls
@@ -129,16 +129,28 @@ def _typed(program: Program, options: Options) -> Source:
     forward, pullback = module.functions
     loops = [DynamicLine(at.filename, at.lineno, reason) for at, reason in declined.items()]
     ir = format_function(program.function)
-    return Source(forward, pullback, ir, native, [], loops, module.text)
+    dynamic = _dynamic_lines(program.typed.left_to_tape, program.function.at)
+    return Source(forward, pullback, ir, native, dynamic, loops, module.text)
+
+
+def _dynamic_lines(failures: list[Declined], home: Origin) -> list[DynamicLine]:
+    lines: dict[tuple[str, int], DynamicLine] = {}
+    for failure in failures:
+        at = (failure.at or home).location
+        at = home.location if is_ours(at.filename) else at
+        lines.setdefault(
+            (at.filename, at.lineno), DynamicLine(at.filename, at.lineno, failure.reason)
+        )
+    return list(lines.values())
 
 
 def _native(program: Program) -> tuple[str | None, dict[Location, str]]:
     """The kernels' listings, and why each other loop is not among them."""
-    from adcompiler.driver.kernels import outline_kernels, why_left_out  # slow to import
+    from adcompiler.driver.kernels import why_left_out  # slow to import
 
     function, refused = mark_first_writes(program.function, program.facts), dict(program.refused)
     while True:
-        outlined, kernels = outline_kernels(
+        outlined, kernels = program.outlined(
             function, program.facts, False, program.may_fuse, refused
         )
         try:
@@ -150,7 +162,7 @@ def _native(program: Program) -> tuple[str | None, dict[Location, str]]:
     for loop in walk(outlined.body.ops):
         inside = lowered_calls(loop) if isinstance(loop, Loop) else ()
         for op in (op for op in inside if not isinstance(op.function, KernelCall)):
-            if reason := why_left_out(op, program.facts, refused):
+            if reason := why_left_out(program.facts, refused, op, True):
                 declined[loop.at.location] = f"{reason} (at {op.at.location})"
                 break
     return "\n\n".join(listings) or None, declined
@@ -166,16 +178,10 @@ def _general(function: Any, failures: list[Declined]) -> Source:
     body = entry.python_function(function)
     assert body is not None
     module, untyped = general_form(body).module, lowered(body)
-    lines: dict[tuple[str, int], DynamicLine] = {}
-    for failure in failures:
-        at = (failure.at or untyped.at).location
-        reason = failure.reason
-        if is_ours(at.filename):
-            at, reason = untyped.at.location, "it calls adcompiler itself"
-        lines.setdefault((at.filename, at.lineno), DynamicLine(at.filename, at.lineno, reason))
-    notes = "".join(comment(note) + "\n" for note in notes_on(lines.values(), DYNAMIC))
+    lines = _dynamic_lines(failures, untyped.at)
+    notes = "".join(comment(note) + "\n" for note in notes_on(lines, DYNAMIC))
     title, _, rest = module.text.partition("\n")
     pullback = _GENERAL_PULLBACK.format(name=untyped.name)
     text = f"{title}\n{notes}{rest}\n\n{pullback}"
     ir = format_function(untyped)
-    return Source(module.functions[0], pullback, ir, None, list(lines.values()), [], text)
+    return Source(module.functions[0], pullback, ir, None, lines, [], text)

@@ -28,6 +28,7 @@ from adcompiler.runtime.support import handed_over
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape.debugging import DEBUGGING
+from adcompiler.tape.journal import after
 from adcompiler.tape.recording import Recording
 from adcompiler.tape.routes import check_parameters
 from adcompiler.typed.specialise import Typed, specialise_call
@@ -127,6 +128,8 @@ def value_and_cotangents(
         if not done.gave_way:
             _raise_as_written(program, inputs, roots)
         program.note_abandoned()
+        if program.effects is not None:
+            function = functools.partial(after, inputs[program.effects], function)
     recording = Recording(TapeCompiler(options), function, arguments, kwargs, False, where)
     nodes = recording.nodes([scalar_of(recording.result)])
     return recording.result, recording.pull(nodes, [1.0])
@@ -163,8 +166,9 @@ def _raise_as_written(program: Program, inputs: list[Any], roots: Roots) -> None
 
     If it does not raise, the failure was one of typed code alone, and the call is undone.
     """
-    if program.typed.results.changes:
-        return
+    typed = program.typed
+    if typed.results.changes or program.effects is not None or typed.catches or typed.left_to_tape:
+        return  # it could do what cannot be undone
     # The failure may be that an array is a view after all, so any input may be written.
     arrays = [inputs[position] for position in program.arrays]
     before = [(array, array.copy()) for array in arrays if is_writeable(array)]

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.locations import Location
+from adcompiler.runtime.frames import globals_of
 from adcompiler.tracebacks import LOCATIONS, generated_location
 
 # By thread, how often each line has met each message. Typed code calls none of the user's, so a
@@ -67,14 +68,12 @@ def may_ignore_errors() -> bool:
 
 
 def _warn(place: Location, message: str) -> None:
-    home = _globals_of(place.filename)
+    home = globals_of(place.filename)
     registry = home.setdefault("__warningregistry__", {})
     at = place.filename, place.lineno
     warnings.warn_explicit(message, RuntimeWarning, *at, home["__name__"], registry)
 
 
-@functools.lru_cache(maxsize=256)
-def _globals_of(filename: str) -> dict[str, Any]:
-    """Filters match a module's name, and its globals remember what has been shown once."""
-    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-    return next((s for s in scopes if s.get("__file__") == filename), {"__name__": "__main__"})
+def are_raised() -> bool:
+    """Whether a filter may turn a floating-point warning into an exception."""
+    return any(f[0] == "error" and issubclass(RuntimeWarning, f[2]) for f in warnings.filters)

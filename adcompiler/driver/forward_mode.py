@@ -52,6 +52,8 @@ def _along(
     selected = select_for_tape(roots, lambda value: id(value) in positions, options)
     if not selected or selected[2] or not is_separate(*selected[:2], leaves, arguments):
         return None
+    if selected[0].typed.results.columns:
+        return None  # the items of such a list get their tangents from the tape
     program, inputs = tangent_programs.for_order(selected[0], order, 1), selected[1]
     if program is None or not may_ignore_errors():
         return None

@@ -12,6 +12,7 @@ from typing import Any
 
 from adcompiler.backends.cuda.retarget import on_cupy
 from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Operand, Pack, Region, Value
+from adcompiler.ir.types import Handle
 from adcompiler.runtime import speculation
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.support import same_value
@@ -44,7 +45,12 @@ def _run(tape: Tape, region: Region, args: list[Any], scope: Scope) -> list[Any]
     for op in region.ops:
         if isinstance(op, Call):
             kwargs = {name: read(arg) for name, arg in op.kwargs.items()}
-            result = _call(tape, op.function, list(map(read, op.args)), kwargs)
+            # What takes or makes an object, as a draw or an effect does, has no derivative.
+            is_plain = any(isinstance(v.type, Handle) for v in (*op.results, *op.args))
+            args = list(map(read, op.args))
+            result = (
+                op.function(*args, **kwargs) if is_plain else _call(tape, op.function, args, kwargs)
+            )
             results = result if op.unpack else [result]
         elif isinstance(op, If):
             results = _run(tape, op.then if read(op.condition) else op.orelse, [], scope)

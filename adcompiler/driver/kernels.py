@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import operator
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from adcompiler.backends.llvm.emission import module_text
 from adcompiler.driver import cache, modules
 from adcompiler.driver.fallback import OutOfMemory, compiled
 from adcompiler.driver.marshalling import Machine, Prepared, Signature
+from adcompiler.driver.step_calls import Differentiate, step_callbacks
 from adcompiler.ir.nodes import Call, Declined, Function, Loop, calls, definitions, walk
 from adcompiler.ir.types import Array
 from adcompiler.locations import Location
@@ -26,6 +28,7 @@ from adcompiler.loops.orders import order_of, shows_order
 from adcompiler.loops.outline import outline
 from adcompiler.loops.pair import Choices, kernel_pair
 from adcompiler.loops.scalarise import Layout
+from adcompiler.loops.steps import why_no_step
 from adcompiler.ops.record import operation_of
 from adcompiler.ops.scalars import UNROLLED
 from adcompiler.runtime import layout
@@ -49,7 +52,12 @@ COUNTS = Counts()
 
 
 def outline_kernels(
-    function: Function, facts: Facts, careful: bool, fusing: bool, refused: Mapping[Location, str]
+    function: Function,
+    facts: Facts,
+    careful: bool,
+    fusing: bool,
+    refused: Mapping[Location, str],
+    differentiate: Differentiate,
 ) -> tuple[Function, list[Kernel]]:
     """The function with a call of a kernel in place of each loop that may be one.
 
@@ -57,22 +65,29 @@ def outline_kernels(
     compiled shows when it is first called.
     """
     frozen = Facts(dict(facts.storage), set(facts.active))
-    outlined, parts = outline(function, facts, lambda op: why_left_out(op, frozen, refused), fusing)
+    refuses = functools.partial(why_left_out, frozen, refused)
+    outlined, parts = outline(function, facts, refuses, fusing)
     inside = [op for part in parts for op in calls(part.body.ops)]
     on_arrays = [op for op in inside if op.results and isinstance(op.result.type, Array)]
     # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
-    ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops)])
+    stepped = [op for op in inside if why_not_lowered(op, frozen)]
+    ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops), *stepped])
     choices = Choices(
         careful,
         may_decline=sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1,
         keeps_order=shows_order(function, frozen),
         vectorised=tuple(sorted(ours)),
     )
-    return outlined, [Kernel(part, frozen, choices) for part in parts]
+    return outlined, [Kernel(part, frozen, choices, differentiate) for part in parts]
 
 
-def why_left_out(op: Call, facts: Facts, refused: Mapping[Location, str]) -> str | None:
-    return refused.get(op.at.location) or why_not_lowered(op, facts)
+def why_left_out(
+    facts: Facts, refused: Mapping[Location, str], op: Call, is_in_loop: bool
+) -> str | None:
+    reason = why_not_lowered(op, facts)
+    return refused.get(op.at.location) or (
+        why_no_step(op, facts) if reason and is_in_loop else reason
+    )
 
 
 def _elementary(ops: list[Call]) -> set[str]:
@@ -83,7 +98,10 @@ def _elementary(ops: list[Call]) -> set[str]:
 class Kernel:
     """Called by the forward function, it returns its own pullback and then the loop's results."""
 
-    def __init__(self, loop: Function, facts: Facts, choices: Choices) -> None:
+    def __init__(
+        self, loop: Function, facts: Facts, choices: Choices, differentiate: Differentiate
+    ) -> None:
+        self.steps = functools.cache(lambda n: step_callbacks(loop, facts, n, differentiate))
         self.loop, self.facts, self.choices, self.name = loop, facts, choices, loop.name
         self.signature = Signature(loop, facts)
         self.is_on_disk = False
@@ -140,7 +158,12 @@ class Kernel:
             return Refused([Location(*place) for place in places], reason)
         symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
         sites, words = description["needs"]
-        return Machine(machine.Loaded(code, symbols), sites, words, description["shadowed"])
+        loaded = machine.Loaded(code, symbols)
+        steps = {
+            i: self.steps(int(s.module))[s.name] for i, s in enumerate(symbols) if s.kind == "step"
+        }
+        loaded.callbacks |= steps
+        return Machine(loaded, sites, words, description["shadowed"], bool(steps))
 
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))
@@ -182,6 +205,9 @@ class Kernel:
             else shadow
             for i in prepared.code.shadowed
         ]
-        results = self.signature.run(prepared, args, arrays, shadows)
+        run = self.signature.run
+        # Like the machine code around them, steps give no floating-point warnings.
+        run = np.errstate(all="ignore")(run) if prepared.code.has_steps else run
+        results = run(prepared, args, arrays, shadows)
         COUNTS.runs += 1
         return results

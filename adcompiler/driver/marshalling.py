@@ -14,7 +14,16 @@ import numpy as np
 from adcompiler.backends.llvm.machine import Loaded
 from adcompiler.backends.llvm.symbols import number_format
 from adcompiler.ir.nodes import Function
-from adcompiler.ir.types import Array, Flavour, Scalar, is_complex, is_either, is_inexact, type_of
+from adcompiler.ir.types import (
+    Array,
+    Flavour,
+    Handle,
+    Scalar,
+    is_complex,
+    is_either,
+    is_inexact,
+    type_of,
+)
 from adcompiler.loops.alternatives import KINDS, holder
 from adcompiler.loops.scalarise import Layout
 from adcompiler.runtime import layout
@@ -24,6 +33,9 @@ from adcompiler.runtime.workspace import SPARES, Needs, Workspace
 from adcompiler.typed.facts import Facts
 
 _SERIALS = itertools.count()
+_POINTER_IN = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 _CLASSES = [
     type(k.dtype.type(0).item()) if k.flavour is Flavour.PYTHON else k.dtype.type for k in KINDS
 ]
@@ -34,9 +46,12 @@ _REALS = {kind: position for kind, position in _POSITIONS.items() if not is_comp
 class Machine:
     """A kernel's machine code. It takes the shadows of the inputs at `shadowed`."""
 
-    def __init__(self, loaded: Loaded, sites: int, words: int, shadowed: list[int]) -> None:
+    def __init__(
+        self, loaded: Loaded, sites: int, words: int, shadowed: list[int], has_steps: bool
+    ) -> None:
         self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)
         self.forward, self.pullback = loaded.function("forward"), loaded.function("pullback")
+        self.has_steps = has_steps
         self.needs = Needs(ctypes.addressof(loaded.table), sites, words, loaded.callbacks)
 
     def __del__(self, spares: Any = SPARES.blocks) -> None:
@@ -51,7 +66,7 @@ class Prepared(NamedTuple):
     packing: struct.Struct
 
 
-def _format(kind: Scalar | Array) -> str:
+def format_of(kind: Scalar | Array | Handle) -> str:
     if isinstance(kind, Array):
         return f"QQ{1 + 2 * kind.ndim}q"
     return number_format(holder(kind).dtype) + "q" * is_either(kind)
@@ -74,7 +89,7 @@ class Signature:
             [item.type for item in items if isinstance(item.type, Scalar) and facts.is_active(item)]
             for items in (results, params)
         )
-        self.results = struct.Struct("=" + "".join(map(_format, self.outputs)))
+        self.results = struct.Struct("=" + "".join(map(format_of, self.outputs)))
         # For each result that is a real number of one type, its class.
         self.classes = [_CLASSES[_REALS[kind]] if kind in _REALS else None for kind in self.outputs]
         self.are_real = not any(map(is_complex, self.wanted))
@@ -90,7 +105,7 @@ class Signature:
             )
             geometry += (n for n, known in zip(array.shape, lengths, strict=True) if not known)
             geometry += () if is_dense else (step // array.itemsize for step in array.strides)
-        numbers = "".join(_format(self.inputs[i]) for i in self.numbers)
+        numbers = "".join(format_of(self.inputs[i]) for i in self.numbers)
         words = f"{len(arrays)}Q{len(geometry)}q{len(code.shadowed)}Q"
         return Prepared(code, geometry, struct.Struct(f"={numbers}{words}"))
 
@@ -99,10 +114,10 @@ class Signature:
     ) -> tuple[Any, ...]:
         """The forward pass: its pullback, and then its results."""
         (code, geometry, packing), numbers = prepared, list[Any]()
-        for position in self.numbers:
-            numbers += _words(args[position], self.inputs[position])
-        data, ends = layout.addresses(arrays), layout.addresses(shadows)
         blocks = (workspace := Workspace(code.serial, code.needs)).blocks
+        for position in self.numbers:
+            numbers += as_words(args[position], self.inputs[position], blocks.objects)
+        data, ends = layout.addresses(arrays), layout.addresses(shadows)
         if code.forward(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
             raise Abandoned
         returned = iter(self.results.unpack_from(blocks.exchange))
@@ -125,7 +140,12 @@ class Signature:
         return [_number(words, kind) for kind in self.wanted]
 
 
-def _words(value: Any, kind: Scalar) -> Sequence[Any]:
+def as_words(value: Any, kind: Scalar | Handle, objects: dict[int, Any]) -> Sequence[Any]:
+    """An object is kept in `objects`. A generator's word is the address that C draws through."""
+    if isinstance(kind, Handle):
+        bits = getattr(value, "_bit_generator", None)
+        objects[word := _POINTER_IN(bits.capsule, b"BitGenerator") if bits else id(value)] = value
+        return (word,)
     if type(value) is float and kind.flavour is not Flavour.EITHER and kind.dtype.char == "d":
         return (value,)
     tag: tuple[int, ...] = ()
@@ -144,6 +164,14 @@ def _number(words: Iterator[Any], kind: Any) -> Any:
     return complex(next(words), next(words)) if kind.dtype.kind == "c" else next(words)
 
 
+def from_words(kind: Scalar | Handle, words: Iterator[Any], objects: dict[int, Any]) -> Any:
+    if isinstance(kind, Handle):
+        return objects[next(words)]
+    value = _number(words, holder(kind))
+    position = next(words) if kind.flavour is Flavour.EITHER else _POSITIONS[kind]
+    return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)
+
+
 def _output(
     kind: Any,
     returned: Iterator[Any],
@@ -152,10 +180,8 @@ def _output(
     shadows: list[np.ndarray],
 ) -> Any:
     """The result of type `kind`, from the words that a forward pass has `returned`."""
-    if isinstance(kind, Scalar):
-        value = _number(returned, kind)
-        position = next(returned) if kind.flavour is Flavour.EITHER else _POSITIONS[kind]
-        return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)
+    if not isinstance(kind, Array):
+        return from_words(kind, returned, workspace.blocks.objects)
     data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
     size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
     strides = tuple(step * size for step in rest[kind.ndim :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from adcompiler.driver import running, tangent_programs
@@ -18,7 +19,7 @@ from adcompiler.driver.tangent_programs import (
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array
 from adcompiler.structures import trees
-from adcompiler.tape import arrays
+from adcompiler.tape import arrays, journal
 from adcompiler.tape.core import Tape
 from adcompiler.tape.memory import Node
 
@@ -45,7 +46,12 @@ def record(
         beside = restricted(tangent_program(usable, usable.active), ())
         return tangent_programs.run(beside, given, (), True, backend)
 
+    effects = None if program.effects is None else inputs[program.effects]
+    if effects:
+        effects.through = functools.partial(journal.run_for_typed, tape)
     if isinstance(run := attempted(forward), Stopped):
+        if effects:
+            journal.take_over(tape, effects)
         if run.gave_way:
             program.note_abandoned()
         return None
@@ -70,4 +76,5 @@ def record(
         tape.entries.append(Evaluation(given_inputs, sources, targets, run))
     for position, final in zip(program.written, values[program.count :], strict=True):
         arrays.write(tape, inputs[position], ..., final)
-    return (program.typed.results.finish(values[: program.count], exports),)
+    tape.printed = tape.printed or any(type(value) is str for value in outputs)
+    return (program.typed.results.finish(values[: program.count], exports, tape.call),)

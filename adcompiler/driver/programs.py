@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from adcompiler.backends.cuda import c_source
 from adcompiler.backends.cuda.chains import fuse
@@ -16,12 +17,13 @@ from adcompiler.driver.cache import COUNTS
 from adcompiler.driver.fallback import OutOfMemory, compiled, remembered
 from adcompiler.driver.options import Options
 from adcompiler.driver.tiers import Meter, metered
-from adcompiler.ir.nodes import Call, Declined, Function, Loop, uses, values_in, walk
-from adcompiler.ir.types import Array
+from adcompiler.ir.nodes import Call, Declined, Function, Loop, Value, uses, values_in, walk
+from adcompiler.ir.types import Array, Handle
 from adcompiler.ir.verifier import verify
 from adcompiler.locations import Location
 from adcompiler.loops.outline import FEWEST_FUSED, array_passes
 from adcompiler.runtime.registry import REGISTRY
+from adcompiler.tape.once import Effects
 from adcompiler.typed.buffers import introduce_buffers
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.first_writes import mark_first_writes
@@ -33,6 +35,7 @@ from adcompiler.typed.specialise.outside import Guard, World
 if TYPE_CHECKING:
     from adcompiler.driver.kernels import Kernel
 
+Refusals = dict[Location, str]
 NATIVE = ("native", "fused")
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
@@ -84,10 +87,12 @@ class Program:
         self.careful = self.on_device
         self.has_finished = self.is_given_up = False
         self.meter = Meter(function)
-        self.refused: dict[Location, str] = {}  # what a kernel could not be compiled for, and why
+        self.refused: Refusals = {}  # what a kernel could not be compiled for, and why
         if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
             self.meter.spent = math.inf
         self.guard: Guard | None = None
+        # The position of the input through which it has effects, if it has any.
+        self.effects = next((i for i, p in enumerate(params) if p.type == Handle(Effects)), None)
 
     def note_abandoned(self) -> None:
         """On the device, a program that has never finished would repeat its transfers in vain."""
@@ -126,9 +131,7 @@ class Program:
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
         if tier in NATIVE:
-            from adcompiler.driver.kernels import outline_kernels  # slow to import
-
-            function, kernels = outline_kernels(
+            function, kernels = self.outlined(
                 function, facts, careful, tier == "fused", self.refused
             )
             if not kernels:
@@ -143,6 +146,14 @@ class Program:
         forward, pullback = (f"{function.name}_{part}" for part in ("forward", "pullback"))
         bare = namespace[pullback].__globals__[forward]
         return Code(module, namespace[forward], namespace[pullback], kernels, bare)
+
+    def outlined(
+        self, function: Function, facts: Facts, careful: bool, fusing: bool, refused: Refusals
+    ) -> tuple[Function, list[Kernel]]:
+        from adcompiler.driver.kernels import outline_kernels  # slow to import
+
+        differentiate = functools.partial(_on_numpy, careful)
+        return outline_kernels(function, facts, careful, fusing, refused, differentiate)
 
     def _generate(
         self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
@@ -161,6 +172,12 @@ class Program:
         )
         title = f"The derivative of {function.name}({signature})"
         return write_module(title, [metered(forward) if tier == "metered" else forward, pullback])
+
+
+def _on_numpy(careful: bool, step: Function, active: list[Value]) -> tuple[Any, Any, Any]:
+    program = Program(Typed(step, cast(Any, None), active, None), False)
+    code = program.code(program.varying, careful, "numpy")
+    return code.bare_forward, code.pullback, program.varying
 
 
 class Variants:

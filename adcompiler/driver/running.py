@@ -15,7 +15,7 @@ import numpy as np
 
 from adcompiler.driver import tiers
 from adcompiler.driver.fallback import Stopped, attempted
-from adcompiler.driver.float_warnings import may_ignore_errors
+from adcompiler.driver.float_warnings import are_raised, may_ignore_errors
 from adcompiler.driver.programs import NATIVE, Code, Program
 from adcompiler.ir.nodes import Declined
 from adcompiler.ir.types import Scalar
@@ -58,6 +58,8 @@ def _tier(program: Program, inputs: list[Any], backend: str) -> str:
     if backend == "auto" and program.meter.remaining() > 0:
         return "metered"
     if not may_ignore_errors():  # machine code does not see `np.errstate`
+        return "numpy"
+    if program.typed.catches and are_raised():
         return "numpy"
     if not program.may_fuse:
         return "native"

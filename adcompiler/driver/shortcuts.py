@@ -64,7 +64,7 @@ class Shortcuts:
         if self.calls < 2 or len(self.known) >= _MOST_SHORTCUTS:
             return
         # Only a program with no effect, that uses each leaf, needs no check of what they share.
-        if program.written or program.typed.results.changes:
+        if program.written or program.typed.results.changes or program.effects is not None:
             return
         if not 0 < len(program.used) == len(arguments.leaves) <= _MOST_LEAVES:
             return

@@ -9,7 +9,7 @@ import numpy as np
 from adcompiler.driver import program_on_tape
 from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Variants
-from adcompiler.ir.nodes import Call, Function, Loop, Op, Try, regions, walk
+from adcompiler.ir.nodes import Call, Function, Loop, Op, regions
 from adcompiler.runtime.device import is_array
 from adcompiler.tape.core import Tape
 from adcompiler.tape.journal import open_journal
@@ -29,23 +29,25 @@ class TypedLoop:
     def __init__(self, function: Function) -> None:
         self.function, self.variants = function, Variants(returns_written=True)
         self.depth = _depth(function.body.ops)
-        self.may_be_typed = not any(isinstance(op, Try) for op in walk(function.body.ops))
 
     def run_counted(self, tape: Tape, args: tuple[Any, ...], options: Options, count: int) -> Any:
         """The results of `count` iterations, or None if they are left to the general path."""
         # A guess, which takes inner loops to be as long as this one.
         iterations = count * max(count, _FEWEST_ITERATIONS) ** (self.depth - 1)
-        if iterations < _FEWEST_ITERATIONS or not self.may_be_typed:
+        if iterations < _FEWEST_ITERATIONS:
             return None
         journal = open_journal(tape)
         if journal and journal.is_replay:
             # The tiers round differently, so a replay takes that of the first run.
             tier = journal.read(self)
             return tier and self._attempt(tape, args, options._replace(backend=tier), iterations)[0]
+        if journal:
+            position = len(journal.records)
+            journal.write(self, None)
         done, tier = self._attempt(tape, args, options, iterations)
         if journal:
             journal.inexact += tier == "auto"
-            journal.write(self, tier)
+            journal.amend(position, tier)
         return done
 
     def _attempt(

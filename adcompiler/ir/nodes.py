@@ -53,7 +53,8 @@ class Origin(NamedTuple):
     """The user's expression that an operation came from, and the statement around it.
 
     The reverse transform numbers the operations in `step`, which their pullbacks then share.
-    `is_first_write` marks a write to elements that nothing has read.
+    `is_first_write` marks a write to elements that nothing has read. `ignored` are the kinds of
+    floating-point error that a block of `np.errstate` around it ignores.
     """
 
     location: Location
@@ -61,6 +62,7 @@ class Origin(NamedTuple):
     text: str
     step: int = 0
     is_first_write: bool = False
+    ignored: tuple[str, ...] = ()
 
 
 class Declined(Exception):

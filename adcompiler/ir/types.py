@@ -88,12 +88,26 @@ class Pointer:
         return f"*{self.dtype.name}"
 
 
-Type = Scalar | Array | Buffered | Pointer
+@dataclass(frozen=True)
+class Handle:
+    """An object of the class `cls` that typed code only hands on, such as a text or a generator."""
+
+    cls: type
+    dtype = np.dtype(object)
+    ndim = 0
+    device = False
+
+    def __str__(self) -> str:
+        return self.cls.__name__
+
+
+Type = Scalar | Array | Buffered | Pointer | Handle
 
 BOOL = Scalar(np.dtype(bool), Flavour.PYTHON)
 INT = Scalar(np.dtype(np.int64), Flavour.PYTHON)
 FLOAT = Scalar(np.dtype(np.float64), Flavour.PYTHON)
 COMPLEX = Scalar(np.dtype(np.complex128), Flavour.PYTHON)
+TEXT = Handle(str)
 _PYTHON_SCALARS: dict[type, Scalar] = {bool: BOOL, int: INT, float: FLOAT, complex: COMPLEX}
 
 

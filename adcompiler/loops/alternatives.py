@@ -25,6 +25,7 @@ from adcompiler.ir.types import (
     INT,
     Array,
     Flavour,
+    Handle,
     Scalar,
     Type,
     is_complex,
@@ -53,7 +54,7 @@ Lower = Callable[[Mapping[Value, Operand], Any], Any]
 def holder(kind: Any) -> Any:
     """The type that holds a value of `kind`."""
     if not is_either(kind):
-        return kind
+        return INT if isinstance(kind, Handle) else kind
     return Scalar(np.result_type(*(each.dtype for each in kind.alternatives)), Flavour.EITHER)
 
 

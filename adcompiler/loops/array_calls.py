@@ -8,18 +8,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.ir.nodes import Call, Declined, Operand, Pack, Value, operands, values_in
-from adcompiler.ir.types import Scalar, is_either
+from adcompiler.ir.nodes import Call, Const, Declined, Operand, Pack, Value, operands, values_in
+from adcompiler.ir.types import Handle, Scalar, is_either
 from adcompiler.loops import alternatives, orders
 from adcompiler.loops.environment import MOST_REPEATED, Environment
 from adcompiler.loops.numbers import has_machine_type
+from adcompiler.loops.steps import lower_step, why_no_step
 from adcompiler.ops import effects, gather
 from adcompiler.ops.inference import result_type, result_with
 from adcompiler.ops.record import Cost, Write, operation_of
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import Strided, Tensor
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.speculation import require
+from adcompiler.runtime.speculation import leave_to_tape, require
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
 
@@ -29,11 +30,12 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
     function, record = op.function, operation_of(op.function)
     for value in (*op.results, *values_in(operands(op))):
         for kind in getattr(value.type, "alternatives", [value.type]):
-            if kind and not has_machine_type(kind.dtype):
+            is_drawn_from = isinstance(kind, Handle) and record.has_effects
+            if kind and not (is_drawn_from or has_machine_type(kind.dtype)):
                 return f"{kind.dtype} has no machine code"
     if effects.is_shape_query(op) or effects.is_check(op) or effects.index_of(op):
         return None
-    if record.write or function in (require, same_value):
+    if record.write or function in (require, leave_to_tape, same_value):
         return None
     base = effects.viewed_in_part(op)
     if base and (facts.is_written(base) or facts.is_pinned(op.result)):
@@ -49,6 +51,17 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
 
 
 def lower_call(b: Environment, op: Call) -> None:
+    """In a loop, what has no machine code is a step."""
+    try:
+        _lower(b, op)
+    except Declined:
+        if not b.depth or why_no_step(op, b.facts):
+            raise
+        b.pending = [value for value in b.pending if b.fusion.last_use.get(value) is not op]
+        lower_step(b, op, b.numbers[op])
+
+
+def _lower(b: Environment, op: Call) -> None:
     if reason := why_not_lowered(op, b.facts):
         raise Declined(reason)
     if effects.is_shape_query(op):
@@ -62,8 +75,8 @@ def lower_call(b: Environment, op: Call) -> None:
         _write(b, op, list(map(b.read, op.args)))
         return
     b.pending = [value for value in b.pending if value not in taken]
-    if op.function is require:
-        b.s.require(b.read(op.args[0]))
+    if op.function in (require, leave_to_tape):
+        b.s.require(b.read(op.args[0]) if op.function is require else Const(False))
         return
     result = _item(b, op) if effects.index_of(op) else _typed_result(b, op)
     if b.orders is not None and orders.has_order(op.result):

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from adcompiler.ir.nodes import (
+    Const,
     Effect,
     Function,
     Op,
     Region,
     calls,
     map_regions,
+    substitute,
 )
 from adcompiler.ir.simplify import simplify
+from adcompiler.ir.types import Array
 from adcompiler.ops import effects
 from adcompiler.runtime.registry import Elementwise, find_rule
 from adcompiler.runtime.support import same_value
@@ -25,7 +31,7 @@ def without_compositions(function: Function) -> Function:
     composition.
     """
     every = list(calls(function.body.ops))
-    pairs = [op for op in every if op.function is same_value]
+    pairs: Any = {op for op in every if op.function is same_value}
     plain = {op.args[0] for op in pairs}
     rare = {
         op.result: op
@@ -33,14 +39,22 @@ def without_compositions(function: Function) -> Function:
         if op.results and op.result in plain and isinstance(find_rule(op.function), Elementwise)
     }
     changed: dict[Op, Op] = {op: replace(op, effect=Effect.NONE) for op in rare.values()}
+    # What is known of memory is known of the pair's result, so that is the value that stays.
+    renamed = {op.args[0]: op.result for op in pairs if op.args[0] not in rare}
     for op in every:
-        if op in pairs:
-            changed[op] = replace(op, args=op.args[1:] if op.args[0] in rare else op.args[:1])
+        if op.function is same_value and op.args[0] in rare:
+            callee = Const(np.array if isinstance(op.result.type, Array) else same_value)
+            changed[op] = replace(op, callee=callee, args=op.args[1:])
         elif effects.is_check(op) and op.args[0] in rare:
             changed[op] = replace(op, effect=Effect.NONE)
+        elif not renamed.keys().isdisjoint(op.results):
+            changed[op] = replace(op, results=[renamed.get(value, value) for value in op.results])
 
     def visit(region: Region) -> Region:
-        ops = [changed.get(op) or map_regions(op, visit) for op in region.ops]
+        kept = (op for op in region.ops if not (op in pairs and op.args[0] in renamed))
+        ops = [changed.get(op) or map_regions(op, visit) for op in kept]
         return Region(region.params, ops, region.yields)
 
-    return simplify(replace(function, body=visit(function.body))) if pairs else function
+    if not pairs:
+        return function
+    return simplify(replace(function, body=substitute(visit(function.body), renamed)))

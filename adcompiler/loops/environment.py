@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.ir.nodes import Const, Operand, Pack, Region, Value
+from adcompiler.ir.nodes import Const, Operand, Pack, Region, Value, calls
 from adcompiler.ir.types import Array, Scalar, is_either
 from adcompiler.loops.alternatives import Tagged, converted, held
 from adcompiler.loops.fusion import Fusion
@@ -31,6 +31,7 @@ class Environment:
         self.orders: dict[Value, frozenset[Order]] | None = {} if keeps_order else None
         self.depths: dict[Value, int] = {}
         self.depth = 0
+        self.numbers = {op: number for number, op in enumerate(calls(body.ops))}
 
     def read(self, operand: Operand, instead: Mapping[Value, Operand] | None = None) -> Any:
         """What stands for an operand, without tags."""

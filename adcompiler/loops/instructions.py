@@ -55,7 +55,8 @@ class Symbol:
     """Something outside the kernel, by a name that holds in every process.
 
     It is a function of C's library, of Python's C interface, the loop of a ufunc for the dtypes
-    `types`, or a Python function of numbers of the `types`.
+    `types`, or a Python function of numbers of the `types`. Or it serves a step of the kernel's,
+    whose number is `module`.
     """
 
     kind: str
@@ -97,10 +98,16 @@ class Foreign(Pure):
 
 @dataclass(frozen=True)
 class Callback(Instruction):
-    """A call of a Python function. If that raises, the kernel is abandoned."""
+    """A call of a Python function, which may use the memory that it is given pointers to."""
 
     symbol: Symbol
-    effect = Effect.RAISES
+
+
+@dataclass(frozen=True)
+class Draw(Instruction):
+    """`(generator)`: a call of one of NumPy's C functions that draw a double."""
+
+    symbol: Symbol
 
 
 @dataclass(frozen=True)
@@ -219,7 +226,7 @@ def new_pointer(dtype: np.dtype[Any], memory: str, name: str | None = None) -> V
 
 class Instructions(Builder):
     def emit(self, instruction: Instruction, *args: Operand, into: Sequence[Value] = ()) -> None:
-        unpack = isinstance(instruction, (Pop, Reserve, Release))
+        unpack = isinstance(instruction, (Pop, Reserve, Release)) or len(into) > 1
         self.add(Call([*into], Const(instruction), args, {}, self.at, instruction.effect, unpack))
 
     def value(self, instruction: Instruction, kind: Any, *args: Operand) -> Value:

@@ -32,7 +32,7 @@ from adcompiler.loops import instructions as ir
 from adcompiler.loops.blas import add_run, blas_product
 from adcompiler.loops.instructions import TRUTH, WORD, Freedom, dtype_of, word
 from adcompiler.loops.numbers import Numbers, checked, ufunc_symbol, widest
-from adcompiler.ops import access
+from adcompiler.ops import access, exchange
 from adcompiler.ops.record import operation_of
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.buffer import Buffer
@@ -305,7 +305,29 @@ class _Legaliser:
         steps = [s.cast(count, WORD.dtype), *[word(dtype.itemsize)] * 3]
         s.emit(ir.Bulk(ufunc_symbol(np.add, [dtype] * 3)), start, source, start, *steps)
 
+    def _step(self, op: Call) -> None:
+        """Numbers pass to Python and back in their widest types."""
+        s, args = self.s, list(op.args)
+        number = args.pop(int(op.function is not exchange.call_step))
+        given = map(self.read, args[:3] if op.function is exchange.fetch_result else args)
+        words = [x if type(x.type) is Pointer else s.cast(x, widest(dtype_of(x))) for x in given]
+        returned = [Value(Scalar(widest(dtype_of(result)))) for result in op.results]
+        symbol = ir.Symbol("step", str(number.value), op.function.__name__)  # type: ignore[union-attr]
+        s.emit(ir.Callback(symbol), *words, into=returned)
+        for result, value in zip(op.results, returned, strict=True):
+            self._define(result, value)
+
+    def _draw(self, op: Any) -> None:
+        symbol = ir.Symbol("c", exchange.DRAWS, op.args[0].value)
+        self._define(
+            op.result, self.s.value(ir.Draw(symbol), Scalar(_DOUBLE), self.word(op.args[1]))
+        )
+
     _HANDLERS: Mapping[Any, Any] = {
+        exchange.call_step: _step,
+        exchange.fetch_result: _step,
+        exchange.return_cotangent: _step,
+        exchange.draw: _draw,
         getattr: _end,
         blas_product: _product,
         add_run: _add_run,

@@ -15,6 +15,7 @@ from adcompiler.loops.instructions import (
     Bulk,
     Callback,
     Check,
+    Draw,
     Elementary,
     Foreign,
     Freedom,
@@ -102,7 +103,7 @@ class _Lister:
                 return f"{name} {args}" + f" ({freedom.name.lower()})" * is_free
             case Elementary(name):
                 return f"{name} {args}"
-            case Foreign(symbol) | Callback(symbol) | Bulk(symbol):
+            case Foreign(symbol) | Callback(symbol) | Draw(symbol) | Bulk(symbol):
                 return f"{word} {symbol}({args})"
             case Load() | Store() | Accumulate() | Log():
                 pointer, index, *value = map(self.name, op.args)

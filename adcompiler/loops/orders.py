@@ -33,7 +33,7 @@ from adcompiler.typed.facts import Facts
 # The axes that are longer than one, the slowest first; empty for row by row, and None if unknown.
 Order = tuple[int, ...] | None
 ROWS = frozenset[Order]([()])
-_UNKNOWN = frozenset[Order]([None])
+UNKNOWN = frozenset[Order]([None])
 _MOST_SAMPLES, _LENGTH = 16, 3
 
 
@@ -82,9 +82,9 @@ def result_orders(
         return ROWS
     is_unknown = any(None in choice for choice in choices)
     if is_unknown or math.prod(map(len, choices)) > _MOST_SAMPLES:
-        return _UNKNOWN
+        return UNKNOWN
     if effects.gives(op.function, Result.RESHAPE):
-        return _UNKNOWN
+        return UNKNOWN
     trials = (dict(zip(arrays, trial, strict=True)) for trial in itertools.product(*choices))
     return frozenset(_sampled(op, trial, lowered) for trial in trials)
 

@@ -29,12 +29,14 @@ from adcompiler.ir.nodes import (
     walk,
 )
 from adcompiler.loops.compositions import without_compositions
+from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.record import Reads, operation_of
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
 
+Refuses = Callable[[Call, bool], Any]  # it takes a call, and whether that is in a loop
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
 _MOST_BULK = 75  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
@@ -42,7 +44,7 @@ _FUSED = ("int32", "int64", "float32", "float64")
 
 
 def outline(
-    function: Function, facts: Facts, refuses: Callable[[Call], Any], fusing: bool
+    function: Function, facts: Facts, refuses: Refuses, fusing: bool
 ) -> tuple[Function, list[Function]]:
     """The function with calls of kernels, and those kernels. None has a call that is refused.
 
@@ -76,7 +78,7 @@ def bulk(passes: Iterable[Call]) -> int:
 
 
 class _Outliner:
-    def __init__(self, function: Function, facts: Facts, refuses: Callable[[Call], Any]) -> None:
+    def __init__(self, function: Function, facts: Facts, refuses: Refuses) -> None:
         self.facts, self.refuses = facts, refuses
         self.kernels: list[Function] = []
         body = function.body
@@ -137,7 +139,10 @@ class _Outliner:
         values = (*free_values([op]), *definitions([op]))
         if not all(value.type or value in self.shapes for value in values):
             return False
-        return not any(map(self.refuses, lowered_calls(op)))
+        numbers = (kind for value in values for kind in getattr(value.type, "alternatives", ()))
+        if not all(has_machine_type(kind.dtype) for kind in numbers):
+            return False
+        return not any(self.refuses(call, isinstance(op, Loop)) for call in lowered_calls(op))
 
     def _kernel(self, run: list[Op]) -> list[Op]:
         # A kernel takes and returns no tuples, so a shape is asked for again on the other side.

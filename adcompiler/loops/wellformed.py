@@ -51,7 +51,9 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
         case ir.Foreign(symbol):
             return [*given, *results] == [Scalar(np.dtype(name)) for name in symbol.types]
         case ir.Callback(symbol):
-            return len(given) + len(results) == len(symbol.types)
+            return symbol.kind == "step" or len(given) + len(results) == len(symbol.types)
+        case ir.Draw():
+            return given == [WORD] and dtype_of(op.result) == np.float64
         case ir.Bulk(symbol):
             pointers, rest = given[: len(symbol.types)], given[len(symbol.types) :]
             names = tuple(kind.dtype.name for kind in pointers if isinstance(kind, Pointer))

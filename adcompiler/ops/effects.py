@@ -14,6 +14,7 @@ from adcompiler.ir.types import Array, Buffered, Scalar, is_complex
 from adcompiler.ops.record import Reads, Result, Write, operation_of
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.mirrors import original_of, shares_rule
+from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import (
     Composition,
     Constant,
@@ -40,7 +41,8 @@ def is_pure(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         return function.__name__ != "at"
-    if not isinstance(function, type) and not isinstance(owner, ModuleType | None):
+    is_public = isinstance(owner, ModuleType | None) or id(owner) in PUBLIC_PATHS
+    if not isinstance(function, type) and not is_public:
         return False
     home = getattr(function, "__module__", None) or ""
     if operation_of(function).has_effects or "random" in home:

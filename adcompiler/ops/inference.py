@@ -31,6 +31,7 @@ from adcompiler.ir.types import (
     INT,
     Array,
     Flavour,
+    Handle,
     Scalar,
     Type,
     is_either,
@@ -45,7 +46,7 @@ from adcompiler.runtime.device import cupy, is_device
 from adcompiler.runtime.mirrors import original_of
 from adcompiler.runtime.naming import dotted_name
 
-_LARGEST_CONSTANT = 16
+_LARGEST_CONSTANT, _LARGEST_AS_IT_IS = 16, 1000
 _OPERATORS = {abs, *(getattr(operator, name) for name in operator.__all__)}
 # The length of each axis, the value of integers, and the value of floats.
 _TRIALS = ((3, 1, 0.5), (1, 1, 1.5), (2, 1, 0.5), (1, 0, 0.5), (4, 2, 0.25), (16, 2, 0.25))
@@ -164,7 +165,8 @@ def _combinations(choices: list[tuple[Scalar, ...]]) -> Iterable[tuple[Scalar, .
 
 def _sampled(function: Any, args: Any, kwargs: Any) -> Type | Results:
     failure: Exception | None = None
-    for trial in _TRIALS:
+    # In the last, integers ascend, as the two ends of a range must.
+    for trial in (*_TRIALS, (2, 2, 0.5), (2, itertools.count(), 0.5)):
         try:
             return _outcome(function, args, kwargs, (*trial, False))
         except Declined:
@@ -217,15 +219,20 @@ def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> T
 
 def _sample(operand: Operand, trial: tuple[Any, ...], arrays: list[np.ndarray]) -> Any:
     length, integer, real, python = trial
+    integer = integer if isinstance(integer, int) else next(integer)
     if isinstance(operand, Const):
         value = operand.value
         large = type(value) is int and abs(value) > _LARGEST_CONSTANT
+        if large and integer is not trial[1] and abs(value) <= _LARGEST_AS_IT_IS:
+            return value
         return (_LARGEST_CONSTANT if value > 0 else -_LARGEST_CONSTANT) if large else value
     if isinstance(operand, Pack):
         return operand.built([_sample(item, trial, arrays) for item in operand.items])
     kind = operand.type
     if kind is None:
         raise Declined("an operand's type is known only at run time")
+    if isinstance(kind, Handle):
+        return np.random.default_rng(0) if kind.cls is np.random.Generator else kind.cls(0)
     value = kind.dtype.type(real if kind.dtype.kind in "fc" else integer)
     if isinstance(kind, Scalar):
         plain = kind.flavour is Flavour.PYTHON or (kind.flavour is Flavour.EITHER and python)

@@ -25,7 +25,7 @@ from adcompiler.ops.tensors import (
     number,
 )
 from adcompiler.runtime.declared import DeclaredBuffer
-from adcompiler.runtime.speculation import has_type
+from adcompiler.runtime.speculation import NUMBER_TYPES, has_type, type_code
 from adcompiler.structures.trees import stop_gradient
 
 
@@ -122,6 +122,11 @@ def _round(s: Tensors, result: Dtype, a: Any) -> Tensor:
 @lowers(has_type, result=Result.NEW, reads=Reads.TYPE, flows=access.NONE)
 def _has_type(s: Tensors, result: Dtype, value: Any, kind: Any) -> Tensor:
     return s.tensor(Const(value.type == type_of(fixed(kind)())))
+
+
+@lowers(type_code, result=Result.NEW, reads=Reads.TYPE, flows=access.NONE)
+def _type_code(s: Tensors, result: Dtype, value: Any) -> Tensor:
+    return s.tensor(Const([type_of(cls()) for cls in NUMBER_TYPES].index(value.type)))
 
 
 declare(named("flatten"), Operation(Result.NEW))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from adcompiler.locations import Location, is_entry_point, is_hidden, is_library, is_ours, relay
 
@@ -40,6 +44,25 @@ def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     frame = caller(sys._getframe(1))
     code = relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
     return FunctionType(code, frame.f_globals)(function, args, kwargs)
+
+
+@functools.lru_cache(maxsize=256)
+def globals_of(filename: str) -> dict[str, Any]:
+    """Filters match a module's name, and its globals remember what has been shown once."""
+    scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+    return next((s for s in scopes if s.get("__file__") == filename), {"__name__": "__main__"})
+
+
+def warn(message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **named: Any) -> None:
+    """`warnings.warn`, whose levels count only the frames that the plain call would have."""
+    frame, depth, level = sys._getframe(), 1, 0
+    while frame.f_back and level < max(stacklevel, 1):
+        frame, depth = frame.f_back, depth + 1
+        level += not (is_ours(frame.f_code.co_filename) or frame.f_code is _IN_ERRSTATE)
+    warnings.warn(message, category, depth, *rest, **named)
+
+
+_IN_ERRSTATE = np.errstate()(warn).__code__
 
 
 class _Headroom:

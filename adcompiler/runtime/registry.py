@@ -92,6 +92,8 @@ class _Registry:
         self.rules: dict[Any, Rule] = {}
         self.users: set[Any] = set()
         self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
+        self.typed_forms: dict[Any, Callable[..., Any]] = {}
+        self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
         self.originals: dict[Any, Any] = {}  # the function that each of CuPy's mirrors
@@ -227,6 +229,43 @@ def other_forms(*functions: Callable[..., Any]) -> Callable[[F], F]:
         return composition
 
     return decorate
+
+
+def typed_form(*functions: Callable[..., Any]) -> Callable[[F], F]:
+    """Have typed code inline the decorated function, and not call `functions` at all.
+
+    So it must give their value, type and effects. For a call that it does not cover, it returns
+    NotImplemented before it has done anything, or fails a `require`.
+    """
+
+    def decorate(form: F) -> F:
+        REGISTRY.typed_forms.update(dict.fromkeys(functions, form))
+        return form
+
+    return decorate
+
+
+def find_typed_form(function: Any) -> Callable[..., Any] | None:
+    find_rule(function)  # which loads what is due
+    try:
+        return None if is_users_rule(function) else REGISTRY.typed_forms.get(function)
+    except TypeError:
+        return None
+
+
+def table_classes(classes: Sequence[type], methods: str) -> None:
+    """Declare classes that hold only constants, and that nothing but their methods changes.
+
+    Reading their attributes and items, operators, and these `methods` only compute.
+    """
+    REGISTRY.tables.update(dict.fromkeys(classes, frozenset(methods.split())))
+
+
+def computing_methods(cls: type) -> frozenset[str] | None:
+    """Those of a class that `table_classes` declared, or of its library's own subclass."""
+    package = str(cls.__module__).partition(".")[0]
+    bases = (base for base in cls.__mro__ if str(base.__module__).partition(".")[0] == package)
+    return next((REGISTRY.tables[base] for base in bases if base in REGISTRY.tables), None)
 
 
 def view_rule(*functions: Callable[..., Any]) -> None:

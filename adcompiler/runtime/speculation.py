@@ -1,7 +1,7 @@
 """Checks of what typed code assumed.
 
-Typed code has no effect until it has finished. So when an assumption fails, it is abandoned, and
-the call starts again on a path that does not assume it.
+Typed code changes nothing until it has finished, and what it shows is not shown twice. So when an
+assumption fails, it is abandoned, and the call starts again on a path that does not assume it.
 """
 
 from __future__ import annotations
@@ -27,6 +27,11 @@ def require(condition: Any) -> None:
         raise Abandoned
 
 
+def leave_to_tape(reason: str) -> None:
+    """Stands for a branch that typed code cannot follow."""
+    raise Abandoned
+
+
 def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
     """`ndim` is None for a scalar."""
     if is_array(value):
@@ -38,6 +43,14 @@ def require_type(value: Any, dtype: Any, ndim: int | None) -> None:
 def has_type(value: Any, kind: type) -> bool:
     """For a number whose type depends on the path that ran."""
     return type(value) is kind
+
+
+NUMBER_TYPES = (float, np.float64, int, np.int64, complex, np.complex128)
+
+
+def type_code(value: Any) -> int:
+    """Which of NUMBER_TYPES such a number has."""
+    return NUMBER_TYPES.index(type(value))
 
 
 def require_apart(result: np.ndarray, *operands: np.ndarray) -> None:

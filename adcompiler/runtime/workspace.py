@@ -38,9 +38,12 @@ class Request(enum.IntEnum):
     SIGNALS, CALL, TAPE, BLOCK, SITE = range(5)
 
 
+_CALL = int(Request.CALL)  # looking it up takes as long as some callbacks
+
+
 class Needs(NamedTuple):
     """Of one kernel: the address of its imports, its sites, the most words that it exchanges with
-    Python at once, and the functions that it calls back on those.
+    Python at once, and the functions that it calls back, which take the memory of a run.
     """
 
     imports: int
@@ -71,13 +74,16 @@ class _Blocks:
         self.size = self.kept_size = 0
         self.first_block = self.tape_start = header[Word.TAPE_TOP] = 0
         self.has_grown = False
+        self.objects: dict[int, Any] = {}  # those that the kernel holds a word for
+        self.steps: list[Any] = []  # what its steps have left for their pullbacks
 
     def __call__(self, request: int, amount: int) -> None:
         """Serve the kernel. Python runs its signal handlers on the way in."""
+        if request == _CALL:
+            self.callbacks[amount](self)
+            return
         header = self.header
-        if request == Request.CALL:
-            self.callbacks[amount](self.exchange)
-        elif request == Request.TAPE:
+        if request == Request.TAPE:
             used = header[Word.TAPE_TOP] - self.tape_start
             self.tape.resize(_grown(used) + amount, refcheck=False)
             self.tape_start = start = address(self.tape)
@@ -99,7 +105,7 @@ class _Blocks:
 
     def empty(self) -> None:
         """Keep the memory, without what is in it."""
-        header = self.header
+        header, self.objects, self.steps = self.header, {}, []
         if self.has_grown:
             self.kept_size = sum(block.size for block in self.kept) or self.kept_size
             if len(self.kept) > 1:

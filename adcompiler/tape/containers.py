@@ -336,14 +336,9 @@ moves(str.join, iterates=SECOND)
 
 
 @handles(warnings.warn)
-def _warn(
-    tape: Tape, /, message: Any, category: Any = None, stacklevel: int = 1, *rest: Any, **named: Any
-) -> None:
+def _warn(tape: Tape, /, message: Any, *rest: Any, **named: Any) -> None:
     tape.printed = tape.printed or reaches_active(tape, [message])
-    target = frames.caller(frame := sys._getframe())
-    for _ in range(stacklevel - 1):
-        target = frames.caller(target.f_back or target)
-    depth = 1
-    while frame is not target and frame.f_back:
-        frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, category, depth, *rest, **named)
+    if outcome := tape.owed.take(frames.warn, ()):
+        outcome.repeated()
+    else:
+        frames.warn(message, *rest, **named)

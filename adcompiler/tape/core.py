@@ -18,6 +18,7 @@ from adcompiler.runtime.device import is_array
 from adcompiler.tape.debugging import DEBUGGING, CheckedEntries
 from adcompiler.tape.entries import Sum
 from adcompiler.tape.memory import Allocations, Memory
+from adcompiler.tape.once import Outcomes
 from adcompiler.tape.routes import Doubles
 from adcompiler.tape.walks import Outermost, Walk
 
@@ -87,6 +88,7 @@ class Tape(Memory):
         super().__init__(private)
         self.compiler = compiler
         self.printed = False  # whether an active value has been turned into text
+        self.owed = Outcomes()  # of the effects of typed code that was then abandoned
         self.keyed = False  # whether an active value has been made the key of a dict
         self.depth = 0  # how many derivatives are being taken inside the outermost one
         # In `debug_nans` each operation is an entry of its own, and no typed code runs.

@@ -12,20 +12,22 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import warnings
 from collections.abc import Callable, Container, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
 from adcompiler.errors import ADError, UnsupportedError
-from adcompiler.runtime import blocks
+from adcompiler.runtime import blocks, frames
 from adcompiler.runtime.frames import as_user
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.signatures import bind
 from adcompiler.tape.call_effects import Untouched, is_installed, is_loud, module_of
 from adcompiler.tape.contents import Held
-from adcompiler.tape.core import Tape
+from adcompiler.tape.core import Tape, handles
 from adcompiler.tape.heap import Heap, package_of
 from adcompiler.tape.libraries import is_users
+from adcompiler.tape.once import Effects
 from adcompiler.tape.rewinding import Blocks
 
 Args = tuple[Any, ...]
@@ -52,6 +54,10 @@ class Journal:
     def write(self, key: Any, value: Any) -> None:
         self.records.append((key, value))
         self.position += 1
+
+    def amend(self, position: int, value: Any) -> None:
+        """Fill in a record that had to come before those of the calls that decide it."""
+        self.records[position] = self.records[position][0], value
 
     def read(self, key: Any) -> Any:
         if self.position == len(self.records) or self.records[self.position][0] != key:
@@ -82,6 +88,8 @@ def open_journal(tape: Tape) -> Journal | None:
 
 def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Make an untouched call."""
+    if tape.owed.pending and (outcome := tape.owed.take(function, args)):
+        return outcome.repeated()
     if (shared := vars(tape).get("shared")) is not None:
         return _run_unseen(tape, shared, function, args, kwargs)
     journal = open_journal(tape)
@@ -106,6 +114,32 @@ def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
             return follow(*args, **kwargs)
         journal.give_up()
     return as_user(function, args, kwargs)
+
+
+def run_for_typed(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Make a call for typed code, which may have given it a differentiated value to show."""
+    tape.printed = tape.printed or bool(args)
+    if function is frames.warn:
+        return tape.call(warnings.warn, *args, **kwargs)
+    return run(tape, function, args, kwargs)
+
+
+def take_over(tape: Tape, effects: Effects) -> None:
+    """Typed code has been abandoned. The tape repeats none of the effects that it had."""
+    tape.owed.add(effects.made)
+    if effects.made and (journal := open_journal(tape)):
+        journal.give_up()
+
+
+def after(effects: Effects, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call that typed code has begun."""
+    return function(*args, **kwargs)
+
+
+@handles(after)
+def _after(tape: Tape, effects: Effects, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    take_over(tape, effects)
+    return tape.call(function, *args, **kwargs)
 
 
 @contextlib.contextmanager

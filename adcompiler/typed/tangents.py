@@ -213,8 +213,8 @@ class _Forward(Specialiser):
         function, t = op.function, self.tangent(op.args[position])
         terms = REGISTRY.tangents[function].terms if function in REGISTRY.tangents else ()
         if position < len(terms) and terms[position]:
-            args = [self._abstract(arg) for arg in (t, op.result, *op.args)]
-            kwargs = {name: self._abstract(arg) for name, arg in op.kwargs.items()}
+            args = [self.abstract(arg) for arg in (t, op.result, *op.args)]
+            kwargs = {name: self.abstract(arg) for name, arg in op.kwargs.items()}
             term = self.inline(Const(terms[position]), args, kwargs)
             if isinstance(term, Value):
                 return term
@@ -226,12 +226,6 @@ class _Forward(Specialiser):
         if kind.dtype.char not in "dD" and any(map(is_python, _items(op.args[position]))):
             raise self._no_rule(op)
         return self.call(op.callee, *moved, kwargs=op.kwargs, kind=kind)
-
-    def _abstract(self, operand: Operand) -> Abstract:
-        if not isinstance(operand, Pack):
-            return operand
-        items = tuple(map(self._abstract, operand.items))
-        return self.new_list(items) if operand.kind is list else Group(operand.kind, items)
 
     def _elementwise(self, op: Call, rule: Elementwise) -> None:
         y, start = op.result, len(self.region.ops)

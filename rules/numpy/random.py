@@ -12,6 +12,7 @@ from adcompiler import composition_rule, stop_gradient
 
 from ..helpers import cupy, is_device
 from ..own import with_value
+from . import draws  # noqa: F401
 
 
 def _drawn(rng: Any, name: str, parameters: Any, size: Any) -> tuple[Any, Any]:

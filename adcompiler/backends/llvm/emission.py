@@ -218,10 +218,16 @@ class _Emitter:
                 pointers, rest = words[: len(symbol.types)], words[len(symbol.types) :]
                 self.ufunc(symbol, pointers, rest[:count], rest[count:])
             case ir.Callback(symbol):
-                state.imports.words = max(state.imports.words, _slots(args)[-1] // 8, 2)
+                sizes = (_slots(values)[-1] // 8 for values in (args, op.results))
+                state.imports.words = max(state.imports.words, *sizes)
                 self.pack(args, place := state.load(Word.EXCHANGE), "stack")
-                state.ask(Request.CALL, str(state.imports.position(symbol)))
-                return self.load(place, op.result.type, "stack")
+                takes_memory = any(isinstance(arg.type, Pointer) for arg in args)
+                state.ask(Request.CALL, str(state.imports.position(symbol)), takes_memory)
+                self.unpack(op.results, place, "stack")
+            case ir.Draw(symbol):
+                generator = out.let(f"inttoptr i64 {self.one(args[0])} to ptr")
+                facts = "nounwind memory(inaccessiblemem: readwrite)"
+                return [out.let(f"call double {state.address(symbol)}(ptr {generator}) {facts}")]
             case _:
                 self.on_tape(op)
         return None

@@ -1,7 +1,9 @@
 """A kernel's dealings with the outside: its Workspace, its imports, and the interpreter.
 
 A kernel is `int f(int64_t *header, const void *arguments)`. It is called with the GIL, lets go of
-it, and takes it again only to ask its Workspace for something. It returns 0 if it has finished.
+it, and takes it again only to ask its Workspace for something. After a callback it keeps the GIL
+until its next request of another kind, since each taking may have to wait for another thread. It
+returns 0 if it has finished.
 """
 
 from __future__ import annotations
@@ -64,8 +66,18 @@ class State:
         out.jump("leave")
         out.begin("leave")
         status = out.let(f"phi i32 [0, %{finished}], [1, %{ABANDON}]")
-        self.python("PyEval_RestoreThread", "void", f"ptr {self.load(Word.THREAD)}")
+        self.take_gil()
         out.do(f"ret i32 {status}")
+
+    def take_gil(self) -> None:
+        out, thread = self.out, self.load(Word.THREAD)
+        taking, after = out.label(), out.label()
+        out.do(f"br i1 {out.let(f'icmp eq ptr {thread}, null')}, label %{after}, label %{taking}")
+        out.begin(taking)
+        self.python("PyEval_RestoreThread", "void", f"ptr {thread}")
+        self.store(Word.THREAD, "null")
+        out.jump(after)
+        out.begin(after)
 
     # The header and the imports
 
@@ -91,15 +103,15 @@ class State:
             return ""
         return self.out.let(call)
 
-    def ask(self, request: int, amount: str) -> None:
+    def ask(self, request: int, amount: str, takes_memory: bool = False) -> None:
         """Call the Workspace. If it raises, the kernel ends with that exception."""
         out = self.out
         if "ask" not in out.module.parts:
             _define_ask(out.module, self.imports)
         own = out.module.node('!"workspace"', out.module.node('!"memory"'), "i64 0")
-        tag = out.module.node(own, own, "i64 0")
+        tag = "" if takes_memory else f", !tbaa {out.module.node(own, own, 'i64 0')}"
         args = f"ptr %header, i64 {request:d}, i64 {amount}"
-        out.unless(out.let(f"call i1 @ask({args}), !tbaa {tag}"), ABANDON)
+        out.unless(out.let(f"call i1 @ask({args}){tag}"), ABANDON)
 
     def _ask_unless(self, condition: str, request: int, amount: str, tape: bool = False) -> None:
         out = self.out
@@ -198,10 +210,16 @@ class State:
 def _define_ask(module: Module, imports: Imports) -> None:
     module.parts["format"] = '@format = private constant [3 x i8] c"LL\\00"'
     state = State(out := Assembly(module), imports)
-    state.python("PyEval_RestoreThread", "void", f"ptr {state.load(Word.THREAD)}")
+    state.take_gil()
     args = f"ptr {state.load(Word.OWNER)}", "ptr @format", "i64 %request", "i64 %amount"
     answer = state.python("PyObject_CallFunction", "ptr (ptr, ptr, ...)", *args)
     state.python("Py_DecRef", "void", f"ptr {answer}")
-    state.python("PyEval_SaveThread", "ptr")
+    leaving, after = out.label(), out.label()
+    is_call = out.let(f"icmp eq i64 %request, {Request.CALL:d}")
+    out.do(f"br i1 {is_call}, label %{after}, label %{leaving}")
+    out.begin(leaving)
+    state.store(Word.THREAD, state.python("PyEval_SaveThread", "ptr"))
+    out.jump(after)
+    out.begin(after)
     out.do(f"ret i1 {out.let(f'icmp ne ptr {answer}, null')}")
     out.define("ask", "internal i1 @ask(ptr %header, i64 %request, i64 %amount) noinline cold")

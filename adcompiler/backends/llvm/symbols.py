@@ -35,15 +35,17 @@ def addresses(symbol: Symbol) -> tuple[int, int]:
     """A function, and the data that it is to be given. Raises Abandoned if there is none."""
     if symbol.kind == "ufunc":
         return _loop(_named(symbol), [np.dtype(name) for name in symbol.types])
-    if symbol.kind == "python":
+    if symbol.kind in ("python", "step"):
         return 0, 0
-    library = ctypes.pythonapi if symbol.kind == "api" else _c_library()
+    library = ctypes.pythonapi if symbol.kind == "api" else _c_library(symbol.module)
     require(function := getattr(library, symbol.name, None))
     return ctypes.cast(function, ctypes.c_void_p).value or 0, 0  # type: ignore[arg-type]
 
 
 @functools.cache
-def _c_library() -> ctypes.CDLL:
+def _c_library(module: str) -> ctypes.CDLL:
+    if module:
+        return ctypes.CDLL(importlib.import_module(module).__file__)
     return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
 
 
@@ -67,14 +69,14 @@ def number_format(dtype: np.dtype[Any]) -> str:
 
 
 def callback(symbol: Symbol) -> Callable[[Any], None]:
-    """What calls a Python function on the numbers in some words, and leaves its result there."""
+    """What calls a Python function on the numbers in a run's exchange, where its result goes."""
     function = _named(symbol)
     *given, result = [_PYTHON_TYPES.get(name) or np.dtype(name).type for name in symbol.types]
     formats = [number_format(np.dtype(kind)) for kind in given]
     taken, returned = struct.Struct("=" + "".join(formats)), number_format(np.dtype(result))
 
-    def call(words: Any) -> None:
-        numbers = iter(taken.unpack_from(words))
+    def call(run: Any) -> None:
+        numbers = iter(taken.unpack_from(words := run.exchange))
         args = [
             kind(complex(next(numbers), next(numbers)) if form == "dd" else next(numbers))
             for kind, form in zip(given, formats, strict=True)

@@ -20,6 +20,7 @@ from adcompiler.ir.nodes import (
     If,
     Loop,
     Operand,
+    Origin,
     Region,
     Value,
     definitions,
@@ -41,17 +42,17 @@ def nested_calls(function: Function) -> dict[Value, Call]:
     def visit(region: Region) -> None:
         waiting: dict[Value, tuple[Call, int]] = {}
 
-        def consume(items: Iterable[Operand], statement: int | None) -> int:
+        def consume(items: Iterable[Operand], at: Origin | None) -> int:
             size = 1
             for value in values_in(items):
                 call, inner = waiting.pop(value, (None, 0))
                 fits = size + inner <= _LARGEST_EXPRESSION
-                if call and fits and statement in (None, call.at.statement):
+                if call and fits and _may_move(call.at, at):
                     nested[value], size = call, size + inner
             return size
 
         for op in region.ops:
-            size = consume(operands(op), op.at.statement)
+            size = consume(operands(op), op.at)
             if not isinstance(op, Call) or op.effect is Effect.WRITES:
                 waiting.clear()
             elif op.results and not op.unpack and counts[op.result] == 1 and not op.result.name:
@@ -62,6 +63,13 @@ def nested_calls(function: Function) -> dict[Value, Call]:
 
     visit(function.body)
     return nested
+
+
+def _may_move(origin: Origin, into: Origin | None) -> bool:
+    """Whether a call may be written inside another operation, or else as a region's result."""
+    if into is None:
+        return not origin.ignored
+    return (origin.statement, origin.ignored) == (into.statement, into.ignored)
 
 
 class Allocation:

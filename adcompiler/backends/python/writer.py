@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from adcompiler.backends.cuda.c_source import KernelText
 from adcompiler.backends.python.out_of_ssa import Allocation, nested_calls
@@ -17,6 +21,7 @@ from adcompiler.ir.nodes import (
     Function,
     If,
     Loop,
+    Op,
     Operand,
     Origin,
     Pack,
@@ -77,6 +82,7 @@ class _Writer:
         self.used = {*uses(function.body.ops), *values_in(function.body.yields)}
         self.mentions: list[tuple[ast.Name, Value]] = []
         self.names: dict[Value, str] = {}
+        self.ignored: tuple[str, ...] = ()
         body = function.body
         self.body = self.block(body)
         results = [self.expression(item) for item in body.yields]
@@ -113,7 +119,20 @@ class _Writer:
 
     def block(self, region: Region) -> list[_Statement]:
         out: list[_Statement] = []
-        for op in region.ops:
+        outer = self.ignored
+        for self.ignored, ops in itertools.groupby(region.ops, lambda op: op.at.ignored):
+            statements = self.statements(ops)
+            if statements and not set(self.ignored) <= set(outer):
+                modes: Any = dict.fromkeys(self.ignored, ast.Constant("ignore"))
+                state = self.speller.invoke(self.speller.constant(np.errstate), [], modes)
+                statements = [_Statement(None, f"with {ast.unparse(state)}:", statements)]
+            out += statements
+        self.ignored = outer
+        return out
+
+    def statements(self, ops: Iterable[Op]) -> list[_Statement]:
+        out: list[_Statement] = []
+        for op in ops:
             if isinstance(op, Call):
                 if not (op.results and op.result in self.nested):
                     origins = op.function.origins if type(op.function) is KernelText else None

@@ -15,6 +15,7 @@ from adcompiler.ir.nodes import (
     Region,
     Value,
     calls,
+    map_regions,
     regions,
     values_in,
     walk,
@@ -126,6 +127,12 @@ def _unshadowed(function: Function) -> set[Value]:
     return allocated - set(values_in(passed))
 
 
+def _without_modes(region: Region) -> Region:
+    """A pullback ignores all floating-point errors as it is."""
+    ops = (replace(op, at=op.at._replace(ignored=())) if op.at.ignored else op for op in region.ops)
+    return Region(region.params, [map_regions(op, _without_modes) for op in ops], region.yields)
+
+
 def as_python(paired: Paired) -> list[Function]:
     """The pair as people call it: `result, saved = forward(...)`, and `pullback(saved, d)`."""
     forward, pullback, count = paired.forward, paired.pullback, len(paired.saved)
@@ -138,7 +145,7 @@ def as_python(paired: Paired) -> list[Function]:
     whole = Value(name="saved")
     at = pullback.at
     first = [Call(paired.saved, Const(same_value), (whole,), {}, at, unpack=True)] * bool(count)
-    body = fuse_unwrites(pullback.body)
+    body = _without_modes(fuse_unwrites(pullback.body))
     body = Region([whole, *body.params[count:]], [*first, *body.ops], body.yields)
     return [
         replace(forward, body=replace(forward.body, yields=[result, kept])),

@@ -31,7 +31,7 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, array_of, is_inexact
-from adcompiler.ops import access, effects
+from adcompiler.ops import access, effects, exchange
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.inference import indexed_type
 from adcompiler.ops.record import Result
@@ -141,6 +141,8 @@ class Reverser:
             self._pull_kernel(op)
         elif function is access.multiply:
             self._pull_product(*op.args[:4])
+        elif function is exchange.fetch_result:
+            self._pull_step(*op.args)
         elif targets := effects.written(op):
             self._pull_write(op, targets[0])
         elif op.results and isinstance(op.result.type, Buffered):
@@ -232,6 +234,18 @@ class Reverser:
                 factors = (d, other) if side is left else (other, d)
                 target = Pack(tuple, (out.view_of_cotangent(*out.place(data)), *place))
                 out.do(access.add_product, target, *factors, Pack(tuple, shape), out.careful)
+
+    def _pull_step(self, buffer: Any, step: Any, token: Any, position: Any, *sources: Any) -> None:
+        out = self.out
+        if self.facts.is_active(*sources):
+            targets = [self._target(data) for data in sources]
+            d = out.accumulator(buffer)
+            out.do(exchange.return_cotangent, d, step, token, position, *targets)
+
+    def _target(self, data: Value) -> Operand:
+        """Where the cotangent of some data is added; a null pointer if it has none."""
+        is_active = data in self.facts.active
+        return self.out.view_of_cotangent(*self.out.place(data)) if is_active else Const(0)
 
     def _pull_kernel(self, op: Call) -> None:
         seeds = [self.out.pop_or_zero(result) for result in self._scalars(op.results)]

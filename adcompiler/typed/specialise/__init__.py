@@ -1,8 +1,8 @@
 """Partial evaluation: untyped IR and arguments in, typed IR and its guard out.
 
 Calls are inlined, containers and objects are taken apart, and what is left are operations on
-numbers and arrays. Such code has no effect but on its arrays and results, so it can be abandoned
-and run again.
+numbers and arrays. Such code changes only its own arrays and has each effect once, so it can be
+abandoned and run again.
 """
 
 from __future__ import annotations
@@ -11,13 +11,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from adcompiler.ir.nodes import Declined, Function, Origin, Region, Value
+from adcompiler.ir.nodes import Declined, Function, Origin, Region, Value, walk
 from adcompiler.ir.simplify import simplify
-from adcompiler.typed.specialise import operator_calls, primitives  # noqa: F401  (their handlers)
+from adcompiler.ir.types import Array
+from adcompiler.runtime.speculation import leave_to_tape
+from adcompiler.typed.preconditions import checked
+
+# Most of these are imported for the handlers that they register.
+from adcompiler.typed.specialise import (  # noqa: F401
+    columns,
+    early_calls,
+    effect_calls,
+    joins,
+    operator_calls,
+    primitives,
+)
 from adcompiler.typed.specialise.calls import Specialiser
+from adcompiler.typed.specialise.item_layouts import joined, leaves
 from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.results import Results
-from adcompiler.typed.specialise.values import Abstract, Group, Local, Outside
+from adcompiler.typed.specialise.state import Plan
+from adcompiler.typed.specialise.values import Abstract, Group, Grows, Local, Outside
+
+Evaluate = Callable[[Specialiser], Abstract]
 
 
 @dataclass
@@ -28,6 +44,15 @@ class Typed:
     results: Results
     active: list[Value]
     value: Value | None  # the result, or its first part: what a gradient is taken of
+    catches: bool = False  # whether the user's code has a handler for what it may raise
+
+    @property
+    def left_to_tape(self) -> list[Declined]:
+        """Why each branch that abandons the code does."""
+        exits = (
+            op for op in walk(self.function.body.ops) if getattr(op, "function", 0) is leave_to_tape
+        )
+        return [Declined(op.args[0].value, op.at) for op in exits]  # type: ignore[union-attr]
 
 
 def specialise_call(
@@ -41,48 +66,84 @@ def specialise_call(
 
     Raises Declined at the first line that cannot be typed; or, given `failures`, collects all such.
     """
+    args, kwargs, function = (world.enter(f"roots[{i}]", roots[i]) for i in (1, 2, 0))
 
     def evaluate(s: Specialiser) -> Abstract:
-        args = world.enter("roots[1]", roots[1]).items
-        kwargs = s.entries(world.enter("roots[2]", roots[2]))
-        return s.invoke(world.enter("roots[0]", roots[0]), list(args), kwargs)
+        return s.invoke(function, list(args.items), s.entries(kwargs))
 
-    return _specialise(world, name, at, evaluate, failures)
+    return _planned(world, name, at, evaluate, failures)
 
 
 def specialise_loop(world: World, loop: Function, roots: tuple[Any, ...]) -> Typed:
     """Specialise a loop that the general transform set apart, for the operands `roots`."""
+    args = [world.enter(f"roots[{i}]", root) for i, root in enumerate(roots)]
 
     def evaluate(s: Specialiser) -> Abstract:
-        args = [world.enter(f"roots[{i}]", root) for i, root in enumerate(roots)]
         return Group(tuple, tuple(s.evaluate(loop.body, args, {})))
 
-    return _specialise(world, loop.name, loop.at, evaluate, None)
+    return _planned(world, loop.name, loop.at, evaluate, None)
 
 
-def _specialise(
-    world: World,
-    name: str,
-    at: Origin,
-    evaluate: Callable[[Specialiser], Abstract],
-    failures: list[Declined] | None,
+def _planned(
+    world: World, name: str, at: Origin, evaluate: Evaluate, failures: list[Declined] | None
 ) -> Typed:
-    s = Specialiser(at, world)
-    s.failures = failures
+    """Start again each time that a list turns out to need another form.
+
+    If columns do not serve, the last attempt takes every list apart.
+    """
+    plan, first = Plan(), None
+    while True:
+        s, tails = Specialiser(at, world), len(plan.tails)
+        s.plan, s.failures = plan, None if failures is None else []
+        try:
+            return _specialise(s, name, evaluate)
+        except RecursionError:
+            raise Declined("the code is nested too deeply to be inlined") from None
+        except Declined as failure:
+            if not (_learn(plan, failure) or len(plan.tails) > tails):
+                if failures == []:
+                    failures += s.failures or ()
+                first = first or failure
+                if not (plan.may_roll and plan.has_rolled):
+                    raise first from None
+                plan = Plan(may_roll=False)
+        world.sizes.clear()
+
+
+def _learn(plan: Plan, failure: Declined) -> bool:
+    """Whether the plan has something new."""
+    if not isinstance(failure, Grows) or not plan.may_roll:
+        return False
     try:
-        result = evaluate(s)
-    except RecursionError:
-        raise Declined("the code is nested too deeply to be inlined") from None
-    if failures:
-        raise failures[0]
+        layout = joined([*map(plan.columns.get, failure.sites), *failure.items])
+    except Declined:
+        return False
+    before = dict(plan.columns)
+    plan.columns.update(dict.fromkeys(failure.sites, layout))
+    return plan.columns != before
+
+
+def _specialise(s: Specialiser, name: str, evaluate: Evaluate) -> Typed:
+    world, at = s.world, s.at
+    for owner in s.plan.tails:
+        world.is_changed, s.tails[owner] = True, s.new_list(())
+        columns.note_made(s, s.tails[owner], owner)
+    result = evaluate(s)
+    if s.failures:
+        raise s.failures[0]
     if isinstance(result, Outside) and isinstance(result.actual, (list, tuple)):
         raise Declined("the result is a sequence that was made before the call")
     results = Results(s, result)
-    body = Region(list(world.inputs), s.region.ops, [*results.outputs])
-    function = simplify(Function(name, body, at))
-    parts = s.elements(result) if isinstance(result, (Group, Local)) else None
+    body = Region(list(world.inputs), [*s.head.ops, *s.region.ops], [*results.outputs])
+    lists_leave = any(isinstance(kind, Array) for c in results.columns for kind, _ in leaves(c))
+    function = checked(
+        simplify(Function(name, body, at)), world.active, world.reads_early, lists_leave
+    )
+    is_known = isinstance(result, (Group, Local)) and not columns.is_columns(s, result)
+    parts = s.elements(result) if is_known else None
     first = parts[0] if parts else result
     # Simplifying may have replaced the output, so it is found by its position.
     position = results.outputs.index(first) if first in results.outputs else None
     value = None if position is None else function.body.yields[position]
-    return Typed(function, results, world.active, value if isinstance(value, Value) else None)
+    value = value if isinstance(value, Value) else None
+    return Typed(function, results, world.active, value, s.catches)

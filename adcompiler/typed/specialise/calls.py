@@ -16,13 +16,14 @@ from adcompiler.frontend.lowered import lowered
 from adcompiler.ir.nodes import Const, Declined, Origin, Value
 from adcompiler.ir.types import is_on_device
 from adcompiler.locations import is_library, is_ours
-from adcompiler.ops.effects import signature
+from adcompiler.ops.effects import is_pure, signature
 from adcompiler.runtime import intrinsics
+from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.device import namespace
 from adcompiler.runtime.intrinsics import UNBOUND
 from adcompiler.runtime.mirrors import dispatches, original_of, ruled_on_device
 from adcompiler.runtime.naming import dotted_name, import_path
-from adcompiler.runtime.registry import Wrapper, find_rule, is_users_rule
+from adcompiler.runtime.registry import Wrapper, find_rule, find_typed_form, is_users_rule
 from adcompiler.runtime.signatures import bind_with
 from adcompiler.typed.specialise.control import Control
 from adcompiler.typed.specialise.outside import World
@@ -33,8 +34,10 @@ from adcompiler.typed.specialise.values import (
     Closure,
     Generator,
     Group,
+    Grows,
     Local,
     Outside,
+    TooLarge,
     described,
     is_missing,
     known,
@@ -44,8 +47,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 Kwargs = dict[str, Abstract]
 
 # What typed code does with a built-in, each as `handler(specialiser, *args)`. A handler that
-# returns NotImplemented leaves the call to FALLBACKS, which are tried in order.
+# returns NotImplemented leaves the call to FALLBACKS, which are tried in order. So are those in
+# FIRST, before the handler.
 HANDLERS: dict[Any, Callable[..., Abstract]] = {}
+FIRST: list[Callable[[Specialiser, Any, list[Abstract], Kwargs], Abstract]] = []
 FALLBACKS: list[Callable[[Specialiser, Any, list[Abstract], Kwargs], Abstract]] = []
 _DEEPEST_INLINING = 24
 # Code in these packages is full of checks and dispatch, which are cheaper to run than to inline.
@@ -91,11 +96,6 @@ class Specialiser(Control):
         self.consumers: list[Callable[[Abstract], None]] = []
         self.inlining = 0
 
-    def run(self, function: Any, *args: Any, **kwargs: Any) -> Abstract:
-        """Evaluate a call of a known function. Plain numbers and strings become constants."""
-        given = [Const(arg) if isinstance(arg, (int, float, str)) else arg for arg in args]
-        return self.invoke(Const(function), given, kwargs)
-
     def invoke(self, callee: Abstract, args: list[Abstract], kwargs: Kwargs) -> Abstract:
         if isinstance(callee, Const):
             return self._invoke_known(callee.value, args, kwargs)
@@ -107,6 +107,8 @@ class Specialiser(Control):
             part = functools.partial(self.world.part, callee)
             if callee.kind is FunctionType:
                 return self.inline(callee, args, kwargs)
+            if method := self._bound_method(callee):
+                return self.invoke(method, [part("{0}.__self__"), *args], kwargs)
             if callee.kind is MethodType:
                 return self.invoke(part("{0}.__func__"), [part("{0}.__self__"), *args], kwargs)
             if callee.kind is functools.partial:
@@ -128,6 +130,30 @@ class Specialiser(Control):
         name = dotted_name(callee.actual) if isinstance(callee, Outside) else described(callee)
         raise Declined(f"a call of {name} is followed only at run time")
 
+    def _bound_method(self, callee: Outside) -> Const | None:
+        """The method that has a typed form, if `callee` is such a one, bound to an object."""
+        owner, name = (getattr(callee.actual, key, None) for key in ("__self__", "__name__"))
+        method = lookup(type(owner), name) if isinstance(name, str) else None
+        if not find_typed_form(method) or callee.actual != method.__get__(owner):
+            return None
+        self.world.test(
+            f"{callee.name} == {self.world.constant(method)}.__get__({callee.name}.__self__)"
+        )
+        return Const(method)
+
+    def _by_form(self, function: Any, form: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+        """What a typed form gives, or NotImplemented where the function's rule may serve."""
+        try:
+            with self.tentatively(), self.composing():
+                result = self.inline(Const(form), args, kwargs)
+                if isinstance(result, Const) and result.value is NotImplemented:
+                    raise Declined(_why_untyped(function, args))
+                return result
+        except Declined as failure:
+            if isinstance(failure, (Grows, TooLarge)) or not is_pure(function):
+                raise
+        return NotImplemented
+
     def _invoke_known(self, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
         if not callable(function):
             raise Declined(f"a {type(function).__name__} is called")
@@ -135,6 +161,16 @@ class Specialiser(Control):
             function = ruled_on_device(function)
         if find_rule(function) is not None and is_users_rule(function):
             raise Declined(f"{dotted_name(function)} has a rule that is applied at run time")
+        for first in FIRST:
+            if (result := first(self, function, args, kwargs)) is not NotImplemented:
+                return result
+        form = None if self.mode is Mode.RULE else find_typed_form(function)
+        is_formed = form and not any(map(self._holds_device, (*args, *kwargs.values())))
+        if (
+            is_formed
+            and (result := self._by_form(function, form, args, kwargs)) is not NotImplemented
+        ):
+            return result
         if handler := _handler_for(function, args):
             try:
                 signature(handler).bind(self, *args, **kwargs)
@@ -158,7 +194,9 @@ class Specialiser(Control):
 
     def _holds_device(self, value: Abstract) -> bool:
         if isinstance(value, (Group, Local)):
-            return any(map(self._holds_device, self.elements(value) or ()))
+            contents = self.store[value] if isinstance(value, Local) else value
+            is_sequence = contents.kind is list or contents.is_tuple
+            return is_sequence and any(map(self._holds_device, contents.items))
         return is_on_device(getattr(value, "type", None))
 
     def by_reference(self, callee: Const | Value, args: list[Abstract], kwargs: Kwargs) -> Value:
@@ -186,7 +224,7 @@ class Specialiser(Control):
 
         def evaluate() -> Abstract:
             if self.inlining >= _DEEPEST_INLINING:
-                raise Declined(f"{code.co_name} is recursive, or is called too deeply to inline")
+                raise TooLarge(f"{code.co_name} is recursive, or is called too deeply to inline")
             at, self.inlining = self.at, self.inlining + 1
             try:
                 return self.evaluate(body, [function, *values], {})[0]

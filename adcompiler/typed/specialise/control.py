@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,46 +21,65 @@ from adcompiler.ir.nodes import (
     Origin,
     Pack,
     Region,
+    Try,
     Value,
     calls,
     uses,
     values_in,
 )
 from adcompiler.ir.types import INT, type_of
-from adcompiler.locations import is_library
+from adcompiler.locations import is_library, is_ours
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
-from adcompiler.typed.specialise.merging import Hole, Merger
+from adcompiler.runtime.speculation import leave_to_tape, require
+from adcompiler.typed.specialise import columns
+from adcompiler.typed.specialise.merging import Hole, Merger, made_at
 from adcompiler.typed.specialise.outside import World
-from adcompiler.typed.specialise.state import Mode, Slot, State
+from adcompiler.typed.specialise.state import SEQUENCES, Mode, Slot, State
 from adcompiler.typed.specialise.values import (
     SERIALS,
     UNKNOWN,
     Abstract,
+    Generator,
     Group,
+    Grows,
     Items,
     Local,
     NeedsConstant,
+    Restart,
+    TooLarge,
     Unstable,
     known,
 )
 
 Scope = dict[Value, Abstract]
+Store = dict[Slot, Abstract]
+Side = tuple[Region, list[Abstract], Store]
 Names = list[str | None]
 Body = Callable[[Abstract, list[Abstract]], list[Abstract]]
-_MOST_OPERATIONS = 200_000
+# So many operations are evaluated at most: a fixed number, and more for each in the source.
+_FREE_OPERATIONS, _REPEATS = 10_000, 30
 LONGEST_UNROLLED = 64
+_UNROLLING = 2500  # operations, beyond which a list is made columns if it can be
 
 
 class Control(State):
     def __init__(self, at: Origin, world: World, mode: Mode) -> None:
         super().__init__(at, world, mode)
         self.evaluated = self.loop_depth = 0
-        self.limit = _MOST_OPERATIONS
+        self.limit, self.met = math.inf, set[Op]()
         self.calls: list[Call] = []
         self.spoiled: set[Local] = set()  # in a survey, what an untyped call may have changed
         # The types that a loop settled on before, which spare nested loops their retries.
         self.settled: dict[Any, list[Hole | None]] = {}
+        self.may_give_way = True  # whether a branch that cannot be typed is left to the tape
+        self.catches = False  # whether a handler of the user's could catch an exception
+        # The floating-point errors that are ignored here, and in the block that is about to begin.
+        self.ignored: tuple[str, ...] = ()
+        self.entering: tuple[str, ...] = ()
+
+    def as_array(self, value: Abstract) -> Value | None:  # type: ignore[override]
+        return columns.as_array(self, value)
 
     def evaluate(self, region: Region, args: list[Abstract], scope: Scope) -> list[Abstract]:
         self._bind(region.params, args, scope)
@@ -75,8 +95,7 @@ class Control(State):
                 results = self._evaluate(op, scope)
             except Declined as failure:
                 failure.at = failure.at or self.at
-                retried = type(failure) is not Declined and self.loop_depth
-                if self.failures is None or retried or not self._is_users(op):
+                if self.failures is None or not self._is_final(failure) or not self._is_users(op):
                     raise
                 self.failures.append(failure)
                 results = [UNKNOWN] * len(op.results)
@@ -85,24 +104,36 @@ class Control(State):
 
     @contextlib.contextmanager
     def within(self, operations: int) -> Iterator[None]:
-        """Raise Declined if a block evaluates more than so many operations."""
+        """Raise TooLarge if a block evaluates more than so many operations."""
         limit, self.limit = self.limit, min(self.limit, self.evaluated + operations)
         try:
             yield
         finally:
             self.limit = limit
 
+    def _is_final(self, failure: Declined) -> bool:
+        """Whether no loop around this place, and no new attempt, could type it after all."""
+        is_retried = isinstance(failure, (NeedsConstant, Unstable)) and self.loop_depth
+        return not (is_retried or isinstance(failure, (Grows, TooLarge)))
+
     def _is_users(self, op: Op) -> bool:
-        outermost = not self.calls or len(self.calls) == 1
-        return self.mode is Mode.USER and (outermost or not is_library(op.at.location.filename))
+        if self.mode is not Mode.USER:
+            return False
+        # A package's code is the user's only where none of the user's own has called it.
+        name, callers = op.at.location.filename, (c.at.location.filename for c in self.calls)
+        return not (is_library(name) and (is_ours(name) or not all(map(is_library, callers))))
 
     def _enter(self, op: Op) -> None:
         self.evaluated += 1
-        if self.evaluated > self.limit:
-            self.failures = None
-            raise Declined("the function is too large to be inlined and unrolled")
+        self.met.add(op)
+        if self.is_spent:
+            raise TooLarge("inlined and unrolled, the function would be far longer than its source")
         if self._is_users(op):
-            self.at = op.at
+            self.at = op.at._replace(ignored=self.ignored) if self.ignored else op.at
+
+    @property
+    def is_spent(self) -> bool:
+        return self.evaluated > min(self.limit, _FREE_OPERATIONS + _REPEATS * len(self.met))
 
     def _bind(self, targets: list[Value], values: list[Abstract], scope: Scope) -> None:
         for target, value in zip(targets, values, strict=False):
@@ -121,6 +152,8 @@ class Control(State):
             self.calls.append(op)
             try:
                 result = self.invoke(callee, args, kwargs)
+                if isinstance(result, Local) and result.kind in SEQUENCES and not result.sites:
+                    columns.note_made(self, result, tuple(self.calls))
             finally:
                 self.calls.pop()
             if op.unpack and result is not UNKNOWN:
@@ -133,14 +166,31 @@ class Control(State):
             return self.branch(_read(op.condition, scope), then, orelse, names)
         if isinstance(op, Loop):
             inits = [_read(init, scope) for init in op.inits]
-            items = None if op.source is None else self.take(_read(op.source, scope))
+            source = None if op.source is None else _read(op.source, scope)
             region, first = op.body, op.source is not None
 
             def body(item: Abstract, carried: list[Abstract]) -> list[Abstract]:
                 return self.evaluate(region, [item] * first + carried, scope)
 
+            if isinstance(source, Generator) and op.guard is None:
+                return self.consume(source, inits, body)
+            items = source and self.take(source)
             return self.loop(items, inits, op.guard, body, names, (op, *self.calls))
-        raise Declined("`try` and `with` are followed only at run time")
+        self._attempt(op, scope)
+        return []
+
+    def _attempt(self, op: Try, scope: Scope) -> None:
+        """An exception abandons typed code, so only the tape ever runs a handler."""
+        if self.mode is Mode.RULE:
+            raise Declined("a pullback cannot be abandoned, so it runs its own handlers")
+        outer, self.catches = self.ignored, self.catches or not self.entering
+        self.ignored, self.entering = tuple(sorted({*outer, *self.entering})), ()
+        try:
+            self.evaluate(op.body, [], scope)
+        finally:
+            self.ignored = outer
+        self.evaluate(op.orelse, [], scope)
+        self.evaluate(op.final, [], scope)
 
     def take(self, items: Abstract) -> Items:
         """Use up an iterator."""
@@ -152,9 +202,22 @@ class Control(State):
         items.check()
         return items
 
+    def consume(self, generator: Generator, inits: list[Abstract], body: Body) -> list[Abstract]:
+        """Use up a generator, with a loop's body in the place of each `yield`."""
+        if generator.region is not self.region:
+            raise Declined("a generator is used in a way that is followed only at run time")
+        generator.region, cell = None, self.new(Local, Group(tuple, (*inits,)))
+
+        def step(item: Abstract) -> None:
+            following = body(item, [*self.store[cell].items])
+            self.change(cell, Group(tuple, (*following,)))
+
+        generator.run(step)
+        return [*self.store[cell].items]
+
     # Branches
 
-    def branch(
+    def branch(  # type: ignore[override]
         self,
         condition: Abstract,
         then: Callable[[], list[Abstract]],
@@ -163,21 +226,20 @@ class Control(State):
     ) -> list[Abstract]:
         if isinstance(condition, Const):
             return then() if condition.value else orelse()
-        merger, before, at, sides = Merger(self, next(SERIALS)), self.store, self.at, []
+        merger, before, at = Merger(self, next(SERIALS)), self.store, self.at
+        sides: list[Any] = []
         try:
             for fill in (then, orelse):
-                self.store = dict(before)
-                with self.inside() as region:
-                    sides.append((region, fill(), self.store))
-        except Declined:
+                sides.append(self._side(fill, before))
+        finally:
             self.store = before
-            raise
-        self.store = before
+        if (staying := self._staying(condition, sides)) is not None:
+            return staying
         slots = self._changed(merger, before, [store for _, _, store in sides])
         flows = [[*values, *(self._slot(s, store) for s in slots)] for _, values, store in sides]
         made = {slot: item for _, _, store in sides for slot, item in store.items()}
         self.store = {**made, **before}
-        patterns = list(map(merger.either, *flows))
+        patterns = _merged(merger.either, *flows, slots)
         if any(isinstance(slot, Local) and slot.frozen for slot in slots):
             raise NeedsConstant("a container is both changed and chosen in a branch")
         for (region, _, _), values in zip(sides, flows, strict=True):
@@ -188,6 +250,42 @@ class Control(State):
         if condition is not UNKNOWN:
             self.add(If(results, self.tested(condition), sides[0][0], sides[1][0], at))
         return merged
+
+    def _side(self, fill: Callable[[], list[Abstract]], before: Store) -> Side | Declined:
+        self.store = dict(before)
+        try:
+            with self.inside() as region:
+                return region, fill(), self.store
+        except Declined as failure:
+            if self.mode is Mode.USER and self.may_give_way and self._is_final(failure):
+                return failure
+            raise
+
+    def _staying(self, condition: Abstract, sides: list[Side | Declined]) -> list[Abstract] | None:
+        """If one side abandons the code, the other is no branch at all. This gives its values.
+
+        So a side that cannot be typed costs nothing until it runs, and the tape then takes over.
+        """
+        staying = [x for x in sides if isinstance(x, tuple) and not any(map(_abandons, x[0].ops))]
+        if not staying and (failures := [side for side in sides if isinstance(side, Declined)]):
+            raise failures[0]
+        if len(staying) != 1 or self.mode is Mode.RULE or condition is UNKNOWN:
+            return None
+        region, values, self.store = staying[0]
+        leaving = sides[is_then := sides[0] is staying[0]]
+        if isinstance(leaving, Declined):
+            at, test = (
+                self.at,
+                self.invoke(Const(operator.not_), [condition], {}) if is_then else condition,
+            )
+            with self.inside() as exit:
+                self.at = leaving.at or at
+                self.do(leave_to_tape, leaving.reason, effect=Effect.RAISES)
+            self.add(If([], self.tested(test), exit, Region(), at))
+        else:
+            self.require(condition if is_then else self.run(operator.not_, condition))
+        self.region.ops += region.ops
+        return values
 
     def _changed(self, merger: Merger, before: Any, stores: list[Any]) -> list[Slot]:
         """The objects from before a branch or a loop that it changes."""
@@ -236,18 +334,58 @@ class Control(State):
         key: Any,
     ) -> list[Abstract]:
         """Keep a loop as a loop if its types allow that, at once or after one iteration."""
-        if items is not None and items.checks:
-            return self._unrolled(items, self.static(items.length), inits, guard, body, names)
-        try:
+
+        def rolled() -> list[Abstract]:
             try:
                 return self._rolled(items, 0, inits, guard, body, names, key)
             except Unstable:
                 return self._peeled(items, inits, guard, body, names, key)
-        except NeedsConstant as failure:
-            count = self._fixed_length(items)
-            if items is None or count is None:
-                raise failure from None
+
+        def unrolled(count: int | None) -> list[Abstract]:
+            assert items is not None and count is not None
             return self._unrolled(items, count, inits, guard, body, names)
+
+        if items is not None and items.is_known:
+            count = self.static(items.length)
+            if self.plan.may_roll and count > 1:
+                if count <= columns.FEW and (done := self._briefly(lambda: unrolled(count))):
+                    return done[0]
+                try:
+                    with self.tentatively(), self._wholly():
+                        return rolled()
+                except Declined as failure:
+                    if isinstance(failure, Grows) and count > LONGEST_UNROLLED:
+                        raise
+            return unrolled(count)
+        try:
+            return rolled()
+        except NeedsConstant as failure:
+            if type(failure) is Restart or (length := self._fixed_length(items)) is None:
+                raise failure from None
+            if not (isinstance(failure, Grows) and self.plan.may_roll):
+                return unrolled(length)
+            if done := self._briefly(lambda: unrolled(length)):
+                return done[0]
+            raise failure from None
+
+    def _briefly(self, unroll: Callable[[], list[Abstract]]) -> tuple[list[Abstract]] | None:
+        """The results of a loop that is written out; None if that is too long."""
+        try:
+            with self.tentatively(), self.within(_UNROLLING):
+                return (unroll(),)
+        except TooLarge:
+            if self.is_spent:
+                raise
+        return None
+
+    @contextlib.contextmanager
+    def _wholly(self) -> Iterator[None]:
+        """For an attempt that has an alternative: every line must be typed."""
+        before, self.may_give_way, self.failures = (self.may_give_way, self.failures), False, None
+        try:
+            yield
+        finally:
+            self.may_give_way, self.failures = before
 
     def _fixed_length(self, items: Items | None) -> int | None:
         try:
@@ -330,13 +468,15 @@ class Control(State):
                     started = dict(self.store)
                     item = items and (index if items.bounds else items.item(index))
                     following = body(item, carried)
+                    if items:
+                        items.check()
                     changed = self._changed(merger, started, [self.store])
                     added = [slot for slot in changed if slot not in slots]
                     slots, merger.changed = slots + added, bool(added)
                     patterns += [self._slot(slot, before) for slot in added]
                     following += [self._slot(slot, self.store) for slot in slots]
                     self.at = at
-                    patterns = list(map(merger.widen, patterns, following))
+                    patterns = _merged(merger.widen, patterns, following, slots)
                     if not merger.changed:
                         region.yields = self._fillers(merger, patterns, following)
                         break
@@ -360,6 +500,20 @@ class Control(State):
         if skipped:
             start = self.invoke(Const(operator.add), [start, step], {})
         return Pack(range, (start, stop, step))
+
+
+def _merged(merge: Any, firsts: list[Any], seconds: list[Any], slots: list[Slot]) -> list[Any]:
+    """A pattern for each pair. The last of them are the contents of `slots`."""
+    owners, patterns = [None] * (len(firsts) - len(slots)) + slots, []
+    for first, second, owner in zip(firsts, seconds, owners, strict=True):
+        with made_at(getattr(owner, "sites", frozenset())):
+            patterns.append(merge(first, second))
+    return patterns
+
+
+def _abandons(op: Op) -> bool:
+    is_check = isinstance(op, Call) and op.function is require
+    return is_check and isinstance(op.args[0], Const)  # type: ignore[union-attr]
 
 
 def _only_waits(body: Region, guard: int) -> bool:

@@ -7,27 +7,57 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Value
+from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Value, calls
 from adcompiler.ir.types import INT, Array, Flavour, Scalar
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.speculation import require_type
-from adcompiler.typed.specialise import summation
+from adcompiler.typed.specialise import columns, summation
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.typed.specialise.state import Mode
-from adcompiler.typed.specialise.values import Abstract, Generator, Group, Items, Local, described
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Generator,
+    Group,
+    Items,
+    Local,
+    described,
+    identical,
+    is_text,
+)
 
 NONE = Const(None)
 
 
 def _over(s: Specialiser, container: Abstract, items: Any) -> Items:
     """An iterator over a container's items, which must stay as they are while it is in use."""
-    items, contents = tuple(items), s.store.get(container)
+    items, contents, region = tuple(items), s.store.get(container), s.region
 
     def check() -> None:
         if s.store.get(container) is not contents:
             raise Declined(f"a {described(container)} changes while it is iterated")
 
-    return Items(Const(len(items)), lambda i: items[s.static(i)], s.region, checks=(check,))
+    def item(index: Operand) -> Abstract:
+        if isinstance(index, Const) or not s.plan.may_roll:
+            return items[s.static(index)]
+        with s.inside(region):
+            stacked = columns.relaid(s, Group(tuple, items))
+        return columns.item_at(s, stacked, index)
+
+    return Items(Const(len(items)), item, region, checks=(check,), is_known=True)
+
+
+def _over_columns(s: Specialiser, sequence: Abstract, first: Group) -> Items:
+    def present() -> Group:
+        contents = columns.contents_of(s, sequence)
+        if not (contents and all(map(identical, contents.items[:2], first.items[:2]))):
+            raise Declined("a list changes its length while it is iterated")
+        return contents
+
+    def item(index: Operand) -> Abstract:
+        position = s.run(operator.add, first.items[0], index)
+        return columns.item_at(s, present(), position, sequence)
+
+    return Items(columns.length(s, first), item, s.region, checks=(present,))  # type: ignore[arg-type]
 
 
 HANDLERS[dict.keys] = lambda s, mapping: _over(s, mapping, map(trusted, s.entries(mapping)))
@@ -52,7 +82,9 @@ def iterate(s: Specialiser, value: Abstract) -> Abstract:
         return Items(s.run(len, value), functools.partial(s.run, operator.getitem, value), s.region)
     if (keys := s.keys(value)) is not None:
         return _over(s, value, map(trusted, keys))
-    items = s.elements(value)
+    if contents := columns.contents_of(s, value):
+        return _over_columns(s, value, contents)
+    items = map(Const, s.static(value)) if is_text(value) else s.elements(value)
     if items is None:
         raise Declined(f"a {described(value)} is iterated only at run time")
     return _over(s, value, items)
@@ -64,29 +96,38 @@ def _taken(s: Specialiser, value: Abstract) -> Items:
 
 @handles(enumerate)
 def _enumerate(s: Specialiser, iterable: Abstract, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    if isinstance(iterable, Generator):
+        return s.inline(Const(_enumerated), [iterable, start], {})
     inner = _taken(s, iterable)
 
     def pair(i: Operand) -> Abstract:
         is_zero = isinstance(start, Const) and start.value == 0
         return Group(tuple, (i if is_zero else s.run(operator.add, i, start), inner.item(i)))
 
-    return Items(inner.length, pair, s.region, checks=inner.checks)
+    return Items(inner.length, pair, s.region, checks=inner.checks, is_known=inner.is_known)
+
+
+def _enumerated(items: Any, count: int) -> Any:
+    for item in items:
+        yield count, item
+        count += 1
 
 
 @handles(zip)
 def _zip(s: Specialiser, first: Abstract, /, *rest: Abstract, strict: Abstract = NONE) -> Abstract:
     parts = [_taken(s, iterable) for iterable in (first, *rest)]
-    fixed = [part.length for part in parts if part.checks]
+    fixed = [part.length for part in parts if part.is_known]
     shortest = functools.reduce(functools.partial(s.run, min), fixed or [p.length for p in parts])
     for part in parts:
-        if s.static(strict) or (fixed and not part.checks):
+        if s.static(strict) or (fixed and not part.is_known):
             fits = operator.eq if s.static(strict) else operator.ge
             s.require(s.run(fits, part.length, shortest))
 
     def row(i: Operand) -> Abstract:
         return Group(tuple, tuple(part.item(i) for part in parts))
 
-    return Items(shortest, row, s.region, checks=sum((part.checks for part in parts), ()))
+    checks = sum((part.checks for part in parts), ())
+    return Items(shortest, row, s.region, checks=checks, is_known=bool(fixed))
 
 
 @handles(reversed)
@@ -99,7 +140,7 @@ def _reversed(s: Specialiser, sequence: Abstract) -> Abstract:
     def mirrored(i: Operand) -> Abstract:
         return inner.item(s.run(operator.sub, last, i))
 
-    return Items(inner.length, mirrored, s.region, checks=inner.checks)
+    return Items(inner.length, mirrored, s.region, checks=inner.checks, is_known=inner.is_known)
 
 
 @handles(intrinsics.unpacked)
@@ -120,14 +161,10 @@ def _unpacked(s: Specialiser, iterator: Abstract, count: Const, star: Const) -> 
 def fold(s: Specialiser, value: Abstract, start: Abstract, step: Callable[..., Any]) -> Abstract:
     """`start = step(start, item)` for each item of an iterable or a generator."""
     if not isinstance(value, Generator):
-        key = (tuple(s.calls), step.__code__)
+        key = (tuple(s.calls), getattr(step, "func", step).__code__)
         items = _taken(s, value)
         return s.loop(items, [start], None, lambda x, done: [step(done[0], x)], [None], key)[0]
-    if value.region is not s.region:
-        raise Declined("a generator is used in a way that is followed only at run time")
-    value.region, cell = None, s.new(Local, Group.of({"total": start}))
-    value.run(lambda x: s.set_field(cell, "total", step(s.field(cell, "total"), x)))
-    return s.field(cell, "total")
+    return s.consume(value, [start], lambda x, done: [step(done[0], x)])[0]
 
 
 def listed(s: Specialiser, value: Abstract) -> tuple[Abstract, ...]:
@@ -137,6 +174,11 @@ def listed(s: Specialiser, value: Abstract) -> tuple[Abstract, ...]:
     return tuple(whole.items)
 
 
+@handles(intrinsics.yield_all)
+def _yield_all(s: Specialiser, items: Abstract) -> Abstract:
+    return fold(s, items, NONE, lambda _, item: s.run(intrinsics.yield_value, item))
+
+
 @handles(tuple)
 def _tuple(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
     return Group(tuple, () if iterable is None else listed(s, iterable))
@@ -144,7 +186,13 @@ def _tuple(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
 
 @handles(list)
 def _list(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
-    return s.new_list(_tuple(s, iterable).items)
+    if contents := columns.contents_of(s, iterable):
+        return s.new(list, columns.sliced(s, contents, Group(slice, (NONE,) * 3)))
+    if iterable is None or s.elements(iterable) is not None:
+        return s.new_list(_tuple(s, iterable).items)
+    columns.note_made(s, made := s.new_list(()), tuple(s.calls))
+    s.run(list.extend, made, iterable)
+    return made
 
 
 @handles(sum)
@@ -198,7 +246,9 @@ def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) ->
         wins = s.run(operator.truth, s.run(beats, x, best))
         return s.branch(wins, lambda: [x], lambda: [best])[0]
 
-    if isinstance(first, Value) and not rest:
+    if isinstance(first, Generator) and not rest:
+        first = _list(s, first)
+    if (isinstance(first, Value) or columns.is_columns(s, first)) and not rest:
         return fold(s, first, s.run(operator.getitem, first, 0), better)
     items = (first, *rest) if rest else listed(s, first)
     lengths = all(getattr(x, "type", None) == INT for x in items)
@@ -212,11 +262,22 @@ HANDLERS[max] = functools.partial(_extreme, operator.gt)
 
 
 def _quantify(stops_at: bool, s: Specialiser, iterable: Abstract, /) -> Abstract:
-    """`any` and `all`, in a rule, where they ask about types."""
-    if s.mode is Mode.USER:
-        return NotImplemented
-    truths = [s.static(s.run(operator.truth, x)) for x in listed(s, iterable)]
-    return Const(stops_at if stops_at in truths else not stops_at)
+    """`any` and `all`. In a rule they ask about types."""
+    if s.mode is Mode.RULE:
+        truths = [s.static(s.run(operator.truth, x)) for x in listed(s, iterable)]
+        return Const(stops_at if stops_at in truths else not stops_at)
+
+    def step(so_far: Abstract, x: Abstract) -> Abstract:
+        return s.run(operator.or_ if stops_at else operator.and_, so_far, s.run(operator.truth, x))
+
+    start, before = len(s.region.ops), dict(s.store)
+    found = fold(s, iterable, Const(not stops_at), step)
+    # Python stops at the first item that decides, which shows only if the others have effects.
+    writes = any(op.effect is Effect.WRITES for op in calls(s.region.ops[start:]))
+    changed = (slot for slot, contents in s.store.items() if before.get(slot) is not contents)
+    if writes or any(slot in before or not isinstance(slot, Local) for slot in changed):
+        raise Declined("the items of `any` or `all` have effects")
+    return found
 
 
 HANDLERS[any] = functools.partial(_quantify, True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,23 @@ import numpy as np
 from adcompiler.ir.nodes import Const, Declined
 from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime import intrinsics
+from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
-from adcompiler.typed.specialise.iterators import NONE, listed
-from adcompiler.typed.specialise.values import Abstract, Group, NeedsConstant, described
-
-_LONGEST_TABLE = 16
+from adcompiler.typed.specialise.control import LONGEST_UNROLLED
+from adcompiler.typed.specialise.item_layouts import layouts_in
+from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
+from adcompiler.typed.specialise.state import SEQUENCES
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Group,
+    Grows,
+    Local,
+    NeedsConstant,
+    Outside,
+    Restart,
+    described,
+    is_none,
+)
 
 HANDLERS[intrinsics.new_tuple] = lambda s, *items: Group(tuple, items)
 HANDLERS[intrinsics.new_list] = lambda s, *items: s.new_list(items)
@@ -57,6 +71,8 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
         return s.call(len, s.operand(value), kind=INT)
     if isinstance(value, Const) and isinstance(value.value, str):
         return Const(len(value.value))
+    if contents := columns.contents_of(s, value):
+        return columns.length(s, contents)
     items = s.elements(value)
     items = s.keys(value) if items is None else items
     return NotImplemented if items is None else Const(len(items))
@@ -67,16 +83,27 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
         return s.entry(container, s.static(index))
     if isinstance(container, Const) and isinstance(container.value, (dict, list, str)):
         return trusted(_picked(container.value, s.static(index)))
+    if getattr(container, "kind", None) is range and _is_integer(index):
+        count = length(s, container)
+        position = columns.place(s, Group(range, (Const(0), count)), index)
+        return iterate(s, container).item(position)
+    is_slice = getattr(index, "kind", None) is slice
+    if is_slice and getattr(container, "kind", None) is deque:
+        return NotImplemented
+    if contents := columns.contents_of(s, container):
+        if is_slice and container.kind is list:
+            return s.new(list, columns.sliced(s, contents, index))
+        return _from_columns(s, container, contents, index)
     items = s.elements(container)
     if items is None:
         return NotImplemented
     try:
         position = s.static(index)
-    except NeedsConstant:
+    except NeedsConstant as failure:
         kinds = {getattr(part, "type", None) for part in items}
         kind = kinds.pop() if len(kinds) == 1 else None
-        if not isinstance(kind, Scalar) or len(items) > _LONGEST_TABLE or not _is_integer(index):
-            raise
+        if not isinstance(kind, Scalar) or len(items) > columns.FEW or not _is_integer(index):
+            return _looked_up(s, container, index, failure)
         # A short table of numbers is looked up as an array, so that the loop stays a loop.
         found = s.run(operator.getitem, s.run(np.array, container), index)
         return found if found.type == kind else s.run(type(kind.dtype.type(0).item()), found)
@@ -84,6 +111,28 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     if not isinstance(position, slice):
         return picked
     return Group(tuple, picked) if isinstance(container, Group) else s.new_list(picked)
+
+
+def _from_columns(s: Specialiser, owner: Abstract, contents: Group, index: Abstract) -> Abstract:
+    if not _is_integer(index):
+        raise NeedsConstant(f"a list of unknown length is indexed by a {described(index)}")
+    return columns.item_at(s, contents, columns.place(s, contents, index), owner)
+
+
+def _looked_up(s: Specialiser, owner: Abstract, index: Abstract, failure: Declined) -> Abstract:
+    """The item of a known list or tuple at an index that is not known."""
+    if isinstance(owner, Local):
+        raise _grows(s, owner, failure.reason)
+    if (site := tuple(s.calls)) not in s.plan.columns:
+        raise Grows(failure.reason, [site])
+    if isinstance(owner, Group) or s.world.is_changed:
+        return _from_columns(s, owner, columns.relaid(s, owner), index)
+    return _from_columns(s, owner, s.at_head(owner, lambda: columns.relaid(s, owner)), index)
+
+
+def _grows(s: Specialiser, owner: Local, reason: str, *items: Abstract) -> Grows:
+    given = Group(list, items) if items else s.store[owner]
+    return Grows(reason, owner.sites, layouts_in(s, given))
 
 
 def _is_integer(value: Abstract) -> bool:
@@ -101,8 +150,15 @@ def _picked(container: Any, key: Any) -> Any:
 def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
         s.change(container, Group.of({**s.entries(container), s.static(index): value}))
-    elif getattr(container, "kind", None) is list and _is_integer(index):
-        items, position = list(s.elements(container) or ()), s.static(index)
+    elif isinstance(container, Local) and columns.is_columns(s, container) and _is_integer(index):
+        columns.put(s, container, index, value)
+    elif getattr(container, "kind", None) in SEQUENCES and _is_integer(index):
+        try:
+            items, position = list(s.elements(container) or ()), s.static(index)
+        except NeedsConstant as failure:
+            if not isinstance(container, Local):
+                raise
+            raise _grows(s, container, failure.reason) from None
         _picked(items, position)
         items[position] = value
         s.change(container, Group(list, tuple(items)))
@@ -115,9 +171,29 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
     """`+` and `*` on tuples and lists."""
     if function is operator.mul and _is_integer(a):
         a, b = b, a
+    kinds = getattr(a, "kind", None), getattr(b, "kind", None)
+    if deque in kinds:
+        raise Declined("an operator of a deque is followed only at run time")
+    if (
+        function is operator.add
+        and kinds == (list, list)
+        and any(columns.is_columns(s, x) for x in (a, b))
+    ):
+        columns.note_made(s, joined := s.new_list(()), tuple(s.calls))
+        extend(s, joined, a), extend(s, joined, b)
+        return joined
     left, right = s.elements(a), s.elements(b)
     if function is operator.mul and left is not None and _is_integer(b):
-        items = left * s.static(b, _LONGEST_TABLE * 4)
+        is_number = len(left) == 1 and isinstance(getattr(left[0], "type", None), Scalar)
+        try:
+            count = s.static(b, LONGEST_UNROLLED)
+            if count > LONGEST_UNROLLED and is_number and s.plan.may_roll:
+                raise NeedsConstant("a list is too long to be taken apart")
+        except NeedsConstant:
+            if not (is_number and kinds[0] is list and s.plan.may_roll):
+                raise
+            return s.new(list, columns.repeated(s, left[0], b))
+        items = left * count
     elif function is operator.add and left is not None and right is not None:
         if isinstance(a, Group) != isinstance(b, Group):
             raise Declined("a tuple is added to a list")
@@ -127,24 +203,108 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
     return Group(tuple, items) if isinstance(a, Group) else s.new_list(items)
 
 
-@handles(list.append)
-def _append(s: Specialiser, target: Abstract, value: Abstract) -> Abstract:
-    return extend(s, target, Group(tuple, (value,)))
+@handles(deque)
+def _deque(s: Specialiser, iterable: Abstract = None, maxlen: Abstract = NONE) -> Abstract:
+    if not (is_none(maxlen) or _is_integer(maxlen)):
+        return NotImplemented
+    made = s.new(deque, Group(list, ()))
+    if not is_none(maxlen):
+        s.require(s.run(operator.ge, maxlen, 0))
+        made.limit = s.run(int, maxlen)
+    columns.note_made(s, made, tuple(s.calls))
+    if iterable is not None:
+        extend(s, made, iterable)
+    return made
 
 
-@handles(list.extend)
-def extend(s: Specialiser, target: Abstract, more: Abstract) -> Abstract:
-    added = listed(s, more)
-    s.change(target, Group(list, (*(s.store[target].items if target in s.store else ()), *added)))
+def _tail(s: Specialiser, target: Abstract, item: Abstract) -> Local:
+    """What is appended to a list from outside is kept apart, until the call has finished."""
+    if isinstance(target, Local):
+        return target
+    if not isinstance(target, Outside) or target.kind is not list:
+        raise Declined(f"it changes a {described(target)} that was made before the call")
+    if target not in s.tails:
+        s.plan.tails[target] = None
+        sites = [target] * bool(s.loop_depth)
+        raise Restart(
+            "it changes a list that was made before the call",
+            sites,
+            layouts_in(s, Group(list, (item,))),
+        )
+    return s.tails[target]
+
+
+def _bounded(s: Specialiser, target: Local, items: tuple[Abstract, ...], is_left: bool) -> None:
+    """Give a known list or deque these items, less those that a deque has no room for."""
+    try:
+        room = len(items) if target.limit is None else s.static(target.limit, columns.FEW)
+    except NeedsConstant as failure:
+        raise _grows(s, target, failure.reason, *items) from None
+    s.change(target, Group(list, items[:room] if is_left else items[max(len(items) - room, 0) :]))
+
+
+@handles(list.append, deque.append)
+def _append(s: Specialiser, target: Abstract, value: Abstract, /) -> Abstract:
+    if columns.is_columns(s, target := _tail(s, target, value)):
+        columns.append(s, target, value)
+    else:
+        _bounded(s, target, (*s.store[target].items, value), is_left=False)
     return NONE
+
+
+@handles(deque.appendleft)
+def _append_left(s: Specialiser, target: Abstract, value: Abstract, /) -> Abstract:
+    if not isinstance(target, Local):
+        return NotImplemented
+    _bounded(s, target, (value, *(s.elements(target) or ())), is_left=True)
+    return NONE
+
+
+@handles(list.extend, deque.extend)
+def extend(s: Specialiser, target: Abstract, more: Abstract, /) -> Abstract:
+    is_known = isinstance(more, (Group, Local)) and not columns.is_columns(s, more)
+    if is_known and (items := s.elements(more)) is not None and len(items) <= LONGEST_UNROLLED:
+        for item in items:
+            _append(s, target, item)
+        return NONE
+    return fold(s, more, NONE, lambda _, item: _append(s, target, item))
+
+
+@handles(list.pop, deque.pop)
+def _pop(s: Specialiser, target: Abstract, index: Abstract = Const(-1), /) -> Abstract:  # noqa: B008
+    if not isinstance(target, Local) or not _is_integer(index):
+        return NotImplemented
+    if columns.is_columns(s, target):
+        return (
+            columns.pop(s, target, not s.static(index))
+            if s.static(index) in (0, -1)
+            else NotImplemented
+        )
+    items = list(s.store[target].items)
+    _picked(items, s.static(index))
+    item = items.pop(s.static(index))
+    s.change(target, Group(list, (*items,)))
+    return item
+
+
+HANDLERS[deque.popleft] = lambda s, target, /: _pop(s, target, Const(0))
+HANDLERS[list.copy] = lambda s, source, /: s.run(list, source)
 
 
 @handles(operator.contains)
 def _contains(s: Specialiser, container: Abstract, value: Abstract) -> Abstract:
     keys = s.keys(container)
+    if keys is None and _is_integer(value) and not isinstance(value, Const):
+        return fold(s, container, Const(False), functools.partial(_or_equal, s, value))
     if keys is None:
         keys = tuple(map(s.static, listed(s, container)))
     return Const(s.static(value) in keys)
+
+
+def _or_equal(s: Specialiser, wanted: Abstract, is_found: Abstract, item: Abstract) -> Abstract:
+    if not _is_integer(item):
+        raise NeedsConstant(f"an integer is looked for among items of {described(item)}")
+    return s.run(operator.or_, is_found, s.run(operator.truth, s.run(operator.eq, item, wanted)))
 
 
 @handles(dict)

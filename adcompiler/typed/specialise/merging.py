@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from adcompiler.ir.nodes import Const, Operand, Pack, Value
-from adcompiler.ir.types import Array, Flavour, Scalar, Type, join
+from adcompiler.ir.types import TEXT, Array, Flavour, Scalar, Type, join
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
+from adcompiler.typed.specialise.item_layouts import layouts_in
 from adcompiler.typed.specialise.state import Mode, State
 from adcompiler.typed.specialise.values import (
     MAYBE,
     UNKNOWN,
     Abstract,
+    Columns,
     Group,
+    Grows,
     Local,
     NeedsConstant,
     Outside,
@@ -23,6 +28,7 @@ from adcompiler.typed.specialise.values import (
     described,
     identical,
     is_missing,
+    is_text,
 )
 
 
@@ -37,6 +43,7 @@ class Copy:
 
     kind: type
     contents: Abstract
+    sites: frozenset[Any]
 
 
 class Merger:
@@ -62,7 +69,9 @@ class Merger:
         if value in enclosing:
             raise NeedsConstant(f"a {described(value)} that contains itself leaves a branch")
         value.frozen = True
-        return Copy(value.kind, self.detached(self.state.store[value], (*enclosing, value)))
+        return Copy(
+            value.kind, self.detached(self.state.store[value], (*enclosing, value)), value.sites
+        )
 
     def either(self, a: Abstract, b: Abstract) -> Abstract:
         """A pattern that covers the values of the two sides of a branch."""
@@ -85,14 +94,22 @@ class Merger:
             pattern, value = _as_maybe(pattern), _as_maybe(value)
         if isinstance(pattern, Group) and isinstance(value, Group):
             if pattern.kind != value.kind or len(pattern.items) != len(value.items):
-                raise NeedsConstant("the size of a container differs between paths")
+                reason = "the size of a container differs between paths"
+                if not (_is_list(pattern) and _is_list(value)):
+                    raise NeedsConstant(reason)
+                raise Grows(reason, (), (*layouts_in(self.state, value), *_layouts(pattern)))
             return Group(pattern.kind, tuple(map(self.widen, pattern.items, value.items)))
         objects = isinstance(pattern, (Local, Copy)) and isinstance(value, Local)
         if objects and pattern.kind is value.kind:
             self.changed |= isinstance(pattern, Local)
             value.frozen = True
             copy = self._copy_of(pattern) if isinstance(pattern, Local) else pattern
-            return Copy(copy.kind, self.widen(copy.contents, self.state.store[value]))
+            self.changed |= not value.sites <= copy.sites
+            with made_at(sites := copy.sites | value.sites):
+                return Copy(copy.kind, self.widen(copy.contents, self.state.store[value]), sites)
+        if is_text(value) and (pattern == Hole(TEXT) or is_text(pattern)):
+            self.changed |= pattern != Hole(TEXT)
+            return Hole(TEXT)
         if isinstance(pattern, (Hole, Value, Const)) and isinstance(value, (Value, Const)):
             joined = join(pattern.type, value.type)
             if joined is not None or self.state.mode is Mode.RULE:
@@ -115,14 +132,16 @@ class Merger:
             return Group(pattern.kind, tuple(self.instance(p, made, n) for p, n in parts))
         if isinstance(pattern, Copy):
             result = self.state.new(pattern.kind, self.instance(pattern.contents, made, name))
-            result.frozen = True
+            result.frozen, result.sites = True, pattern.sites
             return result
         return pattern
 
     def fillers(self, pattern: Abstract, value: Abstract) -> Iterator[Operand]:
         """What `value` has in the holes of `pattern`."""
         unset = is_missing(value, UNSET)
-        if isinstance(pattern, Hole):
+        if pattern == Hole(TEXT) and isinstance(value, Const):
+            yield self.state.call(str, "" if unset else value, kind=TEXT)
+        elif isinstance(pattern, Hole):
             yield self._placeholder(pattern.type) if unset else value
         elif isinstance(pattern, Copy):
             yield from self.fillers(pattern.contents, value if unset else self.state.store[value])
@@ -140,6 +159,24 @@ class Merger:
             zero = kind.dtype.type(0)
             return Const(zero if kind.flavour is Flavour.NUMPY else zero.item())
         return Const(None)
+
+
+@contextlib.contextmanager
+def made_at(sites: frozenset[Any]) -> Iterator[None]:
+    """A list whose contents a block fails to merge was made at one of `sites`."""
+    try:
+        yield
+    except Grows as failure:
+        failure.sites = failure.sites or sites
+        raise
+
+
+def _is_list(contents: Group) -> bool:
+    return contents.kind is list or isinstance(contents.kind, Columns)
+
+
+def _layouts(pattern: Group) -> tuple[Any, ...]:
+    return (pattern.kind.item,) if isinstance(pattern.kind, Columns) else ()
 
 
 def _is_maybe(value: Abstract) -> bool:

@@ -19,14 +19,25 @@ from adcompiler.runtime import intrinsics
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.mirrors import original_of
-from adcompiler.runtime.registry import Wrapper
+from adcompiler.runtime.naming import PUBLIC_PATHS
+from adcompiler.runtime.registry import Wrapper, computing_methods, find_typed_form
 from adcompiler.structures import trees
 from adcompiler.tape.special import is_customised
 from adcompiler.typed.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
 from adcompiler.typed.specialise.outside import is_plain_named_tuple
-from adcompiler.typed.specialise.values import Abstract, Group, Local, Outside, described, is_none
+from adcompiler.typed.specialise.state import SEQUENCES
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Group,
+    Local,
+    Outside,
+    described,
+    is_none,
+    is_text,
+    type_in,
+)
 
-_UNCHANGING = (np.dtype, np.ufunc, np.finfo, np.iinfo, ModuleType, str)
+_UNCHANGING = (np.dtype, np.ufunc, np.finfo, np.iinfo, ModuleType)
 _BY_TYPE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
@@ -37,21 +48,29 @@ def class_attribute(s: Specialiser, cls: type, name: str) -> Abstract:
 
 def is_object(value: Abstract) -> bool:
     named = isinstance(value, Group) and value.is_tuple and value.kind is not tuple
-    return named or (isinstance(value, (Local, Outside)) and trees.is_record(value.kind))
+    if named or not isinstance(value, (Local, Outside)):
+        return named
+    return trees.is_record(value.kind) and computing_methods(value.kind) is None
 
 
 def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     if isinstance(owner, Outside) and isinstance(owner.actual, ModuleType):
         fixed = is_library(vars(owner.actual).get("__file__") or "<frozen")
         return s.world.part(owner, "getattr({0}, {1})", name, hint=name, fixed=fixed)
-    if isinstance(owner, Const) and isinstance(original_of(owner.value), _UNCHANGING):
+    if isinstance(owner, Const) and _is_unchanging(owner.value):
         return trusted(getattr(owner.value, name)) if hasattr(owner.value, name) else NotImplemented
     if isinstance(owner, Const) and type(owner.value) is type:
         if lookup(owner.value, name) is None:
             return NotImplemented
         return _bound(s, class_attribute(s, owner.value, name), None, owner.value)
-    if getattr(owner, "kind", None) in (list, dict) and hasattr(owner.kind, name):
+    if getattr(owner, "kind", None) in (*SEQUENCES, dict) and callable(
+        getattr(owner.kind, name, 0)
+    ):
         return Group(MethodType, (Const(getattr(owner.kind, name)), owner))
+    if is_text(owner) and callable(method := getattr(str, name, None)):
+        return Group(MethodType, (Const(method), owner))
+    if method := _with_typed_form(s, owner, name):
+        return Group(MethodType, (method, owner))
     if not is_object(owner):
         return NotImplemented
     cls = owner.kind
@@ -64,6 +83,22 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     if kind is MemberDescriptorType or (not hasattr(kind, "__set__") and _holds(s, owner, name)):
         return s.field(owner, name)
     return NotImplemented if lookup(cls, name) is None else _bound(s, found, owner, cls)
+
+
+def _is_unchanging(value: Any) -> bool:
+    """A library's object with a public name, such as a distribution, is taken never to change."""
+    return isinstance(original_of(value), _UNCHANGING) or id(value) in PUBLIC_PATHS
+
+
+def _with_typed_form(s: Specialiser, owner: Abstract, name: str) -> Abstract:
+    """The method of a library's object, if typed code knows it; else None."""
+    cls = owner.kind if isinstance(owner, Outside) else type_in(owner)
+    if cls is None or not find_typed_form(lookup(cls, name)):
+        return None
+    has_own = isinstance(owner, Outside) and cls.__dictoffset__
+    if has_own and s.world.part(owner, "{1} in {0}.__dict__", name).value:
+        return None
+    return class_attribute(s, cls, name)
 
 
 def _holds(s: Specialiser, owner: Abstract, name: str) -> bool:
@@ -126,7 +161,9 @@ def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs)
     if "_fields" in vars(cls) and is_plain_named_tuple(cls):
         return Group(cls, tuple(_arguments(cls, args, kwargs).values()))
     init = lookup(cls, "__init__")
-    if not trees.is_record(cls) or cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
+    if not trees.is_record(cls) or computing_methods(cls) is not None:
+        return NotImplemented
+    if cls.__new__ is not object.__new__ or hasattr(cls, "__del__"):
         return NotImplemented
     if type(init) is not FunctionType or inspect.isabstract(cls):
         return NotImplemented
@@ -168,8 +205,8 @@ def _template(s: Specialiser, *parts: Abstract) -> Abstract:
 
 
 def _types_of(value: Abstract) -> set[type]:
-    if isinstance(value, Const):
-        return {type(value.value)}
+    if cls := type_in(value):
+        return {cls}
     if isinstance(value, Value) and value.type is not None:
         kinds = getattr(value.type, "alternatives", [value.type])
         return {type(sample_of(Value(kind))) for kind in kinds}

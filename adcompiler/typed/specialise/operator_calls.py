@@ -26,11 +26,11 @@ from adcompiler.ops.inference import indexed_type, result_type, sample_of
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
 from adcompiler.runtime.support import cancelled, chain, chain_divide, pick
-from adcompiler.typed.specialise import known_containers, objects
+from adcompiler.typed.specialise import columns, known_containers, objects
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.typed.specialise.device_values import check_index
-from adcompiler.typed.specialise.state import Mode
-from adcompiler.typed.specialise.values import Abstract, Group, described
+from adcompiler.typed.specialise.state import SEQUENCES, Mode
+from adcompiler.typed.specialise.values import Abstract, Group, described, type_in
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 # The methods of NumPy's scalars that agree with its functions of the same names.
@@ -81,7 +81,7 @@ def _in_place(name: str, s: Specialiser, a: Abstract, b: Abstract, /) -> Abstrac
     if _is_opaque(a) or (array_type(a) and s.mode is Mode.RULE):
         raise Declined("a rule works in place")
     # An array's reflected method comes before a list's own, so that `+=` then gives an array.
-    if getattr(a, "kind", None) is list and not array_type(b):
+    if getattr(a, "kind", None) in SEQUENCES and not array_type(b):
         if function is not operator.add:
             return NotImplemented
         known_containers.extend(s, a, b)
@@ -121,7 +121,7 @@ def _truth(s: Specialiser, value: Abstract, /) -> Abstract:
             raise Declined("an array is used as a condition")
         truth = s.call(bool, value, kind=BOOL)
         # An array may be written before its truth is used, and each test waits for the device.
-        if not array_type(value) and not is_on_device(value.type):
+        if not (array_type(value) or is_on_device(value.type) or type_in(value)):
             s.truths[truth] = value
         return truth
     size = known_containers.length(s, value)
@@ -195,6 +195,8 @@ def _len(s: Specialiser, value: Abstract, /) -> Abstract:
 @handles(operator.getitem)
 def _getitem(s: Specialiser, container: Abstract, index: Abstract, /) -> Abstract:
     if kind := array_type(container):
+        if container in s.rows and (part := columns.part_of_item(s, container, index)):
+            return part
         given = s.operand(index)
         check_index(kind, given)
         result = indexed_type(kind, given)
@@ -216,7 +218,9 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
     part = indexed_type(kind, where)
     if not isinstance(value, (Value, Const)):
         value = s.run(np.array, value)
-    if value.type is None or (is_complex(value.type) and not is_complex(kind)):
+    if not isinstance(value.type, (Scalar, Array)) or (
+        is_complex(value.type) and not is_complex(kind)
+    ):
         raise Declined(f"a {described(value)} is assigned to an array of {kind.dtype}")
     if isinstance(value.type, Array) and value.type.device != kind.device:
         raise Declined("an assignment moves an array between the host and the device")

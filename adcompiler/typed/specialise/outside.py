@@ -7,6 +7,7 @@ becomes a test. The guard is one Python function, which returns the inputs, or N
 from __future__ import annotations
 
 import enum
+import warnings
 import weakref
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -15,15 +16,16 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined, Value
-from adcompiler.ir.types import Array, is_inexact, type_of
+from adcompiler.ir.types import Array, Handle, is_inexact, type_of
 from adcompiler.locations import is_ours
 from adcompiler.runtime.declared import is_declared
 from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.intrinsics import LAZY_IMPORT, Missing
 from adcompiler.runtime.naming import PUBLIC_PATHS
-from adcompiler.runtime.registry import REGISTRY, find_rule, is_users_rule
+from adcompiler.runtime.registry import REGISTRY, find_rule, find_typed_form, is_users_rule
 from adcompiler.structures.stand_ins import STAND_INS
+from adcompiler.tape.once import Effects, Frames
 from adcompiler.tape.text import spells_fraction
 from adcompiler.typed.specialise.values import Abstract, Group, Outside
 
@@ -51,6 +53,12 @@ class World:
         self.exported: list[Outside] = []
         self.is_changed = False  # whether the code sets attributes or cells of outside objects
         self.count = 0
+        self.sizes: list[str] = []  # the tests of what `fix` has made constant
+        self.handles: dict[str, Value] = {}
+        self.early: dict[Any, Abstract] = {}  # the results of the calls that the guard makes
+        self.reads_early = False  # whether one of those may read memory
+        self.sites: list[Frames] = []
+        self.effects: Outside | None = None
 
     def constant(self, value: Any) -> str:
         """A name for an object in the guard. No text of the user's becomes part of its code."""
@@ -74,7 +82,7 @@ class World:
             try:
                 actual = eval(expression, {**self.constants, owner.name: owner.actual})
             except (LookupError, AttributeError, ValueError):
-                self.lines += [f"try: {expression}", "except Exception: pass", "else: return None"]
+                self._fails(expression)
                 raise Declined(f"{key!r} does not exist before the call") from None
             owner.parts[form, key] = self.enter(expression, actual, **options)
         return owner.parts[form, key]
@@ -149,10 +157,41 @@ class World:
         name, actual = self.inputs[value]
         found = eval(form.format("x"), {"x": actual})
         if largest is not None and found > largest:
-            self.test(f"{form.format(name)} > {largest}")
+            self.sizes.append(f"{form.format(name)} > {largest}")
             return None
-        self.test(f"{form.format(name)} == {self.constant(found)}")
+        self.sizes.append(f"{form.format(name)} == {self.constant(found)}")
         return Const(found)
+
+    def handle(self, owner: Outside, hint: str | None = None) -> Value:
+        """An object as an input."""
+        if owner.name not in self.handles:
+            self.handles[owner.name] = value = Value(Handle(owner.kind), hint)
+            self.inputs[value] = owner.name, owner.actual
+        return self.handles[owner.name]
+
+    def journal(self) -> Value:
+        """The input through which the code has its effects. The guard makes one for each call."""
+        if self.effects is None:
+            self.lines.append(f"effects = {self.constant(Effects)}({self.constant(self.sites)})")
+            self.effects = Outside(Effects(self.sites), "effects")
+        return self.handle(self.effects, "effects")
+
+    def called(self, key: Any, call: Callable[[], tuple[str, Callable[[], Any]]]) -> Abstract:
+        """The result of a call that the guard makes. `call` gives its text, and what makes it."""
+        if key not in self.early:
+            expression, make = call()
+            try:
+                with warnings.catch_warnings(action="error"):
+                    actual = make()
+            except Exception as error:  # the library's own, which the tape then raises
+                if not isinstance(error, Warning):
+                    self._fails(expression)
+                raise Declined(f"this call of a library gives {error!r}") from None
+            self.early[key] = self.enter(expression, actual)
+        return self.early[key]
+
+    def _fails(self, expression: str) -> None:
+        self.lines += [f"try: {expression}", "except Exception: pass", "else: return None"]
 
     def export(self, owner: Outside) -> int:
         """The position at which the guard will return an object."""
@@ -162,7 +201,7 @@ class World:
 
     def guard(self) -> Guard:
         """The function `guard(roots, active)`, which returns the inputs and the exports."""
-        lines = list(self.lines)
+        lines = [*self.lines, *(f"if not ({x}): return None" for x in dict.fromkeys(self.sizes))]
         objects = [name for name, item, _ in self.seen.values() if isinstance(item, Outside)]
         if self.is_changed:
             identities = ", ".join(f"id({name})" for name in objects)
@@ -179,6 +218,8 @@ class World:
 
 def _is_constant(actual: Any) -> bool:
     if isinstance(actual, (*_BY_IDENTITY, Missing)) or id(actual) in PUBLIC_PATHS:
+        return True
+    if callable(actual) and not hasattr(actual, "__self__") and find_typed_form(actual):
         return True
     if type(actual) is BuiltinFunctionType:
         return isinstance(actual.__self__, ModuleType | None)

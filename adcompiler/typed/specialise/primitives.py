@@ -16,7 +16,7 @@ from adcompiler.ops.record import Result, operation_of
 from adcompiler.ops.scalars import is_python
 from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.mirrors import original_of, shares_rule
-from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.naming import dotted_name, import_path
 from adcompiler.runtime.registry import Composition, Elementwise, find_rule
 from adcompiler.runtime.speculation import require_apart, require_type
 from adcompiler.runtime.support import same_value
@@ -24,9 +24,18 @@ from adcompiler.structures import trees
 from adcompiler.tape.destinations import out_by_name
 from adcompiler.tape.rule_calls import may_write
 from adcompiler.typed.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles
+from adcompiler.typed.specialise.columns import is_columns
 from adcompiler.typed.specialise.device_values import fetched_for, may_be_view_on_device
-from adcompiler.typed.specialise.state import Mode
-from adcompiler.typed.specialise.values import Abstract, Group, Local, is_none, known
+from adcompiler.typed.specialise.state import SEQUENCES, Mode
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Group,
+    Local,
+    NeedsConstant,
+    is_none,
+    known,
+    type_in,
+)
 
 # Functions whose result follows from the types of their operands.
 _TYPE_QUERIES = (np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type)
@@ -78,9 +87,13 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
     if _may_overwrite(called, args, kwargs):
         raise Declined(f"{dotted_name(function)} may overwrite its argument")
     if isinstance(rule, Elementwise) and s.mode is not Mode.RULE:
-        args = [arg if s.elements(arg) is None else s.run(np.array, arg) for arg in args]
+        args = [s.run(np.array, arg) if _is_sequence(arg) else arg for arg in args]
+    if any(is_columns(s, arg) for arg in args) and not _converts_lists(function):
+        raise NeedsConstant(f"{dotted_name(function)} is given a list of unknown length")
     given = tuple(map(s.operand, args))
     named = {name: s.operand(arg) for name, arg in kwargs.items()}
+    if handle := next(filter(type_in, values_in((*given, *named.values()))), None):
+        raise NeedsConstant(f"{dotted_name(function)} is given a {handle.type} made at run time")
     if s.mode is Mode.USER and _is_in_doubt(function, given):
         raise Declined(f"{dotted_name(function)} asks for a type that is known only at run time")
     if (folded := _folded(called, given, named)) is not None:
@@ -88,7 +101,7 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
     if s.mode is Mode.RULE and s.careful and function in _IEEE and _may_raise(function, given):
         function = called = _IEEE[function]
     kind = result_type(called, given, named)
-    compact = tuple(map(s.compact, args))
+    compact = tuple(getattr(arg, "whole", None) or x for arg, x in zip(args, given, strict=True))
     if s.mode is Mode.RULE and not _is_sure(function, given, named) and function not in _SHAPING:
         function = called  # its result will have no type to tell the library by
     if isinstance(kind, Results):
@@ -128,6 +141,16 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
             if isinstance(result.type, Array) and arrays:
                 s.do(require_apart, result, *arrays, effect=Effect.RAISES)
     return plain
+
+
+def _is_sequence(value: Abstract) -> bool:
+    return getattr(value, "is_tuple", False) or getattr(value, "kind", None) in SEQUENCES
+
+
+def _converts_lists(function: Any) -> bool:
+    """Whether a list and the array of its items are the same to a function."""
+    home = (import_path(function) or ("",))[0].partition(".")[0]
+    return home in ("numpy", "scipy") and function is not np.block
 
 
 def _note_axes(

@@ -2,18 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any
 
+import numpy as np
+
 from adcompiler.ir.nodes import Const, Declined, Value
+from adcompiler.ir.types import Array, is_either
 from adcompiler.runtime import intrinsics
+from adcompiler.runtime.speculation import NUMBER_TYPES
 from adcompiler.structures import trees
+from adcompiler.typed.specialise import columns
+from adcompiler.typed.specialise.item_layouts import Fixed, Layout, Structure
 from adcompiler.typed.specialise.state import State
-from adcompiler.typed.specialise.values import MAYBE, Abstract, Group, Local, Outside, described
+from adcompiler.typed.specialise.values import (
+    MAYBE,
+    Abstract,
+    Columns,
+    Group,
+    Local,
+    Outside,
+    described,
+)
 
 # Takes the outputs, the objects that the guard exported, and the objects built so far.
 Recipe = Callable[[list[Any], list[Any], dict[Any, Any]], Any]
+_CALL = "call"  # among those objects, what takes an item out of an array
 
 
 class Results:
@@ -23,23 +40,38 @@ class Results:
         self.state = state
         self.outputs: list[Value] = []
         self.enclosing: list[Local] = []
+        self.columns: list[Layout] = []  # of the items of each list that is put together from such
         self.result = self._recipe(result)
-        self.changes = [
+        self.changes: list[tuple[int, str | None, Recipe]] = [
             (state.world.export(slot[0]), slot[1], self._recipe(value))
             for slot, value in state.store.items()
             if not isinstance(slot, Local)
         ]
-        self.is_first_output = isinstance(result, Value) and not self.changes
+        self.changes += [
+            (state.world.export(owner), None, self._recipe(tail))
+            for owner, tail in state.tails.items()
+        ]
+        self.effects = state.world.effects and state.world.export(state.world.effects)
+        self.is_first_output = (
+            isinstance(result, Value) and not self.changes and self.effects is None
+        )
         del self.state
 
-    def finish(self, outputs: list[Any], exports: list[Any]) -> Any:
-        """Make the call's changes to outside objects, and return its result."""
+    def finish(self, outputs: list[Any], exports: list[Any], call: Any = operator.call) -> Any:
+        """Make the call's changes to outside objects, and return its result.
+
+        The items of a list that was columns are taken out of those through `call`.
+        """
         if self.is_first_output:
             return outputs[0]
-        made: dict[Any, Any] = {}
+        made: dict[Any, Any] = {_CALL: call}
+        if self.effects is not None:
+            exports[self.effects].finish()
         for position, name, recipe in self.changes:
             owner, value = exports[position], recipe(outputs, exports, made)
-            if type(owner) is not CellType:
+            if name is None:
+                owner.extend(value)
+            elif type(owner) is not CellType:
                 trees.set_attribute(owner, name, value)
             elif value is not intrinsics.UNBOUND or intrinsics.load_cell(owner) is not value:
                 intrinsics.store_cell(owner, value)
@@ -56,12 +88,30 @@ class Results:
         if isinstance(value, Outside):
             export = self.state.world.export(value)
             return lambda _, exports, made: exports[export]
-        if isinstance(value, Local) and not value.frozen and value.kind is not CellType:
-            return self._object(value)
+        if isinstance(value, Local) and not value.frozen and value.kind not in (CellType, deque):
+            is_columns = columns.is_columns(self.state, value)
+            return self._list(value) if is_columns else self._object(value)
         if isinstance(value, Group) and (value.is_tuple or value.kind in (MAYBE, slice, range)):
             parts, kind = list(map(self._recipe, value.items)), value.kind
             return lambda *given: _grouped(kind, [part(*given) for part in parts])
         raise Declined(f"a {described(value)} leaves the typed code")
+
+    def _list(self, value: Local) -> Recipe:
+        contents, serial = self.state.store[value], value.serial
+        with self.state.composing():
+            arrays = [
+                self.state.run(np.array, view) for view in columns.in_use(self.state, contents)
+            ]
+        parts, layout = list(map(self._recipe, arrays)), contents.kind
+        self.columns.append(layout)
+
+        def build(outputs: list[Any], exports: list[Any], made: dict[Any, Any]) -> Any:
+            if serial not in made:
+                found = (part(outputs, exports, made) for part in parts)
+                made[serial] = _item(layout, found, made[_CALL])
+            return made[serial]
+
+        return build
 
     def _object(self, value: Local) -> Recipe:
         if value in self.enclosing:
@@ -81,6 +131,29 @@ class Results:
             return made[serial]
 
         return build
+
+
+def _item(layout: Layout, cells: Iterator[Any], call: Any) -> Any:
+    """An item of a list, from what each column has for it."""
+    if isinstance(layout, Columns):
+        arrays = [next(cells) for _ in columns.column_types(layout.item)]
+        rows = range(len(arrays[0]) if arrays else 0)
+        return [
+            _item(layout.item, (call(operator.getitem, a, i) for a in arrays), call) for i in rows
+        ]
+    if isinstance(layout, Structure):
+        parts = [_item(part, cells, call) for part in layout.parts]
+        if issubclass(layout.kind, tuple):
+            return _grouped(layout.kind, parts)
+        keys = range(len(parts)) if layout.keys is None else layout.keys
+        return trees.fill(layout.kind.__new__(layout.kind), dict(zip(keys, parts, strict=True)))  # type: ignore[call-overload]
+    if isinstance(layout, Fixed):
+        return layout.constant.value
+    if isinstance(layout, Array):
+        return call(np.array, next(cells))
+    number = next(cells)
+    cls = NUMBER_TYPES[next(cells)] if is_either(layout) else columns.class_of(layout)
+    return number if type(number) is cls else call(cls, number)
 
 
 def _grouped(kind: Any, items: list[Any]) -> Any:

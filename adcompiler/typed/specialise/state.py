@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import enum
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from types import CellType
 from typing import Any
 
 from adcompiler.ir.builder import Builder
-from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Origin, Pack, Value
+from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Origin, Pack, Region, Value
 from adcompiler.runtime.speculation import require
 from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.values import (
     Abstract,
+    Columns,
     Group,
     Local,
     NeedsConstant,
@@ -24,6 +27,7 @@ from adcompiler.typed.specialise.values import (
 # A Local's contents, or one attribute of an outside object.
 Slot = Local | tuple[Outside, str]
 CONTENTS = "cell_contents"
+SEQUENCES = (list, collections.deque)
 _LONGEST_LIST = 256
 _LONGEST_FIXED_ARRAY = 16
 
@@ -34,10 +38,29 @@ class Mode(enum.Enum):
     RULE = "a rule: not differentiated, so a value may be left without a type"
 
 
+@dataclass
+class Plan:
+    """What earlier attempts have found out about lists.
+
+    `columns` has the layout of the items of those that are made or indexed at some sites, and
+    `tails` the lists from outside that are appended to. Unless `may_roll`, none is columns.
+    """
+
+    columns: dict[Any, Any] = field(default_factory=dict)
+    tails: dict[Outside, None] = field(default_factory=dict)
+    may_roll: bool = True
+    has_rolled: bool = False
+
+
 class State(Builder):
     def __init__(self, at: Origin, world: World, mode: Mode) -> None:
         super().__init__(at)
-        self.world, self.mode = world, mode
+        self.world, self.mode, self.plan = world, mode, Plan(may_roll=False)
+        self.head = Region()  # what comes before all else, and so reads only inputs
+        self.hoisted: dict[Any, Abstract] = {}
+        self.tails: dict[Outside, Local] = {}  # what has been appended to each list from outside
+        self.generators: dict[Value, bool] = {}  # whether each run makes each one anew
+        self.rows: dict[Value, tuple[Value, Local, Abstract]] = {}  # where an item was copied from
         self.store: dict[Slot, Abstract] = {}
         self.lengths: dict[Value, tuple[Value, int]] = {}  # the array and axis of each length
         self.offsets: dict[Value, tuple[Any, tuple[Operand, ...]]] = {}  # as in `len(x) - 1`
@@ -77,6 +100,22 @@ class State(Builder):
         finally:
             self.mode = mode
 
+    @contextlib.contextmanager
+    def composing(self) -> Iterator[None]:
+        """What a block emits is ours, and is kept only where it is used."""
+        mode, self.mode = self.mode, Mode.COMPOSITION
+        try:
+            yield
+        finally:
+            self.mode = mode
+
+    def at_head(self, key: Any, make: Callable[[], Abstract]) -> Abstract:
+        """What `make` gives from inputs alone, which is computed once."""
+        if key not in self.hoisted:
+            with self.inside(self.head):
+                self.hoisted[key] = make()
+        return self.hoisted[key]
+
     # Containers
 
     def new(self, kind: type, contents: Group) -> Local:
@@ -97,9 +136,13 @@ class State(Builder):
         """The items of a tuple or a list, and None for anything else."""
         if isinstance(value, Group):
             return value.items if value.is_tuple else None
-        if isinstance(value, Local) and value.kind is list:
+        if isinstance(value, Local) and value.kind in SEQUENCES:
+            if isinstance(self.store[value].kind, Columns):
+                raise NeedsConstant("the length of a list is known only at run time")
             return tuple(self.store[value].items)
         if isinstance(value, Outside) and value.kind is list:
+            if value in self.tails:
+                raise Declined("a list that was made before the call is appended to, and is read")
             if len(value.actual) > _LONGEST_LIST:
                 self.world.test(f"len({value.name}) > {_LONGEST_LIST}")
                 raise Declined(f"a list of more than {_LONGEST_LIST} items is not compiled in")
@@ -141,6 +184,8 @@ class State(Builder):
     def set_field(self, owner: Local | Outside, name: str, value: Abstract) -> None:
         if isinstance(owner, Local):
             self.change(owner, Group.of({**self.store[owner].as_dict(), name: value}))
+        elif owner.frozen:
+            raise NeedsConstant(f"it changes a {described(owner)} that is one of a long list")
         else:
             self.world.is_changed = True
             self.store[owner, name] = value
@@ -179,6 +224,8 @@ class State(Builder):
             return value
         if isinstance(value, Group) and value.kind in (slice, range):
             return Pack(value.kind, tuple(map(self.operand, value.items)))
+        if (array := self.as_array(value)) is not None:
+            return array
         items = self.elements(value)
         if items is None:
             raise Declined(f"a {described(value)} is passed to a library function")
@@ -189,4 +236,18 @@ class State(Builder):
         whole = value.whole if isinstance(value, Group) else None
         return whole or self.operand(value)
 
+    def run(self, function: Any, *args: Any, **kwargs: Any) -> Abstract:
+        """Evaluate a call of a known function. Plain numbers and strings become constants."""
+        given = [Const(arg) if isinstance(arg, (int, float, str)) else arg for arg in args]
+        return self.invoke(Const(function), given, kwargs)
+
+    def abstract(self, operand: Operand) -> Abstract:
+        """The other way round."""
+        if not isinstance(operand, Pack):
+            return operand
+        items = tuple(map(self.abstract, operand.items))
+        return self.new_list(items) if operand.kind is list else Group(operand.kind, items)
+
     invoke: Callable[..., Any]
+    as_array: Callable[[Abstract], Value | None]  # what NumPy makes of a list that is columns
+    branch: Callable[..., list[Abstract]]

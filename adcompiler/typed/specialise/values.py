@@ -7,12 +7,13 @@ compiling, and leave no trace in it.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 from adcompiler.ir.nodes import Const, Declined, Operand, Region, Value, operand_key
+from adcompiler.ir.types import TEXT, Handle
 from adcompiler.runtime.intrinsics import Missing
 
 Abstract = Any  # a Value, a Const, or one of the classes below
@@ -25,6 +26,22 @@ class NeedsConstant(Declined):
 
 class Unstable(Declined):
     """A variable's type differs between two paths. Peeling the enclosing loop may help."""
+
+
+class TooLarge(Declined):
+    """Inlining or unrolling has gone past a limit."""
+
+
+class Grows(NeedsConstant):
+    """Unless a loop is unrolled, the lists made at `sites` must be columns for such `items`."""
+
+    def __init__(self, reason: str, sites: Iterable[Any] = (), items: Iterable[Any] = ()) -> None:
+        super().__init__(reason)
+        self.sites, self.items = frozenset(sites), tuple(items)
+
+
+class Restart(Grows):
+    """The plan has changed, and no unrolling would help."""
 
 
 @dataclass(eq=False)
@@ -57,6 +74,19 @@ class Local:
     kind: type
     serial: int = field(default_factory=SERIALS.__next__)
     frozen: bool = False  # it may be one of several objects, so it must not change
+    sites: frozenset[Any] = frozenset()  # for a list, the calls that may have made it
+    limit: Abstract = None  # for a deque, its `maxlen`
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The kind of the contents of a list whose length is known only at run time.
+
+    They are the place of its first item, that after its last, and an array for each number or
+    array in an `item`, which is a layout. It is None until the list has had one.
+    """
+
+    item: Any
 
 
 @dataclass(eq=False)
@@ -66,6 +96,7 @@ class Outside:
     actual: Any
     name: str
     parts: dict[Any, Abstract] = field(default_factory=dict)
+    frozen: bool = False  # its attributes have been copied, so they must not change
 
     @property
     def kind(self) -> type:
@@ -91,9 +122,8 @@ class Items:
     item: Callable[[Operand], Abstract]
     region: Region | None
     bounds: tuple[Operand, ...] | None = None  # start, stop and step, if it is a plain range
-    # For each container that it reads, a check that this is unchanged. With any, `item` takes
-    # only constants.
-    checks: tuple[Callable[[], None], ...] = ()
+    checks: tuple[Callable[[], None], ...] = ()  # that each container that it reads is unchanged
+    is_known: bool = False  # whether its items are, so that a loop over it may be unrolled
 
     def check(self) -> None:
         for check in self.checks:
@@ -122,6 +152,17 @@ def is_missing(value: Abstract, which: Missing) -> bool:
 
 def is_none(value: Abstract) -> bool:
     return isinstance(value, Const) and value.value is None
+
+
+def is_text(value: Abstract) -> bool:
+    return value.type == TEXT if isinstance(value, Value) else type_in(value) is str
+
+
+def type_in(value: Abstract) -> type | None:
+    """The class of a constant or of a handle."""
+    if isinstance(value, Const):
+        return type(value.value)
+    return value.type.cls if isinstance(value, Value) and isinstance(value.type, Handle) else None
 
 
 def identical(a: Abstract, b: Abstract) -> bool:
