@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import composition_rule, elementwise_rule, nondifferentiable, pullback_rule
 
-from .helpers import once, other_forms, typed_form
+from .helpers import once, other_forms, require, typed_form
 
 elementwise_rule(float, lambda y, x: 1)
 elementwise_rule(float.conjugate, lambda y, x: 1)
@@ -32,3 +32,24 @@ def _(a: Any, b: Any, /) -> Any:
 @typed_form(print)
 def _(*args: Any, **options: Any) -> None:
     once(None, print, *args, **options)
+
+
+def is_less(a: Any, b: Any) -> Any:
+    """`a < b`, for numbers and for tuples of them."""
+    if not isinstance(a, tuple):
+        require(a == a and b == b)
+        return bool(a < b)
+    if not (a and b):
+        return len(a) < len(b)
+    return is_less(a[1:], b[1:]) if a[0] == b[0] else is_less(a[0], b[0])
+
+
+@typed_form(sorted)
+def _(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    """Only numbers that a double holds exactly are ranked here, and none is NaN."""
+    items = list(iterable)
+    ranks = np.array(items if key is None else [key(item) for item in items])
+    if ranks.ndim != 1 or ranks.dtype not in (np.float64, np.int64):
+        return NotImplemented
+    require((abs(ranks * 1.0) < 2**53).all())
+    return [items[i] for i in np.argsort(-ranks if reverse else ranks, stable=True)]

@@ -32,10 +32,11 @@ from adcompiler.ops.record import Operation, declare, in_cuda, named
 from adcompiler.tape.core import handles
 
 # What typed code inlines in place of a call, and what that is written with.
-from adcompiler.runtime.registry import table_classes, typed_form
-from adcompiler.ops.exchange import draws_by
+from adcompiler.runtime.registry import composition_of, table_classes, typed_form
+from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive
+from adcompiler.ops.record import loop_form
 from adcompiler.runtime.speculation import require
-from adcompiler.runtime.typed_only import beforehand, drawn, made, once
+from adcompiler.runtime.typed_only import beforehand, constant, drawn, made, new_table, once
 
 # The user's line, for an error that a pullback raises and for a warning.
 from adcompiler.runtime.frames import call_site, warn

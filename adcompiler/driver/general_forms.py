@@ -16,7 +16,7 @@ from adcompiler.driver.options import Options
 from adcompiler.driver.typed_loops import OfferedLoop
 from adcompiler.frontend.lowered import lowered_with_bindings
 from adcompiler.runtime.by_code import ByCode
-from adcompiler.tape import dispatch, unseen
+from adcompiler.tape import dispatch, one_call, unseen
 from adcompiler.tape.core import Tape
 from adcompiler.tape.instrument import record
 
@@ -69,3 +69,6 @@ class TapeCompiler:
         if (loop := general.checkpointed[number]).is_marked(args):
             return loop.run(tape, function, args, self.options)
         return general.loops[number].run(tape, args, self.options)
+
+
+one_call.COMPILERS.append(TapeCompiler(Options("numpy", "rewrite")))

@@ -158,11 +158,8 @@ class Kernel:
             return Refused([Location(*place) for place in places], reason)
         symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
         sites, words = description["needs"]
-        loaded = machine.Loaded(code, symbols)
-        steps = {
-            i: self.steps(int(s.module))[s.name] for i, s in enumerate(symbols) if s.kind == "step"
-        }
-        loaded.callbacks |= steps
+        steps = {s: self.steps(int(s.module))[s.name] for s in symbols if s.kind == "step"}
+        loaded = machine.Loaded(code, symbols, steps)
         return Machine(loaded, sites, words, description["shadowed"], bool(steps))
 
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:

@@ -13,8 +13,9 @@ import numpy as np
 
 from adcompiler.backends.llvm.machine import Loaded
 from adcompiler.backends.llvm.symbols import number_format
-from adcompiler.ir.nodes import Function
+from adcompiler.ir.nodes import Function, calls
 from adcompiler.ir.types import (
+    TEXT,
     Array,
     Flavour,
     Handle,
@@ -26,10 +27,12 @@ from adcompiler.ir.types import (
 )
 from adcompiler.loops.alternatives import KINDS, holder
 from adcompiler.loops.scalarise import Layout
+from adcompiler.ops.wording import literal_in, word_for
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import Abandoned, require
 from adcompiler.runtime.workspace import SPARES, Needs, Workspace
+from adcompiler.tape.once import is_generator
 from adcompiler.typed.facts import Facts
 
 _SERIALS = itertools.count()
@@ -52,7 +55,7 @@ class Machine:
         self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)
         self.forward, self.pullback = loaded.function("forward"), loaded.function("pullback")
         self.has_steps = has_steps
-        self.needs = Needs(ctypes.addressof(loaded.table), sites, words, loaded.callbacks)
+        self.needs = Needs(ctypes.addressof(loaded.table), sites, words)
 
     def __del__(self, spares: Any = SPARES.blocks) -> None:
         spares.pop(getattr(self, "serial", None), None)
@@ -92,6 +95,8 @@ class Signature:
         self.results = struct.Struct("=" + "".join(map(format_of, self.outputs)))
         # For each result that is a real number of one type, its class.
         self.classes = [_CLASSES[_REALS[kind]] if kind in _REALS else None for kind in self.outputs]
+        literals = (text for op in calls(kernel.body.ops) if (text := literal_in(op)) is not None)
+        self.texts = {word_for(text): (text, None) for text in literals}
         self.are_real = not any(map(is_complex, self.wanted))
         self.seeding, self.pulled = _cotangents(self.seeds), _cotangents(self.wanted)
 
@@ -115,6 +120,8 @@ class Signature:
         """The forward pass: its pullback, and then its results."""
         (code, geometry, packing), numbers = prepared, list[Any]()
         blocks = (workspace := Workspace(code.serial, code.needs)).blocks
+        if self.texts:
+            blocks.objects.update(self.texts)
         for position in self.numbers:
             numbers += as_words(args[position], self.inputs[position], blocks.objects)
         data, ends = layout.addresses(arrays), layout.addresses(shadows)
@@ -141,10 +148,15 @@ class Signature:
 
 
 def as_words(value: Any, kind: Scalar | Handle, objects: dict[int, Any]) -> Sequence[Any]:
-    """An object is kept in `objects`. A generator's word is the address that C draws through."""
+    """An object is kept in `objects`. A generator's word is what the instruction `Draw` takes."""
     if isinstance(kind, Handle):
-        bits = getattr(value, "_bit_generator", None)
-        objects[word := _POINTER_IN(bits.capsule, b"BitGenerator") if bits else id(value)] = value
+        bits, pair = getattr(value, "_bit_generator", None), None
+        if is_generator(kind.cls):
+            pair = (ctypes.c_void_p * 2)(
+                bits and _POINTER_IN(bits.capsule, b"BitGenerator"), id(value)
+            )
+        word = ctypes.addressof(pair) if pair else word_for(value) if kind == TEXT else id(value)
+        objects[word] = value, pair
         return (word,)
     if type(value) is float and kind.flavour is not Flavour.EITHER and kind.dtype.char == "d":
         return (value,)
@@ -166,7 +178,7 @@ def _number(words: Iterator[Any], kind: Any) -> Any:
 
 def from_words(kind: Scalar | Handle, words: Iterator[Any], objects: dict[int, Any]) -> Any:
     if isinstance(kind, Handle):
-        return objects[next(words)]
+        return objects[next(words)][0]
     value = _number(words, holder(kind))
     position = next(words) if kind.flavour is Flavour.EITHER else _POSITIONS[kind]
     return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)

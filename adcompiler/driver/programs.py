@@ -27,6 +27,7 @@ from adcompiler.tape.once import Effects
 from adcompiler.typed.buffers import introduce_buffers
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.first_writes import mark_first_writes
+from adcompiler.typed.hoisting import with_views_hoisted
 from adcompiler.typed.placement import check_placement, uses_device
 from adcompiler.typed.reverse import as_python, reverse
 from adcompiler.typed.specialise import Typed
@@ -126,6 +127,7 @@ class Program:
 
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
         function = self.function if self.on_device else mark_first_writes(self.function, self.facts)
+        function = with_views_hoisted(function, self.facts)
         facts = Facts(dict(self.facts.storage), set(self.facts.active))
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import struct
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.backends.llvm.symbols import number_format
 from adcompiler.driver.marshalling import as_words, format_of, from_words
 from adcompiler.ir.nodes import Call, Const, Function, Operand, Pack, Value, calls, map_call
 from adcompiler.ir.simplify import simplify
@@ -36,24 +36,10 @@ def step_callbacks(
     """What serves each of the operations in `exchange`, by name, for one call of a kernel."""
     every = list(calls(without_compositions(kernel).body.ops))
     if is_plain_draw(op := every[number]):
-        return {"call_step": _drawing(op)}
+        return {"call_method": op.function}
     ranks = {o.result: o.args[0].type.ndim for o in every if o.results and not o.result.type}  # type: ignore[union-attr]
     step = _Step(op, facts, ranks, differentiate)
     return {"call_step": step.call, "fetch_result": step.fetch, "return_cotangent": step.pull}
-
-
-def _drawing(op: Call) -> Callback:
-    """A draw takes less time than a step's conversions would."""
-    kinds: list[Any] = [operand.type for operand in (*op.args, op.result)]
-    *given, result = (number_format(kind.dtype) for kind in kinds)
-    unpack, pack = struct.Struct("=" + "".join(given)).unpack_from, struct.Struct("=8x" + result)
-    function, give = op.function, pack.pack_into
-
-    def call(run: Any) -> None:
-        generator, *numbers = unpack(words := run.exchange)
-        give(words, 0, function(run.objects[generator], *numbers))
-
-    return call
 
 
 @dataclass(slots=True)
@@ -173,17 +159,20 @@ class _Step:
 
 
 _FETCHED = struct.Struct("=Qqq")
+# All addresses as one buffer. A view of it takes a tenth of the time of an `__array_interface__`.
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
 
 
 def _view(address: int, dtype: np.dtype[Any], place: list[int]) -> np.ndarray:
     """`place` is an offset, lengths and strides, in elements."""
     ndim, size = len(place) // 2, dtype.itemsize
-    strides = tuple([step * size for step in place[1 + ndim :]])
-    return layout.array_at(None, address + place[0] * size, dtype, (*place[1 : 1 + ndim],), strides)
+    strides = [step * size for step in place[1 + ndim :]]
+    return _dense(address + place[0] * size, dtype, place[1 : 1 + ndim], strides)
 
 
-def _dense(address: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray:
-    return layout.array_at(None, address, dtype, shape, None)
+def _dense(address: int, dtype: np.dtype[Any], shape: Any, strides: Any = None) -> np.ndarray:
+    """An empty array may have no address."""
+    return np.ndarray(shape, dtype, _MEMORY, max(address - 1, 0), strides)
 
 
 def _built(operand: Operand, scope: dict[Value, Any]) -> Any:

@@ -9,25 +9,29 @@ from dataclasses import replace
 from typing import Any
 
 from adcompiler.ir.nodes import Call, Const, Declined, Operand, Pack, Value, operands, values_in
-from adcompiler.ir.types import Handle, Scalar, is_either
+from adcompiler.ir.types import BOOL, INT, Handle, Scalar, is_either
 from adcompiler.loops import alternatives, orders
 from adcompiler.loops.environment import MOST_REPEATED, Environment
 from adcompiler.loops.numbers import has_machine_type
-from adcompiler.loops.steps import lower_step, why_no_step
-from adcompiler.ops import effects, gather
+from adcompiler.ops import effects, gather, wording
 from adcompiler.ops.inference import result_type, result_with
-from adcompiler.ops.record import Cost, Write, operation_of
+from adcompiler.ops.record import Cost, Write, named, operation_of
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import Strided, Tensor
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.registry import View, find_rule
 from adcompiler.runtime.speculation import leave_to_tape, require
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
+
+_FOLDED = named("add sub mul lt le gt ge eq ne not_", operator)
 
 
 def why_not_lowered(op: Call, facts: Facts) -> str | None:
     """What shows from a call alone. Its lowering may still decline the operands that it meets."""
     function, record = op.function, operation_of(op.function)
+    if wording.literal_in(op) is not None or wording.compares_texts(op):
+        return None
     for value in (*op.results, *values_in(operands(op))):
         for kind in getattr(value.type, "alternatives", [value.type]):
             is_drawn_from = isinstance(kind, Handle) and record.has_effects
@@ -37,9 +41,17 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
         return None
     if record.write or function in (require, leave_to_tape, same_value):
         return None
-    base = effects.viewed_in_part(op)
+    is_unseen_view = isinstance(find_rule(function), View) and not effects.viewed(op)
+    base = op.args[0] if is_unseen_view and op.results else effects.viewed_in_part(op)
     if base and (facts.is_written(base) or facts.is_pinned(op.result)):
         return f"{dotted_name(function)} gives a view of an array that may be written"
+    if record.form and effects.binds(record.form, *op.args, **op.kwargs):
+        return None
+    return _why_not_direct(op)
+
+
+def _why_not_direct(op: Call) -> str | None:
+    function, record = op.function, operation_of(op.function)
     if op.unpack or not op.results or not (record.loops or record.pointwise):
         return f"{dotted_name(function)} is not compiled to machine code"
     if record.loops:
@@ -51,21 +63,19 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
 
 
 def lower_call(b: Environment, op: Call) -> None:
-    """In a loop, what has no machine code is a step."""
-    try:
-        _lower(b, op)
-    except Declined:
-        if not b.depth or why_no_step(op, b.facts):
-            raise
-        b.pending = [value for value in b.pending if b.fusion.last_use.get(value) is not op]
-        lower_step(b, op, b.numbers[op])
-
-
-def _lower(b: Environment, op: Call) -> None:
     if reason := why_not_lowered(op, b.facts):
         raise Declined(reason)
     if effects.is_shape_query(op):
         b.lowered[op.result] = _answer(b, op, b.read(op.args[0]))
+        return
+    if (text := wording.literal_in(op)) is not None:
+        b.lowered[op.result] = Const(wording.word_for(text))
+        return
+    if wording.compares_texts(op):
+        sides = (
+            Const(wording.word_for(x.value)) if type(x) is Const else b.read(x) for x in op.args
+        )
+        b.bind(op.result, b.s.compare(op.function, *sides))
         return
     if effects.is_check(op):
         return  # a lowering gives a result of the type that was found, in memory of its own
@@ -78,6 +88,8 @@ def _lower(b: Environment, op: Call) -> None:
     if op.function in (require, leave_to_tape):
         b.s.require(b.read(op.args[0]) if op.function is require else Const(False))
         return
+    if not effects.index_of(op) and (reason := _why_not_direct(op)):
+        raise Declined(reason)
     result = _item(b, op) if effects.index_of(op) else _typed_result(b, op)
     if b.orders is not None and orders.has_order(op.result):
         b.orders[op.result] = orders.result_orders(op, b.orders, b.lowered)
@@ -122,6 +134,8 @@ def _typed_result(b: Environment, op: Call) -> Any:
 def _result(b: Environment, op: Call, instead: Mapping[Value, Operand], kind: Any) -> Any:
     s, record = b.s, operation_of(op.function)
     args = [b.read(arg, instead) for arg in op.args]
+    if record.pointwise and _are_known_integers(args, kind) and op.function in _FOLDED:
+        return Const(kind.dtype.type(op.function(*map(constant, args))).item())
     if record.loops:
         kwargs = {name: b.read(arg, instead) for name, arg in op.kwargs.items()}
         array = record.loops(s, kind.dtype, *args, **kwargs)
@@ -139,6 +153,14 @@ def _result(b: Environment, op: Call, instead: Mapping[Value, Operand], kind: An
     if record.pointwise.cost is Cost.LESS or record.pointwise.instruction == "abs" or is_square:
         return result
     return replace(result, cost=result.cost + MOST_REPEATED)
+
+
+def _are_known_integers(args: list[Any], kind: Any) -> bool:
+    """Lengths are often known only now, and a branch on them need not stay."""
+    return kind in (BOOL, INT) and all(
+        abs(x.value) < 1 << 30 if type(x) is Const and x.type in (BOOL, INT) else False
+        for x in args
+    )
 
 
 def _write(b: Environment, op: Call, args: list[Any]) -> None:

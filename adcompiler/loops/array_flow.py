@@ -20,13 +20,17 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     free_values,
+    operand_key,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, is_either
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_calls import lower_call
 from adcompiler.loops.environment import Environment
-from adcompiler.loops.orders import Order
+from adcompiler.loops.forms import form_of
+from adcompiler.loops.orders import Order, has_order, result_orders
+from adcompiler.loops.steps import lower_step, why_no_step
 from adcompiler.ops import effects
+from adcompiler.ops.record import operation_of
 from adcompiler.ops.scalars import INDEX_BITS, constant, same
 from adcompiler.ops.tensors import Index, Strided, Table, is_small, positions
 
@@ -55,7 +59,7 @@ def lower(b: Environment, ops: list[Op]) -> None:
         b.s.at = op.at
         try:
             if isinstance(op, Call):
-                lower_call(b, op)
+                _call(b, op)
                 continue
             b.settle()
             if isinstance(op, If):
@@ -67,6 +71,49 @@ def lower(b: Environment, ops: list[Op]) -> None:
             failure.at = failure.at or op.at
             raise
     b.settle()
+
+
+def _call(b: Environment, op: Call) -> None:
+    """By its lowering, or else its loop form. In a loop, what has neither is a step."""
+    pending, has_form = b.pending, operation_of(op.function).form and op not in b.stepped
+    for way in () if op in b.stepped else (lower_call, _by_form) if has_form else (lower_call,):
+        try:
+            way(b, op)
+            return
+        except Declined:
+            b.pending, b.s.at = pending, op.at
+            is_step = b.depth and op in b.numbers and not why_no_step(op, b.facts)
+            if not (is_step or (has_form and way is lower_call)):
+                raise
+    b.pending = [value for value in b.pending if b.fusion.last_use.get(value) is not op]
+    lower_step(b, op, b.numbers[op])
+
+
+def _by_form(b: Environment, op: Call) -> None:
+    form = form_of(op, b.facts)
+    for inner in calls(form.ops):
+        if (
+            inner.function == op.function
+            and inner.args
+            and operand_key(inner.args[0]) == operand_key(op.args[0])
+        ):
+            if not b.depth or op not in b.numbers or why_no_step(op, b.facts):
+                raise Declined("a large operand is left to the library")
+            b.numbers[inner] = b.numbers[op]
+            b.stepped.add(inner)
+    b.settle()
+    b.fusion.add(form)
+    with b.s.inside() as region:  # so that nothing stays of a form that is declined
+        lower(b, form.ops)
+    b.s.region.ops += region.ops
+    for result, item in zip(op.results, form.yields, strict=True):
+        assert result.type is not None
+        found = b.s.converted(b.read(item), result.type.dtype)
+        if b.orders is not None and has_order(result):
+            b.orders[result] = result_orders(op, b.orders, b.lowered)
+        is_shared = any(b.facts.storage.get(p, 0) is b.facts.storage.get(item) for p in form.params)  # type: ignore[call-overload]
+        found = b.s.copied(found) if is_shared else found
+        b.bind(result, found if isinstance(result.type, Array) else b.s.get(found, ()))
 
 
 # Values on several paths
@@ -148,6 +195,13 @@ def _receive(b: Environment, value: Value, form: Form | None, made: list[Value])
 
 def _branch(b: Environment, op: If) -> None:
     s, sides = b.s, (op.then, op.orelse)
+    if isinstance(condition := s.get(s.tensor(b.read(op.condition)), ()), Const):
+        lower(b, (side := sides[not condition.value]).ops)
+        for value, item in zip(op.results, side.yields, strict=True):
+            b.lowered[value] = b.flowing(item, value)
+            if b.orders is not None and has_order(value):
+                b.orders[value] = b.orders_of(item)
+        return
     regions = Region(), Region()
     for side, region in zip(sides, regions, strict=True):
         with s.inside(region):
@@ -159,7 +213,7 @@ def _branch(b: Environment, op: If) -> None:
     results: list[Value] = []
     for value, form in zip(op.results, forms, strict=True):
         _receive(b, value, form, results)
-    s.add(If(results, s.get(s.tensor(b.read(op.condition)), ()), *regions, op.at))
+    s.add(If(results, condition, *regions, op.at))
 
 
 def _loop(b: Environment, op: Loop) -> None:

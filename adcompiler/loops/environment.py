@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.ir.nodes import Const, Operand, Pack, Region, Value, calls
+from adcompiler.ir.nodes import Call, Const, Operand, Pack, Region, Value, calls
 from adcompiler.ir.types import Array, Scalar, is_either
 from adcompiler.loops.alternatives import Tagged, converted, held
 from adcompiler.loops.fusion import Fusion
@@ -25,12 +25,17 @@ class Environment:
     """
 
     def __init__(self, s: Tensors, body: Region, facts: Facts, keeps_order: bool) -> None:
-        self.s, self.facts, self.fusion = s, facts, Fusion(body)
+        self.s, self.facts, self.fusion = (
+            s,
+            Facts(dict(facts.storage), set(facts.active)),
+            Fusion(body),
+        )
         self.lowered: dict[Value, Any] = {}
         self.pending: list[Value] = []  # recipes that their last use has not yet taken
         self.orders: dict[Value, frozenset[Order]] | None = {} if keeps_order else None
         self.depths: dict[Value, int] = {}
         self.depth = 0
+        self.stepped: set[Call] = set()  # the calls that are steps, whatever else they have
         self.numbers = {op: number for number, op in enumerate(calls(body.ops))}
 
     def read(self, operand: Operand, instead: Mapping[Value, Operand] | None = None) -> Any:

@@ -18,14 +18,14 @@ class Fusion:
         self.single: set[Value] = set()
         self.last_use: dict[Value, Op | Region] = {}
         self._loops: dict[Value, set[Op | Region]] = collections.defaultdict(set)
-        self._visit(body)
+        self.add(body)
 
-    def _visit(self, region: Region) -> None:
+    def add(self, region: Region) -> None:
         for value in values_in(region.yields):
             self._use(value, region, region)
         for op in reversed(region.ops):
             for inner in reversed(regions(op)):
-                self._visit(inner)
+                self.add(inner)
             loop: Op | Region = op
             if isinstance(op, Call):
                 if effects.is_shape_query(op) or effects.is_check(op):

@@ -105,7 +105,10 @@ class Callback(Instruction):
 
 @dataclass(frozen=True)
 class Draw(Instruction):
-    """`(generator)`: a call of one of NumPy's C functions that draw a double."""
+    """`(generator, *parameters)`: a call of one of NumPy's C functions, or of a step's method.
+
+    A generator is the address of two words: its `bitgen_t`, if it has one, and the object.
+    """
 
     symbol: Symbol
 

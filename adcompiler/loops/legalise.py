@@ -32,7 +32,7 @@ from adcompiler.loops import instructions as ir
 from adcompiler.loops.blas import add_run, blas_product
 from adcompiler.loops.instructions import TRUTH, WORD, Freedom, dtype_of, word
 from adcompiler.loops.numbers import Numbers, checked, ufunc_symbol, widest
-from adcompiler.ops import access, exchange
+from adcompiler.ops import access, exchange, transforms
 from adcompiler.ops.record import operation_of
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.buffer import Buffer
@@ -305,6 +305,32 @@ class _Legaliser:
         steps = [s.cast(count, WORD.dtype), *[word(dtype.itemsize)] * 3]
         s.emit(ir.Bulk(ufunc_symbol(np.add, [dtype] * 3)), start, source, start, *steps)
 
+    def _transform(self, op: Any) -> None:
+        s, (out, data, rows, length, factor, is_inverse) = self.s, op.args
+        rows, length, size = self.word(rows), self.word(length), word(16)
+        s.emit(ir.Allocate(), word(1), into=[cell := ir.new_pointer(_DOUBLE, "factor")])
+        s.emit(ir.Store(), cell, word(0), s.cast(self.read(factor), _DOUBLE))
+        name, types = "ifft" if is_inverse.value else "fft", ("complex128", "float64", "complex128")
+        loop, row = (
+            ir.Bulk(ir.Symbol("ufunc", transforms.LIBRARY, name, types), 3),
+            s.words("mul", length, size),
+        )
+        s.emit(
+            loop,
+            self.read(data),
+            cell,
+            self.read(out),
+            rows,
+            length,
+            length,
+            row,
+            word(0),
+            row,
+            size,
+            size,
+        )
+        s.emit(ir.Work(), s.words("mul", rows, row))
+
     def _step(self, op: Call) -> None:
         """Numbers pass to Python and back in their widest types."""
         s, args = self.s, list(op.args)
@@ -318,15 +344,24 @@ class _Legaliser:
             self._define(result, value)
 
     def _draw(self, op: Any) -> None:
-        symbol = ir.Symbol("c", exchange.DRAWS, op.args[0].value)
-        self._define(
-            op.result, self.s.value(ir.Draw(symbol), Scalar(_DOUBLE), self.word(op.args[1]))
+        s, (name, *args) = self.s, op.args
+        is_step = op.function is exchange.call_method
+        place = (
+            ("step", str(name.value), "call_method")
+            if is_step
+            else ("c", exchange.DRAWS, name.value)
         )
+        dtypes = (TRUTH.dtype if dtype_of(x).kind == "b" else widest(dtype_of(x)) for x in args)
+        given = map(s.cast, map(self.read, args), dtypes)
+        kind = Scalar(dtype_of(op.result))
+        self._define(op.result, s.value(ir.Draw(ir.Symbol(*place)), kind, *given))
 
     _HANDLERS: Mapping[Any, Any] = {
+        transforms.transform: _transform,
         exchange.call_step: _step,
         exchange.fetch_result: _step,
         exchange.return_cotangent: _step,
+        exchange.call_method: _draw,
         exchange.draw: _draw,
         getattr: _end,
         blas_product: _product,

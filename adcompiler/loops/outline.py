@@ -33,12 +33,13 @@ from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.record import Reads, operation_of
+from adcompiler.runtime.registry import Elementwise, find_rule
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
 
 Refuses = Callable[[Call, bool], Any]  # it takes a call, and whether that is in a loop
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
-_MOST_BULK = 75  # outside the loops of a whole function, which keeps compiling to a few seconds
+_MOST_BULK = 120  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
 _FUSED = ("int32", "int64", "float32", "float64")
 
@@ -50,8 +51,22 @@ def outline(
 
     Without `fusing`, only loops are kernels.
     """
-    outliner = _Outliner(function, facts, refuses)
-    return replace(function, body=outliner.region(function.body, fusing)), outliner.kernels
+    every = list(calls(function.body.ops))
+    pairs = [op for op in every if op.function is same_value]
+    rare = {
+        v for op in every if isinstance(find_rule(op.function), Elementwise) for v in op.results
+    }
+    kept = {op.result for op in pairs if op.args[0] in rare or not fusing}
+    while True:
+        # A composition serves only a call that stays outside the kernels, and would split them.
+        lean = without_compositions(function, kept)
+        outliner = _Outliner(lean, facts, refuses)
+        body = outliner.region(lean.body, fusing)
+        own = (op for op in calls(body.ops) if not isinstance(op.function, KernelCall))
+        left = {value for op in own for value in op.results} & {op.result for op in pairs}
+        if left <= kept:
+            return replace(function, body=body), outliner.kernels
+        kept |= left
 
 
 def lowered_calls(op: Op) -> Iterator[Call]:
@@ -170,4 +185,5 @@ def _is_faster_fused(op: Call) -> bool:
     """Outside loops, complex arrays and the like are left to NumPy's own vector code."""
     dtypes = (value.type.dtype for value in (*op.results, *values_in(op.args)) if value.type)
     is_plain = all(dtype.kind == "b" or dtype.name in _FUSED for dtype in dtypes)
-    return is_plain and not operation_of(op.function).only_in_loops
+    limit = operation_of(op.function).only_in_loops
+    return is_plain and not (limit(op) if callable(limit) else limit)

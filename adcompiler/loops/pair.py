@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from adcompiler.ir.nodes import Function, Value, definitions
+from adcompiler.ir.nodes import Declined, Function, Value, definitions
 from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
 from adcompiler.ir.verifier import verify
+from adcompiler.locations import Location
 from adcompiler.loops.blas import with_products_expanded
 from adcompiler.loops.legalise import legalise
 from adcompiler.loops.polls import with_polls
@@ -54,9 +55,30 @@ def kernel_pair(
     layouts: Sequence[Layout],
     logged: Sequence[int],
 ) -> Pair:
-    """The pullback restores the parameters at `logged`, besides those that it reads itself."""
+    """The pullback restores the parameters at `logged`, besides those that it reads itself.
+
+    A call whose rule turns out to have no machine code is made a step, and all begins again.
+    """
+    stepped: set[Location] = set()
+    while True:
+        try:
+            return _pair(kernel, outer, choices, layouts, logged, stepped)
+        except Declined as failure:
+            if failure.at is None or failure.at.location in stepped:
+                raise
+            stepped.add(failure.at.location)
+
+
+def _pair(
+    kernel: Function,
+    outer: Facts,
+    choices: Choices,
+    layouts: Sequence[Layout],
+    logged: Sequence[int],
+    stepped: set[Location],
+) -> Pair:
     params = kernel.body.params
-    lowered = scalarise(kernel, outer, layouts, choices.may_decline, choices.keeps_order)
+    lowered = scalarise(kernel, outer, layouts, choices.may_decline, choices.keeps_order, stepped)
     function, mains = verify(lowered.function), dict(zip(params, lowered.params, strict=True))
     arrays = [param for param in params if isinstance(param.type, Array)]
     shared = [

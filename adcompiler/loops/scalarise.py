@@ -6,18 +6,20 @@ code needs only the rules of scalars. Raises Declined for an operation that it c
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from adcompiler.ir.nodes import Const, Function, Operand, Value
+from adcompiler.ir.nodes import Const, Function, Loop, Operand, Value, calls, walk
 from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import INT, Array, Buffered, is_either
+from adcompiler.locations import Location
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.array_flow import lower
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.loops.environment import Environment
 from adcompiler.loops.orders import ROWS, Order, has_order
+from adcompiler.loops.steps import why_no_step
 from adcompiler.ops.tensors import ZERO, Strided, Tensors, is_small
 from adcompiler.typed.facts import Facts
 
@@ -50,9 +52,14 @@ def scalarise(
     layouts: Sequence[Layout],
     may_decline: bool,
     keeps_order: bool,
+    stepped: Collection[Location],
 ) -> Scalarised:
     body, s = without_compositions(function).body, Tensors(function.at, may_decline)
     b = Environment(s, body, facts, keeps_order)
+    loops = (op for op in walk(body.ops) if isinstance(op, Loop))
+    for op in calls(loops) if stepped else ():
+        is_due = op.at.location in stepped and facts.is_active(*op.results)
+        b.stepped.update([op] * (is_due and not why_no_step(op, facts)))
     arrays = [param for param in body.params if isinstance(param.type, Array)]
     mains = {param: _number(b, param) for param in body.params if param not in arrays}
     mains |= {a: _parameter(b, Buffered(a.type.dtype, 1), a.name) for a in arrays if a.type}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.nodes import Call, Const, Effect, Operand, Value, operands, values_in
-from adcompiler.ir.types import INT, Array, Handle, Scalar, is_either, is_inexact
+from adcompiler.ir.types import INT, Array, Scalar, is_either, is_inexact
 from adcompiler.loops import orders
 from adcompiler.loops.alternatives import Tagged, holder
 from adcompiler.loops.environment import Environment
@@ -19,6 +19,7 @@ from adcompiler.ops import effects, exchange
 from adcompiler.ops.tensors import ONE
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import View, find_rule
+from adcompiler.tape.once import is_generator
 from adcompiler.typed.facts import Facts
 
 
@@ -38,17 +39,17 @@ def why_no_step(op: Call, facts: Facts) -> str | None:
 
 
 def is_plain_draw(op: Call) -> bool:
-    """Whether a call takes an object and real numbers, and gives one. It needs no conversions."""
+    """Whether a call takes an object and real numbers, and gives one."""
     kinds: list[Any] = [operand.type for operand in (*op.args[1:], *op.results)]
-    is_method = bool(op.args and op.results) and isinstance(op.args[0].type, Handle)
+    is_method = bool(op.args and op.results) and is_generator(getattr(op.args[0].type, "cls", 0))
     if not is_method or op.kwargs or op.effect is not Effect.WRITES or len(op.results) > 1:
         return False
     return all(type(k) is Scalar and k.dtype.char in "dlq" and not k.narrower for k in kinds)
 
 
-def given_to(op: Call) -> list[Operand]:
+def given_to(op: Call) -> list[Value]:
     """The operands that pass to Python at each call."""
-    return [*op.args] if is_plain_draw(op) else [*dict.fromkeys(values_in(operands(op)))]
+    return [*dict.fromkeys(values_in(operands(op)))]
 
 
 def moving_in(op: Call, facts: Facts) -> list[Value]:
@@ -60,10 +61,14 @@ def moving_in(op: Call, facts: Facts) -> list[Value]:
 
 def lower_step(b: Environment, op: Call, number: int) -> None:
     s, moving = b.s, moving_in(op, b.facts)
+    if is_plain_draw(op):
+        args, kind = map(b.read, op.args), op.result.type
+        b.bind(op.result, s.call(exchange.call_method, number, *args, kind=kind, effect=op.effect))
+        return
     words: list[Operand] = []
     sources: list[Value] = []
     for operand in given_to(op):
-        found = b.lowered[operand] if isinstance(operand, Value) else operand
+        found = b.lowered[operand]
         if isinstance(operand.type, Array):
             array = s.in_memory(found)
             words += [data := s.data(array.buffer), array.offset, *array.shape, *array.strides]
@@ -71,7 +76,7 @@ def lower_step(b: Environment, op: Call, number: int) -> None:
         elif isinstance(found, tuple) and not isinstance(found, Tagged):
             words += found
         else:
-            is_tagged = is_either(operand.type) and not is_plain_draw(op)
+            is_tagged = is_either(operand.type)
             words += b.flowing(operand, operand) if is_tagged else [b.read(operand)]  # type: ignore[arg-type]
             if operand in moving:
                 sources.append(s.data(s.copied(s.tensor(b.read(operand))).buffer))

@@ -53,7 +53,7 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
         case ir.Callback(symbol):
             return symbol.kind == "step" or len(given) + len(results) == len(symbol.types)
         case ir.Draw():
-            return given == [WORD] and dtype_of(op.result) == np.float64
+            return given[0] == WORD and {*given, *results} <= {WORD, TRUTH, Scalar(np.dtype(float))}
         case ir.Bulk(symbol):
             pointers, rest = given[: len(symbol.types)], given[len(symbol.types) :]
             names = tuple(kind.dtype.name for kind in pointers if isinstance(kind, Pointer))

@@ -10,5 +10,6 @@ from adcompiler.ops import (  # noqa: F401
     pointwise,
     reduce,
     scan,
+    transforms,
     view,
 )

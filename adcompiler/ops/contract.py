@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -22,12 +23,10 @@ from adcompiler.ops.tensors import (
     Index,
     Lazy,
     Strided,
-    Table,
     Tensor,
     Tensors,
     fixed,
     is_small,
-    number,
     reads_of,
 )
 from adcompiler.runtime.support import chain, chain_matmul
@@ -64,9 +63,8 @@ def contract(
         for side, labels in zip(sides, inputs, strict=True)
     ]
     if len(sides) > 1 and summed and output and not any(is_small(side.shape) for side in sides):
-        if dtype.kind == "f" and (order := _as_matrices(inputs, output)):
-            left, right = (s.in_memory(s.permuted(sides[i], axes)) for i, axes in order)
-            return _by_blas(s, left, right, lengths[summed[0]], careful)
+        if dtype.kind == "f" and _are_matrices(inputs, output):
+            return _stacked_products(s, sides, inputs, output, lengths, careful)
         if len(output) > 1:
             s.prefer_numpy_above(LARGEST_PRODUCT, [*lengths.values()])
 
@@ -86,19 +84,60 @@ def contract(
     return s.computed(recipe) if summed else recipe
 
 
-def _as_matrices(inputs: Sequence[Labels], output: Labels) -> list[tuple[int, list[int]]] | None:
-    """For a plain product of matrices or vectors, its left and right operand, with their axes."""
-    inner = {label for labels in inputs for label in labels} - set(output)
-    if len(inputs) != 2 or len(inner) != 1 or sum(map(len, inputs)) != len(output) + 2:
-        return None
-    if not all(len(labels) <= 2 and len(inner.intersection(labels)) == 1 for labels in inputs):
-        return None
-    (label,), first = inner, int(len(output) == 2 and output[0] not in inputs[0])
-    left, right = inputs[first], inputs[1 - first]
-    return [
-        (first, sorted(range(len(left)), key=lambda axis: left[axis] == label)),
-        (1 - first, sorted(range(len(right)), key=lambda axis: right[axis] != label)),
-    ]
+def _are_matrices(inputs: Sequence[Labels], output: Labels) -> bool:
+    """Whether a contraction is a product of two matrices, or of stacks, with axes grouped."""
+    if len(inputs) != 2 or any(len(set(labels)) < len(labels) for labels in inputs):
+        return False
+    own = set(inputs[0]) ^ set(inputs[1])
+    return bool(own) and own <= set(output)
+
+
+def _stacked_products(
+    s: Tensors,
+    sides: Sequence[Tensor],
+    inputs: Sequence[Labels],
+    output: Labels,
+    lengths: Mapping[Hashable, Operand],
+    careful: bool,
+) -> Tensor:
+    batch = [label for label in output if all(label in labels for labels in inputs)]
+    inner = [label for label in inputs[0] if label not in output]
+    rows, columns = ([x for x in output if x in own and x not in batch] for own in inputs)
+    first = int(bool(rows and columns) and output.index(rows[0]) > output.index(columns[0]))
+    rows, columns = (columns, rows) if first else (rows, columns)
+
+    def stack(side: int, *groups: list[Hashable]) -> Strided:
+        """The operand with one axis for each label of the batch, and for each group."""
+        order = [inputs[side].index(label) for labels in (batch, *groups) for label in labels]
+        array = s.in_memory(s.permuted(sides[side], order))
+        sizes = [s.product([lengths[label] for label in group]) for group in groups if group]
+        if len(sizes) + len(batch) == len(order):
+            return array
+        shape = (*array.shape[: len(batch)], *sizes)
+        return replace(s.copied(array), shape=shape, strides=s.dense_strides(shape))
+
+    left, right = stack(first, rows, inner), stack(1 - first, inner, columns)
+    count, labels = s.product([lengths[label] for label in inner]), [*batch, *rows, *columns]
+    shape = tuple(lengths[label] for label in labels)
+    if batch:
+        whole = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[len(batch) + 1 :]))
+
+        def one(at: Index) -> None:
+            factors = (s.in_memory(s.indexed(side, at)) for side in (left, right))
+            part = _by_blas(s, *factors, count, careful)
+            s.each(part.shape, lambda i: s.put(whole, (*at, *i), s.get(part, i), True), (), True)
+
+        s.each(shape[: len(batch)], one, rolled=True)
+    else:
+        whole = _by_blas(s, left, right, count, careful)
+    whole = replace(whole, shape=shape, strides=s.dense_strides(shape))
+    if labels == list(output):
+        return whole
+    return s.rearranged(
+        whole,
+        (*map(lengths.__getitem__, output),),
+        lambda at: tuple(at[output.index(x)] for x in labels),
+    )
 
 
 def _by_blas(s: Tensors, left: Strided, right: Strided, inner: Operand, careful: bool) -> Strided:
@@ -130,7 +169,21 @@ def _product(careful: bool, s: Tensors, result: Dtype, a: Any, b: Any, /) -> Ten
     return contract(s, result, (a, b), (left, right), (left + right).replace("k", ""), careful)
 
 
-lowers(*named("matmul dot"), operator.matmul, **_BILINEAR)(functools.partial(_product, False))
+@lowers(np.matmul, operator.matmul, **_BILINEAR)
+def _matmul(s: Tensors, result: Dtype, a: Any, b: Any, /) -> Tensor:
+    """Stacks are aligned at their last axes. One that is known to have length one is broadcast."""
+    sides, inputs = [s.converted(a, result), s.converted(b, result)], list[list[Hashable]]()
+    batch = s.common_shape([replace(x, shape=x.shape[:-2]) for x in sides])
+    for position, core in enumerate(("ik", "kj")):
+        shape = sides[position].shape
+        if shape[:-2]:
+            sides[position] = s.broadcast(sides[position], (*batch, *shape[-2:]))
+        inputs.append([*range(len(batch) if shape[:-2] else 0), *(core if shape[1:] else "k")])
+    output = [*range(len(batch)), *(x for x in "ij" if any(x in labels for labels in inputs))]
+    return contract(s, result, sides, inputs, output)
+
+
+lowers(*named("dot"), **_BILINEAR)(functools.partial(_product, False))
 lowers(chain_matmul, **_BILINEAR)(functools.partial(_product, True))
 
 
@@ -161,7 +214,13 @@ def _tensordot(s: Tensors, result: Dtype, a: Any, b: Any, axes: Any = Const(2)) 
     return contract(s, result, (a, b), (left, right), output)
 
 
-@lowers(np.einsum, linear=range(1, 64), only_in_loops=True)
+def _is_no_product(op: Any) -> bool:
+    """Outside loops, only what BLAS can do is taken from NumPy's `einsum`."""
+    given, arrow, output = str(constant(op.args[0])).replace(" ", "").partition("->")
+    return not (arrow and "." not in given and _are_matrices(given.split(","), output))
+
+
+@lowers(np.einsum, linear=range(1, 64), only_in_loops=_is_no_product)
 def _einsum(s: Tensors, result: Dtype, subscripts: Any, /, *operands: Any) -> Tensor:
     text = constant(subscripts)
     if not isinstance(text, str) or "." in text:
@@ -175,27 +234,4 @@ def _einsum(s: Tensors, result: Dtype, subscripts: Any, /, *operands: Any) -> Te
     return contract(s, result, operands, inputs, output)
 
 
-def expansion(s: Tensors, kind: Scalar, rows: list[list[Operand]]) -> Operand:
-    """The determinant of a matrix of order two at most."""
-    if len(rows) < 2:
-        return rows[0][0] if rows else number(kind.dtype, 1)
-    (a, b), (c, d) = rows
-    return s.op(operator.sub, kind, s.op(operator.mul, kind, a, d), s.op(operator.mul, kind, b, c))
-
-
-@lowers(np.cross)
-def _cross(s: Tensors, result: Dtype, a: Any, b: Any) -> Tensor:
-    sides = [s.computed(s.converted(side, result)) for side in (a, b)]
-    for side in sides:
-        if len(side.shape) != 1:
-            raise Declined("only the cross product of vectors is compiled")
-        s.equal(side.shape[0], Const(3))
-    u, v = ([s.get(side, (Const(i),)) for i in range(3)] for side in sides)
-    rows = [[[u[j], u[k]], [v[j], v[k]]] for j, k in ((1, 2), (2, 0), (0, 1))]
-    items = {(i,): expansion(s, Scalar(result), row) for i, row in enumerate(rows)}
-    return Table(result, (Const(3),), items)  # type: ignore[arg-type]
-
-
 declare(named("vdot convolve correlate"), Operation(linear=[0, 1]))
-_TRANSFORMS = [f"{kind}fft{axes}" for kind in ("", "i", "r", "ir") for axes in ("", "2", "n")]
-declare(named(" ".join(_TRANSFORMS), np.fft), Operation(linear=[0]))

@@ -160,7 +160,7 @@ def is_array_pass(op: Call) -> bool:
         return False
     if (index := index_of(op)) and isinstance(kind := op.args[0].type, Array):
         return sum(isinstance(part.type, Scalar) for part in index_parts(index)) < kind.ndim
-    return any(isinstance(v.type, Array) for v in (*op.results, *values_in(op.args)))
+    return any(v.type and v.type.ndim for v in (*op.results, *values_in(op.args)))
 
 
 def differentiable_operands(op: Call) -> list[Operand]:

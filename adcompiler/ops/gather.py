@@ -24,7 +24,7 @@ from adcompiler.ops.tensors import (
 
 def gathered(s: Tensors, source: Tensor, parts: list[Any]) -> Tensor:
     """`source[parts]`. It is computed at once, so each index is checked even if it is not used."""
-    place = _Selection(s, s.in_memory(source), parts)
+    place = _Selection(s, s.in_memory(source), parts, writes=False)
     return s.computed(Lazy(source.dtype, place.shape, place.get, reads_of(place.array)))
 
 
@@ -32,7 +32,7 @@ def scatter(s: Tensors, target: Strided, parts: list[Any], value: Tensor) -> Non
     is_masked = any(isinstance(part, Tensor) and part.dtype.kind == "b" for part in parts)
     if is_masked and isinstance(value, Strided) and value.shape and s.overlaps(value, target):
         raise Declined("through a mask, NumPy may overwrite a source before it has read it")
-    place = _Selection(s, target, parts)
+    place = _Selection(s, target, parts, writes=True)
     source = s.broadcast(s.copied(value), place.shape)
     s.each(place.shape, lambda index: s.put(place.array, place.at(index), s.get(source, index)))
 
@@ -40,7 +40,7 @@ def scatter(s: Tensors, target: Strided, parts: list[Any], value: Tensor) -> Non
 class _Selection:
     """The elements that an index names, in which the arrays and integers stand together."""
 
-    def __init__(self, s: Tensors, array: Strided, parts: list[Any]) -> None:
+    def __init__(self, s: Tensors, array: Strided, parts: list[Any], writes: bool) -> None:
         self.s = s
         marked = [_is_picker(part) for part in parts]
         first, last = marked.index(True), len(marked) - marked[::-1].index(True)
@@ -55,8 +55,9 @@ class _Selection:
         for axis, (_, length) in enumerate(pickers, self.start):
             if length is not None:
                 s.equal(length, self.array.shape[axis])
-        # The indices are copied, since the write may change them.
-        self.indices = [s.broadcast(s.copied(tensor), picked) for tensor, _ in pickers]
+        # A write may change the indices, which are then copied.
+        held = s.copied if writes else s.computed
+        self.indices = [s.broadcast(held(tensor), picked) for tensor, _ in pickers]
         self.stop = self.start + len(picked)
         after = self.array.shape[self.start + len(pickers) :]
         self.shape = (*self.array.shape[: self.start], *picked, *after)

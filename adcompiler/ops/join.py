@@ -19,13 +19,13 @@ from adcompiler.ops.tensors import (
     Tensors,
     fixed,
 )
-from adcompiler.ops.view import expand_dims
+from adcompiler.ops.view import expand_dims, reshape
 
 
 @lowers(np.concatenate, result=Result.NEW, linear=[0])
 def _concatenate(s: Tensors, result: Dtype, arrays: Any, axis: Any = ZERO) -> Tensor:
     if fixed(axis) is None:
-        raise Declined("this form of joining is not compiled")
+        return s.joined(result, [reshape(s, result, x) for x in _parts(s, result, arrays)], 0)
     return s.joined(result, _parts(s, result, arrays), fixed(axis))
 
 

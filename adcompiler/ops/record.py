@@ -113,7 +113,8 @@ class Operation:
     takes_shape: bool = False  # as its first operand
     pointwise: Pointwise | None = None
     loops: Callable[..., Any] | None = None
-    only_in_loops: bool = False
+    only_in_loops: bool | Callable[[Any], bool] = False  # or what says so of a call
+    form: Callable[..., Any] | None = None  # Python code that serves where `loops` does not
 
 
 _RECORDS: dict[Any, Operation] = {}
@@ -138,6 +139,23 @@ def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:
     def decorate(lowering: F) -> F:
         declare(functions, Operation(loops=lowering, **facts))
         return lowering
+
+    return decorate
+
+
+def loop_form(*functions: Any, only_in_loops: bool = False) -> Callable[[F], F]:
+    """Have kernels compile the decorated function in place of `functions`, which give new arrays.
+
+    It writes to no operand. For a call that it does not cover it returns NotImplemented, and where
+    it makes the call itself, with the same operands, that is a step.
+    """
+
+    def decorate(form: F) -> F:
+        for function in functions:
+            record = operation_of(function)
+            is_limited = record.only_in_loops if record.loops else only_in_loops
+            _RECORDS[function] = replace(record, form=form, only_in_loops=is_limited)
+        return form
 
     return decorate
 

@@ -291,6 +291,7 @@ class Scalars(Builder):
         body: Callable[..., Sequence[Operand] | None],
         inits: Sequence[Operand] = (),
         unordered: bool = False,
+        rolled: bool = False,
     ) -> list[Operand]:
         """`carried = body(index, *carried)` for each index of `shape`, in row-major order."""
 
@@ -301,6 +302,6 @@ class Scalars(Builder):
             def deeper(position: Operand, *values: Operand) -> Sequence[Operand] | None:
                 return level((*index, position), *values)
 
-            return self.repeat(shape[len(index)], deeper, carried, unordered=unordered)
+            return self.repeat(shape[len(index)], deeper, carried, rolled, unordered)
 
         return list(level((), *inits) or ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
-from adcompiler.ops.record import Operation, Result, declare, lowers, named
+from adcompiler.ops.record import Result, lowers, named
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import (
     NONE,
@@ -85,6 +86,20 @@ def _flip(s: Tensors, result: Dtype, m: Any, axis: Any = NONE) -> Tensor:
     )
 
 
+@lowers(np.broadcast_to)
+def _broadcast_to(s: Tensors, result: Dtype, array: Any, shape: Any) -> Tensor:
+    return s.elementwise(
+        result, lambda x: x, s.broadcast(s.converted(array, result), s.lengths(shape))
+    )
+
+
+@lowers(*named("diagonal"))
+def _diagonal(s: Tensors, result: Dtype, a: Any) -> Tensor:
+    if len(s.tensor(a).shape) != 2:
+        raise Declined("only the diagonal of a matrix is compiled")
+    return _diag(s, result, a)
+
+
 @lowers(np.diag, result=Result.DIAGONAL, linear=[0])
 def _diag(s: Tensors, result: Dtype, v: Any) -> Tensor:
     source = s.computed(s.converted(v, result))
@@ -98,4 +113,17 @@ def _diag(s: Tensors, result: Dtype, v: Any) -> Tensor:
     return s.rearranged(source, (s.integer(np.minimum, *source.shape),), lambda index: index * 2)
 
 
-declare(named("moveaxis matrix_transpose flipud fliplr"), Operation(Result.RESTRIDE))
+@lowers(np.moveaxis, result=Result.RESTRIDE)
+def _moveaxis(s: Tensors, result: Dtype, a: Any, source: Any, destination: Any) -> Tensor:
+    a = s.tensor(a)
+    sample = np.broadcast_to(0, range(len(a.shape)))
+    return s.permuted(a, np.moveaxis(sample, fixed(source), fixed(destination)).shape)
+
+
+@lowers(np.matrix_transpose, result=Result.RESTRIDE)
+def _matrix_transpose(s: Tensors, result: Dtype, a: Any, /) -> Tensor:
+    return _swapaxes(s, result, a, Const(-1), Const(-2))
+
+
+lowers(np.flipud, result=Result.RESTRIDE)(functools.partial(_flip, axis=ZERO))
+lowers(np.fliplr, result=Result.RESTRIDE)(functools.partial(_flip, axis=ONE))

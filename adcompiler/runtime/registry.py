@@ -151,6 +151,11 @@ def rule_of(function: Any) -> Callable[..., Any]:
     return rule.function
 
 
+def composition_of(function: Any) -> Callable[..., Any] | None:
+    rule = REGISTRY.rules.get(function)
+    return rule.function if isinstance(rule, Composition) else None
+
+
 def load_rules() -> None:
     """Import each file of rules whose library has been imported."""
     with REGISTRY.lock:

@@ -19,6 +19,16 @@ def beforehand(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return function(*args, **kwargs)
 
 
+def constant(value: Any) -> Any:
+    """Numbers in which the form has no derivative. For one that is active, the tape takes over."""
+    return value
+
+
+def new_table() -> dict[Any, Any]:
+    """A dict whose keys are known only at run time. Its typed form gives what stands for it."""
+    return {}
+
+
 def made(kind: type, function: Callable[..., Any], /, *args: Any) -> Any:
     """A call that makes a new instance of `kind` from numbers, and has no other effect."""
     return function(*args)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from tracemalloc import is_tracing
 from typing import Any, NamedTuple
 
@@ -35,21 +35,17 @@ class Word(enum.IntEnum):
 class Request(enum.IntEnum):
     """What a kernel asks for. Each site has a number of its own, from SITE on."""
 
-    SIGNALS, CALL, TAPE, BLOCK, SITE = range(5)
-
-
-_CALL = int(Request.CALL)  # looking it up takes as long as some callbacks
+    SIGNALS, TAPE, BLOCK, SITE = range(4)
 
 
 class Needs(NamedTuple):
-    """Of one kernel: the address of its imports, its sites, the most words that it exchanges with
-    Python at once, and the functions that it calls back, which take the memory of a run.
+    """Of one kernel: the address of its imports, its sites, and the most words that it exchanges
+    with Python at once.
     """
 
     imports: int
     sites: int
     words: int
-    callbacks: Mapping[int, Callable[[Any], None]]
 
 
 def _block(size: int) -> tuple[np.ndarray, int]:
@@ -65,7 +61,7 @@ def _grown(size: int) -> int:
 class _Blocks:
     def __init__(self, needs: Needs) -> None:
         self.header = header = (ctypes.c_uint64 * (Word.SITES + 2 * needs.sites))()
-        self.exchange, self.callbacks = (ctypes.c_uint64 * needs.words)(), needs.callbacks
+        self.exchange = (ctypes.c_uint64 * needs.words)()
         header[Word.OWNER], header[Word.IMPORTS] = id(self), needs.imports
         header[Word.EXCHANGE] = ctypes.addressof(self.exchange)
         self.address, self.tape = ctypes.addressof(header), np.empty(1, np.uint8)
@@ -79,9 +75,6 @@ class _Blocks:
 
     def __call__(self, request: int, amount: int) -> None:
         """Serve the kernel. Python runs its signal handlers on the way in."""
-        if request == _CALL:
-            self.callbacks[amount](self)
-            return
         header = self.header
         if request == Request.TAPE:
             used = header[Word.TAPE_TOP] - self.tape_start

@@ -30,7 +30,7 @@ def listed(array: Any, is_put: bool) -> None:
 
 
 def constant(*operands: Any) -> None:
-    """Marks the operands of a draw that has no derivative in them."""
+    """Marks the operands of a call, such as a draw, that has no derivative in them."""
 
 
 def checked(
@@ -48,7 +48,10 @@ def checked(
     facts = analyse(function, active)
     for op in draws:
         if facts.is_active(*op.args):
-            raise Declined("this draw is given a differentiated value", op.at)
+            raise Declined(
+                "this call is given a differentiated value, which is followed only at run time",
+                op.at,
+            )
     for param in function.body.params if reads_early else ():
         if facts.is_written(param):
             at = facts.storage[param].writes[0].at

@@ -21,5 +21,9 @@ from . import (  # noqa: F401
     sorting,
     statistics,
     tangents,
+    typed_forms,
     writes,
 )
+
+# These come last, since they use the rules above.
+from . import in_loops, small_matrices  # noqa: F401  # isort: skip

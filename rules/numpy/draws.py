@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from ..helpers import drawn, draws_by, made, once, require, typed_form
+from ..helpers import (
+    by_lengths,
+    drawn,
+    draws_by,
+    in_range,
+    made,
+    once,
+    positive,
+    require,
+    typed_form,
+)
 
 _OF_BOTH = """
     beta binomial chisquare dirichlet f gamma geometric gumbel hypergeometric laplace logistic
@@ -111,4 +121,9 @@ for _cls in _OWN:
 draws_by("random_standard_normal", Generator.standard_normal)
 draws_by("random_standard_exponential", Generator.standard_exponential)
 draws_by("random_standard_uniform", Generator.random, RandomState.random, RandomState.random_sample)
-draws_by("random_standard_uniform", RandomState.rand, takes_lengths=True)
+draws_by("random_standard_uniform", RandomState.rand, given=by_lengths)
+draws_by("random_bounded_uint64", Generator.integers, given=in_range)
+for _name in ("poisson", "standard_gamma", "standard_t", "chisquare", "weibull", "pareto"):
+    draws_by(f"random_{_name}", getattr(Generator, _name), given=positive(1))
+for _name in ("gamma", "beta"):
+    draws_by(f"random_{_name}", getattr(Generator, _name), given=positive(2))

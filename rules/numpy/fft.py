@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import pullback_rule
 
-from ..helpers import chain, cupy, is_device, unbroadcast
+from ..helpers import chain, cupy, is_device, loop_form, require, unbroadcast
 from .fourier import (
     SWAPPED,
     fftn_adjoint,
@@ -90,3 +90,60 @@ def _frequencies(function: Any) -> None:
 
 _frequencies(np.fft.fftfreq)
 _frequencies(np.fft.rfftfreq)
+
+
+# In a kernel, the others are made of the two complex transforms along one axis.
+
+
+def is_double(a: Any) -> bool:
+    return np.asarray(a).dtype in (np.float64, np.complex128)
+
+
+def _axis_by_axis(function: Any, one: Any, default: Any) -> None:
+    @loop_form(function, only_in_loops=True)
+    def _(a: Any, *, axes: Any = default, norm: Any = None) -> Any:
+        if not is_double(a):
+            return NotImplemented
+        for axis in reversed(tuple(range(np.ndim(a))) if axes is None else axes):
+            a = one(a, None, axis, norm)
+        return a
+
+
+_axis_by_axis(np.fft.fft2, np.fft.fft, (-2, -1))
+_axis_by_axis(np.fft.fftn, np.fft.fft, None)
+_axis_by_axis(np.fft.ifft2, np.fft.ifft, (-2, -1))
+_axis_by_axis(np.fft.ifftn, np.fft.ifft, None)
+
+
+@loop_form(np.fft.rfft, only_in_loops=True)
+def _(a: Any, *, norm: Any = None) -> Any:
+    if not is_double(a):
+        return NotImplemented
+    half = np.fft.fft(a, None, -1, norm)[..., : np.shape(a)[-1] // 2 + 1]
+    bins = np.arange(half.shape[-1])
+    return np.where((bins == 0) | (2 * bins == np.shape(a)[-1]), half.real, half)
+
+
+@loop_form(np.fft.irfft, only_in_loops=True)
+def _(a: Any, n: Any = None, *, norm: Any = None) -> Any:
+    if not is_double(a):
+        return NotImplemented
+    count = np.shape(a)[-1]
+    n = 2 * (count - 1) if n is None else n
+    require(n // 2 + 1 == count)
+    whole = np.zeros((*np.shape(a)[:-1], n), complex)
+    whole[..., :count] = a
+    whole[..., count:] = np.conj(a[..., 1 : n - count + 1][..., ::-1])
+    return np.real(np.fft.ifft(whole, None, -1, norm) * 1.0) * 1.0
+
+
+def _shift_form(function: Any, sign: int) -> None:
+    @loop_form(function)
+    def _(x: Any) -> Any:
+        for axis in tuple(range(np.ndim(x))):
+            x = np.roll(x, sign * (np.shape(x)[axis] // 2), axis)
+        return x
+
+
+_shift_form(np.fft.fftshift, 1)
+_shift_form(np.fft.ifftshift, -1)

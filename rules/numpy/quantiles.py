@@ -100,7 +100,7 @@ def _(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def _quantile_rule(function: Any) -> None:
-    @composition_rule(function, writes=True)
+    @composition_rule(function)
     def _(
         a: Any,
         q: Any,
@@ -117,7 +117,7 @@ def _quantile_rule(function: Any) -> None:
 
 
 def _median_rule(function: Any) -> None:
-    @composition_rule(function, writes=True)
+    @composition_rule(function)
     def _(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
     ) -> Any:

@@ -11,9 +11,19 @@ import scipy.linalg as la
 
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
 
-from ..helpers import chain, is_device, namespace, scipy_namespace, square_rule, unbroadcast
+from ..helpers import (
+    chain,
+    is_device,
+    loop_form,
+    namespace,
+    require,
+    scipy_namespace,
+    square_rule,
+    unbroadcast,
+)
 from ..numpy.matrices import cholesky_cotangent, determinant_cotangent, triangle
 from ..numpy.norms import kept, norm_slope
+from ..numpy.small_matrices import LARGEST, is_double, substitute
 from ..numpy.tangents import squared_norm
 from . import lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
 
@@ -92,3 +102,15 @@ def _(c: Any, r: Any = None) -> Any:
     column, row = np.broadcast_to(column, (*stack, m)), np.broadcast_to(row, (*stack, n))
     diagonals = np.concatenate([row[..., :0:-1], column], axis=-1)
     return diagonals[..., xp.arange(m)[:, None] - xp.arange(n) + n - 1]
+
+
+@loop_form(la.solve_triangular, only_in_loops=True)
+def _(a: Any, b: Any, *, lower: bool = False) -> Any:
+    if np.ndim(a) != 2 or np.ndim(b) > 2 or not is_double(a, b):
+        return NotImplemented
+    if len(a) > LARGEST:
+        return la.solve_triangular(a, b, lower=lower)
+    require(np.isfinite(a).all() and np.isfinite(b).all())
+    x = np.array(b if b.ndim == 2 else b[:, None], np.result_type(a, b))
+    substitute(a, x, lower)
+    return x if b.ndim == 2 else x[:, 0].copy()

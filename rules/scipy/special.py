@@ -14,6 +14,8 @@ from ..helpers import (
     in_cuda,
     is_device,
     is_narrow,
+    loop_form,
+    require,
     scipy_namespace,
     to_device,
     unbroadcast,
@@ -296,3 +298,44 @@ def _(x: Any, axis: Any = None) -> Any:
 def _(x: Any, axis: Any = None) -> Any:
     y = scipy_namespace(x).special.log_softmax(x, axis)
     return y, lambda dy: (_balanced(dy, np.exp(y), axis),)
+
+
+def _are_doubles(x: Any) -> bool:
+    return bool(np.ndim(x)) and np.asarray(x).dtype == np.float64
+
+
+def _shifted(x: Any, axis: Any) -> tuple[Any, Any, Any]:
+    """The terms less their largest; that; and the sum of their exponentials, less one.
+
+    A term that leads alone is a constant zero, so its slope is the others' and does not cancel.
+    """
+    top = np.max(x, axis, keepdims=True)
+    require(np.isfinite(top).all())
+    leaders = np.sum(x == top, axis, keepdims=True)
+    shifted = np.where((x == top) & (leaders == 1), 0.0, x - top)
+    rest = np.sum(np.where(x == top, shifted, np.exp(shifted)), axis, keepdims=True)
+    return shifted, top, rest + (leaders - 1)
+
+
+@loop_form(sp.logsumexp, only_in_loops=True)
+def _(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if not _are_doubles(a):
+        return NotImplemented
+    _, top, rest = _shifted(np.asarray(a), axis)
+    return np.log1p(rest) + top if keepdims else np.sum(np.log1p(rest) + top, axis)
+
+
+@loop_form(sp.softmax)
+def _(x: Any, axis: Any = None) -> Any:
+    if not _are_doubles(x):
+        return NotImplemented
+    terms = np.exp(_shifted(np.asarray(x), axis)[0])
+    return terms / np.sum(terms, axis, keepdims=True)
+
+
+@loop_form(sp.log_softmax)
+def _(x: Any, axis: Any = None) -> Any:
+    if not _are_doubles(x):
+        return NotImplemented
+    shifted, _, rest = _shifted(np.asarray(x), axis)
+    return shifted - np.log(1 + rest)

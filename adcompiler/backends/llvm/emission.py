@@ -16,7 +16,7 @@ from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Op, Operand, Re
 from adcompiler.ir.types import Pointer, Scalar, Type
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.instructions import Symbol, bounds, dtype_of
-from adcompiler.runtime.workspace import Request, Word
+from adcompiler.runtime.workspace import Word
 
 _LARGEST_ON_STACK = 64  # elements
 
@@ -222,12 +222,10 @@ class _Emitter:
                 state.imports.words = max(state.imports.words, *sizes)
                 self.pack(args, place := state.load(Word.EXCHANGE), "stack")
                 takes_memory = any(isinstance(arg.type, Pointer) for arg in args)
-                state.ask(Request.CALL, str(state.imports.position(symbol)), takes_memory)
+                state.call_back(symbol, takes_memory)
                 self.unpack(op.results, place, "stack")
             case ir.Draw(symbol):
-                generator = out.let(f"inttoptr i64 {self.one(args[0])} to ptr")
-                facts = "nounwind memory(inaccessiblemem: readwrite)"
-                return [out.let(f"call double {state.address(symbol)}(ptr {generator}) {facts}")]
+                return [self.draw(op, symbol)]
             case _:
                 self.on_tape(op)
         return None
@@ -286,6 +284,20 @@ class _Emitter:
                     self.registers[column] = [state.moved(first, start)]
 
     # Calls
+
+    def draw(self, op: Call, symbol: Symbol) -> str:
+        out, state, is_step = self.out, self.state, symbol.kind == "step"
+        place = state.moved(out.let(f"inttoptr i64 {self.one(op.args[0])} to ptr"), 8 * is_step)
+        generator = out.let(f"load ptr, ptr {place}, !invariant.load {out.module.node()}")
+        kinds, result = [_kinds(arg.type)[0] for arg in op.args[1:]], _kinds(op.result.type)[0]
+        args = [
+            f"{k}{' zeroext' * (k == 'i1')} {self.one(x)}"
+            for k, x in zip(kinds, op.args[1:], strict=True)
+        ]
+        if is_step:
+            return state.call_method(symbol, result, generator, kinds, args)
+        given, facts = ", ".join([f"ptr {generator}", *args]), "memory(inaccessiblemem: readwrite)"
+        return out.let(f"call {result} {state.address(symbol)}({given}) nounwind {facts}")
 
     def foreign(self, op: Call, symbol: Symbol) -> Registers:
         out = self.out

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adcompiler.backends.llvm import symbols
@@ -90,13 +90,15 @@ def object_file(text: str, target: Target | None = None) -> bytes:
 class Loaded:
     """An object file in memory, which is freed with this. `table` has the addresses it imports."""
 
-    def __init__(self, code: bytes, imports: Sequence[Symbol]) -> None:
+    def __init__(self, code: bytes, imports: Sequence[Symbol], steps: Mapping[Symbol, Any]) -> None:
         llvm = _llvm()
-        words = [address for symbol in imports for address in symbols.addresses(symbol)]
+        self.callbacks = {s: symbols.callback(s) for s in imports if s.kind == "python"} | {**steps}
+        pairs = (
+            (id(self.callbacks[s]), 0) if s in self.callbacks else symbols.addresses(s)
+            for s in imports
+        )
+        words = [address for pair in pairs for address in pair]
         self.table = (ctypes.c_uint64 * len(words))(*words)
-        self.callbacks = {
-            i: symbols.callback(s) for i, s in enumerate(imports) if s.kind == "python"
-        }
         _require_room(len(code) + (4 << 20))
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(host()))
         self.engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -103,15 +103,36 @@ class State:
             return ""
         return self.out.let(call)
 
-    def ask(self, request: int, amount: str, takes_memory: bool = False) -> None:
-        """Call the Workspace. If it raises, the kernel ends with that exception."""
+    def _in_python(self, name: str, args: str, takes_memory: bool = False) -> None:
+        """If that raises, the kernel ends with the exception."""
         out = self.out
-        if "ask" not in out.module.parts:
-            _define_ask(out.module, self.imports)
+        if name not in out.module.parts:
+            (_define_ask if name == "ask" else _define_call)(out.module, self.imports)
         own = out.module.node('!"workspace"', out.module.node('!"memory"'), "i64 0")
         tag = "" if takes_memory else f", !tbaa {out.module.node(own, own, 'i64 0')}"
-        args = f"ptr %header, i64 {request:d}, i64 {amount}"
-        out.unless(out.let(f"call i1 @ask({args}){tag}"), ABANDON)
+        out.unless(out.let(f"call i1 @{name}(ptr %header, {args}){tag}"), ABANDON)
+
+    def ask(self, request: int, amount: str) -> None:
+        self._in_python("ask", f"i64 {request:d}, i64 {amount}")
+
+    def call_back(self, symbol: Symbol, takes_memory: bool) -> None:
+        self._in_python("call_back", f"ptr {self.address(symbol)}", takes_memory)
+
+    def call_method(
+        self, symbol: Symbol, result: str, owner: str, kinds: Sequence[str], args: Sequence[str]
+    ) -> str:
+        """The number that a Python function gives for an object and some doubles and words."""
+        out, codes = self.out, "O" + "".join("d" if kind == "double" else "L" for kind in kinds)
+        text = f'private constant [{len(codes) + 1} x i8] c"{codes}\\00"'
+        out.module.parts[f"format_{codes}"] = f"@format_{codes} = {text}"
+        self.take_gil()
+        given = f"ptr {self.address(symbol)}", f"ptr @format_{codes}", f"ptr {owner}", *args
+        answer = self.python("PyObject_CallFunction", "ptr (ptr, ptr, ...)", *given)
+        out.unless(out.let(f"icmp ne ptr {answer}, null"), ABANDON)
+        reader = "PyFloat_AsDouble" if result == "double" else "PyLong_AsLongLong"
+        number = self.python(reader, result, f"ptr {answer}")
+        self.python("Py_DecRef", "void", f"ptr {answer}")
+        return number
 
     def _ask_unless(self, condition: str, request: int, amount: str, tape: bool = False) -> None:
         out = self.out
@@ -214,12 +235,15 @@ def _define_ask(module: Module, imports: Imports) -> None:
     args = f"ptr {state.load(Word.OWNER)}", "ptr @format", "i64 %request", "i64 %amount"
     answer = state.python("PyObject_CallFunction", "ptr (ptr, ptr, ...)", *args)
     state.python("Py_DecRef", "void", f"ptr {answer}")
-    leaving, after = out.label(), out.label()
-    is_call = out.let(f"icmp eq i64 %request, {Request.CALL:d}")
-    out.do(f"br i1 {is_call}, label %{after}, label %{leaving}")
-    out.begin(leaving)
     state.store(Word.THREAD, state.python("PyEval_SaveThread", "ptr"))
-    out.jump(after)
-    out.begin(after)
     out.do(f"ret i1 {out.let(f'icmp ne ptr {answer}, null')}")
     out.define("ask", "internal i1 @ask(ptr %header, i64 %request, i64 %amount) noinline cold")
+
+
+def _define_call(module: Module, imports: Imports) -> None:
+    state = State(out := Assembly(module), imports)
+    state.take_gil()
+    answer = state.python("PyObject_CallOneArg", "ptr", "ptr %f", f"ptr {state.load(Word.OWNER)}")
+    state.python("Py_DecRef", "void", f"ptr {answer}")
+    out.do(f"ret i1 {out.let(f'icmp ne ptr {answer}, null')}")
+    out.define("call_back", "internal i1 @call_back(ptr %header, ptr %f) noinline")

@@ -35,8 +35,6 @@ def addresses(symbol: Symbol) -> tuple[int, int]:
     """A function, and the data that it is to be given. Raises Abandoned if there is none."""
     if symbol.kind == "ufunc":
         return _loop(_named(symbol), [np.dtype(name) for name in symbol.types])
-    if symbol.kind in ("python", "step"):
-        return 0, 0
     library = ctypes.pythonapi if symbol.kind == "api" else _c_library(symbol.module)
     require(function := getattr(library, symbol.name, None))
     return ctypes.cast(function, ctypes.c_void_p).value or 0, 0  # type: ignore[arg-type]

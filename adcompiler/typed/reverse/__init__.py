@@ -68,7 +68,8 @@ def reverse(
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
     out = Cotangents(function.at, facts, careful, _unshadowed(function))
-    out.on_device, reverser = uses_device(function), Reverser(out, is_scalar)
+    out.on_device = uses_device(function)
+    reverser = Reverser(out, function.body, is_scalar)
     forward, numbered = reverser.forward(function.body)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]

@@ -22,6 +22,7 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     substitute,
+    values_in,
 )
 from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact, is_on_device
 from adcompiler.ops import effects
@@ -41,6 +42,7 @@ from adcompiler.runtime.support import (
     same_value,
     unbroadcast,
 )
+from adcompiler.tape.one_call import on_tape
 from adcompiler.typed.reverse.cotangents import Cotangents, promoted
 from adcompiler.typed.specialise.values import Abstract, Closure, Group, is_none
 
@@ -176,6 +178,30 @@ def push_rule(out: Cotangents, op: Call, rule: Pullback) -> Back:
     out.add(Call([y, back], found, op.args, op.kwargs, out.at, Effect.RAISES, unpack=True))
     out.add(replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={}))
     return _back(out, op, back, tuple, targets)
+
+
+def push_on_tape(out: Cotangents, op: Call) -> Back:
+    """Emit a call whose derivative typed code cannot take, as one step on a tape of its own."""
+    leaves = [leaf for arg in (*op.args, *op.kwargs.values()) for leaf in _leaves(arg)]
+    flowing = set(values_in(effects.differentiable_operands(op))) & out.facts.active
+    y, back = Value(), Value(name="back")
+    args = op.callee, Const(tuple(leaf in flowing for leaf in leaves)), *op.args
+    out.add(Call([y, back], Const(on_tape), args, op.kwargs, out.at, Effect.RAISES, unpack=True))
+    out.add(replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={}))
+    targets = [leaf for leaf in leaves if leaf in flowing]
+    with out.inside(Region([Value(out.type_for(result.type)) for result in op.results])) as region:
+        found = [Value(out.type_for(target.type)) for target in targets]
+        out.unpack(found, back, *region.params, effect=Effect.NONE)
+        region.yields = [*found]
+    return Back(region, targets)
+
+
+def _leaves(operand: Operand) -> list[Operand]:
+    if isinstance(operand, Pack) and operand.kind in (tuple, list):
+        return [leaf for item in operand.items for leaf in _leaves(item)]
+    if isinstance(operand, Value) and operand.type is None:
+        raise Declined("a whole shape is passed to a call that is followed only at run time")
+    return [operand]
 
 
 def _inlined(out: Cotangents, op: Call, rule: Pullback, targets: list[Operand]) -> Back:

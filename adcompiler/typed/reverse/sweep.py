@@ -31,17 +31,23 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import INT, Array, Buffered, Scalar, array_of, is_inexact
-from adcompiler.ops import access, effects, exchange
+from adcompiler.ops import access, effects, exchange, transforms
 from adcompiler.ops.effects import KernelCall
 from adcompiler.ops.inference import indexed_type
 from adcompiler.ops.record import Result
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.precision import at_least_double, is_narrow
-from adcompiler.runtime.registry import Elementwise, Pullback, View, find_rule
+from adcompiler.runtime.registry import Composition, Elementwise, Pullback, Rule, View, find_rule
 from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
 from adcompiler.typed.reverse.cotangents import WHOLE, Cotangents, cotangent_name
-from adcompiler.typed.reverse.inlining import Back, pull_elementwise, pull_rule, push_rule
+from adcompiler.typed.reverse.inlining import (
+    Back,
+    pull_elementwise,
+    pull_rule,
+    push_on_tape,
+    push_rule,
+)
 
 
 def _in_double(kind: Any) -> Any:
@@ -49,7 +55,10 @@ def _in_double(kind: Any) -> Any:
 
 
 class Reverser:
-    def __init__(self, out: Cotangents, is_scalar: bool) -> None:
+    def __init__(self, out: Cotangents, body: Region, is_scalar: bool) -> None:
+        self.may_use_tape = not (is_scalar or out.on_device)
+        # The results that have the derivative of a composition.
+        self.followed = {op.args[0] for op in calls(body.ops) if op.function is same_value}
         self.out, self.facts, self.is_scalar, self.steps = out, out.facts, is_scalar, 0
         self.originals: dict[int, Op] = {}  # each numbered operation, with its regions numbered
         self.backs: dict[int, Back | Declined] = {}
@@ -97,20 +106,24 @@ class Reverser:
             out.add(replace(op, results=[run, *op.results]))
         elif op.function is same_value:
             out.add(replace(op, args=op.args[:1]))
-        elif (
-            isinstance(rule, Pullback)
-            and self.facts.is_active(*op.results)
-            and self._varies(op)
-            and effects.takes(rule, op.args, op.kwargs)
-            and effects.viewed(op) is None
-        ):
+        elif self.facts.is_active(*op.results) and self._varies(op) and not effects.viewed(op):
             try:
-                self.backs[op.at.step] = push_rule(out, op, rule)
+                self._push(op, rule)
             except Declined as failure:
                 self.backs[op.at.step] = failure
                 out.add(op)
         else:
             out.add(op)
+
+    def _push(self, op: Call, rule: Rule | None) -> None:
+        is_taken = effects.takes(rule, op.args, op.kwargs)
+        is_composed = isinstance(rule, Composition) or (rule is not None and not is_taken)
+        if isinstance(rule, Pullback) and is_taken:
+            self.backs[op.at.step] = push_rule(self.out, op, rule)
+        elif is_composed and self.followed.isdisjoint(op.results) and self.may_use_tape:
+            self.backs[op.at.step] = push_on_tape(self.out, op)
+        else:
+            self.out.add(op)
 
     # Backward
 
@@ -141,6 +154,8 @@ class Reverser:
             self._pull_kernel(op)
         elif function is access.multiply:
             self._pull_product(*op.args[:4])
+        elif function is transforms.transform:
+            self._pull_transform(*op.args)
         elif function is exchange.fetch_result:
             self._pull_step(*op.args)
         elif targets := effects.written(op):
@@ -234,6 +249,13 @@ class Reverser:
                 factors = (d, other) if side is left else (other, d)
                 target = Pack(tuple, (out.view_of_cotangent(*out.place(data)), *place))
                 out.do(access.add_product, target, *factors, Pack(tuple, shape), out.careful)
+
+    def _pull_transform(self, buffer: Any, data: Any, *sizes: Any) -> None:
+        """The adjoint is the opposite transform. Nothing else has added to the data's cotangent."""
+        if data in self.facts.active:
+            *sizes, is_inverse = sizes  # type: ignore[assignment]
+            ends = self._target(data), self.out.accumulator(buffer)
+            self.out.do(transforms.transform, *ends, *sizes, not is_inverse.value)
 
     def _pull_step(self, buffer: Any, step: Any, token: Any, position: Any, *sources: Any) -> None:
         out = self.out

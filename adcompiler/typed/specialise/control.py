@@ -32,6 +32,7 @@ from adcompiler.locations import is_library, is_ours
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
 from adcompiler.runtime.speculation import leave_to_tape, require
+from adcompiler.runtime.typed_only import new_table
 from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.merging import Hole, Merger, made_at
 from adcompiler.typed.specialise.outside import World
@@ -146,14 +147,16 @@ class Control(State):
             callee, args = _read(op.callee, scope), [_read(arg, scope) for arg in op.args]
             kwargs = {name: _read(arg, scope) for name, arg in op.kwargs.items()}
             operands = Group(tuple, (callee, *args, *kwargs.values()))
-            if self.failures and any(p is UNKNOWN or p in self.spoiled for p in _parts(operands)):
-                self.spoiled.update(_parts(operands))
+            if self.failures and any(
+                p is UNKNOWN or p in self.spoiled for p in self._parts(operands)
+            ):
+                self.spoiled.update(self._parts(operands))
                 return [UNKNOWN] * len(op.results)
             self.calls.append(op)
             try:
                 result = self.invoke(callee, args, kwargs)
-                if isinstance(result, Local) and result.kind in SEQUENCES and not result.sites:
-                    columns.note_made(self, result, tuple(self.calls))
+                if isinstance(result, Local) and not result.sites:
+                    self._note_made(result, tuple(self.calls))
             finally:
                 self.calls.pop()
             if op.unpack and result is not UNKNOWN:
@@ -178,6 +181,26 @@ class Control(State):
             return self.loop(items, inits, op.guard, body, names, (op, *self.calls))
         self._attempt(op, scope)
         return []
+
+    def _parts(self, value: Abstract, depth: int = 2) -> list[Abstract]:
+        """The local containers and unknown values in `value`."""
+        if isinstance(value, Group):
+            return [part for item in value.items for part in self._parts(item, depth)]
+        if isinstance(value, Local) and value.kind is list and depth:
+            return [value, *self._parts(self.store.get(value), depth - 1)]
+        return [value] if isinstance(value, Local) or value is UNKNOWN else []
+
+    def _note_made(self, made: Local, site: Any) -> None:
+        """Give a new list or dict the form that the plan has for its site."""
+        if made.kind in SEQUENCES:
+            columns.note_made(self, made, site)
+        elif made.kind is dict:
+            made.sites = frozenset([site])
+            if site in self.plan.columns:
+                entries, table = self.entries(made), self.run(new_table)
+                made.kind, self.store[made] = table.kind, self.store[table]
+                for key, value in entries.items():
+                    self.run(operator.setitem, made, known(key), value)
 
     def _attempt(self, op: Try, scope: Scope) -> None:
         """An exception abandons typed code, so only the tape ever runs a handler."""
@@ -531,13 +554,6 @@ def _read(operand: Operand, scope: Scope) -> Abstract:
         return operand if type_of(operand.value) else known(operand.value)
     assert isinstance(operand, Value)
     return scope[operand]
-
-
-def _parts(value: Abstract) -> list[Abstract]:
-    """The local containers and unknown values in `value`."""
-    if isinstance(value, Group):
-        return [part for item in value.items for part in _parts(item)]
-    return [value] if isinstance(value, Local) or value is UNKNOWN else []
 
 
 def _name(value: Abstract, name: str) -> None:

@@ -42,6 +42,12 @@ def _require(s: Specialiser, condition: Abstract, /) -> Abstract:
     return Const(None)
 
 
+@handles(typed_only.constant)
+def _constant(s: Specialiser, value: Abstract, /) -> Abstract:
+    s.do(preconditions.constant, *values_in([s.operand(value)]), effect=Effect.RAISES)
+    return value
+
+
 @handles(typed_only.once)
 def _once(s: Specialiser, kind: Const, function: Const, /, *args: Any, **kwargs: Any) -> Abstract:
     places = tuple(op.at.location for op in s.calls if not is_ours(op.at.location.filename))
@@ -83,7 +89,7 @@ def _drawn(s: Specialiser, method: Const, rng: Abstract, /, *args: Any, **kwargs
         return Const(None)
     if not isinstance(kind := result_type(method.value, given, named), (Scalar, Array)):
         raise Declined("a draw gives more than one array")
-    s.do(preconditions.constant, *values_in((*given, *named.values())), effect=Effect.RAISES)
+    _constant(s, Group(tuple, (*args, *kwargs.values())))
     result = s.call(method, *given, kwargs=named, kind=kind, effect=Effect.WRITES)
     if any(isinstance(value.type, Array) for value in values_in((*given, *named.values()))):
         ndim = kind.ndim if isinstance(kind, Array) else None

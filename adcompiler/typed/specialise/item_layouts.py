@@ -24,6 +24,7 @@ from adcompiler.typed.specialise.values import (
     NeedsConstant,
     Outside,
     described,
+    is_stand_in,
 )
 
 Layout = Any
@@ -50,7 +51,7 @@ def parts_of(s: State, value: Abstract) -> tuple[tuple[Any, ...] | None, tuple[A
     """The keys of a structure, if it has any, and what it holds."""
     if (items := s.elements(value)) is not None:
         return None, items
-    if isinstance(value, Local) and value.kind is not CellType:
+    if isinstance(value, Local) and value.kind is not CellType and not is_stand_in(value.kind):
         return s.store[value].kind, s.store[value].items
     if getattr(value, "kind", None) is dict:
         return (*s.entries(value),), (*s.entries(value).values(),)

@@ -13,6 +13,7 @@ from adcompiler.runtime import intrinsics
 from adcompiler.runtime.speculation import require_type
 from adcompiler.typed.specialise import columns, summation
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
+from adcompiler.typed.specialise.objects import special_method
 from adcompiler.typed.specialise.state import Mode
 from adcompiler.typed.specialise.values import (
     Abstract,
@@ -80,6 +81,8 @@ def iterate(s: Specialiser, value: Abstract) -> Abstract:
         return Items(s.run(len, value), number, s.region, value.items)
     if isinstance(value, Value) and isinstance(value.type, Array) and value.type.ndim:
         return Items(s.run(len, value), functools.partial(s.run, operator.getitem, value), s.region)
+    if (own := special_method(s, "__iter__", value)) is not NotImplemented:
+        return own if isinstance(own, (Items, Generator)) else NotImplemented
     if (keys := s.keys(value)) is not None:
         return _over(s, value, map(trusted, keys))
     if contents := columns.contents_of(s, value):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, tr
 from adcompiler.typed.specialise.control import LONGEST_UNROLLED
 from adcompiler.typed.specialise.item_layouts import layouts_in
 from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
+from adcompiler.typed.specialise.objects import special_method
 from adcompiler.typed.specialise.state import SEQUENCES
 from adcompiler.typed.specialise.values import (
     Abstract,
@@ -28,6 +30,7 @@ from adcompiler.typed.specialise.values import (
     Restart,
     described,
     is_none,
+    is_text,
 )
 
 HANDLERS[intrinsics.new_tuple] = lambda s, *items: Group(tuple, items)
@@ -80,7 +83,7 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
 
 def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
-        return s.entry(container, s.static(index))
+        return _by_key(s, container, index, functools.partial(s.entry, container))
     if isinstance(container, Const) and isinstance(container.value, (dict, list, str)):
         return trusted(_picked(container.value, s.static(index)))
     if getattr(container, "kind", None) is range and _is_integer(index):
@@ -111,6 +114,45 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     if not isinstance(position, slice):
         return picked
     return Group(tuple, picked) if isinstance(container, Group) else s.new_list(picked)
+
+
+def _by_key(
+    s: Specialiser,
+    mapping: Abstract,
+    key: Abstract,
+    use: Callable[[Any], Abstract],
+    absent: Abstract = None,
+) -> Abstract:
+    """`use` of a dict's key, or else `absent` if that is given.
+
+    Where the key is known only at run time, each of the dict's is tried, or the dict is a table.
+    """
+    try:
+        known_key = s.static(key)
+    except NeedsConstant as failure:
+        keys = s.keys(mapping) or ()
+        if isinstance(mapping, Local) and not is_text(key):
+            raise Grows(failure.reason, mapping.sites) from None
+        is_alike = {type(k) for k in keys} == {str if is_text(key) else int}
+        is_key = is_text(key) or _is_integer(key)
+        if not (is_alike and is_key) or len(keys) > LONGEST_UNROLLED:
+            raise
+        if (site := tuple(s.calls)) not in s.plan.columns:  # unrolling is tried first
+            raise Grows(failure.reason, [site]) from None
+        return _searched(s, key, keys, use, absent)
+    return use(known_key) if absent is None or known_key in (s.keys(mapping) or ()) else absent
+
+
+def _searched(s: Specialiser, key: Abstract, keys: Any, use: Any, absent: Abstract) -> Abstract:
+    if not keys:
+        return absent
+    is_first = s.run(operator.truth, s.run(operator.eq, key, keys[0]))
+    if absent is None and len(keys) == 1:
+        s.require(is_first)
+        return use(keys[0])
+    return s.branch(
+        is_first, lambda: [use(keys[0])], lambda: [_searched(s, key, keys[1:], use, absent)]
+    )[0]
 
 
 def _from_columns(s: Specialiser, owner: Abstract, contents: Group, index: Abstract) -> Abstract:
@@ -149,7 +191,8 @@ def _picked(container: Any, key: Any) -> Any:
 
 def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
-        s.change(container, Group.of({**s.entries(container), s.static(index): value}))
+        put = lambda key: s.change(container, Group.of({**s.entries(container), key: value}))  # noqa: E731
+        _by_key(s, container, index, lambda key: put(key) or NONE)
     elif isinstance(container, Local) and columns.is_columns(s, container) and _is_integer(index):
         columns.put(s, container, index, value)
     elif getattr(container, "kind", None) in SEQUENCES and _is_integer(index):
@@ -293,12 +336,13 @@ HANDLERS[list.copy] = lambda s, source, /: s.run(list, source)
 
 @handles(operator.contains)
 def _contains(s: Specialiser, container: Abstract, value: Abstract) -> Abstract:
-    keys = s.keys(container)
-    if keys is None and _is_integer(value) and not isinstance(value, Const):
+    if (found := special_method(s, "__contains__", container, value)) is not NotImplemented:
+        return s.run(operator.truth, found)
+    if s.keys(container) is not None:
+        return _by_key(s, container, value, lambda _: Const(True), Const(False))
+    if _is_integer(value) and not isinstance(value, Const):
         return fold(s, container, Const(False), functools.partial(_or_equal, s, value))
-    if keys is None:
-        keys = tuple(map(s.static, listed(s, container)))
-    return Const(s.static(value) in keys)
+    return Const(s.static(value) in tuple(map(s.static, listed(s, container))))
 
 
 def _or_equal(s: Specialiser, wanted: Abstract, is_found: Abstract, item: Abstract) -> Abstract:
@@ -324,4 +368,4 @@ def _update(s: Specialiser, target: Abstract, source: Abstract) -> Abstract:
 
 @handles(dict.get)
 def _get(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = NONE) -> Abstract:
-    return s.entry(mapping, s.static(key)) if _contains(s, mapping, key).value else default
+    return _by_key(s, mapping, key, functools.partial(s.entry, mapping), default)

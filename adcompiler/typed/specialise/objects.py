@@ -112,7 +112,8 @@ def _holds(s: Specialiser, owner: Abstract, name: str) -> bool:
 def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -> Abstract:
     """What a class attribute gives when it is read from `owner`, or from the class itself."""
     kind = type(found.value) if isinstance(found, Const) else getattr(found, "kind", None)
-    if kind is FunctionType or isinstance(getattr(found, "actual", None), Wrapper):
+    has_form = isinstance(found, Const) and find_typed_form(found.value)
+    if kind is FunctionType or has_form or isinstance(getattr(found, "actual", None), Wrapper):
         return found if owner is None else Group(MethodType, (found, owner))
     if kind in (staticmethod, classmethod):
         function = s.world.part(found, "{0}.__func__")

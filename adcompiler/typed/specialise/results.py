@@ -26,6 +26,7 @@ from adcompiler.typed.specialise.values import (
     Local,
     Outside,
     described,
+    is_stand_in,
 )
 
 # Takes the outputs, the objects that the guard exported, and the objects built so far.
@@ -107,13 +108,17 @@ class Results:
 
         def build(outputs: list[Any], exports: list[Any], made: dict[Any, Any]) -> Any:
             if serial not in made:
-                found = (part(outputs, exports, made) for part in parts)
-                made[serial] = _item(layout, found, made[_CALL])
+                found = [part(outputs, exports, made) for part in parts]
+                made[serial] = found and _items(
+                    layout.item, iter(found), len(found[0]), made[_CALL]
+                )
             return made[serial]
 
         return build
 
     def _object(self, value: Local) -> Recipe:
+        if is_stand_in(value.kind):
+            raise Declined(f"a {described(value)} leaves the typed code")
         if value in self.enclosing:
             raise Declined(f"a {described(value)} that contains itself leaves the typed code")
         contents, kind, serial = self.state.store[value], value.kind, value.serial
@@ -133,27 +138,34 @@ class Results:
         return build
 
 
-def _item(layout: Layout, cells: Iterator[Any], call: Any) -> Any:
-    """An item of a list, from what each column has for it."""
-    if isinstance(layout, Columns):
-        arrays = [next(cells) for _ in columns.column_types(layout.item)]
-        rows = range(len(arrays[0]) if arrays else 0)
-        return [
-            _item(layout.item, (call(operator.getitem, a, i) for a in arrays), call) for i in rows
-        ]
+def _items(layout: Layout, arrays: Iterator[Any], count: int, call: Any) -> list[Any]:
+    """The items of a list, from its columns."""
     if isinstance(layout, Structure):
-        parts = [_item(part, cells, call) for part in layout.parts]
-        if issubclass(layout.kind, tuple):
-            return _grouped(layout.kind, parts)
-        keys = range(len(parts)) if layout.keys is None else layout.keys
-        return trees.fill(layout.kind.__new__(layout.kind), dict(zip(keys, parts, strict=True)))  # type: ignore[call-overload]
+        parts = [_items(part, arrays, count, call) for part in layout.parts]
+        return [_structure(layout, [part[i] for part in parts]) for i in range(count)]
     if isinstance(layout, Fixed):
-        return layout.constant.value
+        return [layout.constant.value] * count
+    if isinstance(layout, Columns):
+        rows = zip(
+            *(call(list, next(arrays)) for _ in columns.column_types(layout.item)), strict=True
+        )
+        return [_items(layout.item, iter(row), len(row[0]), call) for row in rows]
+    cells = call(list, next(arrays))
     if isinstance(layout, Array):
-        return call(np.array, next(cells))
-    number = next(cells)
-    cls = NUMBER_TYPES[next(cells)] if is_either(layout) else columns.class_of(layout)
-    return number if type(number) is cls else call(cls, number)
+        return [call(np.array, cell) for cell in cells]
+    classes = (
+        [NUMBER_TYPES[code] for code in next(arrays).tolist()]
+        if is_either(layout)
+        else [columns.class_of(layout)] * count
+    )
+    return [x if type(x) is cls else call(cls, x) for x, cls in zip(cells, classes, strict=True)]
+
+
+def _structure(layout: Structure, parts: list[Any]) -> Any:
+    if issubclass(layout.kind, tuple):
+        return _grouped(layout.kind, parts)
+    keys = range(len(parts)) if layout.keys is None else layout.keys
+    return trees.fill(layout.kind.__new__(layout.kind), dict(zip(keys, parts, strict=True)))  # type: ignore[call-overload]
 
 
 def _grouped(kind: Any, items: list[Any]) -> Any:

@@ -15,6 +15,7 @@ from typing import Any
 from adcompiler.ir.nodes import Const, Declined, Operand, Region, Value, operand_key
 from adcompiler.ir.types import TEXT, Handle
 from adcompiler.runtime.intrinsics import Missing
+from adcompiler.runtime.registry import RULES_PACKAGE
 
 Abstract = Any  # a Value, a Const, or one of the classes below
 SERIALS = itertools.count()
@@ -152,6 +153,11 @@ def is_missing(value: Abstract, which: Missing) -> bool:
 
 def is_none(value: Abstract) -> bool:
     return isinstance(value, Const) and value.value is None
+
+
+def is_stand_in(cls: type) -> bool:
+    """Whether a typed form has put an instance of this class in the place of a library's object."""
+    return str(cls.__module__).startswith(RULES_PACKAGE)
 
 
 def is_text(value: Abstract) -> bool:
