@@ -32,7 +32,7 @@ from adcompiler.ops.record import Operation, declare, in_cuda, named
 from adcompiler.tape.core import handles
 
 # What typed code inlines in place of a call, and what that is written with.
-from adcompiler.runtime.registry import composition_of, table_classes, typed_form
+from adcompiler.runtime.registry import composition_of, computing_modules, table_classes, typed_form
 from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive
 from adcompiler.ops.record import loop_form
 from adcompiler.runtime.speculation import require

@@ -15,8 +15,3 @@ def _clock(function: Any, kind: type) -> None:
 for _name in ("time", "perf_counter", "monotonic", "process_time"):
     _clock(getattr(time, _name), float)
     _clock(getattr(time, f"{_name}_ns"), int)
-
-
-@typed_form(time.sleep)
-def _(seconds: Any, /) -> None:
-    once(None, time.sleep, seconds)

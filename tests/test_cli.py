@@ -233,14 +233,14 @@ def test_a_fault_is_not_blamed_on_the_user(run, monkeypatch):
 def test_the_dump_says_what_is_slow_and_why(run, tmp_path, part):
     (tmp_path / "slow.py").write_text(
         "import numpy as np\n"
-        "def dynamic(x):\n    return sorted(x)[0]\n"
-        "def looping(x):\n    for _ in range(len(x)):\n        x = np.fft.fft(x).real\n"
-        "    return x[0]\n"
+        "def dynamic(x):\n    return max(set(x))\n"
+        "def looping(x):\n    for _ in range(len(x)):\n        x = 2 * x.T\n"
+        "    x.reshape(-1)[0] = 1\n    return x.sum()\n"
     )
     notes = {
-        "dynamic": "# slow.py:3 is dynamic: this call of sorted",
-        "looping": "# slow.py:5 is a loop that is not native: numpy.fft.fft",
+        "dynamic": "# slow.py:3 is dynamic: this call of set",
+        "looping": "# slow.py:5 is a loop that is not native: ",
     }
     for name, note in notes.items():
-        text = run("dump", f"slow.py:{name}", "--args", "np.ones(3)", "--show", part)[1]
+        text = run("dump", f"slow.py:{name}", "--args", "np.ones((2, 2))", "--show", part)[1]
         assert text.count(note) == 1

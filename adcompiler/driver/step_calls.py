@@ -93,7 +93,8 @@ class _Step:
         return simplify(Function("step", s.region, op.at)), [own[v] for v in self.moving]  # type: ignore[misc]
 
     def call(self, run: Any) -> None:
-        words, scope, places = iter(self.taken.unpack_from(run.exchange)), {}, []
+        scope: dict[Value, Any] = {}
+        words, places = iter(self.taken.unpack_from(run.exchange)), []
         for value in self.given:
             place = None
             if isinstance(kind := value.type, Array):

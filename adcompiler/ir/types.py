@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -93,7 +93,7 @@ class Handle:
     """An object of the class `cls` that typed code only hands on, such as a text or a generator."""
 
     cls: type
-    dtype = np.dtype(object)
+    dtype: ClassVar[np.dtype[Any]] = np.dtype(object)
     ndim = 0
     device = False
 

@@ -111,7 +111,7 @@ def _by_form(b: Environment, op: Call) -> None:
         found = b.s.converted(b.read(item), result.type.dtype)
         if b.orders is not None and has_order(result):
             b.orders[result] = result_orders(op, b.orders, b.lowered)
-        is_shared = any(b.facts.storage.get(p, 0) is b.facts.storage.get(item) for p in form.params)  # type: ignore[call-overload]
+        is_shared = any(b.facts.storage.get(p, 0) is b.facts.storage.get(item) for p in form.params)  # type: ignore[arg-type]
         found = b.s.copied(found) if is_shared else found
         b.bind(result, found if isinstance(result.type, Array) else b.s.get(found, ()))
 

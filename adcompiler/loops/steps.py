@@ -56,7 +56,7 @@ def moving_in(op: Call, facts: Facts) -> list[Value]:
     """Those among them from which a derivative flows to the results."""
     flowing = set(values_in(effects.differentiable_operands(op))) & facts.active
     is_needed = any(is_inexact(result.type) for result in op.results)
-    return [value for value in given_to(op) if value in flowing and is_needed]  # type: ignore[misc]
+    return [value for value in given_to(op) if value in flowing and is_needed]
 
 
 def lower_step(b: Environment, op: Call, number: int) -> None:
@@ -77,7 +77,7 @@ def lower_step(b: Environment, op: Call, number: int) -> None:
             words += found
         else:
             is_tagged = is_either(operand.type)
-            words += b.flowing(operand, operand) if is_tagged else [b.read(operand)]  # type: ignore[arg-type]
+            words += b.flowing(operand, operand) if is_tagged else [b.read(operand)]
             if operand in moving:
                 sources.append(s.data(s.copied(s.tensor(b.read(operand))).buffer))
     token, returned = Value(INT, "token"), [_returned(result) for result in op.results]

@@ -123,8 +123,8 @@ def _stacked_products(
         whole = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[len(batch) + 1 :]))
 
         def one(at: Index) -> None:
-            factors = (s.in_memory(s.indexed(side, at)) for side in (left, right))
-            part = _by_blas(s, *factors, count, careful)
+            a, b = (s.in_memory(s.indexed(side, at)) for side in (left, right))
+            part = _by_blas(s, a, b, count, careful)
             s.each(part.shape, lambda i: s.put(whole, (*at, *i), s.get(part, i), True), (), True)
 
         s.each(shape[: len(batch)], one, rolled=True)

@@ -23,6 +23,7 @@ from adcompiler.runtime.registry import (
     Rule,
     find_rule,
     is_users_rule,
+    only_computes,
 )
 from adcompiler.runtime.support import same_value
 
@@ -51,6 +52,8 @@ def is_pure(function: Any) -> bool:
     if rule is not None:
         return not is_users_rule(function) and not (isinstance(rule, Composition) and rule.writes)
     name = getattr(function, "__name__", "")
+    if only_computes(function):
+        return True
     return home == "math" or vars(np).get(name) is function or isinstance(function, np.ufunc)
 
 

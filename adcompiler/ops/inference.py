@@ -212,7 +212,7 @@ def _outcome(function: Any, args: Any, kwargs: Any, trial: tuple[Any, ...]) -> T
     if changed or any(part is array for part in parts for array in arrays):
         raise Declined(f"{dotted_name(function)} writes to an argument, or returns it")
     types = tuple(filter(None, map(type_of, parts)))
-    if len(types) != len(parts):
+    if len(types) != len(parts) or (isinstance(result, tuple) and hasattr(result, "__dict__")):
         raise Declined(f"{dotted_name(function)} gives something other than numbers and arrays")
     return Results(type(result), types) if isinstance(result, (tuple, list)) else types[0]
 

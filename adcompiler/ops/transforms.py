@@ -15,6 +15,7 @@ from adcompiler.ops.scalars import is_none
 from adcompiler.ops.tensors import NONE, Dtype, Tensor, Tensors, fixed
 
 LIBRARY = "numpy.fft._pocketfft_umath"
+_LAST = Const(-1)
 
 
 def transform(
@@ -33,7 +34,7 @@ def _transformed(
     result: Dtype,
     a: Any,
     n: Any = NONE,
-    axis: Any = Const(-1),
+    axis: Any = _LAST,
     norm: Any = NONE,
 ) -> Tensor:
     if not is_none(n) or result != np.complex128:

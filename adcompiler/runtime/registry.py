@@ -10,8 +10,10 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any, TypeVar
 
+from adcompiler.locations import is_library
 from adcompiler.runtime.annotations import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -94,6 +96,7 @@ class _Registry:
         self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
         self.typed_forms: dict[Any, Callable[..., Any]] = {}
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
+        self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
         self.originals: dict[Any, Any] = {}  # the function that each of CuPy's mirrors
@@ -271,6 +274,25 @@ def computing_methods(cls: type) -> frozenset[str] | None:
     package = str(cls.__module__).partition(".")[0]
     bases = (base for base in cls.__mro__ if str(base.__module__).partition(".")[0] == package)
     return next((REGISTRY.tables[base] for base in bases if base in REGISTRY.tables), None)
+
+
+def computing_modules(*names: str) -> None:
+    """Declare that the functions of these modules only compute, unless a parameter says otherwise.
+
+    Typed code then makes a call of one that has no rule as one step, and not on the tape.
+    """
+    REGISTRY.computing += tuple(f"{name}." for name in names)
+
+
+def only_computes(function: Any) -> bool:
+    if type(function) is not FunctionType or not is_library(function.__code__.co_filename):
+        return False
+    if not f"{function.__module__}.".startswith(REGISTRY.computing) or "<" in function.__qualname__:
+        return False
+    return _HAVE_EFFECTS.isdisjoint(inspect.signature(function).parameters)
+
+
+_HAVE_EFFECTS = frozenset(["rng", "random_state", "seed", "plot"])
 
 
 def view_rule(*functions: Callable[..., Any]) -> None:

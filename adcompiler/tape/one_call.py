@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from adcompiler.runtime.device import is_array
 from adcompiler.runtime.frames import HEADROOM
+from adcompiler.runtime.speculation import require_apart
 from adcompiler.runtime.support import cotangent_like
 from adcompiler.structures import trees
 from adcompiler.tape.core import Compiler, Tape
@@ -21,13 +23,14 @@ def on_tape(
 
     `active` has a flag for each number, array and constant in the arguments, in order.
     """
-    tape, flags, nodes = Tape(COMPILERS[0], True), iter(active), []
+    tape, flags, nodes, arrays = Tape(COMPILERS[0], True), iter(active), [], []
 
     def followed(value: Any) -> Any:
         if type(value) in (tuple, list):
             return type(value)(map(followed, value))
         if next(flags):
             nodes.append((tape.activate(value := trees.fresh(value)), value))
+        arrays.extend([value] * is_array(value))
         return value
 
     given = followed(args), dict(zip(kwargs, followed([*kwargs.values()]), strict=True))
@@ -36,6 +39,8 @@ def on_tape(
     parts = [*result] if isinstance(result, (tuple, list)) else [result]
     ends = list(map(tape.node, parts))
     tape.close()
+    for part in filter(is_array, parts):
+        require_apart(part, *arrays)
 
     def back(*cotangents: Any) -> list[Any]:
         for end, d in zip(ends, cotangents, strict=True):

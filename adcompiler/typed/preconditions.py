@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -17,10 +18,13 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     map_regions,
+    operands,
     regions,
     values_in,
+    walk,
 )
 from adcompiler.ir.simplify import simplify
+from adcompiler.ir.types import TEXT, Handle
 from adcompiler.ops import effects
 from adcompiler.typed.facts import Facts, analyse
 
@@ -43,9 +47,14 @@ def checked(
     """
     every = list(calls(function.body.ops))
     marks, draws = ([op for op in every if op.function is mark] for mark in (listed, constant))
-    if not (marks or draws or reads_early):
+    lookups = [op for op in every if op.function is operator.eq and op.args[0].type == TEXT]
+    if not (marks or draws or lookups or reads_early):
         return function
     facts = analyse(function, active)
+    spelled = _spelled(function, facts) if lookups else set()
+    for op in lookups:
+        if not spelled.isdisjoint(op.args):
+            raise Declined("a text that spells a differentiated value may be a key", op.at)
     for op in draws:
         if facts.is_active(*op.args):
             raise Declined(
@@ -67,6 +76,20 @@ def checked(
         return Region(region.params, [map_regions(op, visit) for op in kept], region.yields)
 
     return simplify(replace(function, body=visit(function.body)))
+
+
+def _spelled(function: Function, facts: Facts) -> set[Value]:
+    """The texts that may be made from an active value."""
+    spelled: set[Value] = set()
+    while True:
+        count = len(spelled)
+        for op in walk(function.body.ops):
+            given = [*values_in([*operands(op), *(y for r in regions(op) for y in r.yields)])]
+            if not spelled.isdisjoint(given) or (type(op) is Call and facts.is_active(*given)):
+                made = [*op.results, *(param for r in regions(op) for param in r.params)]
+                spelled.update(value for value in made if isinstance(value.type, Handle))
+        if len(spelled) == count:
+            return spelled
 
 
 class _Timeline:

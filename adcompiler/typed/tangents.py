@@ -258,7 +258,7 @@ class _Forward(Specialiser):
         kind, wanted = operand.type, y.type
         if isinstance(operand, Const) or not is_inexact(kind):
             return operand
-        assert kind is not None and wanted is not None
+        assert isinstance(kind, (Scalar, Array)) and wanted is not None
         dtype = np.promote_types(kind.dtype, at_least_single(np.finfo(wanted.dtype).dtype))
         return (
             self._cast(operand, replace(kind, dtype=dtype))

@@ -4,7 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler import stop_gradient
+
 from ..helpers import composition_of, loop_form, named, require
+
+LONGEST_RANKED = 32  # up to which each element is compared with all others
 
 # The compositions of these are NumPy's own arithmetic, but for the order of a sum.
 _AS_COMPOSED = """
@@ -159,7 +163,7 @@ def _(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
 
 @loop_form(np.bincount)
 def _(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    require(len(x) and x.min() >= 0 and (weights is None or len(weights) == len(x)))
+    require(len(x) > 0 and x.min() >= 0 and (weights is None or len(weights) == len(x)))
     totals = np.zeros(max(int(x.max()) + 1, minlength), np.intp if weights is None else float)
     for i in range(len(x)):
         totals[x[i]] += 1 if weights is None else weights[i]
@@ -178,7 +182,7 @@ def _(a: Any, repeats: Any) -> Any:
 def _(A: Any, reps: Any) -> Any:
     if np.ndim(reps) or np.ndim(A) != 1:
         return NotImplemented
-    require(reps > 0 and len(A))
+    require(reps > 0 and len(A) > 0)
     return np.asarray(A)[np.arange(len(A) * reps) % len(A)]
 
 
@@ -223,7 +227,7 @@ def _filtered(a: Any, v: Any, mode: str) -> Any:
 
 
 @loop_form(np.convolve, only_in_loops=True)
-def _(a: Any, v: Any, mode: str = "full") -> Any:
+def _(a: Any, v: Any, mode: Any = "full") -> Any:
     if not _is_double(a, v) or mode not in ("full", "same", "valid"):
         return NotImplemented
     if len(v) > min(len(a), 9):
@@ -235,7 +239,7 @@ def _(a: Any, v: Any, mode: str = "full") -> Any:
 def _(a: Any, *, stable: Any = None) -> Any:
     if np.ndim(a) != 1 or not _is_double(a):
         return NotImplemented
-    if len(a) > 32:
+    if len(a) > LONGEST_RANKED:
         return np.argsort(a, stable=stable)
     order = np.zeros(len(a), np.intp)
     for i in range(len(a)):
@@ -243,3 +247,22 @@ def _(a: Any, *, stable: Any = None) -> Any:
         order[np.sum(a < a[i]) + np.sum(a[:i] == a[i])] = i
         require(stable or np.sum(a == a[i]) == 1)  # NumPy's own order of ties is not known
     return order
+
+
+def in_order(row: Any) -> Any:
+    """A short row, sorted. Ties share their cotangents evenly."""
+    values, moves = np.zeros(len(row)), np.zeros(len(row))
+    for item in row:
+        require(np.isfinite(item))
+        below, equal, value = np.sum(row < item), np.sum(row == item), stop_gradient(item)
+        for place in range(below, below + equal):
+            values[place] = value
+            moves[place] += (value - item) / equal
+    return values - moves
+
+
+@loop_form(np.sort, only_in_loops=True)
+def _(a: Any) -> Any:
+    if np.ndim(a) != 1 or np.asarray(a).dtype != np.float64:
+        return NotImplemented
+    return np.sort(a) if len(a) > LONGEST_RANKED else in_order(np.asarray(a))

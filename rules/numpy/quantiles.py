@@ -6,7 +6,8 @@ import numpy as np
 
 from adcompiler import composition_rule, stop_gradient
 
-from ..helpers import is_device, namespace
+from ..helpers import is_device, loop_form, namespace, require, typed_form
+from .in_loops import LONGEST_RANKED, in_order
 from .operands import placed
 from .reductions import as_rows, kept_shape
 
@@ -96,12 +97,23 @@ def _(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
     )
 
 
+@loop_form(median, only_in_loops=True)
+def _(function: Any, a: Any, axis: Any, keepdims: bool) -> Any:
+    if np.ndim(a) != 1 or axis is not None or keepdims or np.asarray(a).dtype != np.float64:
+        return NotImplemented
+    if len(a) > LONGEST_RANKED:
+        return median(function, a, axis, keepdims)
+    require(len(a))
+    ordered, middle = in_order(np.asarray(a)), len(a) // 2
+    return ordered[middle] if len(ordered) % 2 else (ordered[middle - 1] + ordered[middle]) / 2
+
+
 # The tape makes the writes that `overwrite_input` permits, and calls these without it.
 
 
 def _quantile_rule(function: Any) -> None:
-    @composition_rule(function)
-    def _(
+    @composition_rule(function, writes=True)
+    def composed(
         a: Any,
         q: Any,
         axis: Any = None,
@@ -115,13 +127,23 @@ def _quantile_rule(function: Any) -> None:
             return quantile(function, a, q, axis, keepdims, method=method)
         return quantile(function, a, q, axis, keepdims, method=method, weights=weights)
 
+    _unless_overwriting(function, composed)
+
+
+def _unless_overwriting(function: Any, composed: Any) -> None:
+    @typed_form(function)
+    def _(*args: Any, **options: Any) -> Any:
+        return NotImplemented if "overwrite_input" in options else composed(*args, **options)
+
 
 def _median_rule(function: Any) -> None:
-    @composition_rule(function)
-    def _(
+    @composition_rule(function, writes=True)
+    def composed(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
     ) -> Any:
         return median(function, a, axis, keepdims)
+
+    _unless_overwriting(function, composed)
 
 
 for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):

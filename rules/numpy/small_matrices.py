@@ -76,7 +76,7 @@ def _determinant(a: Any) -> Any:
     return product
 
 
-def _cholesky(a: Any) -> Any:
+def cholesky_factor(a: Any) -> Any:
     n = len(a)
     require(a.shape[1] == n)
     factor = np.zeros((n, n), a.dtype)
@@ -115,7 +115,7 @@ def _square_form(function: Any, small: Any, ranks_lost: int) -> None:
 
 _square_form(np.linalg.det, _determinant, 2)
 _square_form(np.linalg.inv, lambda a: _solved(a, np.eye(len(a))), 0)
-_square_form(np.linalg.cholesky, _cholesky, 0)
+_square_form(np.linalg.cholesky, cholesky_factor, 0)
 
 
 @loop_form(np.linalg.slogdet, only_in_loops=True)

@@ -6,21 +6,23 @@ import numpy as np
 
 from adcompiler import nondifferentiable
 
-from ..helpers import constant, loop_form, require, typed_form
+from ..helpers import computing_modules, constant, loop_form, require, typed_form
 from .selection import along
 from .writes import added, representatives
+
+computing_modules("numpy.polynomial")
 
 
 @typed_form(np.atleast_1d)
 def _(a: Any, /) -> Any:
     a = np.asarray(a)
-    return a if a.ndim else a.reshape(1)
+    return a if a.ndim else a[None]
 
 
 @typed_form(np.atleast_2d)
 def _(a: Any, /) -> Any:
     a = np.asarray(a)
-    return a if a.ndim > 1 else a[None, :] if a.ndim else a.reshape(1, 1)
+    return a if a.ndim > 1 else a[None, :] if a.ndim else a[None, None]
 
 
 @typed_form(np.cross, np.linalg.cross)

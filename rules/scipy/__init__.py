@@ -5,6 +5,9 @@ A rule that `rules/cupyx` shares with CuPy takes all but ufuncs from `scipy_name
 
 from adcompiler import nondifferentiable
 
-from ..helpers import scipy_namespace
+from ..helpers import computing_modules, scipy_namespace
 
 nondifferentiable(scipy_namespace)
+computing_modules(
+    "scipy.linalg", "scipy.signal", "scipy.spatial.distance", "scipy.special", "scipy.stats"
+)

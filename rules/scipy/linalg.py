@@ -114,3 +114,24 @@ def _(a: Any, b: Any, *, lower: bool = False) -> Any:
     x = np.array(b if b.ndim == 2 else b[:, None], np.result_type(a, b))
     substitute(a, x, lower)
     return x if b.ndim == 2 else x[:, 0].copy()
+
+
+@loop_form(la.expm, only_in_loops=True)
+def _(A: Any) -> Any:
+    """Taylor's series of a matrix that is scaled to a norm of a quarter, squared back."""
+    if np.ndim(A) != 2 or not is_double(A):
+        return NotImplemented
+    norm = np.max(np.sum(np.abs(A), 0))
+    if len(A) > LARGEST or not norm <= 8:
+        return la.expm(A)
+    require(len(A) == np.shape(A)[1])
+    squarings = 0
+    while norm > 0.25 * 2.0**squarings:
+        squarings += 1
+    scaled, identity = np.asarray(A) / 2.0**squarings, np.eye(len(A)).astype(np.asarray(A).dtype)
+    series = identity * 1.0
+    for order in range(12, 0, -1):
+        series = identity + scaled @ series * (1.0 / order)
+    for _ in range(squarings):
+        series = series @ series
+    return series

@@ -42,15 +42,19 @@ _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
 _GAUSS = 0.5 - math.sqrt(1 / 12)
 
 
+def _right_trigamma(z: Any) -> Any:
+    """In the right half plane, by its recurrence and then its asymptotic series."""
+    near, w = sum([1 / (z + k) ** 2 for k in tuple(range(12))]), 1 / (z + 12)
+    return near + w + w * w / 2 + w**3 * _polynomial(_BERNOULLI, w * w)
+
+
 def trigamma(x: Any) -> Any:
     """The derivative of digamma. SciPy has it only for real arguments."""
     if not np.iscomplexobj(x):
         return scipy_namespace(x).special.polygamma(to_device(1) if is_device(x) else 1, x)
     reflected = np.real(x) < 0.5
     z = np.where(reflected, 1 - x, x)
-    near = sum(1 / (z + k) ** 2 for k in range(12))
-    w = 1 / (z + 12)
-    total = near + w + w * w / 2 + w**3 * _polynomial(_BERNOULLI, w * w)
+    total = _right_trigamma(z)
     # (pi / sin(pi x))², in a form that does not overflow far from the real axis.
     offset = x - np.rint(np.real(x))
     turn = 2j * np.pi * np.where(np.imag(x) < 0, -offset, offset)
@@ -61,9 +65,9 @@ def digamma_fall(a: Any, b: Any) -> Any:
     """`digamma(a) - digamma(a + b)`, or where those cancel, Gauss's rule for the integral."""
     a, b = in_double(a), in_double(b)
     difference, is_close = sp.digamma(a) - sp.digamma(a + b), np.less(abs(b), 3e-3 * a)
-    if not is_device(is_close) and not np.any(is_close):
+    if not is_device(is_close) and not (np.any(is_close) if np.ndim(is_close) else is_close):
         return difference
-    nodes = trigamma(a + _GAUSS * b) + trigamma(a + (1 - _GAUSS) * b)
+    nodes = _right_trigamma(a + _GAUSS * b) + _right_trigamma(a + (1 - _GAUSS) * b)
     return np.where(is_close, -0.5 * b * nodes, difference)
 
 

@@ -19,7 +19,7 @@ def f(x, *, scale=2.0):
 """
 
 
-@pytest.mark.parametrize("first", ["pass", "sorted([])"], ids=["typed", "general"])
+@pytest.mark.parametrize("first", ["pass", "sorted(set())"], ids=["typed", "general"])
 def test_a_differentiated_function_is_not_kept_alive(tmp_path, first):
     (path := tmp_path / "model.py").write_text(PROGRAM.format(first=first))
     f, x = runpy.run_path(str(path))["f"], np.arange(20.0)

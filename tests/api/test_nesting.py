@@ -47,7 +47,7 @@ def loop_among_objects(x):
 
 
 def writes_everywhere(x):
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore", call=None):
         a = np.zeros((2, 3))
         a[0] = x
         windows = np.lib.stride_tricks.sliding_window_view(a[0], 2)

@@ -22,12 +22,12 @@ def smooth(rate, x):
 
 
 def median_of(values):
-    ordered = sorted(values)
+    ordered = sorted(set(values))
     return ordered[len(ordered) // 2]
 
 
 def dynamic(x):
-    CALLS.append(x)
+    CALLS.insert(0, x)
     squares = []
     squares.append(median_of(x) ** 2)
     total = math.fsum(x) + squares[0]
@@ -82,8 +82,8 @@ def test_each_dynamic_line_is_a_cause_and_not_a_consequence():
     assert {filename for filename, _, _ in lines} == {__file__}
     reasons = {linecache.getline(__file__, lineno).strip(): reason for _, lineno, reason in lines}
     expected = {
-        "CALLS.append(x)": "made before the call",
-        "ordered = sorted(values)": "sorted",
+        "CALLS.insert(0, x)": "list",
+        "ordered = sorted(set(values))": "set",
         "total = math.fsum(x) + squares[0]": "math.fsum",
         "return total * x.flat[0]": "'flat'",
     }
@@ -135,7 +135,7 @@ def test_a_notebook_shows_each_line_beside_its_derivative():
     code = [line for line in (source.forward + source.pullback).splitlines() if "#" not in line]
     assert "\n".join(row[2] for row in rows).splitlines() == code
     assert {part.tag for part in page.iter()} == {"div", "table", "tr", "td", "pre", "span"}
-    assert "is dynamic: this call of sorted" in ad.source(median_of, X)._repr_html_()
+    assert "is dynamic: this call of set" in ad.source(median_of, X)._repr_html_()
 
 
 def test_pdb_steps_through_generated_source():
@@ -172,7 +172,7 @@ def test_loops_that_stay_on_numpy_say_why():
     first, source = filtered.__code__.co_firstlineno, ad.source(filtered, X)
     [(filename, lineno, reason)] = source.numpy_loops
     assert source.native and (filename, lineno) == (__file__, first + 1)
-    assert "numpy.fft.fft is not compiled" in reason and f"test_source.py:{first + 2}" in reason
+    assert "numpy.real may give a view" in reason and f"test_source.py:{first + 2}" in reason
     [(_, _, reason)] = ad.source(laid_out, np.ones((2, 2))).numpy_loops
     assert "order" in reason
     assert ad.source(smooth, 0.5, X).numpy_loops == []

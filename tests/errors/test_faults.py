@@ -26,7 +26,7 @@ every_path = pytest.mark.parametrize(("general", "backend"), PATHS)
 
 def advance(x, state, general):
     """Overwrites `state`, whose old contents the pullback reads."""
-    total = sorted([0.0])[0] if general else 0.0
+    total = sorted({0.0})[0] if general else 0.0
     for step in range(2):
         for i in range(len(x)):
             total += state[i] * x[i] ** 2

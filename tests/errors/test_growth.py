@@ -25,7 +25,7 @@ def growth(call, count):
 
 @pytest.mark.parametrize(("general", "count"), [(False, 100_000), (True, 3_000)])
 def test_many_calls(general, count):
-    gradient = ad.grad(lambda x: x * (sorted([x])[0] if general else x), backend="numpy")
+    gradient = ad.grad(lambda x: x * (sorted([x], key=id)[0] if general else x), backend="numpy")
 
     def call(number):
         assert gradient(number + 0.5) == 2 * number + 1
@@ -40,7 +40,7 @@ def test_fresh_closures(general):
         weights = np.full(2, float(number))
 
         def loss(x):
-            return np.sum(weights * x) * (sorted([2])[0] if general else 2)
+            return np.sum(weights * x) * (sorted({2})[0] if general else 2)
 
         assert ad.grad(loss, backend="numpy")(X)[0] == 2 * number
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import adcompiler as ad
 
 X = np.array([0.5, 1.0, 1.5])
-PATHS = [("pass", "numpy"), ("pass", "native"), ("sorted([])", "numpy")]
+PATHS = [("pass", "numpy"), ("pass", "native"), ("sorted(set())", "numpy")]
 every_path = pytest.mark.parametrize(("first", "backend"), PATHS)
 PROGRAM = """\
 from numpy import sin as _sin, zeros_like as _zeros
@@ -69,7 +69,7 @@ def {name}(d_x, tape=2.0, function=3.0):
 """
 
 
-@pytest.mark.parametrize("first", ["pass", "sorted([])"])
+@pytest.mark.parametrize("first", ["pass", "sorted(set())"])
 @pytest.mark.parametrize("name", ["f", "kernel", "_", "größe", "f_forward", "load_global"])
 def test_shadowed_globals_and_odd_function_names(tmp_path, first, name):
     f = loaded(tmp_path / "model.py", SHADOWING.format(first=first, name=name), name)

@@ -43,7 +43,7 @@ def test_slips_in_the_call(slip, kind, cause, remedy):
 
 
 def filled(x, count, general):
-    y = ad.Buffer(x, sorted([2])[0] if general else 2)
+    y = ad.Buffer(x, sorted({2})[0] if general else 2)
     for i in range(count):
         y[i] = x[i]
     y[:] = x

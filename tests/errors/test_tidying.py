@@ -31,7 +31,7 @@ def lookup(table):
 
 def test_the_traceback_and_its_context_are_those_of_the_plain_call():
     def f(x):
-        sorted([])
+        sorted(set())
         return x * lookup({})
 
     with pytest.raises(ValueError) as plain:
@@ -55,7 +55,7 @@ def test_all_frames_can_be_kept(monkeypatch):
 def test_a_fault_says_that_it_is_ours_and_keeps_its_frames(monkeypatch, owner, name):
     def f(x):
         x += 1
-        return sorted([x])[0]
+        return sorted([x], key=id)[0]
 
     monkeypatch.setattr("adcompiler.driver.fallback.Fault.strict", False)
     monkeypatch.delattr(owner, name)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import adcompiler as ad
 
 X = np.array([0.25, 0.5, 2.0])
-both_paths = pytest.mark.parametrize("first", ["pass", "sorted([])"], ids=["typed", "general"])
+both_paths = pytest.mark.parametrize("first", ["pass", "sorted(set())"], ids=["typed", "general"])
 
 
 def define(tmp_path, body):
@@ -74,7 +74,7 @@ def test_long_sum_is_typed_from_the_start(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("first", "backend"), [("pass", "numpy"), ("pass", "native"), ("sorted([])", "numpy")]
+    ("first", "backend"), [("pass", "numpy"), ("pass", "native"), ("sorted(set())", "numpy")]
 )
 def test_nested_loops(tmp_path, first, backend):
     loops = nested(18, "for i{k} in range(3 if {k} < 2 else 1):", "y[i0] += x[i0] * x[i1]")
@@ -84,7 +84,7 @@ def test_nested_loops(tmp_path, first, backend):
 
 @pytest.mark.parametrize(("count", "header"), [(90, "if x > -{k}:"), (9, "with np.errstate():")])
 def test_other_nested_blocks(tmp_path, count, header):
-    f = define(tmp_path, ["sorted([])", *nested(count, header, "y = x * x"), "return y"])
+    f = define(tmp_path, ["sorted(set())", *nested(count, header, "y = x * x"), "return y"])
     assert ad.grad(f)(3.0) == 6.0
 
 

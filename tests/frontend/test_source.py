@@ -164,7 +164,7 @@ FORMS = {
 def test_files_as_editors_save_them(tmp_path, form, path):
     (file := tmp_path / "modèle 1.py").write_bytes(FORMS[form])
     f = imported(file).f
-    assert slope(f if path == "typed" else lambda x: sorted([f(x)])[0]) == 27.0
+    assert slope(f if path == "typed" else lambda x: sorted([f(x)], key=id)[0]) == 27.0
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -190,7 +190,7 @@ def test_the_warnings_of_the_import_are_not_repeated(model):
         f = imported(model).f
     with warnings.catch_warnings(record=True, action="always") as shown:
         before = list(warnings.filters)
-        assert slope(f) == slope(lambda x: sorted([f(x)])[0]) == 2.0
+        assert slope(f) == slope(lambda x: sorted([f(x)], key=id)[0]) == 2.0
         assert shown == [] and warnings.filters == before
 
 

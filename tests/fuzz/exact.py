@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from fuzz.judge import Rereads, everything_fused, imported, outcome_of
 from fuzz.library import Box
-from fuzz.oracle import ARGNUMS, Mismatch, outputs_of, state_of
+from fuzz.oracle import ARGNUMS, Mismatch, furnish, outputs_of, state_of
 from fuzz.programs import SMOOTH, Dialect, alternatives
 
 import adcompiler as ad
@@ -105,7 +105,8 @@ def arguments(program):
         rng.choice([0.1, 2.1, 1.0, rng.random()])
     )
     env = Box(numbers(2 * m), 0.6)
-    env.log, env.tall, env.single = [], numbers(m, 2), numbers(2 * m).astype(np.float32)
+    furnish(env)
+    env.tall, env.single = numbers(m, 2), numbers(2 * m).astype(np.float32)
     env.bytes = rng.choice([0, 3, 100, 150, 200, 255], 2 * m).astype(np.uint8)
     env.signed, env.z = rng.integers(-9, 9, 2 * m, np.int32), numbers(2 * m) + 1j * numbers(2 * m)
     idx = rng.integers(0, 2 * m, 2 * m)

@@ -2,6 +2,9 @@
 
 import contextlib
 import functools
+import io
+import logging
+import random
 
 import numpy as np
 from fuzz.library import Box
@@ -32,7 +35,7 @@ def arguments(program, shift=None):
     matrix = np.array(rng.uniform(-1, 1, (2, m)), order="F" if program.seed % 7 == 6 else "C")
     s, w, idx = rng.uniform(0.3, 1.2), rng.uniform(-1, 1, 2 * m), rng.integers(0, 2 * m, 2 * m)
     env = Box(w if program.seed % 11 == 10 else rng.uniform(-1, 1, 2 * m), 0.6)
-    env.log = []
+    furnish(env)
     if program.is_single:
         # Differences are taken in double precision, from the same numbers.
         matrix = matrix.astype(np.float32).astype(np.float32 if shift is None else np.float64)
@@ -43,9 +46,18 @@ def arguments(program, shift=None):
     return x, matrix, s, w, idx, (8, 9, 10, 8, 3, 1, 0, 9)[program.seed % 8], env
 
 
+def furnish(env):
+    """What a program may append to, print to, log to and draw from."""
+    env.log, env.out, env.logger = [], io.StringIO(), logging.Logger("fuzzed", logging.INFO)
+    env.logger.addHandler(logging.StreamHandler(env.out))
+    env.rng, env.dice = np.random.default_rng(0), random.Random(0)
+
+
 def state_of(args):
     *rest, env = args
-    return [*rest, env.v, env.s, len(env.log), *env.log]
+    shown = np.frombuffer(env.out.getvalue().encode(), np.uint8)
+    states = repr((env.rng.bit_generator.state, env.dice.getstate())).encode()
+    return [*rest, env.v, env.s, shown, np.frombuffer(states, np.uint8), len(env.log), *env.log]
 
 
 def outputs_of(result):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 HEADER = """\
 import math
+from collections import defaultdict, deque
 
 import numpy as np
 from fuzz.library import Box, Pair, damp, first_above, larger, power, shift, squares
@@ -113,7 +114,8 @@ GRAMMAR = {
         <Hname>[<i>] = <S> ; t += 1 / (<i> - 7) ; assert <element> < 1.4 ; np.put(<l>, idx[:2], <S>)
         np.squeeze(<g>[:1])[<j>] = <S> ; np.split(<l>, 2)[<e>][:] = <H>""",
     "dynamic": """env.log.append(<S>) ; t = sorted([<S>, <S>, 0.123])[1] ; env.log.append(<h> * 1)
-        r += sum(map(math.sin, <h>)) ; <l>.flat[1] = <S>""",
+        r += sum(map(math.sin, <h>)) ; <l>.flat[1] = <S> ; env.log.insert(0, <S>)
+        t += len({n, 2}) ; env.log.insert(0, <h> * 1) ; r += <l>.flat[0]""",
     "observe": """t = np.sin(t + <l> @ <l>) ; r = 0.5 * r + <element> * <element> + 0.1
         t = math.cos(t + np.sum(<h> * <h>)) ; r = np.sin(r + <l>[idx] @ <l>)
         u = np.sin(u + <h> * <h>)""",
@@ -257,7 +259,7 @@ class _Writer:
 
     def statement(self):
         kinds = ["write"] * 9 + ["bind"] * 6 + ["constant"] * 2 + ["objects"] * 2 * self.has_objects
-        kinds += ["temporary", "observe", "feed"] * 2
+        kinds += ["temporary", "observe", "feed"] * 2 + ["habit"] * 14 * ("habit" in self.grammar)
         kinds += ["call"] * self.has_closure + ["leave"] * bool(self.counters) + ["unusual"]
         if self.depth < _DEEPEST_BLOCK - 1 or (self.depth < _DEEPEST_BLOCK and self.pick(2)):
             kinds += ["branch", "branch", "loop"]

@@ -16,6 +16,7 @@ from pathlib import Path
 sys.path[0] = str(Path(__file__).parents[1])
 
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
+from fuzz.habits import with_habits  # noqa: E402
 from fuzz.judge import private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
@@ -57,7 +58,9 @@ def report(seed, mode, program, fault):
 
 
 def try_program(seed, options, tallies):
-    """Returns whether it had a fault. One program in four has only its loops compiled."""
+    """Returns whether it had a fault. One program in four has only its loops compiled, and two in
+    three have habits.
+    """
     mode = MODES[seed % 2] if options.mode == "both" else options.mode
     backends = ("numpy", "fused" if seed // 2 % 4 else "native")
     if mode == "exact":
@@ -66,7 +69,9 @@ def try_program(seed, options, tallies):
         judge = functools.partial(
             judge_smoothly, backends=backends, ways=1 if options.reverse else 3
         )
-    program = generate(random.Random(seed).randrange, EXACT if mode == "exact" else SMOOTH)
+    dialect = EXACT if mode == "exact" else SMOOTH
+    dialect = with_habits(dialect, calls=mode == "smooth") if seed % 3 else dialect
+    program = generate(random.Random(seed).randrange, dialect)
     try:
         for backend, words in judge(program).items():
             tallies[f"{mode}, {'numpy' if backend == 'numpy' else 'native'}"].update(

@@ -6,9 +6,10 @@ import random
 
 import pytest
 from fuzz.exact import EXACT, judge_exactly
+from fuzz.habits import with_habits
 from fuzz.judge import judge, private_cache
 from fuzz.oracle import Mismatch
-from fuzz.programs import Program, generate
+from fuzz.programs import SMOOTH, Program, generate
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ from adcompiler.loops.instructions import Freedom
 from adcompiler.ops import effects
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.tape.memory import Write
+from adcompiler.tape.once import Effects, Outcomes
 from adcompiler.typed.reverse.timeline import Layout
 
 
@@ -70,6 +72,32 @@ def exact_programs(count):
 def test_values_bit_for_bit():
     verdicts = [judge_exactly(program)["fused"] for program in exact_programs(80)]
     assert sum("kernels" in words for words in verdicts) > 30
+
+
+def programs_with_habits(count):
+    dialect = with_habits(SMOOTH)
+    return (generate(random.Random(number).randrange, dialect) for number in range(count))
+
+
+def test_habits():
+    verdicts = [judge(program, "fused", 1) for program in programs_with_habits(50)]
+    assert sum("kernels" in words for words in verdicts) > 10
+
+
+def forget_the_draws(patch):
+    patch.setattr(Effects, "finish", lambda self: None)
+
+
+def forget_what_was_shown(patch):
+    patch.setattr(Outcomes, "take", lambda *_: None)
+
+
+@pytest.mark.parametrize("sabotage", [forget_the_draws, forget_what_was_shown])
+def test_an_effect_that_is_lost_or_repeated_is_caught(sabotage):
+    with private_cache(), pytest.MonkeyPatch.context() as patch, pytest.raises(Mismatch):
+        sabotage(patch)
+        for program in programs_with_habits(300):
+            judge(program, "numpy", 0)
 
 
 def contract_and_reorder(patch):

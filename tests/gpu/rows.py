@@ -204,7 +204,7 @@ def check(row, call, variant, args, steps, mode="cupy"):
 
 def _check_second_order(call, args, seed, direction, tolerance):
     def loss(args):
-        with np.errstate(all="ignore"):  # this keeps it on the tape, where every rule is run
+        with np.errstate(all="ignore", call=None):  # `call` keeps it on the tape, which runs rules
             score = table._paired(call(*args), seed)
         return score + score * score / 8
 

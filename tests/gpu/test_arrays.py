@@ -18,7 +18,7 @@ STEP = 1e-5
 
 def on_tape(function):
     def taped(x):
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", call=None):
             return function(x)
 
     return taped

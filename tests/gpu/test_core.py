@@ -20,7 +20,7 @@ def on_device(values=X):
 
 def taped(f):
     def on_the_tape(*args):
-        with np.errstate(all="ignore"):  # a `with` keeps a function on the general path
+        with np.errstate(all="ignore", call=None):  # `call` keeps it on the general path
             return f(*args)
 
     return on_the_tape

@@ -171,7 +171,7 @@ def test_a_long_chain_keeps_within_the_arguments_that_cuda_allows(finished):
 
 
 def dynamic(x, y):
-    with np.errstate(all="ignore"):  # a `with` keeps a function on the general path
+    with np.errstate(all="ignore", call=None):  # `call` keeps it on the general path
         u = x * 1.0
     for _ in range(300):
         u = np.tanh(u * y + x)

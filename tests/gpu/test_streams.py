@@ -14,7 +14,7 @@ def typed(x):
 
 
 def general(x):
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore", call=None):
         return typed(x)
 
 

@@ -44,6 +44,16 @@ def metrics_with_parameters(a, v, inverse):
 METHODS = ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf", "ppf")
 FROZEN_METHODS = [*(getattr(st.norm(), name) for name in METHODS), st.poisson(1).logpmf]
 FREEZING = [family.freeze for family in (st.norm, st.gamma, st.beta, st.t, st.poisson)]
+LOCATED = (st.expon, st.uniform, st.laplace, st.logistic, st.halfnorm, st.cauchy, st.halfcauchy)
+SHAPED = (st.lognorm, st.chi2, st.invgamma, st.weibull_min)
+COUNTS = [[0], [1], [3], [-1], [1.5]]
+
+
+def frozen_families(x, a):
+    densities = [family(-0.5, 2 + a).logpdf(x) for family in LOCATED]
+    densities += [family(a, scale=2 + a).logpdf(x) for family in SHAPED]
+    masses = [st.binom(5, x).logpmf(2), st.bernoulli(x).logpmf(1), st.nbinom(a, x).logpmf(2)]
+    return np.stack([*densities, *masses])
 
 
 def frozen_distributions(x, a):
@@ -113,6 +123,18 @@ ROWS = [
     Row(lambda x: st.t.logpdf(x, df=[np.inf, 1, 1e9]), ANY),
     Row(lambda mu: st.poisson.logpmf([[0], [3], [-1], [1.5]], mu), POSITIVE),
     Row(lambda mu: st.poisson.logpmf(4, mu=mu, loc=1), POSITIVE, any_shape=True),
+    *(each(family.logpdf, UNIT, uniform(-1, 0, 3), uniform(2, 3, 3)) for family in LOCATED),
+    *(each(family.logpdf, POSITIVE, POSITIVE, uniform(-1, 0, 3), POSITIVE) for family in SHAPED),
+    *(Row(family.logpdf, given([-1, 9, 0.5])) for family in LOCATED),
+    Row(lambda p: st.binom.logpmf(COUNTS, 2, p, loc=1), UNIT),
+    Row(lambda p: st.bernoulli.logpmf(COUNTS, p), UNIT),
+    Row(lambda n, p: st.nbinom.logpmf(COUNTS, n, p), POSITIVE, UNIT),
+    Row(
+        frozen_families,
+        UNIT,
+        POSITIVE,
+        covers=[f.freeze for f in (*LOCATED, *SHAPED, st.binom, st.bernoulli, st.nbinom)],
+    ),
     Row(st.multivariate_normal.logpdf, (2, 2, 3), (3,), regular(3, 3)),
     Row(st.multivariate_normal.logpdf, (3,), (3,), POSITIVE),
     Row(st.multivariate_normal.logpdf, (3,), (), uniform(1, 2)),

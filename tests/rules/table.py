@@ -294,7 +294,7 @@ def _check_second_order(call, args, weights, direction, tolerance):
     """The loss is not linear in the result, so that the cotangent too has a derivative."""
 
     def loss(args):
-        with np.errstate(all="ignore"):  # this keeps it on the tape, where every rule is run
+        with np.errstate(all="ignore", call=None):  # `call` keeps it on the tape, which runs rules
             score = _paired(call(*args), weights)
         return score + score * score / 8
 

@@ -125,7 +125,7 @@ def summed_on_the_tape(use, dtype):
     def loss(x):
         total = 0.0
         for c in weights:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore", call=None):
                 total += float(use(x, c))
         return total
 

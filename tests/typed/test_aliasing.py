@@ -84,7 +84,7 @@ def test_seed_that_two_outputs_share():
 
     def g(x):
         p, q = f(x[0], x[1])
-        return sorted([p + q, -9.0])[1]
+        return sorted([p + q], key=id)[0]
 
     check(g)
 

@@ -188,7 +188,7 @@ def push_on_tape(out: Cotangents, op: Call) -> Back:
     args = op.callee, Const(tuple(leaf in flowing for leaf in leaves)), *op.args
     out.add(Call([y, back], Const(on_tape), args, op.kwargs, out.at, Effect.RAISES, unpack=True))
     out.add(replace(op, callee=Const(tuple if op.unpack else same_value), args=(y,), kwargs={}))
-    targets = [leaf for leaf in leaves if leaf in flowing]
+    targets: list[Operand] = [leaf for leaf in leaves if leaf in flowing]
     with out.inside(Region([Value(out.type_for(result.type)) for result in op.results])) as region:
         found = [Value(out.type_for(target.type)) for target in targets]
         out.unpack(found, back, *region.params, effect=Effect.NONE)

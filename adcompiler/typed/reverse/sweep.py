@@ -38,7 +38,15 @@ from adcompiler.ops.record import Result
 from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.precision import at_least_double, is_narrow
-from adcompiler.runtime.registry import Composition, Elementwise, Pullback, Rule, View, find_rule
+from adcompiler.runtime.registry import (
+    Composition,
+    Elementwise,
+    Pullback,
+    Rule,
+    View,
+    find_rule,
+    only_computes,
+)
 from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
 from adcompiler.typed.reverse.cotangents import WHOLE, Cotangents, cotangent_name
 from adcompiler.typed.reverse.inlining import (
@@ -117,7 +125,7 @@ class Reverser:
 
     def _push(self, op: Call, rule: Rule | None) -> None:
         is_taken = effects.takes(rule, op.args, op.kwargs)
-        is_composed = isinstance(rule, Composition) or (rule is not None and not is_taken)
+        is_composed = isinstance(rule, Composition) or not is_taken or only_computes(op.function)
         if isinstance(rule, Pullback) and is_taken:
             self.backs[op.at.step] = push_rule(self.out, op, rule)
         elif is_composed and self.followed.isdisjoint(op.results) and self.may_use_tape:

@@ -133,7 +133,7 @@ class Specialiser(Control):
     def _bound_method(self, callee: Outside) -> Const | None:
         """The method that has a typed form, if `callee` is such a one, bound to an object."""
         owner, name = (getattr(callee.actual, key, None) for key in ("__self__", "__name__"))
-        method = lookup(type(owner), name) if isinstance(name, str) else None
+        method: Any = lookup(type(owner), name) if isinstance(name, str) else None
         if not find_typed_form(method) or callee.actual != method.__get__(owner):
             return None
         self.world.test(

@@ -283,7 +283,7 @@ def as_array(s: State, value: Abstract) -> Value | None:
     layout = contents.kind.item or Scalar(np.dtype(float))
     with s.composing():
         if contents.kind.item is None:
-            return s.run(np.zeros, 0)  # type: ignore[no-any-return]
+            return s.run(np.zeros, 0)
         if not (isinstance(layout, Scalar) and layout.dtype == float):
             s.require(s.run(operator.gt, length(s, contents), 0))  # else it has one axis of floats
         array: Value = _joined(s, layout, iter(in_use(s, contents)), 1)

@@ -29,6 +29,7 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import INT, type_of
 from adcompiler.locations import is_library, is_ours
+from adcompiler.ops.effects import written
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
 from adcompiler.runtime.speculation import leave_to_tape, require
@@ -79,7 +80,7 @@ class Control(State):
         self.ignored: tuple[str, ...] = ()
         self.entering: tuple[str, ...] = ()
 
-    def as_array(self, value: Abstract) -> Value | None:  # type: ignore[override]
+    def as_array(self, value: Abstract) -> Value | None:
         return columns.as_array(self, value)
 
     def evaluate(self, region: Region, args: list[Abstract], scope: Scope) -> list[Abstract]:
@@ -240,7 +241,7 @@ class Control(State):
 
     # Branches
 
-    def branch(  # type: ignore[override]
+    def branch(
         self,
         condition: Abstract,
         then: Callable[[], list[Abstract]],
@@ -262,7 +263,7 @@ class Control(State):
         flows = [[*values, *(self._slot(s, store) for s in slots)] for _, values, store in sides]
         made = {slot: item for _, _, store in sides for slot, item in store.items()}
         self.store = {**made, **before}
-        patterns = _merged(merger.either, *flows, slots)
+        patterns = _merged(merger.either, flows[0], flows[1], slots)
         if any(isinstance(slot, Local) and slot.frozen for slot in slots):
             raise NeedsConstant("a container is both changed and chosen in a branch")
         for (region, _, _), values in zip(sides, flows, strict=True):
@@ -368,6 +369,8 @@ class Control(State):
             assert items is not None and count is not None
             return self._unrolled(items, count, inits, guard, body, names)
 
+        if items is not None and isinstance(items.length, Const) and items.length.value <= 0:
+            return inits
         if items is not None and items.is_known:
             count = self.static(items.length)
             if self.plan.may_roll and count > 1:
@@ -545,7 +548,8 @@ def _only_waits(body: Region, guard: int) -> bool:
     for op in reversed(body.ops):
         needed.update(uses([op]) if not needed.isdisjoint(op.results) else ())
     is_endless = getattr(body.yields[guard], "value", True)
-    writes = any(op.effect is Effect.WRITES for op in calls(body.ops))
+    changing = (op for op in calls(body.ops) if op.effect is Effect.WRITES)
+    writes = any(written(op) or not needed.isdisjoint(op.results) for op in changing)
     return is_endless and not writes and needed.isdisjoint(body.params)
 
 

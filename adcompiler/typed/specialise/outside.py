@@ -23,7 +23,13 @@ from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.intrinsics import LAZY_IMPORT, Missing
 from adcompiler.runtime.naming import PUBLIC_PATHS
-from adcompiler.runtime.registry import REGISTRY, find_rule, find_typed_form, is_users_rule
+from adcompiler.runtime.registry import (
+    REGISTRY,
+    find_rule,
+    find_typed_form,
+    is_users_rule,
+    only_computes,
+)
 from adcompiler.structures.stand_ins import STAND_INS
 from adcompiler.tape.once import Effects, Frames
 from adcompiler.tape.text import spells_fraction
@@ -80,7 +86,10 @@ class World:
         if (form, key) not in owner.parts:
             expression = form.format(owner.name, self.constant(key))
             try:
-                actual = eval(expression, {**self.constants, owner.name: owner.actual})
+                actual = eval(
+                    expression,
+                    {**self.constants, "active": self.is_active, owner.name: owner.actual},
+                )
             except (LookupError, AttributeError, ValueError):
                 self._fails(expression)
                 raise Declined(f"{key!r} does not exist before the call") from None
@@ -224,7 +233,7 @@ def _is_constant(actual: Any) -> bool:
     if type(actual) is BuiltinFunctionType:
         return isinstance(actual.__self__, ModuleType | None)
     if type(actual) is FunctionType:
-        ruled = find_rule(actual) is not None or is_users_rule(actual)
+        ruled = find_rule(actual) is not None or is_users_rule(actual) or only_computes(actual)
         # The cells of one of ours may hold differentiated values, or change.
         return ruled or (is_ours(actual.__code__.co_filename) and not actual.__closure__)
     return False

@@ -52,7 +52,7 @@ class Results:
             (state.world.export(owner), None, self._recipe(tail))
             for owner, tail in state.tails.items()
         ]
-        self.effects = state.world.effects and state.world.export(state.world.effects)
+        self.effects = None if (owner := state.world.effects) is None else state.world.export(owner)
         self.is_first_output = (
             isinstance(result, Value) and not self.changes and self.effects is None
         )
@@ -165,7 +165,7 @@ def _structure(layout: Structure, parts: list[Any]) -> Any:
     if issubclass(layout.kind, tuple):
         return _grouped(layout.kind, parts)
     keys = range(len(parts)) if layout.keys is None else layout.keys
-    return trees.fill(layout.kind.__new__(layout.kind), dict(zip(keys, parts, strict=True)))  # type: ignore[call-overload]
+    return trees.fill(layout.kind.__new__(layout.kind), dict(zip(keys, parts, strict=True)))
 
 
 def _grouped(kind: Any, items: list[Any]) -> Any:
