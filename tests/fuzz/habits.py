@@ -22,11 +22,11 @@ _HABITS = """path.append(<S>) ; path.append(<Sname>) ; path.extend([<S>, <elemen
     t += 0.1 * env.rng.normal(0.0, 1 + abs(<Sname>)) ; r *= env.rng.random()
     k = env.rng.integers(m) ; <h>[:] += env.rng.uniform(-1, 1, m) ; env.rng.shuffle(idx)
     t += 0.1 * env.dice.gauss(<Sname>, 1.0) ; k = env.dice.randrange(m)"""
-_CALLS = """t += np.interp(<S>, np.arange(m) * 0.37 - 1.03, <h>)
-    t += np.polyval(<h>[:3], <S>)
+_CALLS = """t += np.interp(<S>, np.arange(m) * 0.37 - 1.03, <h>) ; t += np.polyval(<h>[:3], <S>)
     u = np.pad(<h>, 1, 'edge')[2:] ; P = np.triu(<G>) ; u = np.gradient(<H>) ; r += np.median(<h>)
     u = np.fft.irfft(np.fft.rfft(<H>), m) ; u = np.convolve(<h>, <l>[:3], 'same')
-    r += np.cross(<h>[:3], <l>[:3])[1] ; t += np.linalg.eigvalsh(<g> @ <g>.T + np.diag([0, 9]))[1]"""
+    r += np.cross(<h>[:3], <l>[:3])[1]
+    t += np.linalg.eigvalsh(<g> @ <g>.T + np.diag([0, 9]))[1]"""
 
 
 def with_habits(dialect, calls=True):
