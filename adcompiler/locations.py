@@ -23,6 +23,7 @@ _LIBRARIES = (
 _RELAY = "<adcompiler relay>"
 # By file name, the lines last found to be those of running code. They outlast an edit.
 BELIEVED: dict[str, list[str]] = {}
+_WIDEST = 200  # characters of an excerpt
 
 
 class Location(NamedTuple):
@@ -59,13 +60,21 @@ class Location(NamedTuple):
         if not line.strip():
             return []
         if not self.end_lineno or not self.end_column:
-            return [line.strip()]
+            return _clipped(line.strip())
         raw, indent = line.encode(), len(line) - len(line.lstrip())
         start = len(raw[: self.column].decode(errors="ignore"))
         stop = len(raw[: self.end_column].decode(errors="ignore"))
         if self.end_lineno > self.lineno:
             stop = len(line)
-        return [line.strip(), " " * (start - indent) + "^" * max(stop - start, 1)]
+        return _clipped(line.strip(), " " * (start - indent) + "^" * max(stop - start, 1))
+
+
+def _clipped(line: str, marks: str = "") -> list[str]:
+    """Of a very long line, the part where the marks begin."""
+    first = max(marks.find("^") - _WIDEST // 4, 0) if len(line) > _WIDEST else 0
+    before, after = "... " * bool(first), " ..." * (len(line) > first + _WIDEST)
+    shown = before + line[first : first + _WIDEST] + after
+    return [shown, " " * len(before) + marks[first : first + _WIDEST]] if marks else [shown]
 
 
 def is_ours(filename: str) -> bool:

@@ -17,7 +17,7 @@ from adcompiler.runtime.speculation import Abandoned
 from adcompiler.tracebacks import LOCATIONS
 
 T = TypeVar("T")
-_ANYWHERE = (ADError, ArithmeticError, MemoryError, RecursionError, Warning)
+_ANYWHERE = (ADError, ArithmeticError, RecursionError, Warning)
 _OF_BAD_OPERANDS = (ValueError, IndexError, TypeError)
 
 
@@ -73,6 +73,8 @@ def attempted(run: Callable[..., T], *args: Any) -> T | Stopped:
         return run(*args)
     except (Declined, Abandoned):
         return Stopped(True)
+    except MemoryError:
+        raise  # a slower path needs more
     except Exception as error:
         if Fault.strict and not _may_be_users(error):
             raise Fault(repr(error)) from error

@@ -21,7 +21,7 @@ from adcompiler.ir.nodes import Declined
 from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array, is_writeable, to_device
-from adcompiler.runtime.speculation import Abandoned, Refused
+from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.runtime.support import may_have_nan
 from adcompiler.tape.owners import may_share
 
@@ -93,6 +93,9 @@ class Run:
                 break
             except tiers.OutOfTime:
                 tier = _tier(program, inputs, backend)
+            except MemoryError:
+                require(not program.typed.catches)
+                raise
             except Refused as refusal:
                 program.refuse(*refusal.args)
             except (Abandoned, Declined) as error:

@@ -11,18 +11,10 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-_MOST_CLASSES = 1024
+from adcompiler.runtime.by_class import ByClass
 
-
-class _DeviceClasses(dict[type, bool]):
-    def __missing__(self, kind: type) -> bool:
-        if len(self) > _MOST_CLASSES:
-            self.clear()
-        found = self[kind] = issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ()))
-        return found
-
-
-IS_DEVICE = _DeviceClasses()  # by class, for code that cannot afford a call
+# By class, for code that cannot afford a call.
+IS_DEVICE = ByClass(lambda kind: issubclass(kind, getattr(sys.modules.get("cupy"), "ndarray", ())))
 
 
 def cupy() -> Any:

@@ -104,3 +104,16 @@ class _Headroom:
 
 _SAFE_DEPTH = 12_000  # Python 3.11 uses the C stack for these frames, and crashes if that runs out
 HEADROOM = _Headroom()
+
+
+def is_limit_unsafe() -> bool:
+    """Whether the program has raised the recursion limit so far that the C stack may run out."""
+    return sys.version_info < (3, 12) and sys.getrecursionlimit() > _SAFE_DEPTH
+
+
+def check_depth() -> None:
+    try:
+        sys._getframe(2 * _SAFE_DEPTH)  # a stack of 8 MB has held 33,000
+    except ValueError:
+        return
+    raise RecursionError("a derivative of calls this deep would overflow the stack; write a loop")

@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.locations import is_library
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.structures import trees
 
@@ -31,7 +32,7 @@ def is_foreign(value: Any) -> bool:
     return not any(is_array(leaf) or trees.is_float_leaf(leaf) for leaf in trees.leaves(parts))
 
 
-@trees.by_class
+@by_class
 def _may_be_foreign(cls: type) -> bool:
     if trees.table_kind(cls) or issubclass(cls, _BUFFERS):
         return True

@@ -15,8 +15,8 @@ from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from adcompiler.locations import is_library
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.by_code import per_code
-from adcompiler.structures.trees import by_class
 
 Stores = collections.Counter[str]
 _STARTS = ("__init__", "__post_init__")

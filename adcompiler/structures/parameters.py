@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.annotations import annotations_of
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.device import is_array
 from adcompiler.structures import foreign, memos, trees
 from adcompiler.structures.stand_ins import STAND_INS
@@ -29,7 +30,7 @@ def is_flat(value: Any) -> bool:
     )
 
 
-@trees.by_class
+@by_class
 def float_fields(cls: type) -> Container[Any]:
     """The keys of the parts that are annotated `float`."""
     if cls in _BUILT_IN:
@@ -96,7 +97,7 @@ def _reads_parameters(cls: type, parts: dict[Any, Any], name: str) -> bool:
     return any(is_integer(others[other]) for other in read) and not _has_floats(others)
 
 
-@trees.by_class
+@by_class
 def may_be_cached(cls: type) -> frozenset[str]:
     """The attributes that one object of a class may have, and another lack."""
     if not trees.is_record(cls):

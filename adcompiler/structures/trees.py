@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import collections
 import enum
-import functools
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from adcompiler.locations import is_library
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.device import IS_DEVICE, is_array
-
-T = TypeVar("T")
 
 _ATOMS = (
     str, bytes, int, float, complex, type(None), np.generic, np.ndarray, type, enum.Enum,
@@ -25,11 +23,6 @@ _TABLES = ("Series", "DataFrame", "Index", "DataArray", "Dataset", "Variable")
 _HEAP_TYPE = 1 << 9
 _SEQUENCES = (tuple, list, collections.deque)
 _CONTAINERS = (*_SEQUENCES, collections.OrderedDict, dict)
-
-
-def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """Remember a function's result for the classes that it met last."""
-    return functools.lru_cache(maxsize=1024)(function)
 
 
 def is_float_leaf(value: Any) -> bool:

@@ -14,9 +14,10 @@ from typing import Any
 
 from adcompiler.errors import SourceError, UnsupportedError
 from adcompiler.locations import is_library
+from adcompiler.runtime.by_class import by_class
+from adcompiler.runtime.frames import check_depth, is_limit_unsafe
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.signatures import bind, parameter_names
-from adcompiler.structures import trees
 from adcompiler.tape import opaque, special
 from adcompiler.tape.core import Tape
 from adcompiler.tape.libraries import Refusal, Treatment, treatment_of
@@ -72,8 +73,12 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
         opaque.distrust_with(tape, leaf, refusal)
     count = -1 if code.co_kwonlyargcount or code.co_flags & _IRREGULAR else code.co_argcount
 
+    may_overflow = is_limit_unsafe()
+
     def call(*args: Any, **kwargs: Any) -> Any:
         called: Any = alive()
+        if may_overflow:
+            check_depth()
         if kwargs or len(args) != count:
             args = bind(called, args, kwargs)
         return run(tape, called, *args)
@@ -104,7 +109,7 @@ def _dataclass_init(tape: Tape, init: FunctionType) -> Callee:
     names = parameter_names(init.__code__)
     from_factory = vars(dataclasses)["_HAS_DEFAULT_FACTORY"]
 
-    @trees.by_class
+    @by_class
     def plan(cls: Any) -> tuple[Any, list[Any], list[int]]:
         owner = next(base for base in cls.__mro__ if vars(base).get("__init__") is init)
         store = object.__setattr__ if owner.__dataclass_params__.frozen else setattr

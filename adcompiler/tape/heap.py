@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import is_device
 from adcompiler.runtime.intrinsics import UNBOUND
@@ -176,7 +177,7 @@ class _Traits(NamedTuple):
     is_foreign: bool
 
 
-@trees.by_class
+@by_class
 def _traits(cls: type) -> _Traits:
     is_record = trees.is_record(cls) and cls.__module__ != "types"
     is_compiled = cls not in contents.CONTAINERS and not is_record

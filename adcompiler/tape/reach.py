@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime import layout
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
-from adcompiler.structures.trees import attributes, by_class, is_compilers, is_record
+from adcompiler.structures.trees import attributes, is_compilers, is_record
 from adcompiler.tape.libraries import is_users
 from adcompiler.tape.memory import Memory
 

@@ -61,6 +61,11 @@ class Pass:
             if self.tape.dropped:
                 raise self.tape.dropped
             self.hooks = {depth - self.tape.depth for depth in self.tape.hooks[earlier:]}
+        except MemoryError:
+            if not self.tape.depth:  # its cycles would hold it until the collector runs
+                self.tape.entries.clear()
+                self.tape.slots.clear()
+            raise
         finally:
             is_written = any(self.tape.allocation(t.copy).written for t in self.twins.values())
             self.arguments.restore_structures(self.leaves, is_written, self.where)

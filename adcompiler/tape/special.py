@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import is_device
 from adcompiler.structures import trees
@@ -110,7 +111,7 @@ def operands_compared(function: Any, a: Any, b: Any) -> tuple[Any, ...]:
     return a, b
 
 
-@trees.by_class
+@by_class
 def _names_read(cls: type) -> frozenset[str] | None:
     """The names that a class's comparisons use, or None if one of them stores something."""
     names: set[str] = set()
