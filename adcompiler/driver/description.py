@@ -41,7 +41,7 @@ def {name}_pullback(tape):
 
 
 class DynamicLine(NamedTuple):
-    """A line that keeps its function on the general path, or a loop that stays on NumPy."""
+    """A line that takes a call to the general path, or a loop that stays on NumPy."""
 
     filename: str
     lineno: int
@@ -53,9 +53,9 @@ class Source:
     """The code generated for one signature of a function. `str` gives it as a module that runs.
 
     `native` is the kernels in the loop IR, or for CuPy's arrays the CUDA C of the fused kernels,
-    or None if nothing is native. Where `dynamic_lines` is not empty the code is the general form,
-    which serves all types. `numpy_loops` are the loops of typed code that the native back end
-    leaves to NumPy.
+    or None if nothing is native. Unless all of `dynamic_lines` lie in branches, the code is the
+    general form, which serves all types. `numpy_loops` are the loops of typed code that the native
+    back end leaves to NumPy.
     """
 
     forward: str = field(repr=False)

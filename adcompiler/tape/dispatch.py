@@ -18,7 +18,14 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.mirrors import is_mirror, original_of
-from adcompiler.runtime.registry import Constant, Elementwise, Wrapper, find_rule, is_users_rule
+from adcompiler.runtime.registry import (
+    Constant,
+    Elementwise,
+    Wrapper,
+    find_rule,
+    find_typed_form,
+    is_users_rule,
+)
 
 # Most of these are imported for the handlers that they register.
 from adcompiler.tape import (  # noqa: F401
@@ -57,6 +64,8 @@ def resolve(tape: Tape, function: Any) -> Callee:
             callee = tape.resolved.get(id(method)) or resolve(tape, method)
             return MethodType(callee, function.__self__)
     callee = tape.watched(function, _callee(tape, function))
+    if isinstance(function, type) and find_typed_form(function):
+        callee = functools.partial(_unless_made, tape, function, callee)
     if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
         callee = squares.watched(tape, function, callee) if tape.depth else callee
         if len(tape.kept) > _MOST_RESOLVED:
@@ -67,6 +76,12 @@ def resolve(tape: Tape, function: Any) -> Callee:
             function = weakref.ref(function, lambda _: resolved.pop(key, None))
         tape.kept.append(function)
     return callee
+
+
+def _unless_made(tape: Tape, cls: type, make: Callee, /, *args: Any, **kwargs: Any) -> Any:
+    """Typed code that was abandoned may have made the instance, and shown that it did."""
+    outcome = tape.owed.take(cls, args) if tape.owed.pending else None
+    return outcome.repeated() if outcome else make(*args, **kwargs)
 
 
 def _callee(tape: Tape, function: Any) -> Callee:

@@ -74,6 +74,7 @@ class Effects:
         self.through: Callable[..., Any] | None = None
         self.made: dict[Key, list[Outcome]] = collections.defaultdict(list)
         self.starts: dict[int, tuple[Any, Any]] = {}  # each generator, with its first state
+        self.start()
 
     def start(self) -> None:
         self.reached = collections.Counter[Key]()

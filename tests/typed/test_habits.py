@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import tqdm.auto
 from fuzz.judge import imported, watched
 from typed.paths import differences
 
@@ -113,6 +114,7 @@ LEAVING = {
     "zero times infinity": row(EFFECTS + "a += 0.0 * np.sqrt(a - a)", LOG),
     "one array many times": row("v *= 0.99; path.append(v)", "path = []; v = x * 1", "path[3][0]"),
     "an item is written": row("path.append(a * x); path[0][1] += a", "path = []", "path[0][1]"),
+    "a draw in an untyped branch": row("if a > 9: a += world.rng.random() * len({i})"),
     "a text as a key": row("a += {'0.3': 0.3}.get(str(i), 0.0)"),
     "a float as a key": row("d[i / 2] = a", "d = {}", "d[1] + d[1.5]"),
 }
@@ -201,3 +203,19 @@ def test_dynamic_lines_name_the_users_line_and_the_cause():
         [(filename, lineno, reason)] = ad.source(f, X, World()).dynamic_lines
     assert (filename, lineno) == (f.__code__.co_filename, 14)
     assert "set" in reason
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("leaves_at", [-1, 30])
+@pytest.mark.parametrize("make", [tqdm.tqdm, tqdm.auto.tqdm])
+def test_a_progress_bar_is_made_once(make, leaves_at, backend):
+    def f(x, screen, leaves_at):
+        for i in make(range(50), file=screen, desc="fit", bar_format="<{desc} {n}/{total}>"):
+            x = np.sin(x) * (len({i}) if i == leaves_at else 1)
+        return x
+
+    with watched() as (runs, _):
+        value = ad.value_and_grad(f, backend=backend)(1.0, screen := io.StringIO(), leaves_at)[0]
+    assert value == pytest.approx(f(1.0, io.StringIO(), leaves_at), 1e-14)
+    assert screen.getvalue().count("<fit 0/50>") == 1 and bool(runs) == (leaves_at < 0)
+    assert screen.getvalue().endswith("<fit 50/50>\n")

@@ -51,8 +51,7 @@ def _constant(s: Specialiser, value: Abstract, /) -> Abstract:
 @handles(typed_only.once)
 def _once(s: Specialiser, kind: Const, function: Const, /, *args: Any, **kwargs: Any) -> Abstract:
     places = tuple(op.at.location for op in s.calls if not is_ours(op.at.location.filename))
-    if not places:
-        raise Declined("a call with an effect is itself differentiated")
+    places = places or (s.at.location,)  # a generator runs after the call that made it
     s.world.sites += [places] * (places not in s.world.sites)
     operands = [_effects(s), s.world.sites.index(places), function, *(shown(s, x) for x in args)]
     named = {name: shown(s, arg) for name, arg in kwargs.items()}
