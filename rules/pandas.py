@@ -8,7 +8,7 @@ _STATISTICS = "count first last max mean median min nunique quantile size std su
 _METHODS = """
     abs all any argmax argmin argsort astype between clip copy corr cov cumprod diff drop
     drop_duplicates dropna eq factorize ffill bfill fillna ge get groupby gt head idxmax idxmin
-    interpolate isin isna isnull item items itertuples keys le lt ne nlargest notna notnull
+    interpolate isin isna isnull item items keys le lt ne nlargest notna notnull
     nsmallest pct_change pivot prod rank reindex reset_index rolling round set_index shift
     sort_index sort_values squeeze tail to_dict to_frame to_list to_numpy tolist transpose unique
     unstack value_counts where

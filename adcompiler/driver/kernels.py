@@ -72,6 +72,8 @@ def outline_kernels(
     # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
     stepped = [op for op in inside if why_not_lowered(op, frozen)]
     ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops), *stepped])
+    if any(operation_of(op.function).form for op in on_arrays):  # what only loop forms can call
+        ours |= {"exp", "log", "log1p"} - _elementary([*calls(outlined.body.ops), *inside])
     choices = Choices(
         careful,
         may_decline=sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1,

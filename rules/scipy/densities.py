@@ -41,7 +41,7 @@ def _formula(method: Any, *positive: str) -> Any:
                 if name in positive:
                     require(np.all((np.asarray(value) > 0) & (np.asarray(value) < np.inf)))
             y = formula(*args, **options)
-            require(not np.any(np.isnan(y)))
+            require(not np.isnan(np.sum(y)))
             return y[()] if isinstance(y, np.ndarray) and y.ndim == 0 else y
 
         return composition_rule(method)(formula)
