@@ -287,12 +287,14 @@ def computing_modules(*names: str) -> None:
 def only_computes(function: Any) -> bool:
     if type(function) is not FunctionType or not is_library(function.__code__.co_filename):
         return False
-    if not f"{function.__module__}.".startswith(REGISTRY.computing) or "<" in function.__qualname__:
+    name = function.__qualname__  # a method may draw, or change its object
+    if not f"{function.__module__}.".startswith(REGISTRY.computing) or not name.isidentifier():
         return False
-    return _HAVE_EFFECTS.isdisjoint(inspect.signature(function).parameters)
+    parameters = inspect.signature(function).parameters
+    return not name.startswith(("set_", "_")) and _HAVE_EFFECTS.isdisjoint(parameters)
 
 
-_HAVE_EFFECTS = frozenset(["rng", "random_state", "seed", "plot"])
+_HAVE_EFFECTS = frozenset(["rng", "random_state", "seed", "rvs", "optimizer", "plot"])
 
 
 def view_rule(*functions: Callable[..., Any]) -> None:

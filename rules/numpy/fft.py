@@ -16,6 +16,7 @@ from .fourier import (
     rfft_adjoint,
     rfftn_adjoint,
 )
+from .small_matrices import is_double
 
 
 @pullback_rule(np.fft.fft)
@@ -93,10 +94,6 @@ _frequencies(np.fft.rfftfreq)
 
 
 # In a kernel, the others are made of the two complex transforms along one axis.
-
-
-def is_double(a: Any) -> bool:
-    return np.asarray(a).dtype in (np.float64, np.complex128)
 
 
 def _axis_by_axis(function: Any, one: Any, default: Any) -> None:

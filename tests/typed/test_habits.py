@@ -21,7 +21,7 @@ import bisect, collections, functools, heapq, itertools, logging, math, random, 
 import time, warnings
 
 import numpy as np
-import scipy.signal
+import scipy.signal, scipy.stats
 
 
 def f(x, world):
@@ -115,6 +115,7 @@ LEAVING = {
     "one array many times": row("v *= 0.99; path.append(v)", "path = []; v = x * 1", "path[3][0]"),
     "an item is written": row("path.append(a * x); path[0][1] += a", "path = []", "path[0][1]"),
     "a draw in an untyped branch": row("if a > 9: a += world.rng.random() * len({i})"),
+    "a method that draws": row("a += scipy.stats.norm.rvs() * x[0]"),
     "a text as a key": row("a += {'0.3': 0.3}.get(str(i), 0.0)"),
     "a float as a key": row("d[i / 2] = a", "d = {}", "d[1] + d[1.5]"),
 }

@@ -26,6 +26,7 @@ from adcompiler.runtime.naming import dotted_name, import_path
 from adcompiler.runtime.registry import Wrapper, find_rule, find_typed_form, is_users_rule
 from adcompiler.runtime.signatures import bind_with
 from adcompiler.typed.specialise.control import Control
+from adcompiler.typed.specialise.looping import Looping
 from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.state import CONTENTS, Mode
 from adcompiler.typed.specialise.values import (
@@ -95,6 +96,9 @@ class Specialiser(Control):
         super().__init__(at, world, mode)
         self.consumers: list[Callable[[Abstract], None]] = []
         self.inlining = 0
+
+    def loop(self, *parts: Any) -> list[Abstract]:
+        return Looping(self, *parts).results()
 
     def invoke(self, callee: Abstract, args: list[Abstract], kwargs: Kwargs) -> Abstract:
         if isinstance(callee, Const):

@@ -1,4 +1,4 @@
-"""Evaluates regions of untyped IR. Branches and loops on run-time values stay in the typed IR."""
+"""Evaluates regions of untyped IR. Branches on run-time values stay in the typed IR."""
 
 from __future__ import annotations
 
@@ -19,17 +19,12 @@ from adcompiler.ir.nodes import (
     Op,
     Operand,
     Origin,
-    Pack,
     Region,
     Try,
     Value,
-    calls,
-    uses,
-    values_in,
 )
 from adcompiler.ir.types import INT, type_of
 from adcompiler.locations import is_library, is_ours
-from adcompiler.ops.effects import written
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
 from adcompiler.runtime.speculation import leave_to_tape, require
@@ -48,7 +43,6 @@ from adcompiler.typed.specialise.values import (
     Items,
     Local,
     NeedsConstant,
-    Restart,
     TooLarge,
     Unstable,
     known,
@@ -61,8 +55,6 @@ Names = list[str | None]
 Body = Callable[[Abstract, list[Abstract]], list[Abstract]]
 # So many operations are evaluated at most: a fixed number, and more for each in the source.
 _FREE_OPERATIONS, _REPEATS = 10_000, 30
-LONGEST_UNROLLED = 64
-_UNROLLING = 2500  # operations, beyond which a list is made columns if it can be
 
 
 class Control(State):
@@ -239,8 +231,6 @@ class Control(State):
         generator.run(step)
         return [*self.store[cell].items]
 
-    # Branches
-
     def branch(
         self,
         condition: Abstract,
@@ -259,18 +249,18 @@ class Control(State):
             self.store = before
         if (staying := self._staying(condition, sides)) is not None:
             return staying
-        slots = self._changed(merger, before, [store for _, _, store in sides])
-        flows = [[*values, *(self._slot(s, store) for s in slots)] for _, values, store in sides]
+        slots = self.changed(merger, before, [store for _, _, store in sides])
+        flows = [[*values, *(self.slot(s, store) for s in slots)] for _, values, store in sides]
         made = {slot: item for _, _, store in sides for slot, item in store.items()}
         self.store = {**made, **before}
-        patterns = _merged(merger.either, flows[0], flows[1], slots)
+        patterns = merged_patterns(merger.either, flows[0], flows[1], slots)
         if any(isinstance(slot, Local) and slot.frozen for slot in slots):
             raise NeedsConstant("a container is both changed and chosen in a branch")
         for (region, _, _), values in zip(sides, flows, strict=True):
             with self.inside(region):
-                region.yields = self._fillers(merger, patterns, values)
+                region.yields = self.fillers(merger, patterns, values)
         results: list[Value] = []
-        merged = self._instances(merger, patterns, results, names or [], slots)
+        merged = self.instances(merger, patterns, results, names or [], slots)
         if condition is not UNKNOWN:
             self.add(If(results, self.tested(condition), sides[0][0], sides[1][0], at))
         return merged
@@ -311,7 +301,7 @@ class Control(State):
         self.region.ops += region.ops
         return values
 
-    def _changed(self, merger: Merger, before: Any, stores: list[Any]) -> list[Slot]:
+    def changed(self, merger: Merger, before: Any, stores: list[Any]) -> list[Slot]:
         """The objects from before a branch or a loop that it changes."""
         changed = {
             slot: None
@@ -322,16 +312,16 @@ class Control(State):
         }
         return list(changed)
 
-    def _slot(self, slot: Slot, store: dict[Slot, Abstract]) -> Abstract:
+    def slot(self, slot: Slot, store: dict[Slot, Abstract]) -> Abstract:
         if slot in store or isinstance(slot, Local):
             return store[slot]
         return self.world.part(slot[0], "object.__getattribute__({0}, {1})", slot[1], hint=slot[1])
 
-    def _fillers(self, merger: Merger, patterns: list[Any], values: list[Any]) -> list[Operand]:
+    def fillers(self, merger: Merger, patterns: list[Any], values: list[Any]) -> list[Operand]:
         pairs = zip(patterns, values, strict=True)
         return [filler for pair in pairs for filler in merger.fillers(*pair)]
 
-    def _instances(
+    def instances(
         self,
         merger: Merger,
         patterns: list[Any],
@@ -346,189 +336,12 @@ class Control(State):
         self.store.update(zip(slots, values[count:], strict=True))
         return values[:count]
 
-    # Loops
-
-    def loop(
-        self,
-        items: Items | None,
-        inits: list[Abstract],
-        guard: int | None,
-        body: Body,
-        names: Names,
-        key: Any,
-    ) -> list[Abstract]:
-        """Keep a loop as a loop if its types allow that, at once or after one iteration."""
-
-        def rolled() -> list[Abstract]:
-            try:
-                return self._rolled(items, 0, inits, guard, body, names, key)
-            except Unstable:
-                return self._peeled(items, inits, guard, body, names, key)
-
-        def unrolled(count: int | None) -> list[Abstract]:
-            assert items is not None and count is not None
-            return self._unrolled(items, count, inits, guard, body, names)
-
-        if items is not None and isinstance(items.length, Const) and items.length.value <= 0:
-            return inits
-        if items is not None and items.is_known:
-            count = self.static(items.length)
-            if self.plan.may_roll and count > 1:
-                if count <= columns.FEW and (done := self._briefly(lambda: unrolled(count))):
-                    return done[0]
-                try:
-                    with self.tentatively(), self._wholly():
-                        return rolled()
-                except Declined as failure:
-                    if isinstance(failure, Grows) and count > LONGEST_UNROLLED:
-                        raise
-            return unrolled(count)
-        try:
-            return rolled()
-        except NeedsConstant as failure:
-            if type(failure) is Restart or (length := self._fixed_length(items)) is None:
-                raise failure from None
-            if not (isinstance(failure, Grows) and self.plan.may_roll):
-                return unrolled(length)
-            if done := self._briefly(lambda: unrolled(length)):
-                return done[0]
-            raise failure from None
-
-    def _briefly(self, unroll: Callable[[], list[Abstract]]) -> tuple[list[Abstract]] | None:
-        """The results of a loop that is written out; None if that is too long."""
-        try:
-            with self.tentatively(), self.within(_UNROLLING):
-                return (unroll(),)
-        except TooLarge:
-            if self.is_spent:
-                raise
-        return None
-
-    @contextlib.contextmanager
-    def _wholly(self) -> Iterator[None]:
-        """For an attempt that has an alternative: every line must be typed."""
-        before, self.may_give_way, self.failures = (self.may_give_way, self.failures), False, None
-        try:
-            yield
-        finally:
-            self.may_give_way, self.failures = before
-
-    def _fixed_length(self, items: Items | None) -> int | None:
-        try:
-            if items is None:
-                return None
-            if items.bounds:
-                count = len(range(*(self.static(b, LONGEST_UNROLLED) for b in items.bounds)))
-            else:
-                count = self.static(items.length)
-        except NeedsConstant:
-            return None
-        return count if count <= LONGEST_UNROLLED else None
-
-    def _unrolled(
-        self,
-        items: Items,
-        count: int,
-        values: list[Abstract],
-        guard: int | None,
-        body: Body,
-        names: Names,
-    ) -> list[Abstract]:
-        if items.bounds:
-            numbers = range(*map(self.static, items.bounds))
-            items = Items(Const(count), lambda i: Const(numbers[self.static(i)]), None)
-
-        def step(position: int, carried: list[Abstract]) -> list[Abstract]:
-            return body(items.item(Const(position)), carried)
-
-        for position in range(count):
-            going = Const(True) if guard is None else values[guard]
-            run = functools.partial(step, position, values)
-            values = self.branch(going, run, values.copy, names)
-            items.check()
-        return values
-
-    def _peeled(
-        self,
-        items: Items | None,
-        inits: list[Abstract],
-        guard: int | None,
-        body: Body,
-        names: Names,
-        key: Any,
-    ) -> list[Abstract]:
-        try:
-            with self.tentatively():
-                if items is not None:
-                    self.require(self.invoke(Const(operator.gt), [items.length, Const(0)], {}))
-                if guard is not None:
-                    self.require(inits[guard])
-                first = body(items and items.item(Const(0)), inits)
-                rest = functools.partial(self._rolled, items, 1, first, guard, body, names, key)
-                return self.branch(Const(True) if guard is None else first[guard], rest, first.copy)
-        except Unstable as failure:
-            raise NeedsConstant(failure.reason, failure.at) from None
-
-    def _rolled(
-        self,
-        items: Items | None,
-        skipped: int,
-        inits: list[Abstract],
-        guard: int | None,
-        body: Body,
-        names: Names,
-        key: Any,
-    ) -> list[Abstract]:
-        merger, before, at = Merger(self, next(SERIALS)), self.store, self.at
-        patterns = [Hole(v.type) if isinstance(v, (Value, Const)) and v.type else v for v in inits]
-        key = (key, tuple(p.type if isinstance(p, Hole) else type(p) for p in patterns))
-        for position, hole in enumerate(self.settled.get(key, ())):
-            patterns[position] = hole or patterns[position]
-        slots: list[Slot] = []
-        self.loop_depth += 1
-        try:
-            while True:
-                failures, index, self.store = len(self.failures or ()), Value(INT), dict(before)
-                with self.inside(Region([] if items is None else [index])) as region:
-                    carried = self._instances(merger, patterns, region.params, names, slots)
-                    started = dict(self.store)
-                    item = items and (index if items.bounds else items.item(index))
-                    following = body(item, carried)
-                    if items:
-                        items.check()
-                    changed = self._changed(merger, started, [self.store])
-                    added = [slot for slot in changed if slot not in slots]
-                    slots, merger.changed = slots + added, bool(added)
-                    patterns += [self._slot(slot, before) for slot in added]
-                    following += [self._slot(slot, self.store) for slot in slots]
-                    self.at = at
-                    patterns = _merged(merger.widen, patterns, following, slots)
-                    if not merger.changed:
-                        region.yields = self._fillers(merger, patterns, following)
-                        break
-                if self.failures:
-                    del self.failures[failures:]
-        finally:
-            self.store, self.loop_depth = before, self.loop_depth - 1
-        self.settled[key] = [p if isinstance(p, Hole) else None for p in patterns[: len(inits)]]
-        starts = self._fillers(merger, patterns, [*inits, *(self._slot(s, before) for s in slots)])
-        guard = guard and len(self._fillers(merger, patterns[:guard], inits[:guard]))
-        if items is None and guard is not None and _only_waits(region, guard):
-            raise Declined("nothing in this loop can end it, so it waits for another thread")
-        results: list[Value] = []
-        merged = self._instances(merger, patterns, results, names, slots)
-        source = None if items is None else self._range(items, skipped)
-        self.add(Loop(results, source, starts, region, guard, at))
-        return merged
-
-    def _range(self, items: Items, skipped: int) -> Pack:
-        start, stop, step = items.bounds or (Const(0), items.length, Const(1))
-        if skipped:
-            start = self.invoke(Const(operator.add), [start, step], {})
-        return Pack(range, (start, stop, step))
+    loop: Callable[..., list[Abstract]]
 
 
-def _merged(merge: Any, firsts: list[Any], seconds: list[Any], slots: list[Slot]) -> list[Any]:
+def merged_patterns(
+    merge: Any, firsts: list[Any], seconds: list[Any], slots: list[Slot]
+) -> list[Any]:
     """A pattern for each pair. The last of them are the contents of `slots`."""
     owners, patterns = [None] * (len(firsts) - len(slots)) + slots, []
     for first, second, owner in zip(firsts, seconds, owners, strict=True):
@@ -540,17 +353,6 @@ def _merged(merge: Any, firsts: list[Any], seconds: list[Any], slots: list[Slot]
 def _abandons(op: Op) -> bool:
     is_check = isinstance(op, Call) and op.function is require
     return is_check and isinstance(op.args[0], Const)  # type: ignore[union-attr]
-
-
-def _only_waits(body: Region, guard: int) -> bool:
-    """Whether each pass of a `while` loop decides as the first did."""
-    needed = set(values_in(body.yields[guard : guard + 1]))
-    for op in reversed(body.ops):
-        needed.update(uses([op]) if not needed.isdisjoint(op.results) else ())
-    is_endless = getattr(body.yields[guard], "value", True)
-    changing = (op for op in calls(body.ops) if op.effect is Effect.WRITES)
-    writes = any(written(op) or not needed.isdisjoint(op.results) for op in changing)
-    return is_endless and not writes and needed.isdisjoint(body.params)
 
 
 def _read(operand: Operand, scope: Scope) -> Abstract:

@@ -15,9 +15,9 @@ from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime import intrinsics
 from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
-from adcompiler.typed.specialise.control import LONGEST_UNROLLED
 from adcompiler.typed.specialise.item_layouts import layouts_in
 from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
+from adcompiler.typed.specialise.looping import LONGEST_UNROLLED
 from adcompiler.typed.specialise.objects import special_method
 from adcompiler.typed.specialise.state import SEQUENCES
 from adcompiler.typed.specialise.values import (
