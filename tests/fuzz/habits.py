@@ -18,7 +18,7 @@ _HABITS = """path.append(<S>) ; path.append(<Sname>) ; path.extend([<S>, <elemen
     r = past.popleft() if len(past) > 1 else r ; bins[<i> % 3] = bins.get(<i> % 3, 0.0) + <S>
     t += sorted([<S>, <element>, 0.123])[1] ; env.log.append(<S>)
     print(<i>, 'of', n, file=env.out) ; print(f'{<i>:3d} {k}', idx[:2], file=env.out)
-    env.logger.info('%d at %s', <i>, 'line') ; env.logger.debug(f'{<Sname>}')
+    env.logger.info('%d at %s', <i>, 'line') ; env.logger.debug(f"{<Sname>}")
     t += 0.1 * env.rng.normal(0.0, 1 + abs(<Sname>)) ; r *= env.rng.random()
     k = env.rng.integers(m) ; <h>[:] += env.rng.uniform(-1, 1, m) ; env.rng.shuffle(idx)
     t += 0.1 * env.dice.gauss(<Sname>, 1.0) ; k = env.dice.randrange(m)"""
