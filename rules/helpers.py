@@ -31,6 +31,9 @@ from adcompiler.runtime.registry import other_forms, square_rule, tangent_rule, 
 from adcompiler.ops.record import Operation, declare, in_cuda, named
 from adcompiler.tape.core import handles
 
+# Where a function has a kink or an infinite slope, or makes a choice.
+from adcompiler.runtime.edges import RESULT, Tie, edges_of
+
 # What typed code inlines in place of a call, and what that is written with.
 from adcompiler.runtime.registry import composition_of, computing_modules, table_classes, typed_form
 from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive

@@ -18,6 +18,7 @@ def test_one_place_falls_back():
     broad = {path for path, node in handlers if getattr(node.type, "id", None) == "Exception"}
     # These catch what a library raises for a sample, a constant or an effect, and a user's file.
     around_others = {"ops/inference", "cli/commands", "cli/targets", "tape/once"}
+    around_others.add("driver/probes")  # and what the user's function raises outside its domain
     around_others |= {
         f"typed/specialise/{name}" for name in ("primitives", "outside", "text_calls")
     }

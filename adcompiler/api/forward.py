@@ -11,8 +11,9 @@ from adcompiler.api.conventions import options_for, undecorated
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.pullback import pullback
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
+from adcompiler.driver.edge_calls import Linearisation, Taken, taken
 from adcompiler.driver.forward_mode import value_and_tangent
-from adcompiler.driver.tape_calls import record_call, stream_call
+from adcompiler.driver.tape_calls import stream_call
 from adcompiler.runtime.registry import register_forward
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments, Guides
@@ -64,18 +65,21 @@ def _jvp(
     call = undecorated(f), arguments, kwargs or {}, options
     if tape is not None:
         seeds = Walk(tape).copied(seeds)  # `f` may write to them
-        run = record_call(tape, call)
-        leaves = float_leaves(y := run.result)
-        moved = run.push_on(tape, run.nodes(leaves), seeds)
-    elif typed := value_and_tangent(call, seeds):
-        leaves = float_leaves(y := typed[0])
-        moved = list(map(typed[1], leaves))
-    else:
-        stream = stream_call(call, seeds)
-        leaves = float_leaves(y := stream.result)
-        moved = stream.tangents(leaves)
-    dy = with_floats(tape, y, list(map(Walk(tape).like, moved, leaves)))
-    return y if tape else arguments.outside(y), dy
+        run = Linearisation(tape, call, float_leaves)
+        return run.result, with_floats(tape, run.result, run.push(tape, seeds))
+
+    def take(given: Arguments) -> Taken[Any]:
+        if typed := value_and_tangent(own := (call[0], given, *call[2:]), seeds):
+            leaves = float_leaves(y := typed[0])
+            moved = list(map(typed[1], leaves))
+        else:
+            stream = stream_call(own, seeds)
+            leaves = float_leaves(y := stream.result)
+            moved = stream.tangents(leaves)
+        return y, leaves, list(map(Walk(None).like, moved, leaves))
+
+    y, moved = taken(call, take, seeds)
+    return arguments.outside(y), with_floats(None, y, moved)
 
 
 def _moving(primals: tuple[Any, ...], tangents: Sequence[Any]) -> Arguments:

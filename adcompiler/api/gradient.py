@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,12 @@ from adcompiler.api.conventions import (
     undecorated,
 )
 from adcompiler.api.derivative import Derivative
+from adcompiler.driver.edge_calls import Taken, taken
 from adcompiler.driver.entry import value_and_cotangents
 from adcompiler.driver.options import Options
-from adcompiler.driver.shortcuts import Shortcuts
+from adcompiler.driver.shortcuts import OnEdge, Shortcuts
 from adcompiler.structures.arguments import Arguments
+from adcompiler.tape.muting import muted
 from adcompiler.tracebacks import tidied
 
 
@@ -36,13 +39,17 @@ class Gradient(Derivative):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            for shortcut in self._shortcuts.known:
-                if found := shortcut(args, kwargs):
-                    result, gradient = found
-                    if self.has_aux or not isinstance(result, float):
-                        self.scalar_of(result)
-                    break
-            else:
+            try:
+                for shortcut in self._shortcuts.known:
+                    if found := shortcut(args, kwargs):
+                        result, gradient = found
+                        if self.has_aux or not isinstance(result, float):
+                            self.scalar_of(result)
+                        return self.packed(result, gradient)
+                again: Any = contextlib.nullcontext()
+            except OnEdge:
+                again = muted()  # its warnings have been given
+            with again:
                 result, gradient = self._result_and_gradient(args, kwargs)
         except BaseException as error:
             tidied(error)
@@ -58,9 +65,14 @@ class Gradient(Derivative):
     def _result_and_gradient(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         positions = positions_in(args, self.argnums)
         arguments, function = Arguments(args, positions), undecorated(self.function)
-        result, cotangents = value_and_cotangents(
-            function, arguments, kwargs, self.options, self.scalar_of, self._shortcuts
-        )
+
+        def take(given: Arguments) -> Taken[Any]:
+            result, cotangents = value_and_cotangents(
+                function, given, kwargs, self.options, self.scalar_of, self._shortcuts
+            )
+            return result, [self.scalar_of(result)], cotangents
+
+        result, cotangents = taken((function, arguments, kwargs, self.options), take)
         return arguments.outside(result), self.structured(None, arguments, cotangents)
 
 

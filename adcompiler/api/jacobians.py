@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,15 +19,15 @@ from adcompiler.api.conventions import (
 from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
+from adcompiler.api.pullback import floats_in_result
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
-from adcompiler.driver.forward_mode import hessian_product
+from adcompiler.driver.edge_calls import Linearisation, typed_hessian_product
+from adcompiler.driver.forward_mode import Call
 from adcompiler.driver.options import Options
-from adcompiler.driver.tape_calls import record_call
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime.device import is_array, namespace
 from adcompiler.structures.arguments import Arguments, Guides
 from adcompiler.tape.core import Tape
-from adcompiler.tape.recording import Pass
 from adcompiler.tape.walks import Walk
 
 MODES = ("auto", "forward", "reverse")
@@ -63,14 +64,17 @@ class Jacobian(Nestable):
                 f"{self.kind} needs real arguments. Pass the real and imaginary parts apart, or"
                 " use ad.jvp or ad.pullback."
             )
-        function = undecorated(self.function)
+        call = undecorated(self.function), arguments, kwargs, self.options
         if self.kind == "hessian":
-            function = Gradient(function, self.argnums, self.has_aux, False, self.options)
-        run = record_call(tape, (function, arguments, kwargs, self.options), self.mode != "reverse")
-        y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
+            run = _of_gradient(tape, call, self.argnums, self.has_aux)
+            y, aux = run.result[1], [run.result[0][1]] if self.has_aux else []
+        else:
+            outputs_of = functools.partial(floats_in_result, self.has_aux)
+            run = Linearisation(tape, call, outputs_of, self.mode != "reverse")
+            y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
         if y is None:
             raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
-        blocks = _Blocks(tape, run, float_leaves(y)).by_mode(self.mode)
+        blocks = _Blocks(tape, run).by_mode(self.mode)
         found = with_floats(tape, y, [self.structured(tape, arguments, row) for row in blocks])
         y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))
         if self.kind == "value_and_jacobian":
@@ -78,12 +82,26 @@ class Jacobian(Nestable):
         return (found, *aux) if aux else found
 
 
+def _of_gradient(tape: Tape | None, call: Call, argnums: Argnums, has_aux: bool) -> Linearisation:
+    """Its result is that of `value_and_grad`. The gradient may jump where the value does not."""
+    function, arguments, kwargs, options = call
+    gradient = Gradient(function, argnums, has_aux, True, options)
+    return Linearisation(
+        tape,
+        (gradient, arguments, kwargs, options),
+        lambda result: float_leaves(result[1]),
+        walked=True,
+        values_of=lambda result: [gradient.scalar_of(result[0])],
+        subject=function,
+    )
+
+
 class _Blocks:
     """A Jacobian as a block for each float of the result, and each leaf of the arguments."""
 
-    def __init__(self, tape: Tape | None, run: Pass, ys: list[Any]) -> None:
+    def __init__(self, tape: Tape | None, run: Linearisation) -> None:
         self.tape, self.run, self.walk = tape, run, Walk(tape)
-        self.xs, self.ys, self.nodes = run.arguments.leaves, ys, run.nodes(ys)
+        self.xs, self.ys = run.arguments.leaves, run.outputs
 
     def by_mode(self, mode: str) -> list[list[Any]]:
         rows = sum(np.size(y) * (1 + np.iscomplexobj(y)) for y in self.ys)
@@ -100,7 +118,7 @@ class _Blocks:
 
     def _forward(self) -> list[list[Any]]:
         columns = [
-            [self._column(seeds) for seeds in _units(self.xs, position, 1.0)]
+            [self.run.push(self.tape, seeds) for seeds in _units(self.xs, position, 1.0)]
             for position in range(len(self.xs))
         ]
         return [
@@ -110,9 +128,6 @@ class _Blocks:
             ]
             for i, y in enumerate(self.ys)
         ]
-
-    def _column(self, seeds: list[Any]) -> list[Any]:
-        return list(map(self.walk.like, self.run.push_on(self.tape, self.nodes, seeds), self.ys))
 
     def _reverse(self) -> list[list[Any]]:
         blocks = []
@@ -124,8 +139,8 @@ class _Blocks:
         return blocks
 
     def _rows(self, position: int, unit: complex) -> list[Any]:
-        pull, y = self.run.pull_on, np.real(self.ys[position])
-        rows = [pull(self.tape, self.nodes, seeds) for seeds in _units(self.ys, position, unit)]
+        pull, y = self.run.pull, np.real(self.ys[position])
+        rows = [pull(self.tape, seeds) for seeds in _units(self.ys, position, unit)]
         return [self._block([row[i] for row in rows], 0, y, x) for i, x in enumerate(self.xs)]
 
     def _block(self, parts: list[Any], axis: int, y: Any, x: Any) -> Any:
@@ -157,31 +172,29 @@ class HessianProduct(Nestable):
         arguments, function = Arguments((x, *rest), [0], guides), undecorated(self.function)
         seeds, walk = tangents_of(tape, arguments, [v]), Walk(tape)
         call = function, arguments, kwargs, self.options
-        typed = seeds and not tape and hessian_product(call, seeds)
+        typed = seeds and not tape and typed_hessian_product(call, seeds)
         if typed:
             real_scalar(typed[0])
             return arguments.gradient(0, list(map(walk.like, typed[1], arguments.leaves)))
-        seeds, gradient = walk.copied(seeds), Gradient(function, 0, False, False, self.options)
-        run = record_call(tape, (gradient, arguments, kwargs, self.options), walked=True)
-        nodes = run.nodes(float_leaves(run.result))
+        seeds, run = walk.copied(seeds), _of_gradient(tape, call, 0, False)
         try:
-            found = list(map(walk.like, run.push_on(tape, nodes, seeds), arguments.leaves))
+            found = run.push(tape, seeds)
         except MissingRuleError:
             if run.hooks:
                 raise  # a second pullback would apply them again
-            found = run.pull_on(tape, nodes, seeds)
+            found = run.pull(tape, seeds)
         return arguments.gradient(0, found, bool(tape))
 
 
 class ElementwiseGradient(Nestable):
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(args, positions_in(args, self.argnums))
-        run = record_call(tape, (undecorated(self.function), arguments, kwargs, self.options))
-        ys = _summands(run.result)
+        call = undecorated(self.function), arguments, kwargs, self.options
+        ys = (run := Linearisation(tape, call, _summands)).outputs
         if run.result is None or any(map(np.iscomplexobj, ys)):
             found = "complex. Take its real part, or use ad.pullback." if ys else "None."
             raise TypeError(f"elementwise_grad needs a real result, and this is {found}")
-        cotangents = run.pull_on(tape, run.nodes(ys), list(map(np.ones_like, ys)))
+        cotangents = run.pull(tape, list(map(np.ones_like, ys)))
         return self.structured(tape, arguments, cotangents)
 
 

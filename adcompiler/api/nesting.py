@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from adcompiler.api.conventions import positions_in, undecorated
 from adcompiler.api.gradient import Gradient, grad, value_and_grad
-from adcompiler.driver.tape_calls import at_run_time, record_call
+from adcompiler.driver.edge_calls import Linearisation
+from adcompiler.driver.tape_calls import at_run_time
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape import opaque
 from adcompiler.tape.core import Tape
@@ -56,6 +57,7 @@ computes_nothing(grad, value_and_grad)
 @inner_form_of(Gradient.__call__)
 def _inner_gradient(tape: Tape | None, gradient: Gradient, /, *args: Any, **kwargs: Any) -> Any:
     arguments = Arguments(args, positions_in(args, gradient.argnums))
-    run = record_call(tape, (undecorated(gradient.function), arguments, kwargs, gradient.options))
-    cotangents = run.pull_on(tape, run.nodes([gradient.scalar_of(run.result)]), [1.0])
+    call = undecorated(gradient.function), arguments, kwargs, gradient.options
+    run = Linearisation(tape, call, lambda result: [gradient.scalar_of(result)])
+    cotangents = run.pull(tape, [1.0])
     return gradient.packed(run.result, gradient.structured(tape, arguments, cotangents))

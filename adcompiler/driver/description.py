@@ -109,7 +109,7 @@ def typed_program(
     identities = set(map(id, leaves))
     world = World(lambda value: id(value) in identities)
     with LOCK:
-        program = compiled(lambda: Program(entry.specialise(roots, world, failures), False))
+        program = compiled(lambda: Program(entry.specialise(roots, world, failures), False, False))
     found = world.guard()(roots, world.is_active)
     if found is None or not entry.is_separate(program, found[0], leaves, arguments):
         raise Declined("its arguments share memory, or one that is written cannot be written back")

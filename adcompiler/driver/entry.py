@@ -16,6 +16,7 @@ from adcompiler.driver.general_forms import GENERAL, TapeCompiler
 from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Program, Variants
 from adcompiler.driver.shortcuts import Shortcuts
+from adcompiler.driver.usual_edges import Usual
 from adcompiler.frontend.lowered import identifier
 from adcompiler.ir.nodes import Declined, Origin
 from adcompiler.locations import Location
@@ -38,10 +39,12 @@ Roots = tuple[Any, tuple[Any, ...], dict[str, Any]]  # a function, its arguments
 Selected = tuple[Program, list[Any], list[Any]]
 _FOR_GRADIENTS: ByCode[Variants] = ByCode()
 _FOR_TAPES: ByCode[Variants] = ByCode()
+_USUAL: ByCode[Usual] = ByCode()
+_USUAL_IN_COMPILED = Usual()
 
 
 def clear_caches() -> None:
-    for table in (_FOR_GRADIENTS, _FOR_TAPES, GENERAL):
+    for table in (_FOR_GRADIENTS, _FOR_TAPES, _USUAL, GENERAL):
         table.clear()
     with REGISTRY.lock:
         REGISTRY.epoch += 1  # so that no shortcut is taken either
@@ -59,6 +62,12 @@ def python_function(function: Any) -> FunctionType | None:
         else:
             return None
     return function
+
+
+def usual_for(function: Any) -> Usual:
+    if (found := python_function(function)) is None:
+        return _USUAL_IN_COMPILED
+    return _USUAL.get(found.__code__) or _USUAL.put(found.__code__, Usual())
 
 
 def location_of(function: Any) -> Location:
@@ -123,7 +132,9 @@ def value_and_cotangents(
             order = [positions[id(inputs[position])] for position in program.active]
             totals = by_leaf(zip(order, found, strict=True))
             cotangents = [totals.get(position, 0) for position in range(len(leaves))]
-            shortcuts.learn(function, arguments, program, order, options.backend)
+            shortcuts.learn(
+                function, arguments, program, order, options.backend, usual_for(function)
+            )
             return result, handed_over(cotangents, arguments.leaves)
         if not done.gave_way:
             _raise_as_written(program, inputs, roots)

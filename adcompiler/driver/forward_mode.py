@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.driver import tangent_programs
+from adcompiler.driver import running, tangent_programs
 from adcompiler.driver.entry import by_leaf, distinct_leaves, is_separate, select_for_tape
 from adcompiler.driver.fallback import Stopped, attempted
 from adcompiler.driver.float_warnings import may_ignore_errors
@@ -25,7 +25,7 @@ Found = tuple[list[Any], list[Any], dict[int, Any]]  # outputs, written inputs a
 
 def value_and_tangent(call: Call, seeds: Sequence[Any]) -> tuple[Any, Callable[[Any], Any]] | None:
     """The result, and what gives the tangent of each of its leaves; None if it is not typed."""
-    found = _along(call, seeds, order=1)
+    found = _along(call, seeds, 1, lambda: True)
     if found is None:
         return None
     result, outputs, moved = found
@@ -33,14 +33,19 @@ def value_and_tangent(call: Call, seeds: Sequence[Any]) -> tuple[Any, Callable[[
     return result, lambda leaf: by_identity.get(id(leaf))
 
 
-def hessian_product(call: Call, seeds: Sequence[Any]) -> tuple[Any, list[Any]] | None:
-    """The result, and for each leaf the gradient of its tangent; None if it is not typed."""
-    found = _along(call, seeds, order=2)
+def hessian_product(
+    call: Call, seeds: Sequence[Any], may_stand: Callable[[], bool]
+) -> tuple[Any, list[Any]] | None:
+    """The result, and for each leaf the gradient of its tangent.
+
+    None if it is not typed, or if `may_stand` denies it before the call has changed anything.
+    """
+    found = _along(call, seeds, 2, may_stand)
     return found and (found[0], [found[2].get(position) for position in range(len(seeds))])
 
 
 def _along(
-    call: Call, seeds: Sequence[Any], order: int
+    call: Call, seeds: Sequence[Any], order: int, may_stand: Callable[[], bool]
 ) -> tuple[Any, list[Any], dict[int, Any]] | None:
     function, arguments, kwargs, options = call
     check_parameters(function, arguments)
@@ -70,8 +75,9 @@ def _along(
         outputs, finals, found = done
         if not any(map(may_have_nan, found.values())):
             break
-    for position, final in zip(program.written, finals, strict=True):
-        inputs[position][...] = final
+    if not may_stand():
+        return None
+    running.commit(program, inputs, finals)
     if order == 2:
         found = by_leaf((numbers[position], d) for position, d in found.items() if d is not None)
     outputs = [x if isinstance(x, np.ndarray) else trees.fresh(x) for x in outputs]

@@ -33,6 +33,7 @@ from adcompiler.ops.record import operation_of
 from adcompiler.ops.scalars import UNROLLED
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.edges import Site
 from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.typed.facts import Facts
 
@@ -64,7 +65,7 @@ def outline_kernels(
     With `fusing`, kernels take in the array operations outside loops too. Whether one can really be
     compiled shows when it is first called.
     """
-    frozen = Facts(dict(facts.storage), set(facts.active))
+    frozen = facts.copy()
     refuses = functools.partial(why_left_out, frozen, refused)
     outlined, parts = outline(function, facts, refuses, fusing)
     inside = [op for part in parts for op in calls(part.body.ops)]
@@ -116,6 +117,7 @@ class Kernel:
         flags = [
             [classes[facts.storage[value]] for value in arrays],
             list(map(facts.is_active, (*params, *results, *arrays))),
+            [param in facts.moving for param in params],
             list(map(facts.is_written, arrays)),
             list(map(facts.is_pinned, arrays)),
         ]
@@ -147,6 +149,7 @@ class Kernel:
             "symbols": [*map(astuple, imports.symbols)],
             "needs": [imports.sites, imports.words],
             "shadowed": pair.shadowed,
+            "edges": pair.edges,
         }
         return json.dumps(description).encode() + b"\n" + machine.object_file(text)
 
@@ -162,7 +165,8 @@ class Kernel:
         sites, words = description["needs"]
         steps = {s: self.steps(int(s.module))[s.name] for s in symbols if s.kind == "step"}
         loaded = machine.Loaded(code, symbols, steps)
-        return Machine(loaded, sites, words, description["shadowed"], bool(steps))
+        edges = [Site(Location(*place), kind, key) for place, kind in description["edges"]]
+        return Machine(loaded, (sites, words), description["shadowed"], edges, bool(steps))
 
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))

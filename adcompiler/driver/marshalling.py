@@ -30,6 +30,7 @@ from adcompiler.loops.scalarise import Layout
 from adcompiler.ops.wording import literal_in, word_for
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.edges import Site, add_count
 from adcompiler.runtime.speculation import Abandoned, require
 from adcompiler.runtime.workspace import SPARES, Needs, Workspace
 from adcompiler.tape.once import is_generator
@@ -47,15 +48,24 @@ _REALS = {kind: position for kind, position in _POSITIONS.items() if not is_comp
 
 
 class Machine:
-    """A kernel's machine code. It takes the shadows of the inputs at `shadowed`."""
+    """A kernel's machine code. It takes the shadows of the inputs at `shadowed`.
+
+    After its results it gives a count for each of `edges`.
+    """
 
     def __init__(
-        self, loaded: Loaded, sites: int, words: int, shadowed: list[int], has_steps: bool
+        self,
+        loaded: Loaded,
+        needs: tuple[int, int],
+        shadowed: list[int],
+        edges: list[Site],
+        has_steps: bool,
     ) -> None:
         self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)
         self.forward, self.pullback = loaded.function("forward"), loaded.function("pullback")
         self.has_steps = has_steps
-        self.needs = Needs(ctypes.addressof(loaded.table), sites, words)
+        self.needs = Needs(ctypes.addressof(loaded.table), *needs)
+        self.edges, self.counts = edges, struct.Struct(f"={len(edges)}q")
 
     def __del__(self, spares: Any = SPARES.blocks) -> None:
         spares.pop(getattr(self, "serial", None), None)
@@ -127,6 +137,11 @@ class Signature:
         data, ends = layout.addresses(arrays), layout.addresses(shadows)
         if code.forward(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
             raise Abandoned
+        if code.edges:
+            counts = code.counts.unpack_from(blocks.exchange, self.results.size)
+            for site, count in zip(code.edges, counts, strict=True) if any(counts) else ():
+                if count:
+                    add_count(site, count)
         returned = iter(self.results.unpack_from(blocks.exchange))
         held = workspace, arrays, shadows
         return functools.partial(self._pull, code, held), *[

@@ -25,11 +25,13 @@ from adcompiler.loops.outline import FEWEST_FUSED, array_passes
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.tape.once import Effects
 from adcompiler.typed.buffers import introduce_buffers
+from adcompiler.typed.edge_counts import with_edges_counted
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.first_writes import mark_first_writes
 from adcompiler.typed.hoisting import with_views_hoisted
 from adcompiler.typed.placement import check_placement, uses_device
 from adcompiler.typed.reverse import as_python, reverse
+from adcompiler.typed.searches import with_comparisons_followed
 from adcompiler.typed.specialise import Typed
 from adcompiler.typed.specialise.outside import Guard, World
 
@@ -57,13 +59,15 @@ class Program:
     """`active` and `written` are positions among the inputs, and `varying` among the outputs.
 
     After its own outputs, the function may return its written inputs, for a caller that has their
-    cotangents. A gradient is taken of the output that is `seeded`, if that varies.
+    cotangents. A gradient is taken of the output that is `seeded`, if that varies. One that is only
+    to be read need not count its edges.
     """
 
-    def __init__(self, typed: Typed, returns_written: bool) -> None:
+    def __init__(self, typed: Typed, returns_written: bool, counts_edges: bool = True) -> None:
+        self.counts_edges = counts_edges
         self.typed, function = typed, verify(typed.function)
         params, self.count = function.body.params, len(function.body.yields)
-        self.facts = analyse(function, typed.active)
+        self.facts = analyse(function, typed.active, moving=typed.moving)
         self.on_device = uses_device(function)
         if self.on_device:
             check_placement(function, self.facts)
@@ -126,9 +130,15 @@ class Program:
             return remembered(self.codes, key, lambda: self._compile(*key))
 
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
-        function = self.function if self.on_device else mark_first_writes(self.function, self.facts)
-        function = with_views_hoisted(function, self.facts)
-        facts = Facts(dict(self.facts.storage), set(self.facts.active))
+        function, facts = self.function, self.facts
+        if not self.on_device:
+            if self.counts_edges:
+                function = with_comparisons_followed(function, facts)
+            if function is not self.function:
+                facts = analyse(function, self.typed.active, moving=self.typed.moving)
+            function = mark_first_writes(function, facts)
+        function = with_views_hoisted(function, facts)
+        facts = facts.copy()
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
@@ -139,7 +149,8 @@ class Program:
             if not kernels:
                 return self.code(seeded, careful, "numpy")
         outlined = [kernel.key for kernel in kernels]
-        key = modules.key_of(function, self.active, seeded, careful, tier, outlined)
+        counted = self.counts_edges and [p in self.typed.moving for p in function.body.params]
+        key = modules.key_of(function, self.active, seeded, careful, tier, outlined, counted)
         module = modules.cached_module(
             key, lambda: self._generate(function, facts, seeded, careful, tier)
         )
@@ -165,6 +176,8 @@ class Program:
         paired = reverse(
             buffered, facts, list(seeded), wanted, careful=careful, budget=_RECOMPUTED_IN_PYTHON
         )
+        if self.counts_edges:
+            paired = replace(paired, forward=with_edges_counted(paired.forward, facts))
         pair = as_python(paired)
         if tier == "cuda":
             pair = [fuse(part, c_source.covers, c_source.kernel_call) for part in pair]

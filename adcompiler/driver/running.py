@@ -21,6 +21,7 @@ from adcompiler.ir.nodes import Declined
 from adcompiler.ir.types import Scalar
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array, is_writeable, to_device
+from adcompiler.runtime.edges import NOTED, count_anew, will_write
 from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.runtime.support import may_have_nan
 from adcompiler.tape.owners import may_share
@@ -84,7 +85,7 @@ class Run:
         self.seeded, self.careful = seeded, careful
         self.report: Callable[[float], None] | None = None  # takes the time of the whole run
         self.started = self.seconds = 0.0
-        tier = _tier(program, inputs, backend)
+        tier, before = _tier(program, inputs, backend), NOTED.counts.copy()
         while True:
             if tier == "metered" or (backend == "auto" and tier in NATIVE):
                 self._time(tier)
@@ -102,6 +103,7 @@ class Run:
                 if tier not in NATIVE or (isinstance(error, Abandoned) and not self.code.kernels):
                     raise
                 tier = "native" if tier == "fused" and program.has_loops else "numpy"
+            count_anew(before)
         if self.report:
             self.seconds = perf_counter() - self.started
             if not seeded:
@@ -199,15 +201,26 @@ def _differentiate(program: Program, inputs: list[Any], backend: str) -> Found:
             cotangents if careful or not any(map(may_have_nan, cotangents)) else None,
         )
 
+    before = NOTED.counts.copy()
     outputs, finals, cotangents = attempt(program.careful)
     if cotangents is None:
+        count_anew(before)
         program.careful = True
         with np.errstate(all="ignore"):
             outputs, finals, cotangents = attempt(True)
-    for position, final in zip(program.written, finals, strict=True):
-        inputs[position][...] = final
+    commit(program, inputs, finals)
     assert cotangents is not None
     return outputs, cotangents
+
+
+def commit(program: Program, inputs: list[Any], finals: list[Any]) -> None:
+    """Begin to change what the call changes, with the inputs that it wrote to."""
+    if NOTED.counts and (watch := NOTED.watch):
+        changes = program.written or program.typed.results.changes
+        watch.will_commit(bool(changes) or program.effects is not None)
+    for position, final in zip(program.written, finals, strict=True):
+        will_write(inputs[position])
+        inputs[position][...] = final
 
 
 def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | None]:
@@ -246,6 +259,8 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
             report = program.meter.ran_on_numpy if tier == "metered" else program.meter.ran_natively
             report(perf_counter() - started)
         is_plain = found is not None
+        if not is_plain:
+            count_anew({})
         return found or in_full(inputs)
 
     return directly

@@ -15,7 +15,9 @@ import numpy as np
 from adcompiler.driver import running
 from adcompiler.driver.cache import COUNTS
 from adcompiler.driver.programs import Program
+from adcompiler.driver.usual_edges import Usual, on_host, situation
 from adcompiler.runtime.device import is_device
+from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.runtime.support import handed_over
 from adcompiler.structures import trees
@@ -27,20 +29,35 @@ Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, Any] | None]
 _MOST_SHORTCUTS, _MOST_LEAVES = 4, 256
 _NUMBERS = (float, np.float64, np.float32)
 _TEMPLATE = """\
-def make(function, guard, run, finish, epoch, k):
+def make(function, guard, run, finish, usual, epoch, k):
     def shortcut(args, kwargs):
         if REGISTRY.epoch != epoch or len(args) != {count} or DEBUGGING.get(): return None
 {body}
         found = guard((function, ({rebuilt}), kwargs), lambda v: {is_active})
         if found is None: return None
-        done = run(found[0])
-        if done is None: return None
+        if outer := NOTED.counts: NOTED.counts = {{}}
+        try:
+            done = run(found[0])
+            if done is None: return None
+            if NOTED.counts: check(usual, args, ({leaves}))
+        finally:
+            if outer: NOTED.counts = outer
         COUNTS.memory_hits += 1
         outputs, ({cotangents}) = done
         {gradients}= {handing}
         return finish(outputs, found[1]), {gradient}
     return shortcut
 """
+
+
+class OnEdge(Exception):
+    """A shortcut has run the program, and met an edge that is not a usual one."""
+
+
+def _check_counts(usual: Usual, args: tuple[Any, ...], leaves: tuple[Any, ...]) -> None:
+    counts, NOTED.counts = on_host(NOTED.counts), {}
+    if counts and usual.unusual(situation(args, leaves), counts):
+        raise OnEdge
 
 
 class Shortcuts:
@@ -55,7 +72,13 @@ class Shortcuts:
         return Shortcuts, (self.argnums,)
 
     def learn(
-        self, function: Any, arguments: Arguments, program: Program, order: list[int], backend: str
+        self,
+        function: Any,
+        arguments: Arguments,
+        program: Program,
+        order: list[int],
+        backend: str,
+        usual: Usual,
     ) -> None:
         """`order` has the position among the leaves of each of the program's active inputs."""
         self.calls += 1
@@ -73,15 +96,15 @@ class Shortcuts:
         if text is not None and (program, text) not in self.made:
             self.made.add((program, text))
             run, finish = running.repeater(program, backend), program.typed.results.finish
-            made = _maker(text)(function, program.guard, run, finish, self.epoch, writer.constants)
+            parts = function, program.guard, run, finish, usual
+            made = _maker(text)(*parts, self.epoch, writer.constants)
             self.known = (made, *self.known)
 
 
 @functools.lru_cache(maxsize=256)
 def _maker(text: str) -> Any:
-    namespace = dict[str, Any](
-        REGISTRY=REGISTRY, COUNTS=COUNTS, DEBUGGING=DEBUGGING, handed_over=handed_over
-    )
+    namespace = dict[str, Any](REGISTRY=REGISTRY, COUNTS=COUNTS, DEBUGGING=DEBUGGING, NOTED=NOTED)
+    namespace |= {"handed_over": handed_over, "check": _check_counts}
     exec(compile(text, "<adcompiler shortcut>", "exec"), namespace)
     return namespace["make"]
 
@@ -124,6 +147,7 @@ class _Writer:
             count=len(args),
             body="\n".join(f"        {line}" for line in self.lines),
             rebuilt=_listed(rebuilt),
+            leaves=_listed(leaves),
             is_active="id(v) in leaves" if len(leaves) > 1 else f"v is {fresh[0]}",
             cotangents=_listed([cotangents[position] for position in order]),
             gradients=_listed(cotangents),

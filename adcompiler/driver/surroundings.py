@@ -29,12 +29,12 @@ from adcompiler.tape.muting import muted, silenced
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.
 MOST_BYTES_PER_CALL = 1 << 16
-_DRAWING = frozenset(("random", "rvs", "sample"))
+DRAWING = frozenset(("random", "rvs", "sample"))
 _VALUE = contents.Access(lambda x: (x.value,), lambda x, held: setattr(x, "value", *held), True)
 _OPEN: contextvars.ContextVar[tuple[Surroundings, ...]] = contextvars.ContextVar("open", default=())
 
 
-class _Reached(Heap):
+class Reached(Heap):
     """It leaves out the variables of installed packages, which are many, and their own affair."""
 
     meets_package = False
@@ -54,11 +54,11 @@ class Surroundings:
         while True:
             copier = new_copier(self.kept)
             self.copy = copier(function)
-            heap = _Reached([self.copy])
+            heap = Reached([self.copy])
             if not (split := _split(copier, heap) - self.kept):
                 break
             self.kept |= split
-        self.shared = {k: item for k, item in _Reached([function]).seen.items() if k in heap.seen}
+        self.shared = {k: item for k, item in Reached([function]).seen.items() if k in heap.seen}
         own = {id(vars(module)) for module in copier.modules.values()}
 
         def is_shared(access: contents.Access, target: Any) -> bool:
@@ -68,7 +68,7 @@ class Surroundings:
         self.held = [record for record in heap.held if is_shared(*record[:2])]
         cells = [x for x in self.shared.values() if isinstance(x, ctypes._SimpleCData)]
         self.held += [(_VALUE, cell, _VALUE.read(cell)) for cell in cells]
-        self.draws = not _DRAWING.isdisjoint(heap.names)
+        self.draws = not DRAWING.isdisjoint(heap.names)
         self.held += contents.global_generators() if self.draws else []
         arrays = (leaf for leaf in heap.leaves if is_array(leaf) and id(leaf) in self.shared)
         self.arrays = [(array, array.copy()) for array in opaque.writable(arrays)]

@@ -32,7 +32,8 @@ def _derived(program: Program, key: Any, make: Callable[[], Any]) -> Any:
 def _like(program: Program, function: Function, active: Positions) -> Program:
     """A program for a function whose first results are those of `program`."""
     params = [function.body.params[position] for position in active]
-    made = Program(replace(program.typed, function=function, active=params), False)
+    moving = [p for p in (*program.typed.active, *program.typed.moving) if p not in params]
+    made = Program(replace(program.typed, function=function, active=params, moving=moving), False)
     made.count = program.count
     return made
 

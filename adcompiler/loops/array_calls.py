@@ -18,6 +18,7 @@ from adcompiler.ops.inference import result_type, result_with
 from adcompiler.ops.record import Cost, Write, named, operation_of
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import Strided, Tensor
+from adcompiler.runtime.edges import count_edges
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import View, find_rule
 from adcompiler.runtime.speculation import leave_to_tape, require
@@ -39,7 +40,7 @@ def why_not_lowered(op: Call, facts: Facts) -> str | None:
                 return f"{kind.dtype} has no machine code"
     if effects.is_shape_query(op) or effects.is_check(op) or effects.index_of(op):
         return None
-    if record.write or function in (require, leave_to_tape, same_value):
+    if record.write or function in (require, leave_to_tape, same_value, count_edges):
         return None
     is_unseen_view = isinstance(find_rule(function), View) and not effects.viewed(op)
     base = op.args[0] if is_unseen_view and op.results else effects.viewed_in_part(op)
@@ -87,6 +88,9 @@ def lower_call(b: Environment, op: Call) -> None:
     b.pending = [value for value in b.pending if value not in taken]
     if op.function in (require, leave_to_tape):
         b.s.require(b.read(op.args[0]) if op.function is require else Const(False))
+        return
+    if op.function is count_edges:
+        b.s.do(count_edges, op.args[0], b.read(op.args[1]))
         return
     if not effects.index_of(op) and (reason := _why_not_direct(op)):
         raise Declined(reason)

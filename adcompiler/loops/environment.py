@@ -27,7 +27,7 @@ class Environment:
     def __init__(self, s: Tensors, body: Region, facts: Facts, keeps_order: bool) -> None:
         self.s, self.facts, self.fusion = (
             s,
-            Facts(dict(facts.storage), set(facts.active)),
+            facts.copy(),
             Fusion(body),
         )
         self.lowered: dict[Value, Any] = {}

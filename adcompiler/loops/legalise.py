@@ -28,6 +28,7 @@ from adcompiler.ir.nodes import (
     values_in,
 )
 from adcompiler.ir.types import Array, Buffered, Pointer, Scalar, Type, is_complex
+from adcompiler.locations import Location
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.blas import add_run, blas_product
 from adcompiler.loops.instructions import TRUTH, WORD, Freedom, dtype_of, word
@@ -36,6 +37,7 @@ from adcompiler.ops import access, exchange, transforms
 from adcompiler.ops.record import operation_of
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.edges import count_edges
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.support import add_into, take_cotangent
@@ -51,7 +53,7 @@ def legalise(
     shadowed: Collection[Value],
     primal: Collection[Value],
     vectorised: Collection[str],
-) -> tuple[Function, Function]:
+) -> tuple[Function, Function, list[tuple[Location, str]]]:
     """Buffers with different `memories` never overlap, and the `shadowed` have a shadow.
 
     The `primal` values are the user's own. They are the same to the bit in both passes.
@@ -63,9 +65,13 @@ def legalise(
     out = _Legaliser(paired, memories, shadowed, primal, vectorised)
     with out.s.inside() as first:
         out.take(forward.body.params)
+        for op in calls(forward.body.ops):
+            if op.function is count_edges:
+                out.add_counter(op)
         out.legalise(forward.body.ops)
         out.s.emit(ir.Push(), *out.flowing([*kept.values()], [*kept]))
         first.yields = [part for item in outputs for part in out.given_back(item)]
+        first.yields += [out.s.load(cell, word(0)) for cell in out.counters.values()]
     out.is_pullback = True
     with out.s.inside() as second:
         out.s.at = pullback.at
@@ -74,7 +80,12 @@ def legalise(
         out.legalise(pullback.body.ops)
         for item, kind in zip(pullback.body.yields, paired.cotangents, strict=True):
             second.yields += out.given_back(item, is_complex(kind))
-    return Function("forward", first, forward.at), Function("pullback", second, forward.at)
+    pair = Function("forward", first, forward.at), Function("pullback", second, forward.at)
+    return *pair, list(out.counters)
+
+
+def _site_of(op: Call) -> tuple[Location, str]:
+    return Location(*op.at.location[:3]), op.args[0].value  # type: ignore[union-attr]
 
 
 def _as_number(operand: Operand) -> Type | None:
@@ -101,6 +112,7 @@ class _Legaliser:
         pushes = (op.args[1] for op in calls(body.ops) if op.function is list.append)
         self.lasting = set(values_in([*pushes, *body.yields]))
         self.unshadowed = paired.unshadowed
+        self.counters: dict[tuple[Location, str], Value] = {}
 
     # Values
 
@@ -356,7 +368,19 @@ class _Legaliser:
         kind = Scalar(dtype_of(op.result))
         self._define(op.result, s.value(ir.Draw(ir.Symbol(*place)), kind, *given))
 
+    def add_counter(self, op: Call) -> None:
+        """It lies on the stack, and so ends up in a register."""
+        if (site := _site_of(op)) not in self.counters:
+            self.counters[site] = cell = ir.new_pointer(WORD.dtype, "edges", "edges")
+            self.s.emit(ir.Allocate(zeroed=True), word(1), into=[cell])
+
+    def _count(self, op: Call) -> None:
+        s, cell = self.s, self.counters[_site_of(op)]
+        hit = s.cast(s.cast(self.read(op.args[1]), TRUTH.dtype), WORD.dtype)
+        s.emit(ir.Store(), cell, word(0), s.words("add", s.load(cell, word(0)), hit))
+
     _HANDLERS: Mapping[Any, Any] = {
+        count_edges: _count,
         transforms.transform: _transform,
         exchange.call_step: _step,
         exchange.fetch_result: _step,

@@ -19,6 +19,7 @@ from adcompiler.loops.scalarise import Layout, scalarise
 from adcompiler.loops.strips import in_strips
 from adcompiler.loops.vectorise import vectorisable
 from adcompiler.loops.wellformed import verify_loops
+from adcompiler.typed.edge_counts import with_edges_counted
 from adcompiler.typed.facts import Facts, Storage, analyse
 from adcompiler.typed.reverse import reverse
 
@@ -41,11 +42,15 @@ class Choices:
 
 
 class Pair(NamedTuple):
-    """`shadowed` are the positions of the parameters whose shadows it takes."""
+    """`shadowed` are the positions of the parameters whose shadows it takes.
+
+    After its own results, the forward pass gives a count for each of `edges`: a place and a kind.
+    """
 
     forward: Function
     pullback: Function
     shadowed: list[int]
+    edges: list[tuple[Location, str]]
 
 
 def kernel_pair(
@@ -87,7 +92,7 @@ def _pair(
         if outer.storage[a] is outer.storage[b] and outer.is_written(a)
     ]
     active = [mains[param] for param in params if param in outer.active]
-    facts = analyse(function, active, shared)
+    facts = analyse(function, active, shared, [mains[p] for p in params if p in outer.moving])
     results = zip(lowered.results, kernel.body.yields, strict=True)
     paired = reverse(
         function,
@@ -99,6 +104,7 @@ def _pair(
         is_scalar=True,
         preserved=tuple(mains[params[position]] for position in logged),
     )
+    paired = replace(paired, forward=with_edges_counted(paired.forward, facts))
     expanded = (
         with_products_expanded(f, paired.unshadowed) for f in (paired.forward, paired.pullback)
     )
@@ -115,9 +121,8 @@ def _pair(
         if isinstance(value.type, Buffered) and (value in facts.active or is_made):
             shadowed.update({value} - paired.unshadowed)
     primal = set(definitions(function.body.ops))
-    forward, pullback = legalise(paired, memories, shadowed, primal, choices.vectorised)
+    forward, pullback, edges = legalise(paired, memories, shadowed, primal, choices.vectorised)
     pair = vectorisable(remove_dead_code(forward), remove_dead_code(pullback))
     forward, pullback = map(verify_loops, map(in_strips, with_polls(*pair)))
-    return Pair(
-        forward, pullback, [i for i, param in enumerate(params) if mains[param] in shadowed]
-    )
+    positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
+    return Pair(forward, pullback, positions, edges)

@@ -10,6 +10,7 @@ import numpy as np
 from adcompiler.ir.nodes import Pack
 from adcompiler.ops.record import Operation, Reads, Result, Write, declare, named
 from adcompiler.runtime.buffer import Buffer
+from adcompiler.runtime.edges import count_edges
 from adcompiler.runtime.speculation import require_apart, require_type
 
 FIRST, LAST, NONE = slice(1), slice(-1, None), slice(0)  # of the operands
@@ -53,6 +54,7 @@ declare([getattr], Operation(Result.WRAPPED, flows=FIRST))
 declare([Buffer.view, Buffer.adopt, Buffer.constant], Operation(Result.WRAPPED))
 declare([len, np.shape, np.size], Operation(reads=Reads.SHAPE, flows=NONE))
 declare([require_type, require_apart], Operation(reads=Reads.CHECK))
+declare([count_edges], Operation(has_effects=True, flows=NONE))
 
 declare([operator.setitem, Buffer.write], Operation(write=Write.ASSIGN, flows=LAST))
 declare([operator.iadd, operator.isub, Buffer.add], Operation(write=Write.UPDATE, flows=LAST))

@@ -31,6 +31,7 @@ from adcompiler.ops.tensors import (
     number,
     reads_of,
 )
+from adcompiler.runtime.edges import TIE, count_edges
 from adcompiler.runtime.support import same_value
 from adcompiler.structures.trees import stop_gradient
 
@@ -163,7 +164,7 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
         return best
 
     def attains(index: Index) -> Operand:
-        value = get(index)
+        value = stopped(index)
         is_best, is_nan = s.op(np.equal, BOOL, value, best), s.op(np.isnan, BOOL, value)
         return s.op(np.logical_or, BOOL, is_best, is_nan)
 
@@ -189,6 +190,7 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
         return [s.op(operator.add, kind, tied, share), s.op(operator.add, INT, count, here)]
 
     tied, count = s.each(lengths, tally, [number(dtype, 0), ZERO], unordered=True)
+    s.do(count_edges, TIE, s.compare(operator.gt, count, 1), tied)
     return s.op(same_value, kind, best, s.op(operator.truediv, kind, tied, count))
 
 
@@ -203,6 +205,9 @@ def place_of(beats: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter) ->
         s.require(s.op(operator.eq, BOOL, value, value))
         wins = s.op(beats, BOOL, value, best)
         flat = functools.reduce(s.plus, [ZERO, *map(s.times, index, strides)])
+        if kind.dtype.kind == "f":
+            ties = s.op(operator.eq, BOOL, value, best), s.compare(operator.ne, flat, 0)
+            s.do(count_edges, TIE, s.op(operator.and_, BOOL, *ties), get(index))
         return [s.select(wins, value, best, kind), s.select(wins, flat, place, INT)]
 
     return s.each(shape, step, [s.op(stop_gradient, kind, first), ZERO])[1]

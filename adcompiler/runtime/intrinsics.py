@@ -17,6 +17,7 @@ from typing import Any
 
 from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime.descriptors import lookup
+from adcompiler.runtime.edges import TIE, count_edges
 
 
 class Missing(enum.Enum):
@@ -197,6 +198,7 @@ def pass_refusal(error: BaseException) -> None:
     for raised in (error, error.__context__):
         if isinstance(raised, ADError):
             raise raised
+    count_edges(TIE, isinstance(error, ArithmeticError))  # as of a zero divisor
 
 
 def unsupported(what: str) -> None:

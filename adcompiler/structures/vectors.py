@@ -1,4 +1,4 @@
-"""Lists of floats and arrays as one real vector, for the linear algebra of solvers' rules."""
+"""Lists of floats and arrays as one real vector, for solvers' linear algebra and for probes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.runtime.device import is_device, to_device, to_host
+from adcompiler.runtime.device import is_array, is_device, to_device, to_host
 
 
 class Layout:
@@ -18,6 +18,14 @@ class Layout:
         self.kinds = [complex if np.iscomplexobj(leaf) else float for leaf in leaves]
         ends = np.cumsum([0, *(np.size(x) * (1 + np.iscomplexobj(x)) for x in leaves)]).tolist()
         self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
+
+    @property
+    def eps(self) -> float:
+        """The precision of the least precise leaf."""
+        kinds: Any = (getattr(leaf, "dtype", np.dtype(float)) for leaf in self.leaves)
+        return float(
+            max([np.finfo(float).eps, *(np.finfo(k).eps for k in kinds if k.kind in "fc")])
+        )
 
     def joined(self, parts: Sequence[Any]) -> np.ndarray:
         """A part that is None is zero."""
@@ -45,3 +53,26 @@ class Layout:
                 part = type(leaf)(part) if type(leaf) in (float, complex) else part[()]
             parts.append(part)
         return parts
+
+
+def neighbourhood(layout: Layout, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The scale of each entry, and a direction of about that length in which no two move alike.
+
+    A zero grows and all else shrinks, which stays inside most domains.
+    """
+    point = np.nan_to_num(layout.joined(layout.leaves), nan=0, posinf=0, neginf=0)
+    scale = np.abs(point)
+    for span in layout.spans:
+        scale[span][point[span] == 0] = min(scale[span].max(initial=0) or 1, 1)
+    sizes = np.random.default_rng(seed).uniform(0.5, 1.5, layout.size)
+    return scale, np.where(point > 0, -sizes, sizes) * scale
+
+
+def moved(layout: Layout, step: np.ndarray) -> list[Any]:
+    """The leaves after a step, each laid out as it is."""
+    found = []
+    for leaf, part in zip(layout.leaves, layout.split(step), strict=True):
+        total = leaf.copy(order="K") if is_array(leaf) else leaf
+        total += part
+        found.append(total)
+    return found

@@ -12,6 +12,7 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.runtime import device_indexing, layout
 from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_write
 from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_device, to_host
+from adcompiler.runtime.edges import will_write
 from adcompiler.runtime.support import is_basic, is_mask
 from adcompiler.tape import text
 from adcompiler.tape.core import Tape
@@ -143,6 +144,7 @@ def _check_target(tape: Tape, array: np.ndarray, receives_active: bool) -> None:
 
 def write_with(tape: Tape, array: np.ndarray, index: Any, action: Callable[[], Any]) -> Any:
     """Run an action that changes `array[index]`, and log what was there."""
+    will_write(array)
     allocation = tape.find(array)
     if allocation is None:
         return action()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import datetime
+import functools
 import inspect
 import io
 import pathlib
@@ -46,6 +47,7 @@ _ACTIONS = _words(
 )
 _LOUD_NAMES = _WRITERS | _words("breakpoint input open print spawn SystemRandom")
 _ADVANCES = _words("next send throw __next__")
+_TELLING_NAMES = _LOUD_NAMES | _ADVANCES | _words("Random urandom")
 # These only fetch or spell what they are given.
 _HANDLING = _words("format getattr getitem hasattr isinstance len mod repr str type")
 _ACCESSES = _words("get items keys pop setdefault setitem values")
@@ -92,6 +94,17 @@ def module_of(function: Any) -> str:
     return str(getattr(owner or function, "__module__", None) or type(function).__module__)
 
 
+def may_be_unrepeatable(function: Any) -> bool:
+    """Whether some call of it takes entropy or leaves a trace. This is the quick part of those."""
+    name = getattr(function, "__name__", "")
+    return name in _TELLING_NAMES or _is_of_acting_package(module_of(function))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_of_acting_package(module: str) -> bool:
+    return package_of(module) in _ACTING | _SENDING | _SYSTEM or module.startswith("numpy.random")
+
+
 def is_installed(item: Any) -> bool:
     """Whether this is a function, a class or a module of a package that is not known here."""
     if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
@@ -127,10 +140,19 @@ class Untouched(NamedTuple):
         if name in ("write", "writelines", "flush"):
             return bool(given) and _is_console(given[0])
         if module.startswith("numpy.random"):
-            makes = name == "default_rng" or name[:1].isupper()
-            is_unseeded = all(a is None for a in (*given, *kwargs.values()))
-            return name == "spawn" or (makes and is_unseeded)
+            return self.takes_entropy()
         return name == "warn" or (package_of(module) in _SPEAKING and not name.startswith("__"))
+
+    def takes_entropy(self) -> bool:
+        module, name, given, kwargs = self
+        if not module.startswith(("numpy.random", "random")):
+            return name == "urandom"
+        makes = name == "default_rng" or (name[:1].isupper() and name != "SystemRandom")
+        return name == "spawn" or (makes and all(a is None for a in (*given, *kwargs.values())))
+
+    def only_writes(self) -> bool:
+        """Whether it shows or stores something, and has no result that code goes on with."""
+        return self.name == "print" or self.name in _WRITERS or package_of(self.module) == "tqdm"
 
     def sends(self, outside: Container[int]) -> bool:
         """Whether it writes to a file or a channel, or advances an iterator that is `outside`."""

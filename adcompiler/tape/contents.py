@@ -159,6 +159,10 @@ def accesses_to(cls: type, has_slots: bool) -> list[Access]:
     return accesses + [_SLOTS] * has_slots
 
 
+def is_generator(held: Held) -> bool:
+    return held[0] in (_BITS, _LEGACY, _STANDARD)
+
+
 def changed(held: list[Held]) -> list[Any]:
     """The present contents of whatever has changed since it was held."""
     return [
@@ -180,13 +184,13 @@ def restored(held: list[Held]) -> Iterator[None]:
     """Inside, all is as it was held. Afterwards it is as it is now."""
     present = [(access, target, access.read(target)) for access, target, _ in held]
     try:
-        _put(held)
+        put_back(held)
         yield
     finally:
-        _put(present)
+        put_back(present)
 
 
-def _put(held: list[Held]) -> None:
+def put_back(held: list[Held]) -> None:
     for access, target, contents in held:
         if not access.same(access.read(target), contents):
             access.write(target, contents)

@@ -90,6 +90,10 @@ class Tape(Memory):
         self.printed = False  # whether an active value has been turned into text
         self.owed = Outcomes()  # of the effects of typed code that was then abandoned
         self.keyed = False  # whether an active value has been made the key of a dict
+        self.rounded = False  # whether one has been rounded finely, as for such a key
+        self.comparisons: dict[
+            Any, list[float]
+        ] = {}  # what is known of the earlier ones at a place
         self.depth = 0  # how many derivatives are being taken inside the outermost one
         # In `debug_nans` each operation is an entry of its own, and no typed code runs.
         self.is_debugging = DEBUGGING.get()

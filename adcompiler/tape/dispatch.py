@@ -46,6 +46,7 @@ from adcompiler.tape import (  # noqa: F401
     weak_references,
 )
 from adcompiler.tape.core import HANDLERS, Callee, Tape
+from adcompiler.tape.noticing import noticing
 from adcompiler.tape.special import special_method
 
 _DISPATCHER = type(np.sum)
@@ -67,6 +68,7 @@ def resolve(tape: Tape, function: Any) -> Callee:
     if isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
     if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
+        callee = noticing(tape, function, callee)
         callee = squares.watched(tape, function, callee) if tape.depth else callee
         if len(tape.kept) > _MOST_RESOLVED:
             tape.forget_classes()

@@ -15,7 +15,8 @@ import numpy as np
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import is_array
-from adcompiler.runtime.intrinsics import new_template
+from adcompiler.runtime.edges import NOTED
+from adcompiler.runtime.intrinsics import UNBOUND, new_template
 from adcompiler.tape import arrays, flat, opaque
 from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.reach import reaches_active
@@ -38,7 +39,7 @@ _SAMPLES: list[Any] = [
 # Iterating over these runs no code, and gives the objects that they hold.
 CONTAINERS: tuple[Any, ...] = (*dict.fromkeys(map(type, _SAMPLES)), collections.defaultdict)
 _CURSORS = {type(iter(s)) for s in _SAMPLES} | {type(reversed(s)) for s in _ORDERED} - {reversed}
-_DIRECT = {*CONTAINERS, *_CURSORS}
+_DIRECT = {*CONTAINERS}
 _GROUP = type(next(itertools.groupby([0]))[1])
 
 
@@ -89,8 +90,10 @@ def _iter(tape: Tape, items: Any, *sentinel: Any) -> Iterator[Any]:
 
 def iterate(tape: Tape, items: Any) -> Iterator[Any]:
     """An iterator whose items are recorded as they are made."""
-    if type(items) in _DIRECT or follows(tape, items):
+    if type(items) in _DIRECT:
         return iter(items)
+    if follows(tape, items):
+        return Steps(tape, items) if _is_older(items) else iter(items)
     if method := python_method(items, "__iter__"):
         items = tape.call(method, items)
     elif is_array(items):
@@ -121,8 +124,24 @@ def _by_index(tape: Tape, items: Any) -> Iterator[Any]:
         yield item
 
 
+def _is_older(items: Any) -> bool:
+    return NOTED.watch is not None and NOTED.watch.is_older(items)
+
+
 @handles(next)
 def _next(tape: Tape, items: Any, *default: Any) -> Any:
+    """A probe is given the items that an iterator from outside gave at first."""
+    step, watch = lookup(type(items), "__next__"), NOTED.watch
+    if step is None or watch is None or not watch.is_older(items):
+        return _advance(tape, items, *default)
+    if (
+        item := watch.made(step, (items,), {}, lambda: _advance(tape, items, UNBOUND))
+    ) is not UNBOUND:
+        return item
+    return next(iter(()), *default)
+
+
+def _advance(tape: Tape, items: Any, *default: Any) -> Any:
     if follows(tape, items) or lookup(type(items), "__next__") is None:
         return next(items, *default)
     try:

@@ -19,6 +19,7 @@ from typing import Any
 
 from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime import blocks, frames
+from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.frames import as_user
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.signatures import bind
@@ -92,9 +93,11 @@ def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return outcome.repeated()
     if (shared := vars(tape).get("shared")) is not None:
         return _run_unseen(tape, shared, function, args, kwargs)
-    journal = open_journal(tape)
+    journal, watch = open_journal(tape), NOTED.watch
+    if journal is None and watch and watch.shared is not None:
+        return _run_followed(tape, watch.shared, function, args, kwargs)
     if journal is None:
-        return as_user(function, args, kwargs)
+        return _made(function, args, kwargs)
     journal.calls += 1
     call = Untouched.of(function, args, kwargs)
     if not is_users(call.module):
@@ -113,7 +116,14 @@ def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if follow := _follower(tape, function):
             return follow(*args, **kwargs)
         journal.give_up()
-    return as_user(function, args, kwargs)
+    return _made(function, args, kwargs)
+
+
+def _made(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A probe has the outcome of the first run for a call that must not be repeated."""
+    if (watch := NOTED.watch) is None:
+        return as_user(function, args, kwargs)
+    return watch.made(function, args, kwargs, lambda: as_user(function, args, kwargs))
 
 
 def run_for_typed(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -156,15 +166,8 @@ def unseen(tape: Tape, shared: Container[int]) -> Iterator[None]:
 def _run_unseen(
     tape: Tape, shared: Container[int], function: Any, args: Args, kwargs: Kwargs
 ) -> Any:
-    def followed(f: Any) -> Any:
-        is_own = callable(f) and not (
-            inspect.isclass(f) or is_installed(f) or is_installed(type(f))
-        )
-        follow = _follower(tape, f) if is_own else None
-        return follow if follow and is_loud(Heap([f]), shared) else f
-
     call = Untouched.of(function, args, kwargs)
-    if (own := followed(function)) is not function:
+    if (own := _followed(tape, shared, function)) is not function:
         return own(*args, **kwargs)
     is_python = type(getattr(function, "__func__", function)) is FunctionType
     if is_python and is_users(call.module):  # its name says nothing, but it may be a channel's
@@ -175,16 +178,31 @@ def _run_unseen(
             " since the derivative calls the callback again",
             "Collect what is needed in a list or a counter, and do this after the solver returns.",
         )
-    if package_of(call.module) == "scipy":  # it may be a solver itself
-        args = tuple(map(followed, args))
-    return as_user(function, args, kwargs)
+    return _run_followed(tape, shared, function, args, kwargs)
+
+
+def _run_followed(
+    tape: Tape, shared: Container[int], function: Any, args: Args, kwargs: Kwargs
+) -> Any:
+    """Make a call in which each effect of the user's own code is seen."""
+    if package_of(module_of(function)) == "scipy":  # it may be a solver
+        args = tuple(_followed(tape, shared, arg) for arg in args)
+    if (own := _followed(tape, shared, function)) is not function:
+        return own(*args, **kwargs)
+    return _made(function, args, kwargs)
+
+
+def _followed(tape: Tape, shared: Container[int], f: Any) -> Any:
+    is_own = callable(f) and not (inspect.isclass(f) or is_installed(f) or is_installed(type(f)))
+    follow = _follower(tape, f) if is_own else None
+    return follow if follow and is_loud(Heap([f]), shared) else f
 
 
 def _once(journal: Journal, name: str, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if journal.is_replay:
         return copy.deepcopy(journal.read(name))
     try:
-        result = as_user(function, args, kwargs)
+        result = _made(function, args, kwargs)
     except BaseException:
         journal.give_up()
         raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.edges import ZONE, count_edges
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import special, text
@@ -44,6 +45,8 @@ def is_simple(tape: Tape, key: Any) -> bool:
     kind = type(key)
     if kind is str:
         return not tape.printed
+    if tape.rounded:
+        return False
     return not tape.keyed and (kind in _EXACT or (kind is tuple and set(map(type, key)) <= _EXACT))
 
 
@@ -53,6 +56,8 @@ def holds_active(tape: Tape, key: Any) -> bool:
 
 def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
     """Refuse a hit on an equal key, unless that is the same variable or both are constant."""
+    if tape.rounded and type(key) is not str:
+        count_edges(ZONE, special.compare(tape, [key], dict.__contains__, mapping, key))
     if tape.printed:
         _check_text(mapping, key)
     if type(key) is str or not (tape.keyed or holds_active(tape, key)):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import functools
 import itertools
 import random
 import sys
@@ -21,6 +22,7 @@ import numpy as np
 from adcompiler.locations import Location, relay
 from adcompiler.runtime import frames
 from adcompiler.runtime.device import is_array
+from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.speculation import Abandoned, require
 
 Frames = Sequence[Location]  # the user's, the outermost first
@@ -91,12 +93,15 @@ class Effects:
         return made[count - 1].result
 
     def _outcome(self, site: Frames, function: Any, args: Iterable[Any], kwargs: Any) -> Outcome:
-        call: Any = function, tuple(args), kwargs
+        call: Any = function, (args := tuple(args)), kwargs
         call = (self.through, call, {}) if self.through else call
         for place in reversed(site):
             call = FunctionType(relay(*place), frames.globals_of(place.filename)), call, {}
         try:
-            result = call[0](*call[1])
+            if self.through or (watch := NOTED.watch) is None:
+                result = call[0](*call[1])
+            else:
+                result = watch.made(function, args, kwargs, functools.partial(call[0], *call[1]))
         except Exception as error:
             return Outcome(None, error)
         return _NOTHING if result is None else Outcome(result)

@@ -9,6 +9,7 @@ import numpy as np
 
 from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
+from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.frames import call_site
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
@@ -61,6 +62,9 @@ def run_untouched(
 ) -> Any:
     """Run a function as it is. What it writes to arrays is logged as a write of constants."""
     found = list(reachable((function, *args, *kwargs.values())) if found is None else found)
+    if (watch := NOTED.watch) and watch.shared is not None:  # a probe can afford the copies
+        for array in filter(is_array, found):
+            watch.will_write(array)
     snapshots = [
         (array, allocation, array.copy())
         for array in writable(found)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.device import is_array, namespace
+from adcompiler.runtime.edges import TIE, count_edges
 from adcompiler.runtime.frames import as_user
 from adcompiler.tape import arrays, opaque, special
 from adcompiler.tape.conversions import apply_rule, is_array_like
@@ -40,6 +41,7 @@ _UNARY = {
     int: "__int__", float: "__float__", complex: "__complex__",
     math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
 }  # fmt: skip
+_EQUALITIES = (operator.eq, operator.ne)
 _NUMBERS = (np.number, np.bool_, float, int, complex)
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
 
@@ -88,7 +90,11 @@ class _Operator:
             if _has_dtype(this) and _holds_numbers(this) and _meets_as_array(other):
                 return tape.call(self.ufunc, a, b)
         if self.compares or (isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS)):
-            return special.compare(tape, special.operands_compared(function, a, b), function, a, b)
+            subjects = special.operands_compared(function, a, b)
+            result = special.compare(tape, subjects, function, a, b)
+            if function in _EQUALITIES and result is (function is operator.eq) and a is not b:
+                count_edges(TIE, isinstance(a, CONTAINERS) and reaches_active(tape, (a, b)))
+            return result
         if _may_compute(a, self.name) or _may_compute(b, self.mirror):
             return opaque.call(tape, function, (a, b), {})
         return function(a, b)  # raises

@@ -10,10 +10,12 @@ from adcompiler.errors import MutationError, UnsupportedError
 from adcompiler.locations import Location
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array
+from adcompiler.runtime.edges import NOTED, will_write
 from adcompiler.runtime.frames import HEADROOM
 from adcompiler.runtime.support import cotangent_like
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
+from adcompiler.structures.vectors import Layout, moved, neighbourhood
 from adcompiler.tape import arrays, sweeps
 from adcompiler.tape.core import Compiler, Tape
 from adcompiler.tape.entries import Sum
@@ -22,6 +24,8 @@ from adcompiler.tape.routes import other_route
 from adcompiler.tape.streaming import StreamingTape
 from adcompiler.tape.sweeps import Nodes
 from adcompiler.tape.walks import OUTERMOST, Walk
+
+_INNER_SEEDS = 100
 
 
 class Pass:
@@ -36,8 +40,13 @@ class Pass:
     def __init__(self, tape: Tape, arguments: Arguments, where: Callable[[], Location]) -> None:
         self.tape, self.arguments, self.where = tape, arguments, where
         self.twins: dict[int, Twin] = {}
-        self.leaves = [self._copy(*numbered) for numbered in enumerate(arguments.leaves)]
+        if NOTED.watch:
+            NOTED.watch.will_record()
+        self.leaves = self._copies()
         self.inputs = [tape.activate(leaf) for leaf in self.leaves]
+
+    def _copies(self) -> list[Any]:
+        return [self._copy(*numbered) for numbered in enumerate(self.arguments.leaves)]
 
     def _copy(self, position: int, leaf: Any) -> Any:
         if not is_array(leaf) and type(copy := trees.fresh(leaf)) is type(leaf):
@@ -82,6 +91,7 @@ class Pass:
             if position in converted:
                 cause = f"{converted[position]} is differentiated as a copy, and then written to"
                 raise MutationError(cause, "Pass a NumPy array of floats.", [self.where()])
+            will_write(twin.original)
             write(twin.original, ..., twin.copy)
 
     def nodes(self, outputs: Sequence[Any]) -> list[Node | None]:
@@ -174,6 +184,17 @@ class Inner(Pass):
                 allocation = tape.allocation(twin.original)
                 allocation.twins = [t for t in allocation.twins or () if t is not twin] or None
             self._write_back(lambda *write: arrays.write(tape, *write))
+
+    def _copies(self) -> list[Any]:
+        """In a probe they move too, since an edge of theirs may not move with the outer ones."""
+        copies = super()._copies()
+        if not (NOTED.watch and (step := NOTED.watch.step) and copies):
+            return copies
+        own = Layout(copies)
+        found = moved(own, step * neighbourhood(own, seed=_INNER_SEEDS + self.tape.depth)[1])
+        for position, twin in self.twins.items():
+            twin.copy = found[position]
+        return found
 
 
 class Streamed(Pass):

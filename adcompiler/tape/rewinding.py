@@ -56,7 +56,7 @@ def _in_blocks(flat: np.ndarray, earlier: Copies | None) -> Copies:
 
 
 def _refreshed(copies: Copies) -> Copies:
-    return [(a, a.copy() if _may_differ(a, copy) else copy) for a, copy in copies]
+    return [(a, a.copy() if may_differ(a, copy) else copy) for a, copy in copies]
 
 
 @contextlib.contextmanager
@@ -108,12 +108,16 @@ def as_before(allocations: list[Allocation], active: bytes, copies: Copies) -> I
 def _put(allocations: list[Allocation], active: bytes, copies: Copies) -> None:
     for allocation, flag in zip(allocations, active, strict=True):
         allocation.active, allocation.snapshots = bool(flag), None
+    put_back(copies)
+
+
+def put_back(copies: Copies) -> None:
     for array, contents in copies:
-        if _may_differ(array, contents):
+        if may_differ(array, contents):
             array[...] = contents
 
 
-def _may_differ(a: np.ndarray, b: np.ndarray) -> bool:
+def may_differ(a: np.ndarray, b: np.ndarray) -> bool:
     """On the device, a copy costs less than waiting for a comparison."""
     return is_device(a) or bool(_differences(a, b).any())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from adcompiler.ir.nodes import (
@@ -40,10 +40,20 @@ class Storage:
 
 @dataclass
 class Facts:
-    """A value is active if it may depend on a differentiated input."""
+    """A value is active if it may depend on a differentiated input.
+
+    In forward mode it may depend on one that has a tangent instead. It is then only `moving`.
+    """
 
     storage: dict[Value, Storage]
     active: set[Value]
+    moving: set[Value]
+
+    def copy(self) -> Facts:
+        return Facts(dict(self.storage), set(self.active), set(self.moving))
+
+    def in_either_mode(self) -> Facts:
+        return Facts(self.storage, self.active | self.moving, set())
 
     def is_written(self, operand: Operand) -> bool:
         return isinstance(operand, Value) and bool(self.storage.get(operand, _UNWRITTEN).writes)
@@ -60,6 +70,8 @@ class Facts:
             self.storage[value] = self.storage[source]
         if source in self.active:
             self.active.add(value)
+        if source in self.moving:
+            self.moving.add(value)
         return value
 
 
@@ -67,12 +79,16 @@ _UNWRITTEN = Storage()
 
 
 def analyse(
-    function: Function, active: Iterable[Value], shared: Iterable[tuple[Value, Value]] = ()
+    function: Function,
+    active: Iterable[Value],
+    shared: Iterable[tuple[Value, Value]] = (),
+    moving: Collection[Value] = (),
 ) -> Facts:
     """`active` are the differentiated parameters, and `shared` pairs those that may overlap."""
     storage = _storage(function, shared)
     _expose(function, storage)
-    return Facts(storage, _activity(function, storage, active))
+    moved = _activity(function, storage, moving) if moving else set()
+    return Facts(storage, _activity(function, storage, active), moved)
 
 
 def _passed_on(function: Function) -> Iterator[tuple[Operand, Value]]:

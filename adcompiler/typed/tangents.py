@@ -210,9 +210,13 @@ class _Forward(Specialiser):
         return total
 
     def _term(self, op: Call, position: int) -> Operand:
-        function, t = op.function, self.tangent(op.args[position])
+        function = op.function
         terms = REGISTRY.tangents[function].terms if function in REGISTRY.tangents else ()
-        if position < len(terms) and terms[position]:
+        has_term = position < len(terms) and terms[position]
+        if not has_term and position not in operation_of(function).linear:
+            raise self._no_rule(op)
+        t = self.tangent(op.args[position])
+        if has_term:
             args = [self.abstract(arg) for arg in (t, op.result, *op.args)]
             kwargs = {name: self.abstract(arg) for name, arg in op.kwargs.items()}
             term = self.inline(Const(terms[position]), args, kwargs)

@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     constants,
     convolution,
     creation,
+    edges,
     einsum,
     elementwise,
     joining,

@@ -12,7 +12,10 @@ import scipy.linalg as la
 from adcompiler import composition_rule, nondifferentiable, pullback_rule
 
 from ..helpers import (
+    RESULT,
+    Tie,
     chain,
+    edges_of,
     is_device,
     loop_form,
     namespace,
@@ -69,6 +72,9 @@ def _(
         return (chain(kept(dy, axis, keepdims), slope),)
 
     return y, back
+
+
+edges_of([la.norm], Tie(RESULT))
 
 
 @square_rule(la.norm)

@@ -8,7 +8,7 @@ from scipy.special import rel_entr
 
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
 
-from ..helpers import chain
+from ..helpers import RESULT, Tie, chain, edges_of
 
 _ALIASES = {
     "euclidean": ("euclid", "eu", "e"),
@@ -87,6 +87,9 @@ def _root(total: Any, p: Any) -> Any:
 def euclidean_distances(a: Any, b: Any, squared: bool) -> Any:
     """The usual case of `cdist`, whose pullback needs no array of every pair's differences."""
     return distance.cdist(a, b, "sqeuclidean" if squared else "euclidean")
+
+
+edges_of([euclidean_distances], Tie(RESULT))
 
 
 @pullback_rule(euclidean_distances)

@@ -133,7 +133,8 @@ def test_zero_cancels_infinity_in_a_product():
     w, x = draw(6, 5), draw(7, 6)
     x[2, 3] = np.inf
     with everything_fused():
-        gradient = natively(f, w, x, kernels=2)[1]
+        natively(f, w, x, kernels=3)  # the second with careful products, and the third a probe
+        gradient = natively(f, w, x)[1]
     np.testing.assert_allclose(gradient.T, [np.delete(x, 2, 0).sum(axis=0)] * 5)
 
 

@@ -19,6 +19,7 @@ from adcompiler.driver.fallback import Fault
 from adcompiler.driver.running import Run
 from adcompiler.ir.nodes import Declined
 from adcompiler.runtime import workspace
+from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.speculation import Abandoned
 
 _NUMBERS = itertools.count()
@@ -80,7 +81,8 @@ def watched():
         except (Abandoned, Declined):
             raise
         except Exception as error:
-            crashes.append(error)
+            if not (NOTED.watch and NOTED.watch.step):  # a probe may leave the domain
+                crashes.append(error)
             raise
         runs.append(self)
 
@@ -168,7 +170,7 @@ def outcome_of(program, expected, function, *args):
         raise Rereads from None
     if (raised and type(raised)) is not expected:
         raise Mismatch("exception", f"it raises {raised!r}, not {expected}") from raised
-    if crashes and not expected and not any("try:" in line for line in program.body):
+    if crashes and not expected and not program.has_handler:
         raise Mismatch("crash", f"typed code raises {crashes[0]!r}") from crashes[0]
     whole = any(run.program.function.name == "f" for run in runs)
     path = "typed" if whole else "typed loops" if runs else "general"

@@ -156,6 +156,10 @@ class Program:
         """Whether the matrix is in single precision, so that the program mixes two."""
         return self.seed % 13 == 12
 
+    @property
+    def has_handler(self):
+        return any("try:" in line for line in self.body)
+
     def __str__(self):
         return HEADER.format(m=self.m) + "".join(f"    {line}\n" for line in self.body)
 

@@ -1,4 +1,4 @@
-"""A long run of the fuzzer: python tests/fuzz/run.py --programs N [--seed S] [--mode NAME].
+"""A long run of the fuzzer: python tests/fuzz/run.py --programs N [--seed S] [--mode NAMES].
 
 Program number i is written from the seed S + i, so `--programs 1 --seed S+i` repeats it.
 """
@@ -15,13 +15,14 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parents[1])
 
+from fuzz.edges import generate_on_edge, judge_on_edge  # noqa: E402
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
 from fuzz.habits import with_habits  # noqa: E402
 from fuzz.judge import private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
 
-MODES = ("smooth", "exact")
+MODES = ("smooth", "exact", "edges")
 _PROGRAMS_PER_CACHE = 500
 
 
@@ -35,7 +36,7 @@ def fault_of(program, judge):
         judge(program)
     except Mismatch as fault:
         return fault
-    except SyntaxError:
+    except (SyntaxError, NameError):
         pass
     return None
 
@@ -61,17 +62,20 @@ def try_program(seed, options, tallies):
     """Returns whether it had a fault. One program in four has only its loops compiled, and two in
     three have habits.
     """
-    mode = MODES[seed % 2] if options.mode == "both" else options.mode
-    backends = ("numpy", "fused" if seed // 2 % 4 else "native")
-    if mode == "exact":
-        judge = functools.partial(judge_exactly, backends=backends)
+    mode = options.mode[seed % len(options.mode)]
+    backends = ("numpy", "fused" if seed // 6 % 4 else "native")
+    if mode != "smooth":
+        judge = functools.partial(
+            judge_exactly if mode == "exact" else judge_on_edge, backends=backends
+        )
     else:
         judge = functools.partial(
             judge_smoothly, backends=backends, ways=1 if options.reverse else 3
         )
     dialect = EXACT if mode == "exact" else SMOOTH
-    dialect = with_habits(dialect, calls=mode == "smooth") if seed % 3 else dialect
-    program = generate(random.Random(seed).randrange, dialect)
+    dialect = with_habits(dialect, calls=mode == "smooth") if seed // 24 % 3 else dialect
+    pick = random.Random(seed).randrange
+    program = generate_on_edge(pick) if mode == "edges" else generate(pick, dialect)
     try:
         for backend, words in judge(program).items():
             tallies[f"{mode}, {'numpy' if backend == 'numpy' else 'native'}"].update(
@@ -90,9 +94,11 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--mode",
-        choices=[*MODES, "both"],
-        default="both",
-        help="'smooth' compares derivatives with differences, and 'exact' values bit for bit",
+        choices=MODES,
+        nargs="+",
+        default=MODES,
+        help="'smooth' compares derivatives with differences, 'exact' values bit for bit, and"
+        " 'edges' starts on ties and zeros; they take turns",
     )
     parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")

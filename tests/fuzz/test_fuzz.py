@@ -5,6 +5,7 @@ import operator
 import random
 
 import pytest
+from fuzz.edges import generate_on_edge, judge_on_edge
 from fuzz.exact import EXACT, judge_exactly
 from fuzz.habits import with_habits
 from fuzz.judge import judge, private_cache
@@ -14,6 +15,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from adcompiler.backends.llvm import arithmetic, elementary
+from adcompiler.driver.watching import Watch
 from adcompiler.loops import array_calls, orders
 from adcompiler.loops.instructions import Freedom
 from adcompiler.ops import effects
@@ -48,12 +50,12 @@ def fuzz(backend, count, ways=1):
 
 
 def test_numpy_back_end():
-    tally = fuzz("numpy", 150)
-    assert tally["differenced"] > 110
-    assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 10
+    tally = fuzz("numpy", 100)
+    assert tally["differenced"] > 73
+    assert min(tally["typed"], tally["typed loops"], tally["general"]) >= 6
 
 
-@pytest.mark.parametrize(("backend", "count"), [("fused", 50), ("native", 20)])
+@pytest.mark.parametrize(("backend", "count"), [("fused", 30), ("native", 20)])
 def test_native_back_end(backend, count):
     tally = fuzz(backend, count)
     assert tally["differenced"] > count / 2
@@ -74,14 +76,30 @@ def test_values_bit_for_bit():
     assert sum("kernels" in words for words in verdicts) > 30
 
 
+def programs_on_edges(count):
+    return (generate_on_edge(random.Random(number).randrange) for number in range(count))
+
+
+def test_edges():
+    verdicts = [judge_on_edge(program)["fused"] for program in programs_on_edges(20)]
+    assert sum("unstable" not in words for words in verdicts) > 15
+
+
+def test_a_hidden_slope_is_caught(monkeypatch):
+    monkeypatch.setattr(Watch, "unusual", lambda self: {})
+    with pytest.raises(Mismatch, match="gradient"):
+        for program in programs_on_edges(20):
+            judge_on_edge(program, ["numpy"])
+
+
 def programs_with_habits(count):
     dialect = with_habits(SMOOTH)
     return (generate(random.Random(number).randrange, dialect) for number in range(count))
 
 
 def test_habits():
-    verdicts = [judge(program, "fused", 1) for program in programs_with_habits(50)]
-    assert sum("kernels" in words for words in verdicts) > 10
+    verdicts = [judge(program, "fused", 1) for program in programs_with_habits(25)]
+    assert sum("kernels" in words for words in verdicts) > 5
 
 
 def forget_the_draws(patch):

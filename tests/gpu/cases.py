@@ -51,6 +51,9 @@ MORE_TRANSFERS = {
 }
 # For each reason, the cases that take no part although their plain calls return.
 LEFT_OUT = {
+    "beside its point, the plain call builds an array from a list of the device's numbers": [
+        "edges.rotation_returns_the_identity_at_zero"
+    ],
     "its rule multiplies a cotangent of the host by an array of the device": [
         "nested.custom_rule",
         "nested.custom_rule_in_forward_mode_and_nested",

@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 IS_REAL = os.environ.get("ADCOMPILER_TEST_CUPY") == "real"
 
@@ -53,15 +54,31 @@ class Counts:
     syncs: int | None = None  # downloads, and whatever else waits for the device
     uploads: int | None = None
     launches: int | None = None
+    is_probed: bool = False  # whether the function stood on an edge, and was run beside it
 
 
 @contextlib.contextmanager
 def counting():
-    """`with counting() as counts:` fills `counts` when the block ends."""
+    """`with counting() as counts:` fills `counts` when the block ends.
+
+    Its `syncs` leave out the one read of its edges' counts that each derivative may make.
+    """
+    from adcompiler.driver import usual_edges, watching
+
+    def spy(owner, name):
+        return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
     counts, before = Counts(), _totals and _totals()
     try:
-        yield counts
+        with (
+            spy(usual_edges, "to_host") as reads,
+            spy(watching.Watch, "__init__") as derivatives,
+            spy(watching.Watch, "unseen") as probes,
+        ):
+            yield counts
     finally:
         if _totals:
             spent = [now - then for now, then in zip(_totals(), before, strict=True)]
             counts.syncs, counts.uploads, counts.launches = spent
+            counts.syncs -= min(reads.call_count, derivatives.call_count or 1)
+            counts.is_probed = probes.called

@@ -59,7 +59,7 @@ def counted(function, *args):
 
 def assert_no_more_transfers(ours, plain, host_numbers):
     """The derivative in a number of the host has to come from the device."""
-    if plain.syncs is None:
+    if plain.syncs is None or ours.is_probed:
         return
     if ours.syncs > plain.syncs + host_numbers:
         raise Transfers(f"{ours.syncs} syncs, for {plain.syncs} and {host_numbers} host numbers")

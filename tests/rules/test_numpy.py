@@ -60,7 +60,7 @@ ZERO_SLOPES = [
     (lambda x: np.angle(x[0] + 1j * x[1]) + np.arctan2(x[0], x[1]), [0, 0], [0, 0]),
     (lambda x: np.sum(np.abs(np.sign(1j * x))), [0, 0], [0, 0]),
     (lambda x: x[0] ** 0 + 0.0 ** x[1] + math.pow(x[0], 0), [0, 2], [0, 0]),
-    (lambda x: math.cos(math.sqrt(x[0])), [0], [0]),
+    (lambda x: math.cos(math.sqrt(x[0])), [0], [-0.5]),
 ]
 NOT_FINITE = [
     (lambda x: math.sqrt(x[0]) + math.cbrt(x[1]) + math.asin(x[2]), [0, 0, 1], [INF] * 3),

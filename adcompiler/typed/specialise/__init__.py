@@ -7,7 +7,7 @@ abandoned and run again.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +45,7 @@ class Typed:
     active: list[Value]
     value: Value | None  # the result, or its first part: what a gradient is taken of
     catches: bool = False  # whether the user's code has a handler for what it may raise
+    moving: Sequence[Value] = ()  # the inputs that are not active, and have a tangent
 
     @property
     def left_to_tape(self) -> list[Declined]:

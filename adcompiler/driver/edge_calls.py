@@ -1,0 +1,196 @@
+"""Each kind of derivative's call, with the slopes that an edge hid put right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from adcompiler.driver.forward_mode import Call, hessian_product
+from adcompiler.driver.probes import Examination, Place, Sample
+from adcompiler.driver.tape_calls import record_call
+from adcompiler.driver.watching import Watch
+from adcompiler.errors import ADError
+from adcompiler.runtime.device import is_array, is_device, to_device
+from adcompiler.runtime.edges import NOTED, SEARCH, add_count
+from adcompiler.structures import trees
+from adcompiler.structures.arguments import Arguments
+from adcompiler.structures.vectors import Layout
+from adcompiler.tape.core import Tape
+from adcompiler.tape.recording import Pass
+from adcompiler.tape.walks import Walk
+
+T = TypeVar("T")
+Leaves = list[Any]
+Taken = tuple[T, Leaves, Leaves]  # a function's result, its values, and the derivative
+
+
+def taken(
+    call: Call, take: Callable[[Arguments], Taken[T]], seeds: Sequence[Any] | None = None
+) -> tuple[T, Leaves]:
+    """A result and its derivative, which is a gradient or else is along `seeds`."""
+    function, arguments, kwargs, _ = call
+    with Watch(function, arguments, kwargs) as watch:
+        result, values, derivative = take(arguments)
+    if not watch.unusual():
+        return result, derivative
+    outputs, slopes = Layout(values), Layout(derivative)
+
+    def sample(moved: Arguments) -> Sample:
+        return Sample(*(Layout(part).joined(part) for part in take(moved)[1:]))
+
+    tangent = None if seeds is None else Layout(arguments.leaves).joined(seeds)
+    weights = np.ones(1) if seeds is None else None
+    with np.errstate(all="ignore"):
+        look = Examination(watch, outputs.joined(values), sample, outputs.eps, weights, tangent)
+        if not look.finds_edge():
+            return result, derivative
+        if not watch.is_typed:
+            look.centre()
+        ran = slopes.joined(derivative)
+        if look.hides_slope(ran) and (correction := look.correction(ran, look.slope_at)):
+            derivative = slopes.split(np.where(*correction, ran))
+    return result, derivative
+
+
+def typed_hessian_product(call: Call, seeds: Sequence[Any]) -> tuple[Any, Leaves] | None:
+    """None unless the call is typed, and meets only its usual edges."""
+    function, arguments, kwargs, options = call
+
+    def counted(given: Arguments) -> Sample:
+        found = hessian_product((function, given, kwargs, options), seeds, lambda: True)
+        return Sample(np.zeros(1 if found else 0), np.zeros(0))
+
+    def is_usual() -> bool:
+        if any(site.kind == SEARCH for site in watch.unusual()):
+            return False
+        with np.errstate(all="ignore"):
+            return not (
+                watch.unusual() and Examination(watch, np.zeros(1), counted, 0).finds_edge()
+            )
+
+    with Watch(function, arguments, kwargs) as watch:
+        return hessian_product(call, seeds, is_usual)
+
+
+class Linearisation:
+    """A recorded call, whose derivatives may be taken many times and at any time.
+
+    `outputs_of` finds the floats in its result. `values_of` finds those that must be continuous, if
+    they are others. `subject` is the user's function, if the one that is called only wraps that.
+    """
+
+    def __init__(
+        self,
+        outer: Tape | None,
+        call: Call,
+        outputs_of: Callable[[Any], Leaves],
+        walked: bool = False,
+        values_of: Callable[[Any], Leaves] | None = None,
+        subject: Any = None,
+    ) -> None:
+        self.call, self.walked, self.outputs_of, self.values_of = (
+            call,
+            walked,
+            outputs_of,
+            values_of,
+        )
+        self.sides: dict[Place, tuple[Pass, list[Any]]] = {}
+        watch = Watch(subject or call[0], *call[1:3])
+        if outer is not None and NOTED.watch and NOTED.watch.step:
+            self._record(outer)  # the probe that is running moves this call's arguments too
+            return
+        with watch:
+            self._record(outer)
+        for site, count in watch.counts.items() if outer else ():
+            if site.kind != SEARCH:
+                add_count(site, count)
+        if watch.unusual():
+            with np.errstate(all="ignore"):
+                self._examine(watch)
+
+    def _record(self, outer: Tape | None) -> None:
+        self.run = record_call(outer, self.call, self.walked)
+        self.result, self.arguments, self.hooks = (
+            self.run.result,
+            self.run.arguments,
+            self.run.hooks,
+        )
+        self.outputs = self.outputs_of(self.result)
+        self.nodes = self.run.nodes(self.outputs)
+
+    def _again(self, arguments: Arguments) -> tuple[Pass, list[Any]]:
+        function, _, kwargs, options = self.call
+        run = record_call(None, (function, arguments, kwargs, options), self.walked)
+        return run, run.nodes(self.outputs_of(run.result))
+
+    def _examine(self, watch: Watch) -> None:
+        """One cotangent with no special entry shows whether any derivative hides a slope."""
+        outputs, inputs = Layout(self.outputs), Layout(self.arguments.leaves)
+        weights = np.random.default_rng(0).uniform(0.5, 1.5, outputs.size)
+        values_of = self.values_of or self.outputs_of
+
+        def sample(moved: Arguments) -> Sample:
+            run, nodes = self._again(moved)
+            values, shapes = values_of(run.result), map(np.shape, self.outputs_of(run.result))
+            if [*shapes] != [*map(np.shape, self.outputs)]:
+                raise ValueError("its results have other shapes there")
+            try:
+                slope = inputs.joined(run.pull_on(None, nodes, outputs.split(weights)))
+            except ADError:  # which the user meets too, unless it is of an output that goes unused
+                slope = np.full(inputs.size, np.nan)
+            return Sample(Layout(values).joined(values), slope)
+
+        values = Layout(values_of(self.result))
+        checked = None if self.values_of else weights
+        look = Examination(watch, values.joined(values.leaves), sample, outputs.eps, checked)
+        if look.finds_edge() and look.hides_slope(look.centre().slope):
+            for place in look.places():
+                with watch.unseen(place[1]):
+                    self.sides[place] = self._again(look.arguments_at(place))
+            self.look, look.samples = look, {}
+            watch.release()
+
+    def pull(
+        self, tape: Tape | None, seeds: Sequence[Any], at: Sequence[int] | None = None
+    ) -> Leaves:
+        """The cotangent of each leaf of the arguments, from those of the outputs `at` positions."""
+
+        def by(run: Pass, nodes: list[Any], tape: Tape | None, seeds: Sequence[Any]) -> Leaves:
+            return run.pull_on(tape, nodes if at is None else [nodes[i] for i in at], seeds)
+
+        return self._mended(by, tape, seeds)
+
+    def push(self, tape: Tape | None, seeds: Sequence[Any]) -> Leaves:
+        """The tangent of each output, from those of the arguments' leaves."""
+
+        def by(run: Pass, nodes: list[Any], tape: Tape | None, seeds: Sequence[Any]) -> Leaves:
+            return list(map(Walk(tape).like, run.push_on(tape, nodes, seeds), self.outputs))
+
+        return self._mended(by, tape, seeds)
+
+    def _mended(self, by: Callable[..., Leaves], tape: Tape | None, seeds: Sequence[Any]) -> Leaves:
+        found = by(self.run, self.nodes, tape, seeds)
+        if not self.sides:
+            return found
+        layout, look, constants = Layout(found), self.look, trees.stop_gradient(list(seeds))
+        with np.errstate(all="ignore"):
+            with look.watch.unseen(0.0, is_anew=True):
+                slopes = {at: by(*side, None, constants) for at, side in self.sides.items()}
+            look.watch.release()
+            ran = layout.joined(found)
+            correction = look.correction(ran, lambda at: layout.joined(slopes[at]))
+        if correction is None:
+            return found
+        if tape is None:
+            return layout.split(np.where(*correction, ran))
+        # The derivative around this one has counted the same edge, and probes for its own slopes.
+        masks, limits = layout.split(correction[0] * 1.0), layout.split(np.where(*correction, ran))
+        return [_chosen(tape, *parts) for parts in zip(masks, limits, found, strict=True)]
+
+
+def _chosen(tape: Tape, mask: Any, limit: Any, found: Any) -> Any:
+    if not is_array(found):
+        return limit if mask else found
+    return tape.call(np.where, mask != 0, to_device(limit) if is_device(found) else limit, found)

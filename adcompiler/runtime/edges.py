@@ -1,0 +1,188 @@
+"""Counts the times that a differentiated value stands on an edge, such as a tie or a zero.
+
+There the steps that ran may not show the function's slope. The tape, typed code and kernels all
+count here, and `driver/probes.py` looks to either side when a count is not the usual one.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from adcompiler.locations import Location, is_library
+from adcompiler.runtime.device import is_device
+from adcompiler.tracebacks import LOCATIONS
+
+TIE = "tie"  # any step leaves it
+ZONE = "zone"  # a tolerance or a rounded key, which a short step may not leave
+SEARCH = "search"  # a comparison that a loop has closed in on
+SMALL = 2e-4  # the largest bound that is taken for a tolerance
+RESULT = -1
+
+
+class Tie(NamedTuple):
+    """The operand at a position, or the RESULT, equals the one at `other`, or else `number`."""
+
+    position: int
+    other: int | None = None
+    number: float = 0
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Where a function's operands are on an edge.
+
+    With `has_bounds`, a zero under a small constant `other` is on one too. `counter` takes the
+    result and the operands, and gives a count. The function is smooth if the operand at
+    `exponent` is a whole number. One that `orders` may steer a search or test a tolerance, and one
+    that `tolerates` is such a test.
+    """
+
+    ties: Sequence[Tie] = ()
+    has_bounds: bool = False
+    counter: Callable[..., Any] | None = None
+    exponent: int | None = None
+    orders: bool = False
+    tolerates: bool = False
+
+
+EDGES: dict[Any, Edge] = {}
+
+
+def edges_of(functions: Sequence[Any], *ties: Tie, **facts: Any) -> None:
+    """Declare where `functions` have kinks, infinite slopes or a choice to make."""
+    EDGES.update(dict.fromkeys(functions, Edge(ties, **facts)))
+
+
+class Site(NamedTuple):
+    """Each tier has sites of its own, since it counts other operations."""
+
+    where: Location
+    kind: str
+    tier: str
+
+
+Counts = dict[Site, Any]
+
+
+class Watcher(Protocol):
+    """What the running derivative has to be told, so that a probe can repeat the call unseen."""
+
+    step: float  # of the probe that is running, or else zero
+    shared: Container[int] | None  # in a probe, the objects that are older than it
+
+    def is_older(self, item: Any) -> bool: ...
+
+    def will_record(self) -> None: ...
+
+    def will_commit(self, changes: bool) -> None: ...
+
+    def will_write(self, array: np.ndarray) -> None: ...
+
+    def made(self, function: Any, args: Any, kwargs: Any, make: Callable[[], Any]) -> Any: ...
+
+
+class _Noted(threading.local):
+    def __init__(self) -> None:
+        self.counts: Counts = {}
+        self.watch: Watcher | None = None
+
+
+NOTED = _Noted()
+
+
+def count_edges(kind: str, hits: Any) -> None:
+    """`hits` is a count or a mask. One on the device stays there."""
+    if hits is False or hits is np.False_:
+        return
+    if type(hits) is not int:
+        hits = hits.sum() if is_device(hits) else int(np.count_nonzero(hits))
+    if type(hits) is not int or hits:
+        add_count(_site(sys._getframe(1), kind), hits)
+
+
+def add_count(site: Site, count: Any) -> None:
+    counts = NOTED.counts
+    counts[site] = counts[site] + count if site in counts else count
+
+
+def count_anew(before: Counts) -> None:
+    """Code starts again, so what it has counted since `before` is dropped."""
+    NOTED.counts.clear()
+    NOTED.counts.update(before)
+
+
+def _site(frame: FrameType, kind: str) -> Site:
+    while frame.f_back and is_library(frame.f_code.co_filename):
+        places = frame.f_globals.get(LOCATIONS)
+        if places and (place := places[frame.f_lineno - 1]):
+            return Site(place, kind, frame.f_code.co_filename)
+        frame = frame.f_back
+    return Site(Location(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno), kind, "")
+
+
+def will_write(array: np.ndarray) -> None:
+    if watch := NOTED.watch:
+        watch.will_write(array)
+
+
+def under_bound(value: Any, bound: Any) -> Any:
+    if np.ndim(bound) == 0 and not (is_device(bound) or 0 < abs(bound) <= SMALL):
+        return False
+    return (value == 0) & (bound != 0) & (abs(bound) <= SMALL)
+
+
+# These follow one comparison from pass to pass, in a `state` of zeros. Typed code inlines them.
+
+STATE_SIZE = 6
+FOLLOWED = 200  # comparisons at one place, among which a search has to show
+_HALVINGS = 4
+
+
+def holds_at_once(state: Any, holds: Any) -> Any:
+    """Whether a tolerance is met although it has not just been missed, so that no step led here."""
+    has_missed = state[0] != 0
+    state[0] = 0.0 if holds else 1.0
+    return bool(holds) and not has_missed
+
+
+def is_met_at_once(state: Any, value: Any, bound: Any) -> Any:
+    if not 0 < bound <= SMALL:
+        return False
+    if isinstance(value, np.ndarray):
+        return holds_at_once(state, np.all(np.abs(value) <= bound))
+    return holds_at_once(state, abs(value) <= bound)
+
+
+def closes_in(state: Any, a: Any, b: Any) -> Any:
+    """Whether the gap between `a` and `b` has shrunk as in a bisection, with both outcomes.
+
+    The largest of each three gaps is at most half that of the three before, four times over.
+    """
+    count = state[0] + 1
+    if count > FOLLOWED:
+        return False
+    state[0] = count
+    gap = _middle(a) - _middle(b)
+    if abs(gap) > state[1]:
+        state[1] = abs(gap)
+    state[4 if gap > 0 else 5] = count
+    if count % 3 != 0:
+        return False
+    halvings = state[3] + 1 if 0 < state[1] <= state[2] / 2 else 0.0
+    state[2], state[1], state[3] = state[1], 0.0, halvings
+    begun = count - 3 * (halvings + 1)
+    return bool(halvings >= _HALVINGS and state[4] > begun and state[5] > begun)
+
+
+def _middle(x: Any) -> float:
+    """One element stands for an array."""
+    if isinstance(x, np.ndarray):
+        return float(x.ravel()[x.size // 2]) if x.size else 0.0
+    return float(x)
