@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -17,3 +18,9 @@ def private_cache():
         patch.setenv("ADCOMPILER_CACHE_DIR", os.path.join(folder, "cache"))
         patch.delenv("ADCOMPILER_BACKEND", raising=False)
         yield
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection of garbage goes over all the tests and their tables."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -217,7 +217,7 @@ class Examination:
             if step not in tried:
                 tried[step] = self._window((number, sign * step))
             found = tried[step]
-            return side_limits.doubt(found[0], self.eps) if found and found[1] else np.inf
+            return side_limits.doubt(found[0], ran, self.eps) if found and found[1] else np.inf
 
         def is_inside() -> bool:
             """A zone has been left once two windows agree, on another slope than the one run."""
@@ -268,10 +268,13 @@ class Examination:
         """Each later round looks where the derivative that ran is least like the sides."""
         number, gap, earlier = 0, None, None
         for _ in range(_MOST_ROUNDS):
-            self.pairs.append([*filter(None, (self._side(number, sign, ran) for sign in (1, -1)))])
+            self.pairs.append(pair := list[Side]())
+            for sign in (1, -1):
+                pair += filter(None, [self._side(number, sign, ran)])
+                if (found := self.judged(ran, self.slope_at)) and not found.is_outside.any():
+                    return False
             if not self.pairs[0] and self.refusal:
                 raise self.refusal
-            found = self.judged(ran, self.slope_at)
             if not found or not found.suspects.any() or (gap is not None and found.is_reached(gap)):
                 return False
             if self.leaves.size == 1 or not (earlier is None or (earlier & ~found.suspects).any()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import io
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
@@ -95,12 +96,8 @@ class Watch(_Open):
 
     def made(self, function: Any, args: Any, kwargs: Any, make: Callable[[], Any]) -> Any:
         result = self.outer.made(function, args, kwargs, make) if self.outer else make()
-        if may_be_unrepeatable(function):
-            call, older = Untouched.of(function, args, kwargs), self.before
-            if call.takes_entropy():
-                self.outcomes.setdefault(call[:2], []).append(copy.deepcopy(result))
-            elif call.name != "open" and call.leaves_a_trace(older.objects if older else ()):
-                self.outcomes.setdefault(call[:2], []).append(result)
+        if (call := _unrepeatable(function, args, kwargs, self.before)) and call.name != "open":
+            self.outcomes.setdefault(call[:2], []).append(_kept(call, result))
         return result
 
     def note_changing(self) -> None:
@@ -151,10 +148,7 @@ class Probe(_Open):
         self.after.will_write(array)
 
     def made(self, function: Any, args: Any, kwargs: Any, make: Callable[[], Any]) -> Any:
-        if not may_be_unrepeatable(function):
-            return make()
-        call = Untouched.of(function, args, kwargs)
-        if not (call.takes_entropy() or call.leaves_a_trace(self.after.objects)):
+        if (call := _unrepeatable(function, args, kwargs, self.after)) is None:
             return make()
         self.reached[call[:2]] = count = self.reached[call[:2]] + 1
         if call.module.startswith("tqdm") and not any(
@@ -162,7 +156,7 @@ class Probe(_Open):
         ):
             return make()  # a bar of the probe's own, which shows nothing
         if count <= len(made := self.outcomes.get(call[:2], [])):
-            return copy.deepcopy(made[count - 1]) if call.takes_entropy() else made[count - 1]
+            return _kept(call, made[count - 1])
         if call.takes_entropy():
             return make()
         if call.name == "open" or call.only_writes():
@@ -171,3 +165,23 @@ class Probe(_Open):
             f"beside this point the function calls {dotted_name(function)} more often than at it",
             "Move that call out of the differentiated function.",
         )
+
+
+def _unrepeatable(
+    function: Any, args: Any, kwargs: Any, older: Snapshot | None
+) -> Untouched | None:
+    """The call, if it takes entropy, leaves a trace, or uses a file that was open already."""
+    objects = older.objects if older else {}
+    if older and older.has_iterators:
+        given = (getattr(function, "__self__", None), *args)
+        if any(id(item) in objects and isinstance(item, io.IOBase) for item in given):
+            return Untouched.of(function, args, kwargs)
+    if not may_be_unrepeatable(function):
+        return None
+    call = Untouched.of(function, args, kwargs)
+    return call if call.takes_entropy() or call.leaves_a_trace(objects) else None
+
+
+def _kept(call: Untouched, result: Any) -> Any:
+    """Each run draws from a generator of its own, and writes to arrays of its own."""
+    return copy.deepcopy(result) if call.takes_entropy() or type(result) is np.ndarray else result

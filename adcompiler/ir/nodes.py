@@ -54,7 +54,8 @@ class Origin(NamedTuple):
 
     The reverse transform numbers the operations in `step`, which their pullbacks then share.
     `is_first_write` marks a write to elements that nothing has read. `ignored` are the kinds of
-    floating-point error that a block of `np.errstate` around it ignores.
+    floating-point error that a block of `np.errstate` around it ignores. One that `is_edgeless` is
+    part of our own code for a function whose slope none of its ties can hide, as in pivoting.
     """
 
     location: Location
@@ -63,6 +64,7 @@ class Origin(NamedTuple):
     step: int = 0
     is_first_write: bool = False
     ignored: tuple[str, ...] = ()
+    is_edgeless: bool = False
 
 
 class Declined(Exception):

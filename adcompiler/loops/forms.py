@@ -6,6 +6,7 @@ from adcompiler.ir.nodes import Call, Const, Declined, Function, Region, definit
 from adcompiler.ir.simplify import simplify
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.ops.record import operation_of
+from adcompiler.runtime.edges import EDGES
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.first_writes import mark_first_writes
@@ -16,7 +17,8 @@ from adcompiler.typed.specialise.state import Mode
 
 def form_of(op: Call, facts: Facts) -> Region:
     """Operations on the call's own operands, that yield its results. `facts` is extended."""
-    s = Specialiser(op.at, World(lambda _: False), Mode.COMPOSITION)
+    at = op.at if op.function in EDGES else op.at._replace(is_edgeless=True)
+    s = Specialiser(at, World(lambda _: False), Mode.COMPOSITION)
     s.region.params = params = [*dict.fromkeys(values_in((*op.args, *op.kwargs.values())))]
     named = {name: s.abstract(arg) for name, arg in op.kwargs.items()}
     result = s.inline(Const(operation_of(op.function).form), [*map(s.abstract, op.args)], named)

@@ -6,6 +6,7 @@ count here, and `driver/probes.py` looks to either side when a count is not the 
 
 from __future__ import annotations
 
+import operator
 import sys
 import threading
 from collections.abc import Callable, Container, Sequence
@@ -24,6 +25,8 @@ ZONE = "zone"  # a tolerance or a rounded key, which a short step may not leave
 SEARCH = "search"  # a comparison that a loop has closed in on
 SMALL = 2e-4  # the largest bound that is taken for a tolerance
 RESULT = -1
+ROUNDING = 1e-15
+UNEQUAL = (operator.ne, np.not_equal)
 
 
 class Tie(NamedTuple):
@@ -38,10 +41,11 @@ class Tie(NamedTuple):
 class Edge:
     """Where a function's operands are on an edge.
 
-    With `has_bounds`, a zero under a small constant `other` is on one too. `counter` takes the
-    result and the operands, and gives a count. The function is smooth if the operand at
-    `exponent` is a whole number. One that `orders` may steer a search or test a tolerance, and one
-    that `tolerates` is such a test.
+    With `has_bounds`, a whole number that the constant `other` just guards is on one too.
+    `counter` takes the result and the operands, and gives a count. The function is smooth if the
+    operand at `exponent` is a whole number. One that `orders` may steer a search or test a
+    tolerance, and one that `tolerates` is such a test. One that `equates` may compare keys, and one
+    that `rounds` may make them.
     """
 
     ties: Sequence[Tie] = ()
@@ -50,6 +54,8 @@ class Edge:
     exponent: int | None = None
     orders: bool = False
     tolerates: bool = False
+    equates: bool = False
+    rounds: bool = False
 
 
 EDGES: dict[Any, Edge] = {}
@@ -132,16 +138,34 @@ def will_write(array: np.ndarray) -> None:
         watch.will_write(array)
 
 
-def under_bound(value: Any, bound: Any) -> Any:
-    if np.ndim(bound) == 0 and not (is_device(bound) or 0 < abs(bound) <= SMALL):
+def is_guard(bound: Any) -> Any:
+    """Whether a bound, such as `1e-9` or `1 - 1e-9`, lies just off a whole number."""
+    margin = abs(bound - np.rint(bound))
+    return (margin > 0) & (margin <= SMALL)
+
+
+def is_guarded(value: Any, bound: Any) -> Any:
+    """Whether a value is that whole number, to rounding."""
+    if (
+        np.ndim(bound) == 0
+        and not is_device(bound)
+        and not (np.isfinite(bound) and is_guard(bound))
+    ):
         return False
-    return (value == 0) & (bound != 0) & (abs(bound) <= SMALL)
+    with np.errstate(all="ignore"):
+        whole = np.rint(bound)
+        return is_guard(bound) & (abs(value - whole) <= ROUNDING * abs(whole))
+
+
+def is_fine(digits: Any) -> bool:
+    """Whether rounding to so many digits may be making a key."""
+    return type(digits) is int and 10.0**-digits <= SMALL
 
 
 # These follow one comparison from pass to pass, in a `state` of zeros. Typed code inlines them.
 
 STATE_SIZE = 6
-FOLLOWED = 200  # comparisons at one place, among which a search has to show
+FOLLOWED = 60  # comparisons at one place, among which a search has to show
 _HALVINGS = 4
 
 
@@ -160,6 +184,10 @@ def is_met_at_once(state: Any, value: Any, bound: Any) -> Any:
     return holds_at_once(state, abs(value) <= bound)
 
 
+def is_same_key(state: Any, outcome: Any, equal: bool) -> Any:
+    return bool(np.any(outcome == equal))
+
+
 def closes_in(state: Any, a: Any, b: Any) -> Any:
     """Whether the gap between `a` and `b` has shrunk as in a bisection, with both outcomes.
 
@@ -170,8 +198,7 @@ def closes_in(state: Any, a: Any, b: Any) -> Any:
         return False
     state[0] = count
     gap = _middle(a) - _middle(b)
-    if abs(gap) > state[1]:
-        state[1] = abs(gap)
+    state[1] = max(state[1], abs(gap))
     state[4 if gap > 0 else 5] = count
     if count % 3 != 0:
         return False

@@ -9,28 +9,30 @@ import numpy as np
 
 from adcompiler.runtime import edges
 from adcompiler.runtime.device import holds_device, is_array
-from adcompiler.runtime.edges import EDGES, RESULT, SEARCH, TIE, ZONE, Edge, count_edges
+from adcompiler.runtime.edges import EDGES, RESULT, SEARCH, TIE, ZONE, Edge, Tie, count_edges
 from adcompiler.runtime.frames import caller
 from adcompiler.runtime.mirrors import original_of
+from adcompiler.structures import trees
 from adcompiler.tape.core import Callee, Tape
 from adcompiler.tape.elementwise import REALS, is_numeric
 from adcompiler.tape.reach import holds_active
 
-_ROUNDINGS = (round, int, np.round, np.around, np.ndarray.round, np.rint, np.floor)
-_FINE = 1e4  # a rounding to this share of a unit, or of the number, may be making a key
+_DOUBLES = {float, np.float64, int}
 
 
 def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
     """What calls `function` as `callee` does, and counts its edges."""
     function = function if function in EDGES else original_of(function)
-    if function in _ROUNDINGS:
-        return lambda *args, **kwargs: _note_rounding(tape, callee(*args, **kwargs), args, kwargs)
     if (edge := EDGES.get(function)) is None:
         return callee
+    if edge.rounds:
+        return lambda *args, **kwargs: _note_rounding(tape, callee(*args, **kwargs), args, kwargs)
     slots, is_pythons = tape.slots, getattr(function, "__module__", "") in ("builtins", "_operator")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         y = callee(*args, **kwargs)
+        if tape.rounded and edge.equates and any(map(trees.is_float_leaf, args)):
+            count_edges(ZONE, is_numeric(y) and y == (function not in edges.UNEQUAL))
         for arg in args:
             if type(arg) not in REALS or id(arg) in slots:
                 break
@@ -42,7 +44,45 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
             _count(tape, edge, y, args, kwargs)
         return y
 
-    return call
+    def compare(*args: Any, **kwargs: Any) -> Any:
+        """Most calls are of numbers that are nowhere near an edge."""
+        if (
+            kwargs
+            or len(args) != 2
+            or type(a := args[0]) not in _DOUBLES
+            or type(b := args[1]) not in _DOUBLES
+        ):
+            return call(*args, **kwargs)
+        bound = b if id(a) in slots else a
+        if a == b or tape.rounded or (type(bound) is not int and _may_guard(float(bound))):
+            return call(a, b)
+        if (
+            edge.orders
+            and (id(a) in slots or id(b) in slots)
+            and not (tape.walking or tape.ignoring)
+        ):
+            state = _state(tape, SEARCH)
+            if state[0] < edges.FOLLOWED and edges.closes_in(
+                state, *((a, b) if bound is b else (b, a))
+            ):
+                count_edges(SEARCH, 1)
+        return callee(a, b)
+
+    def at_zero(*args: Any, **kwargs: Any) -> Any:
+        is_off = (
+            not kwargs
+            and args
+            and type(x := args[0]) in _DOUBLES
+            and x not in (0, 1)
+            and abs(x) < np.inf
+        )
+        return (
+            callee(*args) if is_off and (len(args) == 1 or edge.exponent) else call(*args, **kwargs)
+        )
+
+    if edge.ties == (Tie(0, other=1),):
+        return compare
+    return at_zero if edge.ties in ((Tie(0),), (Tie(RESULT),)) else call
 
 
 def _is_active(tape: Tape, value: Any) -> bool:
@@ -89,13 +129,20 @@ def _compared(tape: Tape, edge: Edge, value: Any, other: Any, is_active: bool) -
         return
     count_edges(TIE, value == other)
     is_small = type(other) in REALS and 0 < abs(other) <= edges.SMALL
-    if edge.has_bounds and not is_active and (is_small or type(other) not in REALS):
-        count_edges(ZONE, edges.under_bound(value, other))
+    if edge.has_bounds and not is_active and _may_guard(other):
+        count_edges(ZONE, edges.is_guarded(value, other))
     if not edge.orders or not (_is_real_on_host(value) and _is_real_on_host(other)):
         return
     if is_small:
         count_edges(ZONE, edges.is_met_at_once(_state(tape, ZONE), value, other))
-    count_edges(SEARCH, edges.closes_in(_state(tape, SEARCH), value, other))
+    if (state := _state(tape, SEARCH))[0] < edges.FOLLOWED:
+        count_edges(SEARCH, edges.closes_in(state, value, other))
+
+
+def _may_guard(bound: Any) -> bool:
+    if type(bound) is float:
+        return 0 < min(bound % 1, -bound % 1) <= edges.SMALL
+    return trees.is_float_leaf(bound) and not np.iscomplexobj(bound)
 
 
 def _is_real_on_host(value: Any) -> bool:
@@ -112,6 +159,5 @@ def _state(tape: Tape, kind: str) -> list[float]:
 def _note_rounding(tape: Tape, y: Any, args: Any, kwargs: Any) -> Any:
     if args and not tape.rounded and _is_active(tape, args[0]):
         digits = (*args[1:], *kwargs.values(), None)[0]
-        is_large = type(y) in REALS and abs(y) >= _FINE
-        tape.rounded = is_large or (type(digits) is int and digits >= np.log10(_FINE))
+        tape.rounded = edges.is_fine(digits) or (type(y) in REALS and abs(y) > 1 / edges.SMALL)
     return y

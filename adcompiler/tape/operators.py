@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.device import is_array, namespace
-from adcompiler.runtime.edges import TIE, count_edges
+from adcompiler.runtime.edges import ZONE, count_edges
 from adcompiler.runtime.frames import as_user
 from adcompiler.tape import arrays, opaque, special
 from adcompiler.tape.conversions import apply_rule, is_array_like
@@ -93,7 +93,8 @@ class _Operator:
             subjects = special.operands_compared(function, a, b)
             result = special.compare(tape, subjects, function, a, b)
             if function in _EQUALITIES and result is (function is operator.eq) and a is not b:
-                count_edges(TIE, isinstance(a, CONTAINERS) and reaches_active(tape, (a, b)))
+                is_data = isinstance(a, CONTAINERS) and type(a) is not str
+                count_edges(ZONE, is_data and (tape.rounded or reaches_active(tape, (a, b))))
             return result
         if _may_compute(a, self.name) or _may_compute(b, self.mirror):
             return opaque.call(tape, function, (a, b), {})

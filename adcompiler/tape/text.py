@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.edges import TIE, count_edges
 from adcompiler.runtime.frames import caller
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
@@ -26,6 +27,8 @@ def unless_parsed(tape: Tape, function: Any, args: Any, kwargs: Any, result: Any
     """The result of a call, unless it may hold numbers read from an active value's text."""
     if tape.printed and (any(function is f for f in _RUNS_TEXT) or _holds_numbers(result)):
         check_source(dotted_name(function), (*args, *kwargs.values()))
+    elif tape.printed and type(result) is int:  # a float may be spelt so, if it is a whole one
+        count_edges(TIE, any(type(arg) is str and str(result) in arg for arg in args))
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from dataclasses import replace
 from typing import Any
@@ -9,18 +10,30 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.builder import Builder
-from adcompiler.ir.nodes import Call, Const, Function, If, Op, Operand, Region, Value, map_regions
+from adcompiler.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Op,
+    Operand,
+    Region,
+    Value,
+    map_regions,
+)
 from adcompiler.ir.simplify import remove_dead_code
-from adcompiler.ir.types import BOOL, Array, Scalar, is_complex, is_inexact, is_on_device
+from adcompiler.ir.types import BOOL, FLOAT, Array, Scalar, is_complex, is_inexact, is_on_device
 from adcompiler.runtime.edges import (
     EDGES,
     RESULT,
+    ROUNDING,
     SMALL,
     TIE,
     ZONE,
     Edge,
     count_edges,
-    under_bound,
+    is_guard,
+    is_guarded,
 )
 from adcompiler.runtime.speculation import require
 from adcompiler.typed.facts import Facts
@@ -29,11 +42,13 @@ from adcompiler.typed.facts import Facts
 def with_edges_counted(forward: Function, facts: Facts) -> Function:
     facts = facts.in_either_mode()
 
-    def visit(region: Region) -> Region:
-        out = _Counter(forward, facts)
+    def visit(region: Region, is_flat: bool = False) -> Region:
+        out = _Counter(forward, facts, is_flat)
         for op in region.ops:
             out.at = op.at
-            out.operation(map_regions(op, visit))
+            out.operation(
+                map_regions(op, functools.partial(visit, is_flat=getattr(op, "unordered", is_flat)))
+            )
         # On the device, a count would cut a fused kernel in two.
         return Region(region.params, sorted(out.region.ops, key=_sums_on_device), region.yields)
 
@@ -55,11 +70,15 @@ def _is_whole(exponent: Operand) -> bool:
 
 
 class _Counter(Builder):
-    def __init__(self, function: Function, facts: Facts) -> None:
+    def __init__(self, function: Function, facts: Facts, is_flat: bool) -> None:
         super().__init__(function.at)
+        self.is_flat = is_flat  # whether a branch would keep the loop from being vectorised
         self.is_active = facts.is_active
 
     def operation(self, op: Op) -> None:
+        if op.at.is_edgeless:
+            self.region.ops += [op] * (getattr(op, "function", None) is not count_edges)
+            return
         if isinstance(op, If) or (isinstance(op, Call) and op.function is require):
             condition = op.condition if isinstance(op, If) else op.args[0]
             if self.is_active(condition):
@@ -71,7 +90,8 @@ class _Counter(Builder):
             self.region.ops += [replace(op, args=op.args[:2])] * self.is_active(op.args[2])
         else:
             self.add(op)
-            if (edge := EDGES.get(op.function)) and op.results and self.is_active(*op.args):
+            edge = EDGES.get(op.function) if op.results else None
+            if edge and self.is_active(*op.args):
                 self.edges(op, edge)
 
     def edges(self, op: Call, edge: Edge) -> None:
@@ -105,18 +125,37 @@ class _Counter(Builder):
     def compared(self, edge: Edge, value: Operand, other: Operand) -> None:
         if not (self.is_active(value) and _is_number(value) and _is_number(other)):
             return
-        self.tie(value, other)
-        if not edge.has_bounds or self.is_active(other) or not is_inexact(other.type):
+        are_real = is_inexact(other.type) and not any(is_complex(x.type) for x in (value, other))
+        may_guard = edge.has_bounds and are_real and not self.is_active(other)
+        if may_guard and isinstance(other, Const):
+            may_guard = np.isfinite(other.value) and is_guard(other.value)
+        if may_guard and isinstance(value.type, Scalar) and isinstance(other.type, Scalar):
+            self.against_bound(value, other)
             return
-        if isinstance(other, Const):
-            if 0 < abs(other.value) <= SMALL:
-                self.do(count_edges, ZONE, self.test(operator.eq, value, Const(0)))
-        elif isinstance(value.type, Array) or isinstance(other.type, Array):
-            self.do(count_edges, ZONE, self.call(under_bound, value, other))
-        elif not is_complex(other.type):
-            assert other.type is not None
-            size = self.call(np.fabs, other, kind=Scalar(other.type.dtype))
-            tests = (operator.le, size, Const(SMALL)), (operator.ne, other, Const(0))
-            is_small = self.test(operator.and_, *(self.test(*test) for test in tests))
-            is_zero = self.test(operator.eq, value, Const(0))
-            self.do(count_edges, ZONE, self.test(operator.and_, is_zero, is_small))
+        self.tie(value, other)
+        if may_guard:
+            self.do(count_edges, ZONE, self.call(is_guarded, value, other))
+
+    def number(self, function: Any, *args: Any) -> Value:
+        return self.call(function, *args, kind=FLOAT)
+
+    def against_bound(self, value: Operand, other: Operand) -> None:
+        """Count a tie, and what `is_guarded` gives. Python's floats give no warning at infinity."""
+        x, bound = self.number(float, value), self.number(float, other)
+        whole = self.number(float, self.number(np.rint, bound))
+        margin = self.number(abs, self.number(operator.sub, bound, whole))
+        is_small = self.test(operator.le, margin, Const(SMALL))
+        reach = self.number(operator.mul, self.number(operator.mul, margin, is_small), 2.0)
+        with self.inside() as counts:
+            self.tie(value, other)
+            apart = self.number(abs, self.number(operator.sub, x, whole))
+            rounding = self.number(operator.mul, ROUNDING, self.number(abs, whole))
+            is_off = self.test(operator.and_, is_small, self.test(operator.gt, margin, Const(0)))
+            is_at = self.test(operator.le, apart, rounding)
+            self.do(count_edges, ZONE, self.test(operator.and_, is_off, is_at))
+        # A bound of Python's is rounded to meet a narrower number.
+        if self.is_flat or value.type.dtype != FLOAT.dtype:  # type: ignore[union-attr]
+            self.region.ops += counts.ops
+        else:
+            gap = self.number(abs, self.number(operator.sub, x, bound))
+            self.add(If([], self.test(operator.le, gap, reach), counts, Region(), self.at))

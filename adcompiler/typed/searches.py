@@ -1,4 +1,4 @@
-"""Takes typed IR, and has it follow each comparison that ends a loop or steers a search.
+"""Has typed IR follow each comparison that ends a loop, steers a search or tests a key.
 
 An iteration that starts at its answer takes no step, and a bisection moves only by comparing. In
 both, the result lacks the slope of what was found.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -56,9 +56,13 @@ def with_comparisons_followed(function: Function, facts: Facts) -> Function:
     """The same function if it has no such comparison."""
     facts = facts.in_either_mode()
     tests = [op for op in calls(function.body.ops) if _may_matter(op, facts)]
-    if not tests:
+    chosen: dict[Op, list[tuple[str, Any, list[Operand]]]] = {
+        op: [(ZONE, edges.is_same_key, [op.result, Const(op.function not in edges.UNEQUAL)])]
+        for op in _of_keys(function, facts)
+    }
+    if not (tests or chosen):
         return function
-    flow, chosen = _Flow(function, facts), dict[Op, list[tuple[str, Any, list[Operand]]]]()
+    flow = _Flow(function, facts)
     copies = collections.Counter(op.at.location for op in tests)
     ending = flow.deciders(flow.guards)
     steering = {test for value in flow.choices for test in flow.steering(value)}
@@ -69,11 +73,28 @@ def with_comparisons_followed(function: Function, facts: Facts) -> Function:
         value, other = sorted(op.args, key=facts.is_active, reverse=True)
         is_repeated = copies[op.at.location] >= _FEWEST_PASSES and not flow.loops[op]
         is_bound = isinstance(other.type, Scalar) and 0 < getattr(other, "value", SMALL) <= SMALL
-        if is_bound and is_inexact(other.type) and (op in ending or not flow.loops[op]):
+        is_short_cut = isinstance(value.type, Scalar) and not flow.loops[op]
+        if is_bound and is_inexact(other.type) and (op in ending or is_short_cut):
             chosen[op] = [(ZONE, edges.is_met_at_once, [value, other])]
         if op in steering or (is_repeated and isinstance(value.type, Scalar)):
             chosen.setdefault(op, []).append((SEARCH, edges.closes_in, [value, other]))
     return _followed(function, chosen, flow) if chosen else function
+
+
+def _of_keys(function: Function, facts: Facts) -> Iterator[Call]:
+    """The tests for equality of what a fine rounding has made of an active value."""
+    keys = set[Value]()
+    for op in calls(function.body.ops):
+        edge, has_key = EDGES.get(op.function), not keys.isdisjoint(values_in(op.args))
+        digits = getattr((*op.args[1:], *op.kwargs.values(), None)[0], "value", None)
+        if has_key or (
+            edge and edge.rounds and edges.is_fine(digits) and facts.is_active(*op.args)
+        ):
+            keys.update(
+                value for value in (*op.results, *effects.written(op)) if is_inexact(value.type)
+            )
+        if has_key and edge and edge.equates and op.results:
+            yield op
 
 
 def _may_matter(op: Call, facts: Facts) -> bool:
@@ -88,6 +109,8 @@ def _may_matter(op: Call, facts: Facts) -> bool:
 def _followed(function: Function, chosen: dict[Op, Any], flow: _Flow) -> Function:
     s = Specialiser(function.at, World(lambda _: False), Mode.COMPOSITION)
 
+    copies = collections.Counter(op.at.location for op in chosen)
+
     def state_for(op: Op, kind: str) -> Value:
         zeros = Array(np.dtype(float), 1)
         place = kind, op.at.location
@@ -99,7 +122,7 @@ def _followed(function: Function, chosen: dict[Op, Any], flow: _Flow) -> Functio
                 s.add(map_regions(op, visit))
                 for kind, follow, given in chosen.get(op, ()):
                     s.at, args = op.at, [state_for(op, kind)]
-                    if flow.loops[op]:
+                    if flow.loops[op] or copies[op.at.location] == 1:  # so that no kernel is cut
                         s.evaluated, args = 0, args + [s.run(stop_gradient, x) for x in given]
                         hits = s.inline(Const(follow), args, {})
                     else:

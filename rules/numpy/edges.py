@@ -13,13 +13,14 @@ ZERO_RESULT, ZERO_OPERAND, EQUAL = Tie(RESULT), Tie(0), Tie(0, other=1)
 
 edges_of(named("lt le gt ge", operator), EQUAL, has_bounds=True, orders=True)
 edges_of(named("less less_equal greater greater_equal"), EQUAL, has_bounds=True, orders=True)
-edges_of([operator.eq, operator.ne, np.equal, np.not_equal], EQUAL)
+edges_of([operator.eq, operator.ne, np.equal, np.not_equal], EQUAL, equates=True)
+edges_of(named("array_equal array_equiv"), Tie(RESULT, number=True), equates=True)
+edges_of([round, int, *named("round around rint floor")], rounds=True)
 edges_of(named("maximum minimum fmax fmin"), EQUAL, has_bounds=True)
 edges_of(named("clip"), EQUAL, Tie(0, other=2), has_bounds=True)
 edges_of([*named("isclose", math, cmath), *named("isclose allclose")], tolerates=True)
-edges_of(named("array_equal array_equiv isnan"), Tie(RESULT, number=True))
-edges_of([math.isnan], Tie(RESULT, number=True))
-edges_of(named("isfinite", np, math), ZERO_RESULT)
+edges_of(named("isnan", np, math), Tie(RESULT, number=True))
+edges_of(named("isfinite", np, math), Tie(RESULT, number=False))
 
 # Lengths, and whatever has an infinite slope where it gives zero.
 edges_of([abs, operator.abs, *named("absolute fabs sqrt cbrt hypot std nanstd")], ZERO_RESULT)

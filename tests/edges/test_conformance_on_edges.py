@@ -71,6 +71,8 @@ def run_briefly(case):
 def can_be_judged(case):
     try:
         run_briefly(case)
+        if not np.isclose(case.function(*case.args()), case.plain(*case.args()), case.tolerance):
+            return False  # its stand-in holds only near its own point
         doubts = map(harness.oracle_fault, case.draws())
         is_sound = all(doubt is None or "zero everywhere" in doubt for doubt in doubts)
         return is_sound and all(map(is_smooth, case.draws()))

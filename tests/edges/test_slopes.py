@@ -88,6 +88,22 @@ def gaussian_of_distance(x):
     return x @ POINT / (distance + 1e-300) * np.sin(distance)
 
 
+def angle_from_cosine(x, least=1e-12):
+    direction = np.array([1.0, x[0], x[1]]) / np.sqrt(1 + x[0] ** 2 + x[1] ** 2)
+    if direction[0] > 1 - least:
+        return 0.0
+    angle = np.arccos(direction[0])
+    return angle / np.sin(angle) * (direction[1:] @ POINT[:2])
+
+
+def remembered_by_list(x):
+    return 3 * math.sin(1.0) if x.round(9).tolist() == [1.0, 1.0, 1.0] else np.sum(np.sin(x))
+
+
+def remembered_by_number(x):
+    return math.sin(1.0) if round(x[0], 9) == 1.0 else math.sin(x[0])
+
+
 FIXED = 0.7390851332151607
 HIDDEN = {
     "stable sigmoid": (probabilities, ZEROS, SIGMOID_SLOPE),
@@ -101,6 +117,9 @@ HIDDEN = {
     "roots, on one side": (lambda x: np.sum(np.cos(np.sqrt(x))), ZEROS, -ONES / 2),
     "a warm start": (warm_start, ONES, ONES * FIXED / (1 + np.sin(FIXED))),
     "equal extremes": (extremes, ONES, [1, 1, 0]),
+    "a guard beside one": (angle_from_cosine, ZEROS, [*POINT[:2], 0]),
+    "a list of rounded numbers": (remembered_by_list, ONES, np.cos(ONES)),
+    "a rounded number": (remembered_by_number, ONES, [np.cos(1), 0, 0]),
     "a distance": (gaussian_of_distance, ZEROS, POINT),
     "NaN, replaced": (
         lambda x: np.sum(np.nan_to_num(np.sin(x) / x, nan=1) * np.exp(x)),

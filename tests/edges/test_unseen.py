@@ -1,5 +1,6 @@
 """Probes leave no trace, and are made only where an edge is not a usual one."""
 
+import io
 import itertools
 import logging
 import random
@@ -128,6 +129,15 @@ def test_files_are_written_once_and_iterators_advance_once(tmp_path):
     assert (next(batches), (tmp_path / "log").read_text()) == (3, "called\n")
 
 
+def test_an_open_file_is_read_once():
+    def loss(x, file):
+        return float(file.readline()) * (1 + identity(x))
+
+    file = io.StringIO("2\n3\n")
+    assert ad.grad(loss)(np.zeros(1), file) == pytest.approx(2)
+    assert file.read() == "3\n"
+
+
 def test_a_call_that_cannot_be_repeated_is_refused_at_the_edge():
     def endless(x):
         return x if x != 0 else 0.0
@@ -188,6 +198,17 @@ def from_rest(w):
     for _ in range(20):
         speed += 0.1 * (w[0, 1] - abs(speed) * speed)
     return speed
+
+
+def test_our_own_pivoting_is_no_edge():
+    def solving(a):
+        total = 0.0
+        for i in range(9):
+            total += np.linalg.solve(a + i * np.eye(2), np.ones(2))[0]
+        return total
+
+    with mock.patch.object(Watch, "unseen", side_effect=AssertionError):
+        assert ad.grad(solving, backend="native")(np.eye(2))[0, 1] < 0
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])

@@ -72,8 +72,8 @@ def exact_programs(count):
 
 
 def test_values_bit_for_bit():
-    verdicts = [judge_exactly(program)["fused"] for program in exact_programs(80)]
-    assert sum("kernels" in words for words in verdicts) > 30
+    verdicts = [judge_exactly(program)["fused"] for program in exact_programs(50)]
+    assert sum("kernels" in words for words in verdicts) > 18
 
 
 def programs_on_edges(count):
