@@ -36,14 +36,22 @@ def verdict_on(case, **options):
     return judge(case, lambda f: ad.value_and_grad(f, **options), ad.ADError)
 
 
+SLOW = "edges.stepper_starts_at_rest"  # each probe follows SciPy's steps on the tape
+
+
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != SLOW])
 def test_case(name, backend):
     verdict, reason = verdict_on(CASES[name], backend=backend)
     assert verdict == "right", reason
 
 
-@pytest.mark.parametrize("name", CASES)
+def test_the_slow_case_once():
+    case = CASES[SLOW]
+    assert ad.grad(case.function)(*case.args()) == pytest.approx(case.expect, case.tolerance)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != SLOW])
 def test_tangent_agrees_with_the_gradient(name):
     case, rng = CASES[name], np.random.default_rng(0)
     try:

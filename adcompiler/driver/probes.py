@@ -76,6 +76,7 @@ class Examination:
         self.sites: list[Site] = []
         self.pairs: list[list[Side]] = []
         self.is_settled = True
+        self.enough = 1.0  # the doubt that the first side could not avoid
 
     def arguments_at(self, place: Place) -> Arguments:
         arguments = copy.copy(self.watch.arguments)
@@ -209,9 +210,10 @@ class Examination:
     def _side(self, number: int, sign: int, ran: np.ndarray) -> Side | None:
         """Try longer steps, and then shorter ones, for as long as the limit improves.
 
-        A later direction starts from the step that served the first.
+        Each side starts from the step that served the first.
         """
         tried: dict[float, tuple[Limit, bool] | None] = {}
+        is_first = not any(side.is_continuous for pair in self.pairs for side in pair)
 
         def doubt(step: float) -> float:
             if step not in tried:
@@ -221,7 +223,7 @@ class Examination:
 
         def is_inside() -> bool:
             """A zone has been left once two windows agree, on another slope than the one run."""
-            if not self.is_zone or number:
+            if not self.is_zone or not is_first:
                 return False
             last = [found[0] for found in tried.values() if found][-2:]
             return (
@@ -230,19 +232,23 @@ class Examination:
                 or side_limits.agree(last[1], side_limits.exact(ran))
             )
 
-        least = doubt(start := self.start if number else self.first)
+        least = doubt(start := self.start)
         longer = [step for step in self.longer if step > start]
         for steps in (longer, [start * share for share in _SHORTER]):
             for step in steps if steps is longer or least == doubt(start) else ():
                 is_due = steps is longer and is_inside()
-                if not is_due and (least <= 1 or (doubt(step) >= least and least < np.inf)):
+                if not is_due and (
+                    least <= self.enough or (doubt(step) >= least and least < np.inf)
+                ):
                     break
                 least = min(least, doubt(step))
         found = {step: window for step, window in sorted(tried.items()) if window}
         if steps := [step for step in found if found[step][1]]:
-            if not number:
+            if is_first:
                 good = [step for step in steps if doubt(step) <= max(least, 1)]
-                self.start = good[-1] if self.is_zone else min(good, key=doubt)
+                self.enough = max(1, 10 * least)
+                last = found[good[-1]][0]
+                self.start = next(step for step in good if side_limits.agree(found[step][0], last))
             return Side([(number, sign * step) for step in steps], True)
         return Side([(number, sign * min(found))], False) if found else None
 

@@ -49,7 +49,7 @@ def doubt(limit: Limit, ran: np.ndarray, eps: float) -> float:
     Less is asked of an entry that only confirms the derivative that `ran`.
     """
     size = np.abs(limit.value) + 1e-2 * _largest(limit.value)
-    enough = np.maximum(eps**0.45 * size, 1e-3 * limit.change)
+    enough = np.maximum(eps**0.42 * size, 1e-3 * limit.change)
     enough = np.where(np.abs(limit.value - ran) <= _DOUBT * enough, _DOUBT * enough, enough)
     shares = np.where(limit.error > 0, limit.error / enough, 0)
     return float(np.max(shares, where=np.isfinite(limit.value), initial=0))

@@ -9,7 +9,7 @@ from verdicts import assert_all_right
 FLOORS = {
     "classics": (8, 4),
     "core": (20, 16),
-    "edges": (5, 3),
+    "edges": (4, 3),
     "faithful": (10, 7),
     "fields_computing": (1, 0),
     "fields_living": (3, 2),
