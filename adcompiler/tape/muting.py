@@ -81,9 +81,8 @@ class _Console(Muffled):
 def silenced() -> Iterator[None]:
     """No text reaches the console or a log, by whatever route. Other threads go on as before."""
     silent, names = _ThisThread(), ("stdout", "stderr")
-    loggers = [logging.root, *logging.root.manager.loggerDict.copy().values()]
-    handlers = {handler for logger in loggers for handler in getattr(logger, "handlers", ())}
-    handlers |= {logging.lastResort} - {None}
+    # The loggers' own registry lacks those that were not made by `getLogger`.
+    handlers = {reference() for reference in list(vars(logging)["_handlerList"])} - {None}
     for handler in handlers:
         handler.filters = [silent, *handler.filters]
     for name in names:

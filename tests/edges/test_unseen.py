@@ -129,6 +129,18 @@ def test_files_are_written_once_and_iterators_advance_once(tmp_path):
     assert (next(batches), (tmp_path / "log").read_text()) == (3, "called\n")
 
 
+def test_a_logger_that_is_in_no_registry_logs_once():
+    logger, stream = logging.Logger("own"), io.StringIO()
+    logger.addHandler(logging.StreamHandler(stream))
+
+    def loss(x):
+        logger.warning("called")
+        return identity(x)
+
+    assert ad.grad(loss)(np.zeros(1)) == pytest.approx(1)
+    assert stream.getvalue() == "called\n"
+
+
 def test_an_open_file_is_read_once():
     def loss(x, file):
         return float(file.readline()) * (1 + identity(x))
