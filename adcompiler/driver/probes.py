@@ -18,15 +18,16 @@ from adcompiler.driver.side_limits import Judgement, Limit
 from adcompiler.driver.usual_edges import on_host
 from adcompiler.driver.watching import Watch
 from adcompiler.errors import ADError, NonFiniteError, UnsupportedError
-from adcompiler.runtime.edges import SEARCH, TIE, ZONE, Counts, Site
+from adcompiler.runtime.edges import SEARCH, START, TIE, ZONE, Counts, Site
 from adcompiler.structures.arguments import Arguments
 from adcompiler.structures.vectors import Layout, moved, neighbourhood
 
 _LONGER = (1e-4, 3e-3, 2e-2)  # steps, for a formula that cancels or a zone that is wide
 _SHORTER = (1e-3, 1e-6, 1e-9)  # times the first, for a function whose own scale is small
 _MOST_ROUNDS = 5
-# The share of a count that has to remain. One of a tolerance varies with each step of an iteration.
-_REMAINING = {TIE: 0.999, ZONE: 0.5}
+# The share of a count that has to remain. A long step moves more across a bound by chance.
+_REMAINING = {TIE: 0.999, ZONE: 0.95, START: 0.95}
+_WIDE = (ZONE, START)
 _SEARCH_CHECKS = ((1e-5, 1e-4), (1e-2, 5e-2))  # a step, and the share by which slopes may differ
 _WINDOW = (1, 2, 4)
 
@@ -109,27 +110,27 @@ class Examination:
             return False
         self.sites = [site for site in unusual if site.kind != SEARCH]
         if self.sites:
-            self._drop_usual(TIE, unusual, self.first)
+            self._drop_usual([TIE], unusual, self.first)
         near = next(iter(self.counts.values()), {})
-        if any(site.kind == ZONE and site in near for site in self.sites):
-            self._drop_usual(ZONE, unusual, (self.first, *self.longer)[-1])
-        self.is_zone = any(site.kind == ZONE for site in self.sites)
+        if any(site.kind in _WIDE and site in near for site in self.sites):
+            self._drop_usual(_WIDE, unusual, (self.first, *self.longer)[-1])
+        self.is_zone = any(site.kind in _WIDE for site in self.sites)
         probed = self.counts.values() if self.sites else ()
         searches = [site for counts in (unusual, *probed) for site in counts if site.kind == SEARCH]
         if searches and (self.weights is not None or self.tangent is not None):
             self._check_search(searches[0])
         return bool(self.sites)
 
-    def _drop_usual(self, kind: str, unusual: Counts, step: float) -> None:
+    def _drop_usual(self, kinds: Sequence[str], unusual: Counts, step: float) -> None:
         watch = self.watch
         place = next((at for at in ((0, step), (0, -step)) if self.sample(at)), None)
         if place is None:
             return
         counts = self.counts[place]
         for site in counts:
-            if site.kind == kind:
+            if site.kind in kinds:
                 watch.usual.add(watch.situation, site, counts[site])
-                if site in unusual and counts[site] >= _REMAINING[kind] * unusual[site]:
+                if site in unusual and counts[site] >= _REMAINING[site.kind] * unusual[site]:
                     watch.usual.add(watch.situation, site, unusual[site])
                     self.sites.remove(site)
 
@@ -223,7 +224,7 @@ class Examination:
 
         def is_inside() -> bool:
             """A zone has been left once two windows agree, on another slope than the one run."""
-            if not self.is_zone or not is_first:
+            if not self.is_zone:
                 return False
             last = [found[0] for found in tried.values() if found][-2:]
             return (
@@ -296,7 +297,8 @@ class Examination:
         if aim.shape != jitter.shape or not aim.any():
             return jitter
         length = np.max(np.abs(aim) / self.scale, where=self.scale > 0, initial=0) or 1
-        return np.asarray(aim / length + 0.1 * jitter)
+        # No entry may nearly stay where it is.
+        return np.asarray(aim / length + 0.1 * np.where(aim == 0, jitter, np.copysign(jitter, aim)))
 
     def places(self) -> Sequence[Place]:
         """Those of all the samples that a judgement takes."""

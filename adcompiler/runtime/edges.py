@@ -21,7 +21,8 @@ from adcompiler.runtime.device import is_device
 from adcompiler.tracebacks import LOCATIONS
 
 TIE = "tie"  # any step leaves it
-ZONE = "zone"  # a tolerance or a rounded key, which a short step may not leave
+ZONE = "zone"  # a guard or a rounded key, which a short step may not leave
+START = "start"  # a tolerance that holds at once, of which the same is true
 SEARCH = "search"  # a comparison that a loop has closed in on
 SMALL = 2e-4  # the largest bound that is taken for a tolerance
 RESULT = -1

@@ -9,7 +9,7 @@ import numpy as np
 
 from adcompiler.runtime import edges
 from adcompiler.runtime.device import holds_device, is_array
-from adcompiler.runtime.edges import EDGES, RESULT, SEARCH, TIE, ZONE, Edge, Tie, count_edges
+from adcompiler.runtime.edges import EDGES, RESULT, SEARCH, START, TIE, ZONE, Edge, Tie, count_edges
 from adcompiler.runtime.frames import caller
 from adcompiler.runtime.mirrors import original_of
 from adcompiler.structures import trees
@@ -111,7 +111,7 @@ def _count(tape: Tape, edge: Edge, y: Any, args: Any, kwargs: Any) -> None:
     if edge.tolerates and (np.ndim(y) or holds_device([y])):
         count_edges(ZONE, y)
     elif edge.tolerates:
-        count_edges(ZONE, edges.holds_at_once(_state(tape, ZONE), y))
+        count_edges(START, edges.holds_at_once(_state(tape, START), y))
 
 
 def _numbers(value: Any) -> Any:
@@ -134,7 +134,7 @@ def _compared(tape: Tape, edge: Edge, value: Any, other: Any, is_active: bool) -
     if not edge.orders or not (_is_real_on_host(value) and _is_real_on_host(other)):
         return
     if is_small:
-        count_edges(ZONE, edges.is_met_at_once(_state(tape, ZONE), value, other))
+        count_edges(START, edges.is_met_at_once(_state(tape, START), value, other))
     if (state := _state(tape, SEARCH))[0] < edges.FOLLOWED:
         count_edges(SEARCH, edges.closes_in(state, value, other))
 
@@ -152,7 +152,7 @@ def _is_real_on_host(value: Any) -> bool:
 def _state(tape: Tape, kind: str) -> list[float]:
     """The test of a `while` loop is in the code twice, so a tolerance goes by its line."""
     frame = caller(sys._getframe(2))
-    key = kind, id(frame.f_code), frame.f_lineno if kind == ZONE else frame.f_lasti
+    key = kind, id(frame.f_code), frame.f_lineno if kind == START else frame.f_lasti
     return tape.comparisons.get(key) or tape.comparisons.setdefault(key, [0.0] * edges.STATE_SIZE)
 
 

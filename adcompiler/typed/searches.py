@@ -35,7 +35,7 @@ from adcompiler.ir.types import BOOL, Array, Scalar, is_complex, is_inexact
 from adcompiler.ops import effects
 from adcompiler.ops.record import named
 from adcompiler.runtime import edges
-from adcompiler.runtime.edges import EDGES, SEARCH, SMALL, ZONE, count_edges
+from adcompiler.runtime.edges import EDGES, SEARCH, SMALL, START, ZONE, count_edges
 from adcompiler.runtime.support import same_value
 from adcompiler.structures.trees import stop_gradient
 from adcompiler.typed.facts import Facts
@@ -68,14 +68,14 @@ def with_comparisons_followed(function: Function, facts: Facts) -> Function:
     steering = {test for value in flow.choices for test in flow.steering(value)}
     for op in tests:
         if EDGES[op.function].tolerates:
-            chosen[op] = [(ZONE, edges.holds_at_once, [op.result])]
+            chosen[op] = [(START, edges.holds_at_once, [op.result])]
             continue
         value, other = sorted(op.args, key=facts.is_active, reverse=True)
         is_repeated = copies[op.at.location] >= _FEWEST_PASSES and not flow.loops[op]
         is_bound = isinstance(other.type, Scalar) and 0 < getattr(other, "value", SMALL) <= SMALL
         is_short_cut = isinstance(value.type, Scalar) and not flow.loops[op]
         if is_bound and is_inexact(other.type) and (op in ending or is_short_cut):
-            chosen[op] = [(ZONE, edges.is_met_at_once, [value, other])]
+            chosen[op] = [(START, edges.is_met_at_once, [value, other])]
         if op in steering or (is_repeated and isinstance(value.type, Scalar)):
             chosen.setdefault(op, []).append((SEARCH, edges.closes_in, [value, other]))
     return _followed(function, chosen, flow) if chosen else function

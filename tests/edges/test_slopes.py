@@ -11,6 +11,7 @@ import adcompiler as ad
 
 FEATURES = np.random.default_rng(0).normal(size=(7, 3))
 POINT, TARGET = np.array([0.3, -1.0, 2.0]), np.array([1.0, 0.5, -0.2])
+SPREAD = FEATURES * np.geomspace(1, 1e-3, 7)[:, None]
 SIGMOID_SLOPE = FEATURES.sum(axis=0) / 4
 ZEROS, ONES = np.zeros(3), np.ones(3)
 
@@ -75,6 +76,13 @@ def warm_start(a):
     return np.sum(y)
 
 
+def newton(square):
+    y = 1.0
+    while abs(y * y - square) > 1e-13:
+        y -= (y * y - square) / (2 * y)
+    return y
+
+
 def extremes(x):
     return x[:2][np.argmax(x[:2])] + x[:2][np.argmin(x[:2])]
 
@@ -116,6 +124,12 @@ HIDDEN = {
     "an exception": (catching, ZEROS, ONES / 2),
     "roots, on one side": (lambda x: np.sum(np.cos(np.sqrt(x))), ZEROS, -ONES / 2),
     "a warm start": (warm_start, ONES, ONES * FIXED / (1 + np.sin(FIXED))),
+    "among cold starts": (lambda x: newton(3 + x[0]) + newton(x[1]), ONES, [0.25, 0.5, 0]),
+    "entries that leave a zone late": (
+        lambda x: np.sum(np.where(np.abs(SPREAD @ x) < 1e-8, 0, np.sin(SPREAD @ x))),
+        ZEROS,
+        SPREAD.sum(axis=0),
+    ),
     "equal extremes": (extremes, ONES, [1, 1, 0]),
     "a guard beside one": (angle_from_cosine, ZEROS, [*POINT[:2], 0]),
     "a list of rounded numbers": (remembered_by_list, ONES, np.cos(ONES)),

@@ -64,6 +64,8 @@ def try_program(seed, options, tallies):
     """
     mode = options.mode[seed % len(options.mode)]
     backends = ("numpy", "fused" if seed // 6 % 4 else "native")
+    if mode == "edges" and seed // 24 % 2:  # what is decided there does not depend on the tier
+        backends = backends[:1]
     if mode != "smooth":
         judge = functools.partial(
             judge_exactly if mode == "exact" else judge_on_edge, backends=backends
