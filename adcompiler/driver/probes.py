@@ -184,11 +184,10 @@ class Examination:
         if found and np.allclose(found.value, self.value, 0, slack, equal_nan=True):
             return found
         self.watch.note_changing()
+        reason = f": {self.refusal.cause}" if self.refusal else ""
         raise UnsupportedError(
             "a differentiated value stands on a tie or a zero here, so the function has to be run"
-            " beside that point, and it does not give the same value when it is run again"
-            + f": {self.refusal and self.refusal.cause}"
-            * bool(self.refusal),
+            f" beside that point, and it does not give the same value when it is run again{reason}",
             "Read files, iterators and other state that changes before the call, and pass the"
             " numbers in; or start a little way off this point.",
             [self.sites[0].where],

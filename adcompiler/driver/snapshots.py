@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -20,16 +21,15 @@ class _Near(Reached):
     """It leaves out data and histories, so that its time does not depend on the heap."""
 
     def _parts(self, item: Any, kind: type) -> Iterable[Any]:
-        is_long = kind in contents.CONTAINERS or kind is tuple or kind is np.ndarray
-        if (
-            is_long
-            and hasattr(kind, "__len__")
-            and (kind is not np.ndarray or item.dtype.hasobject)
-        ):
-            is_long = (item.size if kind is np.ndarray else len(item)) > _LONGEST
-        else:
-            is_long = False
-        return () if is_long or len(self.seen) > _MOST_OBJECTS else super()._parts(item, kind)
+        is_past = _objects_in(item, kind) > _LONGEST or len(self.seen) > _MOST_OBJECTS
+        return () if is_past else super()._parts(item, kind)
+
+
+def _objects_in(item: Any, kind: type) -> int:
+    if kind is np.ndarray:
+        return int(item.size) if item.dtype.hasobject else 0
+    is_container = kind is tuple or (kind in contents.CONTAINERS and kind is not CellType)
+    return len(item) if is_container else 0
 
 
 class Snapshot:

@@ -220,6 +220,14 @@ def _require_wide(
         s.require(_folded(s, operator.or_, tests))
 
 
+def require_dtype(s: Scalars, check: Call, lowered: Mapping[Value, Any]) -> None:
+    """Lower `require_type`, which can fail only for a number that has a tag."""
+    for value, each in tagged_in(check, lowered).items():
+        kinds, dtype = _possible(value, each.tag), check.args[1].value  # type: ignore[union-attr]
+        if len(fitting := [(kind,) for kind in kinds if kind.dtype == dtype]) < len(kinds):
+            s.require(_is_among(s, [each.tag], fitting))
+
+
 def tagged_in(op: Call, lowered: Mapping[Value, Any]) -> dict[Value, Tagged]:
     values = values_in((*op.args, *op.kwargs.values()))
     return {value: found for value in values if isinstance(found := lowered[value], Tagged)}

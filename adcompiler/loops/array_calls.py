@@ -21,7 +21,7 @@ from adcompiler.ops.tensors import Strided, Tensor
 from adcompiler.runtime.edges import count_edges
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import View, find_rule
-from adcompiler.runtime.speculation import leave_to_tape, require
+from adcompiler.runtime.speculation import leave_to_tape, require, require_type
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
 
@@ -79,7 +79,10 @@ def lower_call(b: Environment, op: Call) -> None:
         b.bind(op.result, b.s.compare(op.function, *sides))
         return
     if effects.is_check(op):
-        return  # a lowering gives a result of the type that was found, in memory of its own
+        # A lowering gives a result in memory of its own, of a type that was found for it.
+        if op.function is require_type:
+            alternatives.require_dtype(b.s, op, b.lowered)
+        return
     taken = {v for v in values_in(operands(op)) if b.fusion.last_use[v] is op}
     if effects.written(op):
         b.settle(taken)

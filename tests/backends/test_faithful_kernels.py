@@ -253,3 +253,15 @@ def test_a_long_sum_of_cotangents_in_single_precision_keeps_its_digits(f, backen
         found = ad.grad(f, backend=backend)(np.ones(7, np.float32), 30_000)
     assert found.dtype == np.float32 and found[0] == pytest.approx(3000, rel=3e-7)
     assert bool(runs[0].code.kernels) == (backend == "native")
+
+
+def test_a_sum_that_meets_no_narrow_term_stays_wide():
+    def f(s, x):
+        first = 0
+        for item in x.astype(np.float32):
+            if item > 1:
+                first = item
+                break
+        return 0.1 * sum([0.1, s, first]) + s, (x * x + x * 2,)
+
+    assert_exact(f, 0.1, RNG.random(9))
