@@ -265,3 +265,17 @@ def test_a_sum_that_meets_no_narrow_term_stays_wide():
         return 0.1 * sum([0.1, s, first]) + s, (x * x + x * 2,)
 
     assert_exact(f, 0.1, RNG.random(9))
+
+
+def test_a_bound_applied_twice_treats_nan_and_negative_zero_as_python_does():
+    def f(s, x):
+        out = np.ones((len(x), 4))
+        for i, v in enumerate(x):
+            out[i, 0] = max(0.0, max(v, 0.0))
+            out[i, 1] = min(1.0, min(v, 1.0))
+            out[i, 2] = max(0.0, max(v, np.maximum(0.0, 0.0)))
+            low = np.where(v < 1, 1.0, v)
+            out[i, 3] = np.where(low > 1, low, 1.0)
+        return 2 * s, (out,)
+
+    assert_exact(f, 0.1, np.array([-0.0, 0.0, np.nan, 2.0, -1.0]))

@@ -10,18 +10,23 @@ from adcompiler.loops.instructions import Arithmetic, Freedom
 _FLAGS = {Freedom.EXACT: "", Freedom.CONTRACT: "contract", Freedom.REORDER: "contract reassoc"}
 _INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "copysign": "copysign", "fma": "fma"}
 _INTRINSICS |= {name: name for name in ("floor", "ceil", "trunc", "rint")}
+_ORDERINGS = ("lt", "le", "gt", "ge", "max", "min")
 
 
 def arithmetic(
     out: Assembly, instruction: Arithmetic, dtype: Dtype, result: Dtype, args: Sequence[str]
 ) -> str:
     """`dtype` is that of the operands."""
-    name = instruction.name
+    name, kind = instruction.name, type_name(dtype)
     if name == "cast":
-        return cast(out, args[0], dtype, result)
-    if dtype.kind == "f":
-        return _on_floats(out, instruction, type_name(dtype), args)
-    return _on_integers(out, name, type_name(dtype), "s" if dtype.kind == "i" else "u", *args)
+        made = cast(out, args[0], dtype, result)
+    elif dtype.kind == "f":
+        made = _on_floats(out, instruction, kind, args)
+    else:
+        made = _on_integers(out, name, kind, "s" if dtype.kind == "i" else "u", *args)
+    if all(map(out.is_constant, args)):
+        out.constants.add(made)
+    return made
 
 
 def cast(out: Assembly, value: str, source: Dtype, target: Dtype) -> str:
@@ -43,7 +48,14 @@ def cast(out: Assembly, value: str, source: Dtype, target: Dtype) -> str:
 
 
 def _on_floats(out: Assembly, instruction: Arithmetic, kind: str, args: Sequence[str]) -> str:
-    name, operands = instruction.name, f"{kind} {', '.join(args)}"
+    name = instruction.name
+    if name in _ORDERINGS:
+        # LLVM 22 takes `max(c, max(x, c))` for `max(x, c)` if it can see that `c` is a constant.
+        # That is wrong where `x` is NaN or -0.0.
+        args = [
+            out.intrinsic("arithmetic.fence", kind, x) if out.is_constant(x) else x for x in args
+        ]
+    operands = f"{kind} {', '.join(args)}"
     if name in ("add", "sub", "mul", "div", "neg"):
         return out.let(f"f{name} {_FLAGS[instruction.freedom]} {operands}")
     if name in _INTRINSICS:

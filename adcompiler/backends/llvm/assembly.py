@@ -49,6 +49,10 @@ class Assembly:
         self.entry: list[str] = []
         self.lines: list[str] = []
         self.numbers = itertools.count()
+        self.constants: set[str] = set()  # registers that are computed from literals alone
+
+    def is_constant(self, operand: str) -> bool:
+        return not operand.startswith("%") or operand in self.constants
 
     def name(self) -> str:
         return f"%v{next(self.numbers)}"
