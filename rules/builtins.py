@@ -48,8 +48,27 @@ def is_less(a: Any, b: Any) -> Any:
 def _(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     """Only numbers that a double holds exactly are ranked here, and none is NaN."""
     items = list(iterable)
-    ranks = np.array(items if key is None else [key(item) for item in items])
-    if ranks.ndim != 1 or ranks.dtype not in (np.float64, np.int64):
+    keys = items if key is None else [key(item) for item in items]
+    ranks = np.array(keys)
+    if ranks.dtype not in (np.float64, np.int64):
+        return NotImplemented
+    if ranks.ndim != 1 and not (ranks.ndim == 2 and isinstance(keys[0], tuple)):
         return NotImplemented
     require((abs(ranks * 1.0) < 2**53).all())
-    return [items[i] for i in np.argsort(-ranks if reverse else ranks, stable=True)]
+    return [items[i] for i in _order(ranks, reverse)]
+
+
+def _order(ranks: Any, reverse: bool) -> Any:
+    """Rows are ranked as tuples are."""
+    ranks = -ranks if reverse else ranks
+    if ranks.ndim == 1:
+        return np.argsort(ranks, stable=True)
+    order = np.arange(len(ranks))
+    for column in range(ranks.shape[1] - 1, -1, -1):
+        order = order[np.argsort(ranks[order, column], stable=True)]
+    return order
+
+
+@typed_form(filter)
+def _(function: Any, iterable: Any, /) -> Any:
+    return (item for item in iterable if (item if function is None else function(item)))

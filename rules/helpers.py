@@ -39,7 +39,21 @@ from adcompiler.runtime.registry import composition_of, computing_modules, table
 from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive
 from adcompiler.ops.record import loop_form
 from adcompiler.runtime.speculation import require
-from adcompiler.runtime.typed_only import beforehand, constant, drawn, made, new_table, once
+from adcompiler.runtime.typed_only import (
+    copied,
+    place_among,
+    replaced,
+    taken_out,
+    as_object,
+    beforehand,
+    cells_of,
+    constant,
+    decline,
+    drawn,
+    made,
+    new_table,
+    once,
+)
 
 # The user's line, for an error that a pullback raises and for a warning.
 from adcompiler.runtime.frames import call_site, warn

@@ -14,7 +14,7 @@ from adcompiler import (
 )
 
 from . import partials
-from .helpers import Quotient, chain, holds_device, is_device, other_forms, to_device
+from .helpers import Quotient, chain, holds_device, is_device, other_forms, to_device, typed_form
 from .own import with_value
 from .partials import ratio
 
@@ -148,6 +148,7 @@ if hasattr(math, "sumprod"):
     composition_rule(math.sumprod, writes=True)(_sum_of_products)
 
 
+@typed_form(math.prod)
 @composition_rule(math.prod, writes=True)
 def _(iterable: Any, /, *, start: Any = 1) -> Any:
     product = start

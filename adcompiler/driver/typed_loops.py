@@ -13,13 +13,15 @@ from adcompiler.ir.nodes import Call, Function, Loop, Op, regions
 from adcompiler.runtime.device import is_array
 from adcompiler.tape.core import Tape
 from adcompiler.tape.journal import open_journal
-from adcompiler.typed.specialise import specialise_loop
+from adcompiler.typed.specialise import Typed, specialise_loop
+from adcompiler.typed.specialise.outside import World
 
 _FEWEST_ITERATIONS = 8
 _ASSUMED_WHILE_ITERATIONS = 64
 # Typed code copies the arrays that it writes, and makes cotangents of the size of its inputs. One
 # iteration on the general path takes about as long as copying this many elements.
 _ELEMENTS_PER_ITERATION = 4000
+_ITEMS_PER_ITERATION = 50  # of a list or a dict, which the guard turns into arrays
 _DEVICE_SPEED = 1000  # a guess at how many times more that is on the device
 
 
@@ -28,13 +30,13 @@ class TypedLoop:
 
     def __init__(self, function: Function) -> None:
         self.function, self.variants = function, Variants(returns_written=True)
-        self.depth = _depth(function.body.ops)
+        self.depth, self.fewest = _depth(function.body.ops), _FEWEST_ITERATIONS
 
     def run_counted(self, tape: Tape, args: tuple[Any, ...], options: Options, count: int) -> Any:
         """The results of `count` iterations, or None if they are left to the general path."""
         # A guess, which takes inner loops to be as long as this one.
         iterations = count * max(count, _FEWEST_ITERATIONS) ** (self.depth - 1)
-        if iterations < _FEWEST_ITERATIONS:
+        if iterations < self.fewest:
             return None
         journal = open_journal(tape)
         if journal and journal.is_replay:
@@ -54,9 +56,16 @@ class TypedLoop:
         self, tape: Tape, args: tuple[Any, ...], options: Options, iterations: int
     ) -> tuple[Any, str | None]:
         """The results, and the back end that gave them: "auto" where that is not known."""
-        selected = self.variants.select(
-            args, tape.node, options, lambda world: specialise_loop(world, self.function, args)
-        )
+
+        def specialise(world: World) -> Typed:
+            try:
+                return specialise_loop(world, self.function, args)
+            finally:
+                self.fewest = max(
+                    self.fewest, sum(world.flattened.values()) // _ITEMS_PER_ITERATION
+                )
+
+        selected = self.variants.select(args, tape.node, options, specialise)
         if selected is None:
             return None, None
         program, inputs, _ = selected

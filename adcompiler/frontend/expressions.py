@@ -197,6 +197,9 @@ class Expressions(Variables):
         return self.call(intrinsics.chained, *parts)
 
     def dictionary(self, node: Any) -> Operand:
+        if not self.managed and all(isinstance(key, gast.Constant) for key in node.keys):
+            parts = (part for pair in zip(node.keys, node.values, strict=True) for part in pair)
+            return self.call(intrinsics.new_dict, *map(self.value, parts))
         result = self.call(intrinsics.new_dict)
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:

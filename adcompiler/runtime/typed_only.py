@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 
 def once(kind: type | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -24,9 +24,44 @@ def constant(value: Any) -> Any:
     return value
 
 
+def decline(reason: str) -> NoReturn:
+    """Where a form that gets here does not cover its operands."""
+    raise NotImplementedError(reason)
+
+
 def new_table() -> dict[Any, Any]:
     """A dict whose keys are known only at run time. Its typed form gives what stands for it."""
     return {}
+
+
+def as_object(container: Any, family: Any) -> Any:
+    """A list or dict that is shared and changed. Its typed form gives what stands for it."""
+    return container
+
+
+def place_among(ordered: list[Any], key: Any) -> int:
+    """Where a sorted list holds a key, or -1."""
+    raise NotImplementedError("known by its typed form")
+
+
+def taken_out(items: list[Any], index: int) -> Any:
+    """`items.pop(index)`, for any index."""
+    raise NotImplementedError("known by its typed form")
+
+
+def copied(original: Any, is_deep: bool, /) -> Any:
+    """What the module `copy` gives."""
+    raise NotImplementedError("known to the specialiser")
+
+
+def replaced(original: Any, /, **changes: Any) -> Any:
+    """What `dataclasses.replace` gives."""
+    raise NotImplementedError("known to the specialiser")
+
+
+def cells_of(family: Any, /) -> list[Any]:
+    """The one list that holds the items of all the lists of a family."""
+    raise NotImplementedError("known to the specialiser")
 
 
 def made(kind: type, function: Callable[..., Any], /, *args: Any) -> Any:

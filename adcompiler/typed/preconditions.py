@@ -26,6 +26,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import TEXT, Handle
 from adcompiler.ops import effects
+from adcompiler.runtime.texts import Texts
 from adcompiler.typed.facts import Facts, analyse
 
 
@@ -38,16 +39,22 @@ def constant(*operands: Any) -> None:
 
 
 def checked(
-    function: Function, active: Iterable[Value], reads_early: bool, lists_leave: bool
+    function: Function,
+    active: Iterable[Value],
+    reads_early: bool,
+    lists_leave: bool,
+    holds_copies: bool,
 ) -> Function:
     """The function without its marks. Raises Declined if an assumption fails.
 
     With `reads_early`, the guard has computed with memory that inputs may share. With
-    `lists_leave`, the function returns a list of arrays that was columns.
+    `lists_leave`, the function returns a list of arrays that was columns. With `holds_copies`, some
+    columns are copies of the caller's arrays.
     """
     every = list(calls(function.body.ops))
     marks, draws = ([op for op in every if op.function is mark] for mark in (listed, constant))
     lookups = [op for op in every if op.function is operator.eq and op.args[0].type == TEXT]
+    lookups += [op for op in every if op.function is Texts.code]
     if not (marks or draws or lookups or reads_early):
         return function
     facts = analyse(function, active)
@@ -65,9 +72,9 @@ def checked(
         if facts.is_written(param):
             at = facts.storage[param].writes[0].at
             raise Declined("it writes to an array that a table may share", at)
-    timeline = _Timeline(function.body)
+    timeline = Timeline(function.body)
     _check_unwritten(marks, facts, timeline)
-    _check_unshared(function, marks, facts, timeline, lists_leave)
+    _check_unshared(function, marks, facts, timeline, lists_leave, holds_copies)
 
     dropped = {*marks, *draws}
 
@@ -92,7 +99,9 @@ def _spelled(function: Function, facts: Facts) -> set[Value]:
             return spelled
 
 
-class _Timeline:
+class Timeline:
+    """The operations in the order of the text, with the loops around each."""
+
     def __init__(self, body: Region) -> None:
         self.step: dict[Op, int] = {}
         self.last: dict[Op, int] = {}  # the last step inside each
@@ -123,7 +132,7 @@ class _Timeline:
         return range(first, self.last[loops[0]] if loops else self.step[write])
 
 
-def _check_unwritten(marks: list[Call], facts: Facts, timeline: _Timeline) -> None:
+def _check_unwritten(marks: list[Call], facts: Facts, timeline: Timeline) -> None:
     for mark in marks:
         for write in facts.storage[mark.args[0]].writes:  # type: ignore[index]
             if timeline.step[mark] in timeline.before(write, effects.written(write)[0]):
@@ -133,7 +142,12 @@ def _check_unwritten(marks: list[Call], facts: Facts, timeline: _Timeline) -> No
 
 
 def _check_unshared(
-    function: Function, marks: list[Call], facts: Facts, timeline: _Timeline, lists_leave: bool
+    function: Function,
+    marks: list[Call],
+    facts: Facts,
+    timeline: Timeline,
+    lists_leave: bool,
+    holds_copies: bool,
 ) -> None:
     """Whoever gets a copy could write to it, and see that what it stands for stays as it was."""
     outputs = [facts.storage.get(value) for value in values_in(function.body.yields)]
@@ -141,6 +155,8 @@ def _check_unshared(
     puts = [mark for mark in marks if mark.args[1].value]  # type: ignore[union-attr]
     taken = {memories[mark] for mark in marks if mark not in puts}
     leaving = lists_leave + sum(memory in taken for memory in outputs)
+    if leaving and holds_copies:
+        raise Declined("it may return an array of a long list that was made before the call")
     sharers = collections.Counter([*facts.storage.values(), *memories.values(), *outputs])
     for mark in puts if leaving else ():
         made = timeline.allocation(mark.args[0])  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """Typed forms of NumPy's functions that return their argument, write to it, or make an index."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -189,3 +190,20 @@ def _(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
     is_inside = (a >= edges[0]) & (a <= edges[-1])
     places = np.clip(np.searchsorted(edges, a, "right") - 1, 0, len(edges) - 2)
     return np.bincount(places, np.where(is_inside, weights, 0.0), len(edges) - 1), edges
+
+
+# Iterators over indices
+
+
+@typed_form(np.ndindex)
+def _(*shape: Any) -> Any:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    for length in lengths:
+        require(length >= 0)
+    return itertools.product(*[range(length) for length in lengths])
+
+
+@typed_form(np.ndenumerate)
+def _(arr: Any) -> Any:
+    arr = np.asarray(arr)
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))

@@ -19,6 +19,19 @@ class Box:
         return self.v[1] * self.v[-1] + self.s
 
 
+class Bead:
+    def __init__(self, q, v, kind="a"):
+        self.q, self.v, self.kind = q, v, kind
+
+    def kick(self, amount):
+        self.v[0] += 0.25 * amount
+        self.q = 0.5 * self.q + self.v[1]
+
+
+BONDS = {(i, j): 0.125 * (i - j) for i in range(9) for j in range(9) if (i + j) % 4}
+LINKS = [[*range(i % 3)] for i in range(20)]
+
+
 class Pair(NamedTuple):
     left: object
     right: object

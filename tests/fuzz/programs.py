@@ -13,11 +13,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 HEADER = """\
+import copy
 import math
 from collections import defaultdict, deque
 
 import numpy as np
-from fuzz.library import Box, Pair, damp, first_above, larger, power, shift, squares
+from fuzz.library import BONDS, LINKS, Bead, Box, Pair, damp, first_above, larger, power, shift
+from fuzz.library import squares
 
 m = {m}
 K = np.cos(np.arange(2.0 * m))

@@ -17,7 +17,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 
 from fuzz.edges import generate_on_edge, judge_on_edge  # noqa: E402
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
-from fuzz.habits import with_habits  # noqa: E402
+from fuzz.habits import with_habits, with_sharing  # noqa: E402
 from fuzz.judge import private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
@@ -59,8 +59,8 @@ def report(seed, mode, program, fault):
 
 
 def try_program(seed, options, tallies):
-    """Returns whether it had a fault. One program in four has only its loops compiled, and two in
-    three have habits.
+    """Returns whether it had a fault. One program in four has only its loops compiled, one in
+    three has habits, and one in three changes objects through lists.
     """
     mode = options.mode[seed % len(options.mode)]
     backends = ("numpy", "fused" if seed // 6 % 4 else "native")
@@ -75,7 +75,8 @@ def try_program(seed, options, tallies):
             judge_smoothly, backends=backends, ways=1 if options.reverse else 3
         )
     dialect = EXACT if mode == "exact" else SMOOTH
-    dialect = with_habits(dialect, calls=mode == "smooth") if seed // 24 % 3 else dialect
+    habits = functools.partial(with_habits, calls=mode == "smooth")
+    dialect = [dialect, habits(dialect), with_sharing(dialect)][options.habits or seed // 24 % 3]
     pick = random.Random(seed).randrange
     program = generate_on_edge(pick) if mode == "edges" else generate(pick, dialect)
     try:
@@ -102,6 +103,7 @@ def main():
         help="'smooth' compares derivatives with differences, 'exact' values bit for bit, and"
         " 'edges' starts on ties and zeros; they take turns",
     )
+    parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
     parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")

@@ -11,10 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from adcompiler.ir.nodes import Declined, Function, Origin, Region, Value, walk
 from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import Array
 from adcompiler.runtime.speculation import leave_to_tape
+from adcompiler.typed import loans
 from adcompiler.typed.preconditions import checked
 
 # Most of these are imported for the handlers that they register.
@@ -27,11 +30,21 @@ from adcompiler.typed.specialise import (  # noqa: F401
     primitives,
 )
 from adcompiler.typed.specialise.calls import Specialiser
-from adcompiler.typed.specialise.item_layouts import joined, leaves
+from adcompiler.typed.specialise.item_layouts import joined, leaves, origins
 from adcompiler.typed.specialise.outside import World
+from adcompiler.typed.specialise.outside_tables import check_unchanged
 from adcompiler.typed.specialise.results import Results
 from adcompiler.typed.specialise.state import Plan
-from adcompiler.typed.specialise.values import Abstract, Group, Grows, Local, Outside
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Family,
+    Group,
+    Grows,
+    Held,
+    Local,
+    Outside,
+    Shared,
+)
 
 Evaluate = Callable[[Specialiser], Abstract]
 
@@ -90,7 +103,7 @@ def _planned(
 ) -> Typed:
     """Start again each time that a list turns out to need another form.
 
-    If columns do not serve, the last attempt takes every list apart.
+    If references do not serve, it does without. If columns do not, it takes every list apart.
     """
     plan, first = Plan(), None
     while True:
@@ -105,23 +118,42 @@ def _planned(
                 if failures == []:
                     failures += s.failures or ()
                 first = first or failure
-                if not (plan.may_roll and plan.has_rolled):
+                if plan.may_box and (plan.has_boxed or isinstance(failure, Shared)):
+                    plan = Plan(may_box=False)
+                elif plan.may_roll and plan.has_rolled:
+                    plan = Plan(may_roll=False)
+                else:
                     raise first from None
-                plan = Plan(may_roll=False)
         world.sizes.clear()
 
 
 def _learn(plan: Plan, failure: Declined) -> bool:
     """Whether the plan has something new."""
+    if isinstance(failure, loans.Written):
+        plan.has_boxed = True
+        return any([_learn(plan, Grows(failure.reason, x.sites, [x])) for x in failure.columns])
     if not isinstance(failure, Grows) or not plan.may_roll:
         return False
+    if isinstance(failure, Shared) or any(isinstance(site, Held) for site in failure.sites):
+        return _box(plan, origins(failure.sites))
     try:
         layout = joined([*map(plan.columns.get, failure.sites), *failure.items])
-    except Declined:
-        return False
+    except Declined as clash:
+        return isinstance(clash, Shared) and _learn(plan, clash)
     before = dict(plan.columns)
     plan.columns.update(dict.fromkeys(failure.sites, layout))
     return plan.columns != before
+
+
+def _box(plan: Plan, sites: frozenset[Any]) -> bool:
+    """Make one family of `sites`, if they are none yet. All layouts are then learned anew."""
+    families = {plan.boxed.get(site) for site in sites}
+    if not (plan.may_box and sites) or (len(families) == 1 and None not in families):
+        return False
+    sites = sites.union(*(family.sites for family in families if family))
+    plan.boxed.update(dict.fromkeys(sites, Family(sites)))
+    plan.columns, plan.pools, plan.has_boxed = {}, {}, True
+    return True
 
 
 def _specialise(s: Specialiser, name: str, evaluate: Evaluate) -> Typed:
@@ -129,16 +161,21 @@ def _specialise(s: Specialiser, name: str, evaluate: Evaluate) -> Typed:
     for owner in s.plan.tails:
         world.is_changed, s.tails[owner] = True, s.new_list(())
         columns.note_made(s, s.tails[owner], owner)
+    for key in s.plan.pools:
+        s.pools[key] = s.new_list(())
+        columns.note_made(s, s.pools[key], key)
     result = evaluate(s)
     if s.failures:
         raise s.failures[0]
+    check_unchanged(s)
     if isinstance(result, Outside) and isinstance(result.actual, (list, tuple)):
         raise Declined("the result is a sequence that was made before the call")
     results = Results(s, result)
     body = Region(list(world.inputs), [*s.head.ops, *s.region.ops], [*results.outputs])
     lists_leave = any(isinstance(kind, Array) for c in results.columns for kind, _ in leaves(c))
+    function = simplify(loans.checked(Function(name, body, at)))
     function = checked(
-        simplify(Function(name, body, at)), world.active, world.reads_early, lists_leave
+        function, world.active, world.reads_early, lists_leave, np.ndarray in world.copied
     )
     is_known = isinstance(result, (Group, Local)) and not columns.is_columns(s, result)
     parts = s.elements(result) if is_known else None

@@ -39,8 +39,10 @@ from adcompiler.typed.specialise.values import (
     Local,
     Outside,
     TooLarge,
+    class_in,
     described,
     is_missing,
+    is_reference,
     known,
 )
 
@@ -127,7 +129,8 @@ class Specialiser(Control):
                 )
         if isinstance(callee, Value) and callee.type is None:
             return self.by_reference(callee, args, kwargs)
-        kind = callee.kind if isinstance(callee, (Local, Outside)) else object
+        is_object = isinstance(callee, (Local, Outside)) or is_reference(callee)
+        kind = class_in(callee) if is_object else object
         if type(inspect.getattr_static(kind, "__call__", None)) is FunctionType:
             method = self.world.part(self.world.root(kind), "lookup({0}, {1})", "__call__")
             return self.invoke(method, [callee, *args], kwargs)

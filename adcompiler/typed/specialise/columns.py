@@ -2,7 +2,8 @@
 
 So it needs no operation of its own, and is differentiated and compiled as arrays are. A number of
 several types has a second column, which says which it had. An array is copied on its way in and
-out, and `listed` marks both, so that `preconditions` can tell whether anyone could notice.
+out, and `listed` marks both, so that `preconditions` can tell whether anyone could notice. One that
+is written is lent instead, which `loans` checks.
 """
 
 from __future__ import annotations
@@ -15,31 +16,39 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined, Effect, Value
-from adcompiler.ir.types import INT, Array, Flavour, Scalar, is_either, is_inexact, type_of
-from adcompiler.runtime.speculation import NUMBER_TYPES, type_code
+from adcompiler.ir.types import INT, TEXT, Array, Flavour, Scalar, is_either, is_inexact
+from adcompiler.runtime.speculation import type_code
+from adcompiler.typed import loans
 from adcompiler.typed.preconditions import listed
 from adcompiler.typed.specialise.item_layouts import (
     CODED,
     Fixed,
     Layout,
+    Lent,
+    Ragged,
     Structure,
+    inner_layouts,
     joined,
     layout_of,
     leaves,
     parts_of,
 )
+from adcompiler.typed.specialise.outside_tables import FEW, table_of
 from adcompiler.typed.specialise.state import State
+from adcompiler.typed.specialise.text_codes import code_of, spelled
 from adcompiler.typed.specialise.values import (
     Abstract,
     Columns,
     Group,
     Grows,
+    Held,
     Local,
     NeedsConstant,
     Outside,
+    Shared,
+    is_reference,
 )
 
-FEW = 16  # items, up to which a list is taken apart rather than looped over
 ZERO, NONE = Const(0), Const(None)
 _CODE = np.dtype(np.int64)
 
@@ -48,42 +57,8 @@ def contents_of(s: State, value: Abstract) -> Group | None:
     """Those of a list that is columns, or of a long one from outside that holds only constants."""
     if isinstance(value, Local):
         return s.store[value] if isinstance(s.store[value].kind, Columns) else None
-    if not isinstance(value, Outside) or value.kind not in (list, tuple) or value in s.tails:
-        return None
-    if not s.plan.may_roll or len(value.actual) <= FEW:
-        return None
-    world = s.world
-    if not world.part(value, "{1}({0}, active) is not None", _types_in).value:
-        return None
-    s.plan.has_rolled = True
-    kinds = s.static(world.part(value, "{1}({0}[:1], active)", _types_in))
-    is_flat = not issubclass(kinds[0], (tuple, list))
-    arrays = world.part(value, "{1}({0})", _flat if is_flat else _transposed).items
-    numbers = tuple(type_of(kind()) for kind in kinds[not is_flat :])
-    layout = numbers[0] if is_flat else Structure(kinds[0], None, numbers)
-    count = s.at_head((len, value), lambda: s.call(len, arrays[0], kind=INT))
-    return Group(Columns(layout), (ZERO, count, *arrays))
-
-
-def _types_in(items: Sequence[Any], is_active: Any) -> tuple[type, ...] | None:
-    """The one type of some constant numbers; or of some rows, and then that of each column."""
-    if len(kinds := set(map(type, items))) != 1:
-        return None
-    if (kind := kinds.pop()) is not tuple:
-        is_plain = kind in NUMBER_TYPES or kind is bool
-        return (kind,) if is_plain and not any(map(is_active, items)) else None
-    if len(set(map(len, items))) != 1 or not 0 < len(items[0]) <= FEW:
-        return None
-    inner = [_types_in(column, is_active) or () for column in zip(*items, strict=True)]
-    return (kind, *(own[0] for own in inner)) if {*map(len, inner)} == {1} else None
-
-
-def _flat(items: Sequence[Any]) -> tuple[np.ndarray, ...]:
-    return (np.array(items, type(items[0])),)
-
-
-def _transposed(rows: Sequence[Any]) -> tuple[np.ndarray, ...]:
-    return tuple(_flat(column)[0] for column in zip(*rows, strict=True))
+    is_sequence = isinstance(value, Outside) and value.kind in (list, tuple)
+    return table_of(s, value) if is_sequence else None
 
 
 def is_columns(s: State, value: Abstract) -> bool:
@@ -132,10 +107,11 @@ def relaid(s: State, sequence: Abstract, layout: Layout = None) -> Group:
     items = () if contents else s.elements(sequence) or ()
     own = [contents.kind.item] if contents else [layout_of(s, item) for item in items]
     layout = joined([layout, *own])
-    if items and not any(leaves(layout)):
-        raise NeedsConstant("a list of unknown length holds no numbers")
+    if items:
+        _check_storable(s, layout)
     with s.composing():
         if contents and contents.kind.item is not None:
+            _check_unlent(Columns(layout))
             arrays = _widened(s, contents.kind.item, layout, iter(contents.items[2:]))
             return Group(Columns(layout), (*contents.items[:2], *arrays))
         rows = [list(_cells(s, item, layout)) for item in items]
@@ -143,7 +119,18 @@ def relaid(s: State, sequence: Abstract, layout: Layout = None) -> Group:
             _stacked(s, kind, [row[position] for row in rows])
             for position, kind in enumerate(column_types(layout))
         ]
+    _note_given(s, layout, *items)
     return Group(Columns(layout), (ZERO, Const(len(items)), *arrays))
+
+
+def _check_storable(s: State, layout: Layout) -> None:
+    """Lists in a list are better references, where their lengths may differ."""
+    for inner in inner_layouts(layout) if s.plan.may_box else ():
+        is_empty = isinstance(inner, Structure) and inner.kind is list and not inner.parts
+        if (is_empty or isinstance(inner, Columns)) and inner.sites:
+            raise Shared("a list of unknown length holds lists", inner.sites)
+    if not any(leaves(layout)):
+        raise NeedsConstant("a list of unknown length holds no numbers")
 
 
 def _stacked(s: State, kind: Array, cells: list[Abstract]) -> Abstract:
@@ -180,14 +167,29 @@ def _cells(s: State, item: Abstract, layout: Layout) -> Iterator[Abstract]:
             yield s.call(type_code, item, kind=INT) if is_open else Const(CODED.index(item.type))
             if is_inexact(layout) and not all(map(is_inexact, item.type.alternatives)):
                 s.require(s.run(operator.lt, s.run(abs, item), 2.0**53))
+    elif isinstance(layout, Lent):
+        yield from _cells(s, item, layout.array)
+    elif layout == TEXT:
+        yield code_of(s, item)
     elif isinstance(layout, Columns):
         item.frozen = True
+        _check_unlent(layout)
         yield from in_use(s, relaid(s, item, layout.item))
     elif isinstance(layout, Structure):
         if not isinstance(item, Group):
             item.frozen, s.world.is_changed = True, s.world.is_changed or type(item) is Outside
         for part, inner in zip(parts_of(s, item)[1], layout.parts, strict=True):
             yield from _cells(s, part, inner)
+
+
+def _check_unlent(kind: Columns) -> None:
+    if isinstance(kind.item, Lent):
+        raise Declined("a list is copied, and its arrays are written")
+
+
+def _note_given(s: State, layout: Layout, *items: Abstract) -> None:
+    for item in items if isinstance(layout, Lent) else ():
+        s.do(loans.given, item, Const(layout), effect=Effect.RAISES)
 
 
 def repeated(s: State, item: Abstract, count: Abstract) -> Group:
@@ -221,9 +223,14 @@ def item_at(s: State, contents: Group, position: Abstract, owner: Abstract = Non
         raise Declined("an item is taken from a list that has none")
     with s.composing():
         cells = [s.run(operator.getitem, array, position) for array in contents.items[2:]]
-        item = _assembled(s, contents.kind.item, iter(cells))
-    if isinstance(contents.kind.item, Array) and isinstance(owner, Local):
+        if isinstance(layout := contents.kind.item, Lent):
+            s.do(loans.lent, cells[0], Const(layout), effect=Effect.RAISES)
+            s.loans[cells[0]] = layout, position
+            return cells[0]
+        item = _assembled(s, layout, iter(cells))
+    if isinstance(layout, Array) and isinstance(owner, Local):
         s.rows[item] = cells[0], owner, contents
+        _note_copied(s, item, item)
     return item
 
 
@@ -233,7 +240,15 @@ def part_of_item(s: State, item: Value, index: Abstract) -> Abstract:
     if s.store.get(owner) is not contents:
         return None
     part = s.run(operator.getitem, row, index)
-    return _copied(s, part) if isinstance(part.type, Array) else part
+    return _note_copied(s, _copied(s, part), item) if isinstance(part.type, Array) else part
+
+
+def _note_copied(s: State, copy: Abstract, item: Value) -> Abstract:
+    """If this copy of an item, or of a part of it, is written, the next attempt lends."""
+    row, owner, _ = s.rows[item]
+    if s.plan.may_box:
+        s.do(loans.copied, copy, Const(Lent(row.type, owner.sites)), effect=Effect.RAISES)
+    return copy
 
 
 def _copied(s: State, view: Abstract) -> Abstract:
@@ -250,16 +265,21 @@ def _assembled(s: State, layout: Layout, cells: Iterator[Abstract]) -> Abstract:
         return _as_coded(s, number, next(cells) if is_either(layout) else None, layout.alternatives)
     if isinstance(layout, Fixed):
         return layout.constant
-    if isinstance(layout, Columns):
+    if layout == TEXT:
+        return spelled(s, next(cells))
+    if isinstance(layout, Ragged):
+        ends = [s.run(int, next(cells)) for _ in range(2)]
+        made = s.new(list, Group(layout.kind, (*ends, *layout.arrays)))
+    elif isinstance(layout, Columns):
         arrays = [s.run(np.array, next(cells)) for _ in column_types(layout.item)]
         count = s.run(len, arrays[0]) if arrays else ZERO
         made = s.new(list, Group(layout, (ZERO, count, *arrays)))
     else:
         parts = tuple(_assembled(s, part, cells) for part in layout.parts)
-        if issubclass(layout.kind, tuple):
+        if is_reference(layout) or issubclass(layout.kind, tuple):
             return Group(layout.kind, parts)
         made = s.new(layout.kind, Group(list if layout.keys is None else layout.keys, parts))
-    made.frozen, made.sites = True, frozenset([None])
+    made.frozen, made.sites = True, frozenset([None, *map(Held, getattr(layout, "sites", ()))])
     return made
 
 
@@ -298,6 +318,7 @@ def _joined(s: State, layout: Layout, arrays: Iterator[Abstract], depth: int) ->
     if isinstance(layout, Structure) and layout.keys is None and layout.parts:
         parts = tuple(_joined(s, part, arrays, depth) for part in layout.parts)
         return s.run(np.stack, Group(tuple, parts), depth)
+    layout = layout.array if isinstance(layout, Lent) else layout
     if not isinstance(layout, (Scalar, Array)):
         raise Declined("a list that holds more than numbers is passed to a library function")
     array = s.run(np.array, next(arrays))
@@ -315,8 +336,7 @@ def _fitting(s: State, owner: Local, item: Abstract) -> tuple[Group, list[Abstra
     contents = s.store[owner]
     if (layout := joined([contents.kind.item, layout_of(s, item)])) != contents.kind.item:
         raise Grows("a list of unknown length holds items of several types", owner.sites, [layout])
-    if not any(leaves(layout)):
-        raise NeedsConstant("a list of unknown length holds no numbers")
+    _check_storable(s, layout)
     return contents, list(_cells(s, item, layout))
 
 
@@ -328,12 +348,17 @@ def _put(s: State, array: Abstract, position: Abstract, cell: Abstract) -> None:
     s.run(operator.setitem, array, position, cell)
 
 
-def put(s: State, owner: Local, index: Abstract, item: Abstract) -> None:
+def put_at(s: State, owner: Local, position: Abstract, item: Abstract) -> None:
     with s.composing():
+        layout, origin = s.loans.get(item, (False, None))
+        if layout == s.store[owner].kind.item and not owner.frozen:  # as after `rows[i] += x`
+            s.require(Const(True) if origin is position else s.run(operator.eq, origin, position))
+            s.do(loans.used, item, effect=Effect.RAISES)
+            return
         contents, cells = _fitting(s, owner, item)
-        position = place(s, contents, index)
         for array, cell in zip(contents.items[2:], cells, strict=True):
             _put(s, array, position, cell)
+        _note_given(s, contents.kind.item, item)
     s.change(owner, Group(contents.kind, contents.items))
 
 
@@ -348,6 +373,7 @@ def append(s: State, owner: Local, item: Abstract) -> None:
         )
         for array, cell in zip(arrays, cells, strict=True):
             _put(s, array, stop, cell)
+        _note_given(s, contents.kind.item, item)
         stop = s.run(operator.add, stop, 1)
         if not (owner.limit is None or owner.limit is NONE):
             start = s.run(max, start, s.run(operator.sub, stop, owner.limit))
@@ -371,6 +397,11 @@ def _enlarged(s: State, array: Abstract, cell: Abstract, count: Abstract) -> Abs
     return larger
 
 
+def clear(s: State, owner: Local) -> None:
+    contents = s.store[owner]
+    s.change(owner, Group(contents.kind, (ZERO, ZERO, *contents.items[2:])))
+
+
 def pop(s: State, owner: Local, is_first: bool) -> Abstract:
     contents = s.store[owner]
     start, stop, *arrays = contents.items
@@ -382,6 +413,7 @@ def pop(s: State, owner: Local, is_first: bool) -> Abstract:
 
 
 def sliced(s: State, contents: Group, index: Abstract) -> Group:
+    _check_unlent(contents.kind)
     with s.composing():
         views = (s.run(operator.getitem, array, index) for array in in_use(s, contents))
         arrays = [s.run(np.array, view) for view in views]

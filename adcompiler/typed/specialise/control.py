@@ -29,7 +29,7 @@ from adcompiler.runtime import intrinsics
 from adcompiler.runtime.intrinsics import UNSET
 from adcompiler.runtime.speculation import leave_to_tape, require
 from adcompiler.runtime.typed_only import new_table
-from adcompiler.typed.specialise import columns
+from adcompiler.typed.specialise import columns, references
 from adcompiler.typed.specialise.merging import Hole, Merger, made_at
 from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.state import SEQUENCES, Mode, Slot, State
@@ -73,7 +73,7 @@ class Control(State):
         self.entering: tuple[str, ...] = ()
 
     def as_array(self, value: Abstract) -> Value | None:
-        return columns.as_array(self, value)
+        return references.as_array(self, value)
 
     def evaluate(self, region: Region, args: list[Abstract], scope: Scope) -> list[Abstract]:
         self._bind(region.params, args, scope)
@@ -147,9 +147,10 @@ class Control(State):
                 return [UNKNOWN] * len(op.results)
             self.calls.append(op)
             try:
+                mark = next(SERIALS)
                 result = self.invoke(callee, args, kwargs)
-                if isinstance(result, Local) and not result.sites:
-                    self._note_made(result, tuple(self.calls))
+                if isinstance(result, Local):
+                    result = self.noted(result, tuple(self.calls), mark)
             finally:
                 self.calls.pop()
             if op.unpack and result is not UNKNOWN:
@@ -183,8 +184,13 @@ class Control(State):
             return [value, *self._parts(self.store.get(value), depth - 1)]
         return [value] if isinstance(value, Local) or value is UNKNOWN else []
 
+    def noted(self, made: Local, site: Any, mark: int) -> Abstract:
+        """What a call has returned, in its planned form if it is new since `mark`."""
+        if not made.sites:
+            self._note_made(made, site)
+        return references.boxed(self, made, site, mark)
+
     def _note_made(self, made: Local, site: Any) -> None:
-        """Give a new list or dict the form that the plan has for its site."""
         if made.kind in SEQUENCES:
             columns.note_made(self, made, site)
         elif made.kind is dict:
@@ -254,8 +260,9 @@ class Control(State):
         made = {slot: item for _, _, store in sides for slot, item in store.items()}
         self.store = {**made, **before}
         patterns = merged_patterns(merger.either, flows[0], flows[1], slots)
-        if any(isinstance(slot, Local) and slot.frozen for slot in slots):
-            raise NeedsConstant("a container is both changed and chosen in a branch")
+        for slot in slots:
+            if isinstance(slot, Local) and slot.frozen:
+                raise self.shared("a container is both changed and chosen in a branch", slot)
         for (region, _, _), values in zip(sides, flows, strict=True):
             with self.inside(region):
                 region.yields = self.fillers(merger, patterns, values)

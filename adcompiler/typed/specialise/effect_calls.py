@@ -42,6 +42,11 @@ def _require(s: Specialiser, condition: Abstract, /) -> Abstract:
     return Const(None)
 
 
+@handles(typed_only.decline)
+def _decline(s: Specialiser, reason: Const, /) -> Abstract:
+    raise Declined(reason.value)
+
+
 @handles(typed_only.constant)
 def _constant(s: Specialiser, value: Abstract, /) -> Abstract:
     s.do(preconditions.constant, *values_in([s.operand(value)]), effect=Effect.RAISES)

@@ -1,6 +1,7 @@
 """The layout of a list's items: where they have numbers and arrays, and of which types.
 
-A layout is a Scalar, an Array, a Structure, a Fixed constant, or Columns for a list in a list.
+A layout is a Scalar, an Array or a Lent one, TEXT, a Structure, a Fixed constant, or Columns or
+Ragged for a list in a list.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from types import CellType
 from typing import Any
 
 from adcompiler.ir.nodes import Const, Declined, Value, operand_key
-from adcompiler.ir.types import Array, Scalar, array_of, is_either, join, type_of
+from adcompiler.ir.types import INT, TEXT, Array, Scalar, array_of, is_either, join, type_of
 from adcompiler.runtime.speculation import NUMBER_TYPES
 from adcompiler.structures import trees
 from adcompiler.typed.specialise.state import State
@@ -20,11 +21,16 @@ from adcompiler.typed.specialise.values import (
     Abstract,
     Columns,
     Group,
+    Held,
     Local,
     NeedsConstant,
     Outside,
+    Shared,
     described,
+    is_reference,
+    is_row,
     is_stand_in,
+    is_text,
 )
 
 Layout = Any
@@ -34,11 +40,12 @@ _DEEPEST = 4
 
 @dataclass(frozen=True)
 class Structure:
-    """A tuple or a short list; or, with `keys`, a dict or an object."""
+    """A tuple or a short list; or, with `keys`, a dict, an object or a reference."""
 
-    kind: type
+    kind: Any
     keys: tuple[Any, ...] | None
     parts: tuple[Layout, ...]
+    sites: frozenset[Any] = field(default=frozenset(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,28 @@ class Fixed:
     constant: Const = field(compare=False)
 
 
+@dataclass(frozen=True)
+class Lent:
+    """An array that is written through the lists made at `sites`. It is read as a view."""
+
+    array: Array
+    sites: frozenset[Any]
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A list from outside, as where it starts and stops in columns that all such lists share."""
+
+    kind: Columns
+    arrays: tuple[Value, ...]
+
+
 def parts_of(s: State, value: Abstract) -> tuple[tuple[Any, ...] | None, tuple[Abstract, ...]]:
     """The keys of a structure, if it has any, and what it holds."""
     if (items := s.elements(value)) is not None:
         return None, items
+    if is_reference(value):
+        return ("place",), value.items
     if isinstance(value, Local) and value.kind is not CellType and not is_stand_in(value.kind):
         return s.store[value].kind, s.store[value].items
     if getattr(value, "kind", None) is dict:
@@ -72,14 +97,29 @@ def layout_of(s: State, value: Abstract, depth: int = 0) -> Layout:
         return array_of(kind) if isinstance(kind, Array) else _checked(kind)
     if isinstance(value, Const):
         return Fixed(operand_key(value), value)
+    if is_text(value):
+        return TEXT
     if depth > _DEEPEST:
         raise NeedsConstant("the items of a list of unknown length are nested too deeply")
     if isinstance(value, Local) and value.limit is not None:
         raise NeedsConstant("a list of unknown length holds a deque")
+    sites = origins(getattr(value, "sites", ()))
     if isinstance(value, Local) and isinstance(s.store[value].kind, Columns):
-        return s.store[value].kind
+        return replace(s.store[value].kind, sites=sites)
     keys, parts = parts_of(s, value)
-    return Structure(value.kind, keys, tuple(layout_of(s, part, depth + 1) for part in parts))
+    inner = tuple(layout_of(s, part, depth + 1) for part in parts)
+    return Structure(value.kind, keys, inner, sites)
+
+
+def inner_layouts(layout: Layout) -> Iterator[Layout]:
+    yield layout
+    for part in [layout.item] if isinstance(layout, Columns) else getattr(layout, "parts", ()):
+        yield from inner_layouts(part)
+
+
+def origins(sites: Iterable[Any]) -> frozenset[Any]:
+    """Where some lists, or those that they are copies of, were made."""
+    return frozenset(site.site if isinstance(site, Held) else site for site in sites) - {None}
 
 
 def layouts_in(s: State, contents: Group) -> tuple[Layout, ...]:
@@ -111,18 +151,35 @@ def _either(a: Layout, b: Layout) -> Layout:
         return a or b
     if isinstance(a, Scalar) and isinstance(b, Scalar) and isinstance(both := join(a, b), Scalar):
         return _checked(both)
+    if getattr(a, "array", a) == b or getattr(b, "array", b) == a:
+        return a if isinstance(a, Lent) else b
+    if all(side == TEXT or is_text(getattr(side, "constant", None)) for side in (a, b)):
+        return TEXT
     if isinstance(a, Columns) and isinstance(b, Columns):
-        return Columns(_either(a.item, b.item))
+        return Columns(_either(a.item, b.item), a.sites | b.sites)
     are_structures = isinstance(a, Structure) and isinstance(b, Structure)
     if are_structures and (a.kind, a.keys, len(a.parts)) == (b.kind, b.keys, len(b.parts)):
-        return replace(a, parts=tuple(map(_either, a.parts, b.parts)))
-    raise NeedsConstant("a list of unknown length holds items of different types")
+        return replace(a, parts=tuple(map(_either, a.parts, b.parts)), sites=a.sites | b.sites)
+    reason = "a list of unknown length holds items of different types"
+    if is_row(a) or is_row(b):
+        raise Shared(reason, _sites_of(a) | _sites_of(b))
+    raise NeedsConstant(reason)
+
+
+def _sites_of(layout: Layout) -> frozenset[Any]:
+    if is_row(layout):
+        return frozenset(layout.kind.fixed[0][1].constant.value.sites)
+    return getattr(layout, "sites", frozenset())
 
 
 def leaves(layout: Layout, depth: int = 1) -> Iterator[tuple[Scalar | Array, int]]:
     """Each number or array in an item, with the number of lists that lie around it."""
     if isinstance(layout, (Scalar, Array)):
         yield layout, depth
+    elif isinstance(layout, Lent):
+        yield layout.array, depth
+    elif layout == TEXT or isinstance(layout, Ragged):
+        yield from [(INT, depth)] * (1 if layout == TEXT else 2)
     elif isinstance(layout, Columns):
         yield from leaves(layout.item, depth + 1)
     elif isinstance(layout, Structure):

@@ -14,6 +14,7 @@ from adcompiler.runtime.speculation import require_type
 from adcompiler.typed.specialise import columns, summation
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.typed.specialise.objects import special_method
+from adcompiler.typed.specialise.outside_tables import LONGEST_UNROLLED
 from adcompiler.typed.specialise.state import Mode
 from adcompiler.typed.specialise.values import (
     Abstract,
@@ -21,8 +22,12 @@ from adcompiler.typed.specialise.values import (
     Group,
     Items,
     Local,
+    Outside,
     described,
     identical,
+    is_none,
+    is_row,
+    is_set,
     is_text,
 )
 
@@ -61,11 +66,41 @@ def _over_columns(s: Specialiser, sequence: Abstract, first: Group) -> Items:
     return Items(columns.length(s, first), item, s.region, checks=(present,))  # type: ignore[arg-type]
 
 
-HANDLERS[dict.keys] = lambda s, mapping: _over(s, mapping, map(trusted, s.entries(mapping)))
-HANDLERS[dict.values] = lambda s, mapping: _over(s, mapping, s.entries(mapping).values())
-HANDLERS[dict.items] = lambda s, mapping: _over(
-    s, mapping, (Group(tuple, (trusted(key), value)) for key, value in s.entries(mapping).items())
-)
+def _over_row(s: Specialiser, row: Group) -> Items:
+    def check() -> None:
+        s.require(s.run(operator.eq, s.run(len, row), count))
+
+    count = s.run(len, row)
+    return Items(count, functools.partial(s.run, operator.getitem, row), s.region, checks=(check,))
+
+
+def _long_dict(s: Specialiser, mapping: Abstract, view: str) -> Abstract:
+    """An iterator over a view of a dict from outside that is too long to take apart; or None."""
+    if isinstance(mapping, Outside) and mapping.kind is dict and s.plan.may_roll:
+        items = len(mapping.actual) > LONGEST_UNROLLED and s.world.part(
+            mapping, f"[*{{0}}.{view}()]"
+        )
+        if items and (contents := columns.contents_of(s, items)):
+            return _over_columns(s, items, contents)
+    return None
+
+
+@handles(dict.keys)
+def _keys(s: Specialiser, mapping: Abstract, /) -> Abstract:
+    return _long_dict(s, mapping, "keys") or _over(s, mapping, map(trusted, s.entries(mapping)))
+
+
+@handles(dict.values)
+def _values(s: Specialiser, mapping: Abstract, /) -> Abstract:
+    return _long_dict(s, mapping, "values") or _over(s, mapping, s.entries(mapping).values())
+
+
+@handles(dict.items)
+def _items(s: Specialiser, mapping: Abstract, /) -> Abstract:
+    if long := _long_dict(s, mapping, "items"):
+        return long
+    pairs = (Group(tuple, (trusted(key), value)) for key, value in s.entries(mapping).items())
+    return _over(s, mapping, pairs)
 
 
 @handles(iter)
@@ -81,8 +116,18 @@ def iterate(s: Specialiser, value: Abstract) -> Abstract:
         return Items(s.run(len, value), number, s.region, value.items)
     if isinstance(value, Value) and isinstance(value.type, Array) and value.type.ndim:
         return Items(s.run(len, value), functools.partial(s.run, operator.getitem, value), s.region)
+    if is_row(value):
+        return _over_row(s, value)
+    if is_set(value):
+        return iterate(s, s.world.part(value, "list({0})"))
     if (own := special_method(s, "__iter__", value)) is not NotImplemented:
         return own if isinstance(own, (Items, Generator)) else NotImplemented
+    if long := _long_dict(s, value, "keys"):
+        return long
+    if isinstance(value, Const) and is_text(value) and len(value.value) > LONGEST_UNROLLED:
+        return Items(
+            Const(len(value.value)), functools.partial(s.run, operator.getitem, value), s.region
+        )
     if (keys := s.keys(value)) is not None:
         return _over(s, value, map(trusted, keys))
     if contents := columns.contents_of(s, value):
@@ -229,12 +274,12 @@ def _reduce(s: Specialiser, function: Abstract, iterable: Abstract, /, *start: A
 
 
 @handles(map)
-def _map(s: Specialiser, function: Abstract, iterable: Abstract, /) -> Abstract:
-    items = iterate(s, iterable)
+def _map(s: Specialiser, function: Abstract, iterable: Abstract, /, *more: Abstract) -> Abstract:
+    items = _zip(s, iterable, *more) if more else iterate(s, iterable)
 
     def generate(consume: Callable[[Abstract], None]) -> None:
         def step(nothing: Abstract, x: Abstract) -> Abstract:
-            consume(s.invoke(function, [x], {}))
+            consume(s.invoke(function, [*x.items] if more else [x], {}))
             return nothing
 
         fold(s, items, NONE, step)
@@ -242,8 +287,35 @@ def _map(s: Specialiser, function: Abstract, iterable: Abstract, /) -> Abstract:
     return Generator(generate, s.region)
 
 
-def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) -> Abstract:
+def _best(beats: Any, items: Any, key: Any, *default: Any) -> Any:
+    if default and not items:
+        return default[0]
+    best = items[0]
+    rank = best if key is None else key(best)
+    for place in range(1, len(items)):
+        own = items[place] if key is None else key(items[place])
+        if beats(own, rank):
+            best, rank = items[place], own
+    return best
+
+
+def _extreme(
+    beats: Any,
+    s: Specialiser,
+    first: Abstract,
+    /,
+    *rest: Abstract,
+    key: Abstract = NONE,
+    default: Abstract = None,
+) -> Abstract:
     """The first of the largest or smallest items, as Python chooses it."""
+    if key is not NONE or default is not None:
+        if isinstance(first, Generator) and not is_none(key) and not rest:
+            return NotImplemented  # the key would be called after the last item, not after each
+        if rest and default is not None:
+            return NotImplemented
+        given = Group(tuple, (first, *rest)) if rest else _list(s, first)
+        return s.run(_best, Const(beats), given, key, *[default] * (default is not None))
 
     def better(best: Abstract, x: Abstract) -> Abstract:
         wins = s.run(operator.truth, s.run(beats, x, best))
@@ -251,7 +323,7 @@ def _extreme(beats: Any, s: Specialiser, first: Abstract, /, *rest: Abstract) ->
 
     if isinstance(first, Generator) and not rest:
         first = _list(s, first)
-    if (isinstance(first, Value) or columns.is_columns(s, first)) and not rest:
+    if (isinstance(first, Value) or is_row(first) or columns.is_columns(s, first)) and not rest:
         return fold(s, first, s.run(operator.getitem, first, 0), better)
     items = (first, *rest) if rest else listed(s, first)
     lengths = all(getattr(x, "type", None) == INT for x in items)

@@ -12,13 +12,19 @@ import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined
 from adcompiler.ir.types import INT, Scalar
-from adcompiler.runtime import intrinsics
+from adcompiler.runtime import intrinsics, typed_only
 from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.typed.specialise.item_layouts import layouts_in
 from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
-from adcompiler.typed.specialise.looping import LONGEST_UNROLLED
 from adcompiler.typed.specialise.objects import special_method
+from adcompiler.typed.specialise.outside_tables import (
+    FEW,
+    LONGEST_UNROLLED,
+    sorted_keys,
+    sorted_values,
+    table_of,
+)
 from adcompiler.typed.specialise.state import SEQUENCES
 from adcompiler.typed.specialise.values import (
     Abstract,
@@ -28,8 +34,13 @@ from adcompiler.typed.specialise.values import (
     NeedsConstant,
     Outside,
     Restart,
+    class_in,
     described,
     is_none,
+    is_reference,
+    is_row,
+    is_set,
+    is_stand_in,
     is_text,
 )
 
@@ -76,6 +87,10 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
         return Const(len(value.value))
     if contents := columns.contents_of(s, value):
         return columns.length(s, contents)
+    if (isinstance(value, Local) or is_reference(value)) and is_stand_in(class_in(value)):
+        return special_method(s, "__len__", value)
+    if is_set(value):
+        return s.world.part(value, "len({0})")
     items = s.elements(value)
     items = s.keys(value) if items is None else items
     return NotImplemented if items is None else Const(len(items))
@@ -83,7 +98,7 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
 
 def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
-        return _by_key(s, container, index, functools.partial(s.entry, container))
+        return _value_for(s, container, index, None)
     if isinstance(container, Const) and isinstance(container.value, (dict, list, str)):
         return trusted(_picked(container.value, s.static(index)))
     if getattr(container, "kind", None) is range and _is_integer(index):
@@ -105,7 +120,7 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     except NeedsConstant as failure:
         kinds = {getattr(part, "type", None) for part in items}
         kind = kinds.pop() if len(kinds) == 1 else None
-        if not isinstance(kind, Scalar) or len(items) > columns.FEW or not _is_integer(index):
+        if not isinstance(kind, Scalar) or len(items) > FEW or not _is_integer(index):
             return _looked_up(s, container, index, failure)
         # A short table of numbers is looked up as an array, so that the loop stays a loop.
         found = s.run(operator.getitem, s.run(np.array, container), index)
@@ -167,6 +182,8 @@ def _looked_up(s: Specialiser, owner: Abstract, index: Abstract, failure: Declin
         raise _grows(s, owner, failure.reason)
     if (site := tuple(s.calls)) not in s.plan.columns:
         raise Grows(failure.reason, [site])
+    if isinstance(owner, Outside) and (contents := table_of(s, owner, is_needed=True)):
+        return _from_columns(s, owner, contents, index)
     if isinstance(owner, Group) or s.world.is_changed:
         return _from_columns(s, owner, columns.relaid(s, owner), index)
     return _from_columns(s, owner, s.at_head(owner, lambda: columns.relaid(s, owner)), index)
@@ -194,7 +211,7 @@ def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
         put = lambda key: s.change(container, Group.of({**s.entries(container), key: value}))  # noqa: E731
         _by_key(s, container, index, lambda key: put(key) or NONE)
     elif isinstance(container, Local) and columns.is_columns(s, container) and _is_integer(index):
-        columns.put(s, container, index, value)
+        columns.put_at(s, container, columns.place(s, s.store[container], index), value)
     elif getattr(container, "kind", None) in SEQUENCES and _is_integer(index):
         try:
             items, position = list(s.elements(container) or ()), s.static(index)
@@ -205,9 +222,17 @@ def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
         _picked(items, position)
         items[position] = value
         s.change(container, Group(list, tuple(items)))
+    elif getattr(container, "kind", None) is list and _is_whole(index):
+        items = s.run(list, value)
+        _clear(s, container)
+        extend(s, container, items)
     else:
         return NotImplemented
     return NONE
+
+
+def _is_whole(index: Abstract) -> bool:
+    return getattr(index, "kind", None) is slice and all(map(is_none, index.items))
 
 
 def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstract:
@@ -280,7 +305,7 @@ def _tail(s: Specialiser, target: Abstract, item: Abstract) -> Local:
 def _bounded(s: Specialiser, target: Local, items: tuple[Abstract, ...], is_left: bool) -> None:
     """Give a known list or deque these items, less those that a deque has no room for."""
     try:
-        room = len(items) if target.limit is None else s.static(target.limit, columns.FEW)
+        room = len(items) if target.limit is None else s.static(target.limit, FEW)
     except NeedsConstant as failure:
         raise _grows(s, target, failure.reason, *items) from None
     s.change(target, Group(list, items[:room] if is_left else items[max(len(items) - room, 0) :]))
@@ -288,6 +313,8 @@ def _bounded(s: Specialiser, target: Local, items: tuple[Abstract, ...], is_left
 
 @handles(list.append, deque.append)
 def _append(s: Specialiser, target: Abstract, value: Abstract, /) -> Abstract:
+    if is_row(target):
+        return special_method(s, "append", target, value)
     if columns.is_columns(s, target := _tail(s, target, value)):
         columns.append(s, target, value)
     else:
@@ -318,16 +345,23 @@ def _pop(s: Specialiser, target: Abstract, index: Abstract = Const(-1), /) -> Ab
     if not isinstance(target, Local) or not _is_integer(index):
         return NotImplemented
     if columns.is_columns(s, target):
-        return (
-            columns.pop(s, target, not s.static(index))
-            if s.static(index) in (0, -1)
-            else NotImplemented
-        )
+        if isinstance(index, Const) and index.value in (0, -1):
+            return columns.pop(s, target, not index.value)
+        return s.run(typed_only.taken_out, target, index) if target.kind is list else NotImplemented
     items = list(s.store[target].items)
     _picked(items, s.static(index))
     item = items.pop(s.static(index))
     s.change(target, Group(list, (*items,)))
     return item
+
+
+@handles(list.clear, deque.clear)
+def _clear(s: Specialiser, target: Abstract, /) -> Abstract:
+    if isinstance(target, Local) and columns.is_columns(s, target):
+        columns.clear(s, target)
+    else:
+        s.change(target, Group(list, ()))
+    return NONE
 
 
 HANDLERS[deque.popleft] = lambda s, target, /: _pop(s, target, Const(0))
@@ -338,16 +372,57 @@ HANDLERS[list.copy] = lambda s, source, /: s.run(list, source)
 def _contains(s: Specialiser, container: Abstract, value: Abstract) -> Abstract:
     if (found := special_method(s, "__contains__", container, value)) is not NotImplemented:
         return s.run(operator.truth, found)
-    if s.keys(container) is not None:
+    if is_set(container) and (isinstance(value, Const) or is_text(value)):
+        return s.world.part(container, "{1} in {0}", s.static(value))
+    is_table = getattr(container, "kind", None) is dict and _is_long_table(s, container, value)
+    if (is_table or is_set(container)) and (place := _place_in(s, container, value)):
+        return _is_found(s, place)
+    keys, is_open = s.keys(container), _is_integer(value) and not isinstance(value, Const)
+    if is_open and keys is not None and len(keys) <= FEW and {*map(type, keys)} <= {int}:
+        container = Group(tuple, tuple(map(Const, keys)))
+    elif keys is not None:
         return _by_key(s, container, value, lambda _: Const(True), Const(False))
-    if _is_integer(value) and not isinstance(value, Const):
+    if is_open or (value in s.codes and not is_text(container)):
         return fold(s, container, Const(False), functools.partial(_or_equal, s, value))
     return Const(s.static(value) in tuple(map(s.static, listed(s, container))))
 
 
+def _place_in(s: Specialiser, table: Abstract, key: Abstract) -> Abstract:
+    """A key's place among the sorted ones of a table from outside, or -1; None if it has none."""
+    ordered = isinstance(table, Outside) and sorted_keys(s, table, key)
+    return s.run(typed_only.place_among, ordered, key) if ordered else None
+
+
+def _is_found(s: Specialiser, place: Abstract) -> Abstract:
+    return s.run(operator.truth, s.run(operator.ge, place, 0))
+
+
+def _is_long_table(s: Specialiser, mapping: Abstract, key: Abstract) -> bool:
+    """Whether a dict is better searched than taken apart."""
+    if not isinstance(mapping, Outside) or is_text(key) or not s.plan.may_roll:
+        return False
+    is_open = any(not isinstance(x, Const) for x in getattr(key, "items", [key]))
+    return is_open and (isinstance(key, Group) or len(mapping.actual) > LONGEST_UNROLLED)
+
+
+def _value_for(s: Specialiser, mapping: Abstract, key: Abstract, absent: Abstract) -> Abstract:
+    """`mapping[key]`, or else `absent` if that is given."""
+    place = _is_long_table(s, mapping, key) and mapping.actual and _place_in(s, mapping, key)
+    if not place:
+        return _by_key(s, mapping, key, functools.partial(s.entry, mapping), absent)
+
+    def value() -> list[Abstract]:
+        return [item(s, sorted_values(s, mapping), place)]
+
+    if absent is not None:
+        return s.branch(_is_found(s, place), value, lambda: [absent])[0]
+    s.require(_is_found(s, place))
+    return value()[0]
+
+
 def _or_equal(s: Specialiser, wanted: Abstract, is_found: Abstract, item: Abstract) -> Abstract:
-    if not _is_integer(item):
-        raise NeedsConstant(f"an integer is looked for among items of {described(item)}")
+    if not (is_text(item) if is_text(wanted) else _is_integer(item)):
+        raise NeedsConstant(f"a {described(wanted)} is looked for among items of {described(item)}")
     return s.run(operator.or_, is_found, s.run(operator.truth, s.run(operator.eq, item, wanted)))
 
 
@@ -368,4 +443,19 @@ def _update(s: Specialiser, target: Abstract, source: Abstract) -> Abstract:
 
 @handles(dict.get)
 def _get(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = NONE) -> Abstract:
-    return _by_key(s, mapping, key, functools.partial(s.entry, mapping), default)
+    return _value_for(s, mapping, key, default)
+
+
+@handles(dict.setdefault)
+def _setdefault(
+    s: Specialiser, mapping: Abstract, key: Abstract, value: Abstract = NONE
+) -> Abstract:
+    def put() -> list[Abstract]:
+        set_item(s, mapping, key, value)
+        return []
+
+    s.branch(_contains(s, mapping, key), list, put)
+    return item(s, mapping, key)
+
+
+HANDLERS[dict.copy] = lambda s, source, /: _dict(s, source)

@@ -23,9 +23,9 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import INT
 from adcompiler.ops.effects import written
-from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.control import Body, Control, Names, merged_patterns
 from adcompiler.typed.specialise.merging import Hole, Merger
+from adcompiler.typed.specialise.outside_tables import FEW, LONGEST_UNROLLED
 from adcompiler.typed.specialise.state import Slot
 from adcompiler.typed.specialise.values import (
     SERIALS,
@@ -34,11 +34,11 @@ from adcompiler.typed.specialise.values import (
     Items,
     NeedsConstant,
     Restart,
+    Shared,
     TooLarge,
     Unstable,
 )
 
-LONGEST_UNROLLED = 64
 _UNROLLING = 2500  # operations, beyond which a list is made columns if it can be
 
 
@@ -73,15 +73,21 @@ class Looping:
 
     def _over_known(self, count: int) -> list[Abstract]:
         if self.s.plan.may_roll and count > 1:
-            if count <= columns.FEW and (done := self._briefly(count)):
+            if count <= FEW and (done := self._briefly(count)):
                 return done[0]
             try:
                 with self.s.tentatively(), self._wholly():
                     return self._kept()
             except Declined as failure:
-                if isinstance(failure, Grows) and count > LONGEST_UNROLLED:
+                if isinstance(failure, Grows) and (
+                    count > LONGEST_UNROLLED or self._pools(failure)
+                ):
                     raise
         return self._unrolled(count)
+
+    def _pools(self, failure: Grows) -> bool:
+        """Whether references are in use, or are asked for. Unrolling would then gain nothing."""
+        return isinstance(failure, Shared) or bool(self.s.plan.boxed)
 
     def _kept(self) -> list[Abstract]:
         try:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import collections
 import dataclasses
+import enum
 import inspect
 import operator
 import typing
@@ -15,7 +17,7 @@ import numpy as np
 from adcompiler.ir.nodes import Const, Declined, Value
 from adcompiler.locations import is_library
 from adcompiler.ops.inference import sample_of
-from adcompiler.runtime import intrinsics
+from adcompiler.runtime import intrinsics, typed_only
 from adcompiler.runtime.annotations import signature_of
 from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.mirrors import original_of
@@ -23,21 +25,27 @@ from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import Wrapper, computing_methods, find_typed_form
 from adcompiler.structures import trees
 from adcompiler.tape.special import is_customised
+from adcompiler.typed.specialise import references
 from adcompiler.typed.specialise.calls import FALLBACKS, Kwargs, Specialiser, handles, trusted
 from adcompiler.typed.specialise.outside import is_plain_named_tuple
 from adcompiler.typed.specialise.state import SEQUENCES
 from adcompiler.typed.specialise.values import (
+    SERIALS,
     Abstract,
     Group,
     Local,
     Outside,
+    class_in,
     described,
     is_none,
+    is_reference,
+    is_stand_in,
     is_text,
     type_in,
 )
 
 _UNCHANGING = (np.dtype, np.ufunc, np.finfo, np.iinfo, ModuleType)
+_BOUNDS = ("start", "stop", "step")
 _BY_TYPE = (type.__instancecheck__, abc.ABCMeta.__instancecheck__)
 
 
@@ -47,9 +55,10 @@ def class_attribute(s: Specialiser, cls: type, name: str) -> Abstract:
 
 
 def is_object(value: Abstract) -> bool:
-    named = isinstance(value, Group) and value.is_tuple and value.kind is not tuple
-    if named or not isinstance(value, (Local, Outside)):
-        return named
+    if isinstance(value, Group):
+        return is_reference(value) or (value.is_tuple and value.kind is not tuple)
+    if not isinstance(value, (Local, Outside)):
+        return False
     return trees.is_record(value.kind) and computing_methods(value.kind) is None
 
 
@@ -59,10 +68,17 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
         return s.world.part(owner, "getattr({0}, {1})", name, hint=name, fixed=fixed)
     if isinstance(owner, Const) and _is_unchanging(owner.value):
         return trusted(getattr(owner.value, name)) if hasattr(owner.value, name) else NotImplemented
-    if isinstance(owner, Const) and type(owner.value) is type:
+    if isinstance(owner, Const) and isinstance(owner.value, enum.EnumType):
+        members = owner.value.__members__
+        return Const(members[name]) if name in members else NotImplemented
+    if isinstance(owner, Const) and isinstance(owner.value, enum.Enum):
+        if name in ("name", "value") and lookup(type(owner.value), name) is vars(enum.Enum)[name]:
+            return s.world.part(s.world.root(owner.value), f"{{0}}._{name}_", fixed=True)
+        return NotImplemented
+    if isinstance(owner, Const) and type(owner.value) in (type, abc.ABCMeta):
         if lookup(owner.value, name) is None:
             return NotImplemented
-        return _bound(s, class_attribute(s, owner.value, name), None, owner.value)
+        return bound(s, class_attribute(s, owner.value, name), None, owner.value)
     if getattr(owner, "kind", None) in (*SEQUENCES, dict) and callable(
         getattr(owner.kind, name, 0)
     ):
@@ -71,18 +87,39 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
         return Group(MethodType, (Const(method), owner))
     if method := _with_typed_form(s, owner, name):
         return Group(MethodType, (method, owner))
+    if isinstance(owner, Group) and owner.kind in (slice, range) and name in _BOUNDS:
+        return owner.items[_BOUNDS.index(name)]
     if not is_object(owner):
         return NotImplemented
-    cls = owner.kind
-    if isinstance(owner, Group) and name in cls._fields:
+    cls = class_in(owner)
+    if getattr(owner, "is_tuple", False) and name in cls._fields:
         return owner.items[cls._fields.index(name)]
+    if name == "_replace" and _is_generated(lookup(cls, name)) and is_plain_named_tuple(cls):
+        return Group(MethodType, (Const(_replace), owner))
     if is_customised(cls, "__getattribute__"):
         return NotImplemented
     found = class_attribute(s, cls, name)
     kind = getattr(found, "kind", None)
-    if kind is MemberDescriptorType or (not hasattr(kind, "__set__") and _holds(s, owner, name)):
-        return s.field(owner, name)
-    return NotImplemented if lookup(cls, name) is None else _bound(s, found, owner, cls)
+    if kind is MemberDescriptorType or (not hasattr(kind, "__set__") and holds(s, owner, name)):
+        return references.field(s, owner, name) if is_reference(owner) else s.field(owner, name)
+    return NotImplemented if lookup(cls, name) is None else bound(s, found, owner, cls)
+
+
+def _is_generated(method: Any) -> bool:
+    """Whether it is one that `namedtuple` wrote."""
+    return type(method) is FunctionType and method.__globals__ is vars(collections)
+
+
+def _replace(original: Any, /, **changes: Any) -> Any:
+    raise NotImplementedError("known to the specialiser")
+
+
+@handles(_replace)
+def _replaced(s: Specialiser, original: Group, /, **changes: Abstract) -> Abstract:
+    fields = dict(zip(original.kind._fields, original.items, strict=True)) | changes
+    if len(fields) != len(original.items):
+        raise Declined("a field that is replaced is not there")
+    return Group(original.kind, (*fields.values(),))
 
 
 def _is_unchanging(value: Any) -> bool:
@@ -101,15 +138,17 @@ def _with_typed_form(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     return class_attribute(s, cls, name)
 
 
-def _holds(s: Specialiser, owner: Abstract, name: str) -> bool:
+def holds(s: Specialiser, owner: Abstract, name: str) -> bool:
     if isinstance(owner, Local):
         return name in s.store[owner].kind
+    if is_reference(owner):
+        return references.has_field(owner, name)
     if isinstance(owner, Group) or not owner.kind.__dictoffset__:
         return False
     return (owner, name) in s.store or s.world.part(owner, "{1} in {0}.__dict__", name).value
 
 
-def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -> Abstract:
+def bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -> Abstract:
     """What a class attribute gives when it is read from `owner`, or from the class itself."""
     kind = type(found.value) if isinstance(found, Const) else getattr(found, "kind", None)
     has_form = isinstance(found, Const) and find_typed_form(found.value)
@@ -125,19 +164,22 @@ def _bound(s: Specialiser, found: Abstract, owner: Abstract | None, cls: type) -
 
 @handles(setattr)
 def _setattr(s: Specialiser, owner: Abstract, name: Abstract, value: Abstract) -> Abstract:
-    if isinstance(owner, Group) or not is_object(owner):
+    if getattr(owner, "is_tuple", False) or not is_object(owner):
         return NotImplemented
-    if is_customised(owner.kind, "__setattr__"):
+    if is_customised(cls := class_in(owner), "__setattr__"):
         return NotImplemented
     key = s.static(name)
-    found = class_attribute(s, owner.kind, key)
+    found = class_attribute(s, cls, key)
     kind = getattr(found, "kind", None)
     if kind is property:
         return s.invoke(s.world.part(found, "{0}.fset"), [owner, value], {})
     slot = kind is MemberDescriptorType
-    if not slot and (hasattr(kind, "__set__") or not owner.kind.__dictoffset__):
+    if not slot and (hasattr(kind, "__set__") or not cls.__dictoffset__):
         return NotImplemented
-    s.set_field(owner, key, value)
+    if is_reference(owner):
+        references.set_field(s, owner, key, value)
+    else:
+        s.set_field(owner, key, value)
     return Const(None)
 
 
@@ -145,13 +187,13 @@ def special_method(s: Specialiser, name: str, owner: Abstract, *args: Abstract) 
     """The result of a special method that an object's class defines, or NotImplemented."""
     if not is_object(owner):
         return NotImplemented
-    method = class_attribute(s, owner.kind, name)  # guarded, even where there is none
-    if lookup(owner.kind, name) in (None, getattr(tuple, name, None)):
+    method = class_attribute(s, cls := class_in(owner), name)  # guarded, even where there is none
+    if lookup(cls, name) in (None, getattr(tuple, name, None)):
         return NotImplemented
-    if (bound := _bound(s, method, owner, owner.kind)) is NotImplemented:
+    if (own := bound(s, method, owner, cls)) is NotImplemented:
         raise Declined(f"{name} is resolved only at run time")
-    result = s.invoke(bound, list(args), {})
-    if isinstance(result, Outside) and result.actual is NotImplemented:
+    result = s.invoke(own, list(args), {})
+    if getattr(result, "actual", getattr(result, "value", None)) is NotImplemented:
         raise Declined(f"{name} returns NotImplemented")
     return result
 
@@ -160,7 +202,7 @@ def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs)
     if not isinstance(cls, type) or is_customised(type(cls), "__call__"):
         return NotImplemented
     if "_fields" in vars(cls) and is_plain_named_tuple(cls):
-        return Group(cls, tuple(_arguments(cls, args, kwargs).values()))
+        return Group(cls, tuple(_arguments(s, cls, args, kwargs).values()))
     init = lookup(cls, "__init__")
     if not trees.is_record(cls) or computing_methods(cls) is not None:
         return NotImplemented
@@ -172,7 +214,7 @@ def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs)
     if not (dataclasses.is_dataclass(cls) and init.__code__.co_filename == "<string>"):
         s.invoke(class_attribute(s, cls, "__init__"), [instance, *args], kwargs)
         return instance
-    given = _arguments(cls, args, kwargs)
+    given = _arguments(s, cls, args, kwargs)
     if list(given) != [field.name for field in dataclasses.fields(cls)]:
         return NotImplemented
     for name, value in given.items():
@@ -184,17 +226,26 @@ def _instantiate(s: Specialiser, cls: Any, args: list[Abstract], kwargs: Kwargs)
     return instance
 
 
-def _arguments(cls: type, args: list[Abstract], kwargs: Kwargs) -> dict[str, Abstract]:
-    """The fields of a named tuple or a dataclass, with the defaults that are plain constants."""
+def _arguments(s: Specialiser, cls: type, args: list[Abstract], kwargs: Kwargs) -> Kwargs:
+    """The fields of a named tuple or a dataclass, with their defaults."""
     signature = signature_of(cls)
     try:
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:
         raise Declined(str(error)) from None
-    for name, parameter in signature.parameters.items():
-        if name not in given and not isinstance(parameter.default, int | float | str | None):
-            raise Declined(f"the default of {name} is made at run time")
-    return {n: given.get(n) or Const(p.default) for n, p in signature.parameters.items()}
+    parameters = signature.parameters.values()
+    return {p.name: given.get(p.name) or _default(s, cls, p.name, p.default) for p in parameters}
+
+
+def _default(s: Specialiser, cls: type, name: str, default: Any) -> Abstract:
+    if isinstance(default, int | float | str | enum.Enum | None):
+        return Const(default)
+    field = getattr(cls, "__dataclass_fields__", {}).get(name)
+    if field is None or field.default_factory is dataclasses.MISSING:
+        raise Declined(f"the default of {name} is made at run time")
+    mark = next(SERIALS)
+    made = s.invoke(s.world.part(s.world.root(field), "{0}.default_factory"), [], {})
+    return s.noted(made, (*s.calls, name), mark) if isinstance(made, Local) else made
 
 
 FALLBACKS.append(_instantiate)
@@ -205,12 +256,16 @@ def _template(s: Specialiser, *parts: Abstract) -> Abstract:
     raise Declined("a template string is followed only at run time")
 
 
-def _types_of(value: Abstract) -> set[type]:
+def types_of(value: Abstract) -> set[type]:
     if cls := type_in(value):
         return {cls}
     if isinstance(value, Value) and value.type is not None:
         kinds = getattr(value.type, "alternatives", [value.type])
         return {type(sample_of(Value(kind))) for kind in kinds}
+    if is_reference(value):
+        return {value.kind.seen}
+    if isinstance(value, Local) and is_stand_in(value.kind):
+        raise Declined("the type of this container is known only at run time")
     if isinstance(getattr(value, "kind", None), type):
         return {value.kind}
     raise Declined(f"the type of a {described(value)} is known only at run time")
@@ -229,7 +284,7 @@ def _isinstance(s: Specialiser, value: Abstract, classes: Abstract) -> Abstract:
     if _inspects_instances(wanted):
         return NotImplemented
     try:
-        answers = {issubclass(kind, wanted) for kind in _types_of(value)}
+        answers = {issubclass(kind, wanted) for kind in types_of(value)}
     except TypeError:
         return NotImplemented
     return Const(answers.pop()) if len(answers) == 1 else NotImplemented
@@ -241,13 +296,22 @@ def _is(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
         return NotImplemented
     if is_none(a) or is_none(b):
         return Const(is_none(a) and is_none(b))
+    if is_reference(a) and is_reference(b):
+        return s.run(operator.eq, *a.items, *b.items) if a.kind == b.kind else Const(False)
+    if isinstance(a, Local) and isinstance(b, Local) and not (a.frozen or b.frozen):
+        return Const(a is b)
     if isinstance(a, Const) and isinstance(b, Const):
         numbers = a.type is not None and not isinstance(a.value, bool)
         return NotImplemented if numbers or isinstance(a.value, str) else Const(a.value is b.value)
-    return Const(False) if _types_of(a).isdisjoint(_types_of(b)) else NotImplemented
+    return Const(False) if types_of(a).isdisjoint(types_of(b)) else NotImplemented
 
 
 @handles(operator.is_not)
 def _is_not(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
     same = _is(s, a, b)
-    return same if same is NotImplemented else Const(not same.value)
+    return same if same is NotImplemented else s.run(operator.not_, same)
+
+
+@handles(typed_only.cells_of)
+def _cells_of(s: Specialiser, family: Const, /) -> Abstract:
+    return references.pooled(s, family.value)

@@ -26,11 +26,11 @@ from adcompiler.ops.inference import indexed_type, result_type, sample_of
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
 from adcompiler.runtime.support import cancelled, chain, chain_divide, pick
-from adcompiler.typed.specialise import columns, known_containers, objects
+from adcompiler.typed.specialise import columns, known_containers, objects, reflection
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.typed.specialise.device_values import check_index
 from adcompiler.typed.specialise.state import SEQUENCES, Mode
-from adcompiler.typed.specialise.values import Abstract, Group, described, type_in
+from adcompiler.typed.specialise.values import Abstract, Group, class_in, described, is_row, type_in
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 # The methods of NumPy's scalars that agree with its functions of the same names.
@@ -68,7 +68,7 @@ def _binary(name: str, s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
     if objects.is_object(a) or (objects.is_object(b) and not array_type(a)):
         own = functools.partial(objects.special_method, s, f"__{name}__", a, b)
         mirrored = functools.partial(objects.special_method, s, f"__r{name}__", b, a)
-        subclass = objects.is_object(a) and objects.is_object(b) and a.kind is not b.kind
+        subclass = objects.is_object(a) and objects.is_object(b) and class_in(a) is not class_in(b)
         if (result := NotImplemented if subclass else _first(own, mirrored)) is not NotImplemented:
             return result
     if not (array_type(a) or array_type(b)):
@@ -233,6 +233,14 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
     return _NONE
 
 
+@handles(operator.delitem)
+def _delitem(s: Specialiser, container: Abstract, index: Abstract, /) -> Abstract:
+    if not _is_number(index) or not (is_row(container) or getattr(container, "kind", 0) is list):
+        return NotImplemented
+    s.invoke(s.run(getattr, container, "pop"), [index], {})
+    return _NONE
+
+
 @handles(np.ndarray.fill)
 def _fill(s: Specialiser, array: Abstract, value: Abstract, /) -> Abstract:
     fits = array_type(array) and _is_number(value)
@@ -257,8 +265,14 @@ def _is_own_view(s: Specialiser, array: Value, index: Any, value: Any) -> bool:
 
 
 @handles(getattr)
-def _getattr(s: Specialiser, owner: Abstract, name: Abstract, /) -> Abstract:
+def _getattr(s: Specialiser, owner: Abstract, name: Abstract, /, *default: Abstract) -> Abstract:
     key = s.static(name)
+    if default and s.mode is Mode.RULE:
+        return NotImplemented
+    if default and not s.static(s.run(hasattr, owner, name)):
+        return default[0] if len(default) == 1 else NotImplemented
+    if getattr(owner, "kind", None) is super:
+        return reflection.inherited(s, owner, key)
     if _is_opaque(owner):
         return s.call(getattr, owner, key)
     if not (array_type(owner) or _is_number(owner)):

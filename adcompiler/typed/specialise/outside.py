@@ -30,6 +30,7 @@ from adcompiler.runtime.registry import (
     is_users_rule,
     only_computes,
 )
+from adcompiler.runtime.texts import Texts
 from adcompiler.structures.stand_ins import STAND_INS
 from adcompiler.tape.once import Effects, Frames
 from adcompiler.tape.text import spells_fraction
@@ -65,6 +66,10 @@ class World:
         self.reads_early = False  # whether one of those may read memory
         self.sites: list[Frames] = []
         self.effects: Outside | None = None
+        self.known_texts = Texts()
+        self.table: Outside | None = None
+        self.flattened: dict[Outside, int] = {}  # the containers that the guard goes through
+        self.copied: set[type] = set()  # the classes of their items
 
     def constant(self, value: Any) -> str:
         """A name for an object in the guard. No text of the user's becomes part of its code."""
@@ -85,10 +90,11 @@ class World:
         """What the expression `form` gives, where {0} stands for `owner` and {1} for `key`."""
         if (form, key) not in owner.parts:
             expression = form.format(owner.name, self.constant(key))
+            given = {"active": self.is_active, "texts": Texts()}
             try:
                 actual = eval(
                     expression,
-                    {**self.constants, "active": self.is_active, owner.name: owner.actual},
+                    {**self.constants, **given, owner.name: owner.actual},
                 )
             except (LookupError, AttributeError, ValueError):
                 self._fails(expression)
@@ -184,6 +190,15 @@ class World:
             self.lines.append(f"effects = {self.constant(Effects)}({self.constant(self.sites)})")
             self.effects = Outside(Effects(self.sites), "effects")
         return self.handle(self.effects, "effects")
+
+    def texts(self) -> Outside:
+        """The codes of texts. The guard makes them for each call, from those that are known."""
+        if self.table is None:
+            self.lines.append(
+                f"texts = {self.constant(Texts)}({self.constant(self.known_texts.known)})"
+            )
+            self.table = Outside(Texts(), "texts")
+        return self.table
 
     def called(self, key: Any, call: Callable[[], tuple[str, Callable[[], Any]]]) -> Abstract:
         """The result of a call that the guard makes. `call` gives its text, and what makes it."""

@@ -33,6 +33,7 @@ from adcompiler.typed.specialise.values import (
     Local,
     NeedsConstant,
     is_none,
+    is_row,
     known,
     type_in,
 )
@@ -88,7 +89,7 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
         raise Declined(f"{dotted_name(function)} may overwrite its argument")
     if isinstance(rule, Elementwise) and s.mode is not Mode.RULE:
         args = [s.run(np.array, arg) if _is_sequence(arg) else arg for arg in args]
-    if any(is_columns(s, arg) for arg in args) and not _converts_lists(function):
+    if any(_has_open_length(s, arg) for arg in args) and not _converts_lists(function):
         raise NeedsConstant(f"{dotted_name(function)} is given a list of unknown length")
     given = tuple(map(s.operand, args))
     named = {name: s.operand(arg) for name, arg in kwargs.items()}
@@ -145,6 +146,14 @@ def _typed(s: Specialiser, called: Any, args: list[Abstract], kwargs: Kwargs) ->
 
 def _is_sequence(value: Abstract) -> bool:
     return getattr(value, "is_tuple", False) or getattr(value, "kind", None) in SEQUENCES
+
+
+def _has_open_length(s: Specialiser, value: Abstract) -> bool:
+    """Whether a list in `value` would be passed as an array."""
+    if is_row(value) or is_columns(s, value):
+        return True
+    inner = s.elements(value) if isinstance(value, (Group, Local)) else None
+    return any(_has_open_length(s, item) for item in inner or ())
 
 
 def _converts_lists(function: Any) -> bool:

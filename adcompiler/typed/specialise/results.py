@@ -11,12 +11,19 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined, Value
-from adcompiler.ir.types import Array, is_either
+from adcompiler.ir.types import TEXT, Array, is_either
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.speculation import NUMBER_TYPES
 from adcompiler.structures import trees
 from adcompiler.typed.specialise import columns
-from adcompiler.typed.specialise.item_layouts import Fixed, Layout, Structure
+from adcompiler.typed.specialise.item_layouts import (
+    Fixed,
+    Layout,
+    Lent,
+    Ragged,
+    Structure,
+    inner_layouts,
+)
 from adcompiler.typed.specialise.state import State
 from adcompiler.typed.specialise.values import (
     MAYBE,
@@ -26,6 +33,7 @@ from adcompiler.typed.specialise.values import (
     Local,
     Outside,
     described,
+    is_reference,
     is_stand_in,
 )
 
@@ -99,6 +107,10 @@ class Results:
 
     def _list(self, value: Local) -> Recipe:
         contents, serial = self.state.store[value], value.serial
+        for layout in inner_layouts(contents.kind):
+            is_copy = getattr(layout, "kind", None) in self.state.world.copied - {tuple}
+            if is_reference(layout) or is_copy or layout == TEXT or isinstance(layout, Ragged):
+                raise Declined("a list of texts or of shared objects leaves the typed code")
         with self.state.composing():
             arrays = [
                 self.state.run(np.array, view) for view in columns.in_use(self.state, contents)
@@ -151,7 +163,7 @@ def _items(layout: Layout, arrays: Iterator[Any], count: int, call: Any) -> list
         )
         return [_items(layout.item, iter(row), len(row[0]), call) for row in rows]
     cells = call(list, next(arrays))
-    if isinstance(layout, Array):
+    if isinstance(layout, (Array, Lent)):
         return [call(np.array, cell) for cell in cells]
     classes = (
         [NUMBER_TYPES[code] for code in next(arrays).tolist()]

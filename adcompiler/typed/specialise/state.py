@@ -17,10 +17,12 @@ from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.values import (
     Abstract,
     Columns,
+    Family,
     Group,
     Local,
     NeedsConstant,
     Outside,
+    Shared,
     described,
 )
 
@@ -44,11 +46,17 @@ class Plan:
 
     `columns` has the layout of the items of those that are made or indexed at some sites, and
     `tails` the lists from outside that are appended to. Unless `may_roll`, none is columns.
+    The `boxed` sites and classes give references. `pools` has the keys of the lists behind those.
+    Unless `may_box`, there are no references, and no array of a list is written.
     """
 
     columns: dict[Any, Any] = field(default_factory=dict)
     tails: dict[Outside, None] = field(default_factory=dict)
+    boxed: dict[Any, Family] = field(default_factory=dict)
+    pools: dict[Any, None] = field(default_factory=dict)
+    may_box: bool = True
     may_roll: bool = True
+    has_boxed: bool = False
     has_rolled: bool = False
 
 
@@ -59,6 +67,9 @@ class State(Builder):
         self.head = Region()  # what comes before all else, and so reads only inputs
         self.hoisted: dict[Any, Abstract] = {}
         self.tails: dict[Outside, Local] = {}  # what has been appended to each list from outside
+        self.pools: dict[Any, Local] = {}
+        self.loans: dict[Abstract, tuple[Any, Abstract]] = {}  # the layout and place of each view
+        self.codes: dict[Abstract, Abstract] = {}  # of the texts that were made from one
         self.generators: dict[Value, bool] = {}  # whether each run makes each one anew
         self.rows: dict[Value, tuple[Value, Local, Abstract]] = {}  # where an item was copied from
         self.store: dict[Slot, Abstract] = {}
@@ -129,8 +140,16 @@ class State(Builder):
         if not isinstance(target, Local):
             raise Declined(f"it changes a {described(target)} that was made before the call")
         if target.frozen:
-            raise NeedsConstant(f"it changes a {described(target)} that differs between paths")
+            raise self.shared(
+                f"it changes a {described(target)} that differs between paths", target
+            )
         self.store[target] = contents
+
+    def shared(self, reason: str, target: Local) -> NeedsConstant:
+        """The failure for a change to what may be one of several objects."""
+        if not (self.plan.may_box and self.plan.may_roll):
+            return NeedsConstant(reason)
+        return Shared(reason, target.sites if target.kind in (list, dict) else [target.kind])
 
     def elements(self, value: Abstract) -> tuple[Abstract, ...] | None:
         """The items of a tuple or a list, and None for anything else."""

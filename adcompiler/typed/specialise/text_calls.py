@@ -7,12 +7,15 @@ import logging
 import operator
 from typing import Any
 
+import numpy as np
+
 from adcompiler.ir.nodes import Const, Declined, Effect, Operand, Pack, Value, values_in
 from adcompiler.ir.types import BOOL, INT, TEXT, Handle, type_of
 from adcompiler.ops.inference import sample_of
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.typed.specialise.calls import FIRST, Kwargs, Specialiser
+from adcompiler.typed.specialise.text_codes import code_of, letter
 from adcompiler.typed.specialise.values import (
     Abstract,
     Group,
@@ -28,6 +31,7 @@ _OPERATORS = (
     operator.add, operator.mul, operator.mod, operator.eq, operator.ne, operator.lt, operator.gt,
     operator.contains, operator.getitem, len,
 )  # fmt: skip
+_INDICES = (INT, type_of(np.int64(0)))
 _LITERALS = (str, bytes, type(None))
 _CHANNELS = (io.IOBase, logging.Logger)
 
@@ -57,6 +61,12 @@ def _text_call(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwar
     on_text = bool(args) and is_text(args[0]) and any(function is f for f in _OPERATORS)
     if not (is_method or on_text or any(function is f for f in _SPELLING)):
         return NotImplemented
+    is_coded = [arg in s.codes or (isinstance(arg, Const) and is_text(arg)) for arg in args]
+    if function in (operator.eq, operator.ne) and all(is_coded) and s.codes.keys() & args:
+        return s.run(function, *(code_of(s, arg) for arg in args))
+    is_read = function is operator.getitem and [*map(type, args)] == [Const, Value]
+    if is_read and args[1].type in _INDICES:
+        return letter(s, args[0].value, args[1])
     given = [shown(s, _listed(s, arg) if function is str.join else arg) for arg in args]
     named = {name: shown(s, arg) for name, arg in kwargs.items()}
     variables = list(values_in((*given, *named.values())))

@@ -45,11 +45,43 @@ class Restart(Grows):
     """The plan has changed, and no unrolling would help."""
 
 
+class Shared(Grows):
+    """Unless a loop is unrolled, what is made at `sites`, or is of such classes, needs a pool."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """The site of a list or a dict, as a copy out of columns knows it."""
+
+    site: Any
+
+
+@dataclass(eq=False)
+class Family:
+    """The classes, or the sites of lists or dicts, whose objects may take each other's place."""
+
+    sites: frozenset[Any]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The kind of a reference. `cls` has its methods, and `seen` is its class to the user's code.
+
+    The attributes in `names` have a list each, and the `fixed` are those of every such object.
+    """
+
+    cls: type
+    seen: type
+    names: tuple[str, ...]
+    fixed: tuple[tuple[str, Any], ...]
+
+
 @dataclass(eq=False)
 class Group:
     """An immutable aggregate: a tuple, a named tuple, a slice, a range or a bound method.
 
-    With a tuple of keys as its `kind`, it is the contents of a dict or an object.
+    With a tuple of keys as its `kind`, it is the contents of a dict or an object. With a Pool, it
+    is a reference, and holds a place in that.
     """
 
     kind: Any
@@ -88,6 +120,7 @@ class Columns:
     """
 
     item: Any
+    sites: frozenset[Any] = field(default=frozenset(), compare=False)  # of a list in a list
 
 
 @dataclass(eq=False)
@@ -155,6 +188,25 @@ def is_none(value: Abstract) -> bool:
     return isinstance(value, Const) and value.value is None
 
 
+def is_reference(value: Abstract) -> bool:
+    return isinstance(getattr(value, "kind", None), Pool)
+
+
+def is_row(value: Abstract) -> bool:
+    """Whether it is a reference to a list."""
+    return is_reference(value) and value.kind.seen is list
+
+
+def is_set(value: Abstract) -> bool:
+    """Whether it is a set from outside."""
+    return isinstance(value, Outside) and value.kind in (set, frozenset)
+
+
+def class_in(value: Abstract) -> Any:
+    """Where an object's methods are found."""
+    return value.kind.cls if is_reference(value) else value.kind
+
+
 def is_stand_in(cls: type) -> bool:
     """Whether a typed form has put an instance of this class in the place of a library's object."""
     return str(cls.__module__).startswith(RULES_PACKAGE)
@@ -192,5 +244,5 @@ def known(value: Any) -> Abstract:
 def described(value: Abstract) -> str:
     if isinstance(value, (Value, Const)):
         return str(value.type or type(getattr(value, "value", value)).__name__)
-    kind = getattr(value, "kind", type(value))
+    kind = value.kind.seen if is_reference(value) else getattr(value, "kind", type(value))
     return str(getattr(kind, "__name__", "container"))

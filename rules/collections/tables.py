@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .helpers import new_table, require, typed_form
+from ..helpers import decline, new_table, require, typed_form
 
 
 def _hash(key: Any) -> int:
     if not isinstance(key, tuple):
-        require(isinstance(key, (int, np.integer)))
+        if not isinstance(key, (int, np.integer)):
+            decline("a key that is known only at run time is no integer")
         return int(key) % 1_000_003
     total = 0
     for part in key:
@@ -18,10 +19,10 @@ def _hash(key: Any) -> int:
     return total
 
 
-def _are_equal(a: Any, b: Any) -> Any:
+def are_equal(a: Any, b: Any) -> Any:
     if not (isinstance(a, tuple) and isinstance(b, tuple)):
         return a == b
-    return len(a) == len(b) and all([_are_equal(x, y) for x, y in zip(a, b, strict=True)])
+    return len(a) == len(b) and all([are_equal(x, y) for x, y in zip(a, b, strict=True)])
 
 
 class Table:
@@ -34,7 +35,7 @@ class Table:
 
     def _slot(self, key: Any) -> int:
         slot = _hash(key) % len(self.slots) * 40_503 % len(self.slots)
-        while self.slots[slot] >= 0 and not _are_equal(self.named[self.slots[slot]], key):
+        while self.slots[slot] >= 0 and not are_equal(self.named[self.slots[slot]], key):
             slot = (slot + 1) % len(self.slots)
         return slot
 
@@ -42,9 +43,10 @@ class Table:
         return bool(self.slots[self._slot(key)] >= 0)
 
     def __getitem__(self, key: Any) -> Any:
-        if self.default is not None:
-            return self.setdefault(key, self.default())
-        require(key in self)
+        if self.default is None:
+            require(key in self)
+        elif key not in self:
+            self[key] = self.default()
         return self.held[self.slots[self._slot(key)]]
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -92,4 +94,4 @@ def _() -> Any:
 
 @typed_form(collections.defaultdict)
 def _(factory: Any, /) -> Any:
-    return Table(factory) if factory is float or factory is int else NotImplemented
+    return Table(factory) if factory in (float, int, list) else NotImplemented
