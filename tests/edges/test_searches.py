@@ -78,7 +78,7 @@ def golden_section(a):
 
 
 def untyped(f):
-    return lambda a: f(a) * len({0})
+    return lambda a: f(a) * len(frozenset([0]))
 
 
 SEARCHES = [

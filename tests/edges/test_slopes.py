@@ -145,7 +145,7 @@ HIDDEN = {
 
 def on_the_tape(f):
     def untyped(x):
-        return f(x) * len({1})
+        return f(x) * len(frozenset([1]))
 
     return untyped
 

@@ -99,7 +99,7 @@ def test_an_object_ends_as_the_plain_calls_leave_it(way, capsys):
 def test_an_argument_that_is_written(is_typed):
     def doubling(x):
         x += 1
-        return identity(x - 1) * (1 if is_typed else len({0}))
+        return identity(x - 1) * (1 if is_typed else len(frozenset([0])))
 
     x = np.zeros(20_000)
     assert ad.grad(doubling)(x) == pytest.approx(1)
@@ -110,7 +110,7 @@ def test_an_argument_that_is_written(is_typed):
 def test_fresh_entropy_is_the_same_in_each_probe(is_typed):
     def noisy(x):
         noise = np.random.default_rng().normal()
-        return (1 + identity(x)) * noise * (1 if is_typed else len({0}))
+        return (1 + identity(x)) * noise * (1 if is_typed else len(frozenset([0])))
 
     value, gradient = ad.value_and_grad(noisy)(np.zeros(2))
     assert gradient == pytest.approx([value, value])
@@ -156,7 +156,7 @@ def test_a_call_that_cannot_be_repeated_is_refused_at_the_edge():
 
     def counting(x):
         history.append(0)
-        return (1 + endless(x)) * len(history) * len({0})
+        return (1 + endless(x)) * len(history) * len(frozenset([0]))
 
     history = [0] * 1000  # too long to be noted before each call
     with pytest.raises(ad.UnsupportedError, match="x != 0"):
@@ -224,7 +224,7 @@ def test_our_own_pivoting_is_no_edge():
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
-@pytest.mark.parametrize("f", [pairs, padded, from_rest, lambda w: pairs(w) * len({0})])
+@pytest.mark.parametrize("f", [pairs, padded, from_rest, lambda w: pairs(w) * len(frozenset([0]))])
 def test_usual_edges_are_probed_once(f, backend):
     rng = np.random.default_rng(0)
     gradient, product = ad.grad(f, backend=backend), ad.hvp(f, backend="numpy")

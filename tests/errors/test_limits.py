@@ -66,7 +66,7 @@ def test_the_tape_is_emptied_by_a_memory_error(monkeypatch):
     tapes, start = [], Tape.__init__
     monkeypatch.setattr(Tape, "__init__", lambda self, *a: tapes.append(self) or start(self, *a))
     with pytest.raises(MemoryError):
-        ad.grad(lambda x: out_of_memory(np.sin(x) * len({1})))(1.0)
+        ad.grad(lambda x: out_of_memory(np.sin(x) * len(frozenset([1]))))(1.0)
     assert tapes and not tapes[-1].entries
 
 

@@ -129,7 +129,7 @@ def generate_on_edge(pick):
         else:
             lines = [fill("<statement>") for _ in range(1 + pick(2))]
             body += [header, *(f"    {line}" for line in lines)] if header else lines
-    tapes = " + 0 * len({1, env.calls})" * (pick(4) == 0)
+    tapes = " + 0 * len(frozenset([1, env.calls]))" * (pick(4) == 0)
     body.append(fill(f"return <kink> + np.sin(<S>) + t + u @ A[<j>]{tapes}"))
     return EdgeProgram(tuple(body), 3, pick(1000))
 

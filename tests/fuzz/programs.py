@@ -117,7 +117,7 @@ GRAMMAR = {
         np.squeeze(<g>[:1])[<j>] = <S> ; np.split(<l>, 2)[<e>][:] = <H>""",
     "dynamic": """env.log.append(<S>) ; t = sorted([<S>, <S>, 0.123])[1] ; env.log.append(<h> * 1)
         r += sum(map(math.sin, <h>)) ; <l>.flat[1] = <S> ; env.log.insert(0, <S>)
-        t += len({n, 2}) ; env.log.insert(0, <h> * 1) ; r += <l>.flat[0]""",
+        t += len(frozenset([n, 2])) ; env.log.insert(0, <h> * 1) ; r += <l>.flat[0]""",
     "observe": """t = np.sin(t + <l> @ <l>) ; r = 0.5 * r + <element> * <element> + 0.1
         t = math.cos(t + np.sum(<h> * <h>)) ; r = np.sin(r + <l>[idx] @ <l>)
         u = np.sin(u + <h> * <h>)""",

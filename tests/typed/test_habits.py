@@ -114,7 +114,7 @@ LEAVING = {
     "zero times infinity": row(EFFECTS + "a += 0.0 * np.sqrt(a - a)", LOG),
     "one array many times": row("v *= 0.99; path.append(v)", "path = []; v = x * 1", "path[3][0]"),
     "an item is written": row("path.append(a * x); path[0][1] += a", "path = []", "path[0][1]"),
-    "a draw in an untyped branch": row("if a > 9: a += world.rng.random() * len({i})"),
+    "a draw in an untyped branch": row("if a > 9: a += world.rng.random() * len(frozenset([i]))"),
     "a method that draws": row("a += scipy.stats.norm.rvs() * x[0]"),
     "a text as a key": row("a += {'0.3': 0.3}.get(str(i), 0.0)"),
     "a float as a key": row("d[i / 2] = a", "d = {}", "d[1] + d[1.5]"),
@@ -212,7 +212,7 @@ def test_dynamic_lines_name_the_users_line_and_the_cause():
 def test_a_progress_bar_is_made_once(make, leaves_at, backend):
     def f(x, screen, leaves_at):
         for i in make(range(50), file=screen, desc="fit", bar_format="<{desc} {n}/{total}>"):
-            x = np.sin(x) * (len({i}) if i == leaves_at else 1)
+            x = np.sin(x) * (len(frozenset([i])) if i == leaves_at else 1)
         return x
 
     with watched() as (runs, _):
