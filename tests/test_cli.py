@@ -238,7 +238,7 @@ def test_the_dump_says_what_is_slow_and_why(run, tmp_path, part):
         "    x.reshape(-1)[0] = 1\n    return x.sum()\n"
     )
     notes = {
-        "dynamic": "# slow.py:3 is dynamic: this call of set",
+        "dynamic": "# slow.py:3 is dynamic: a set or a dict has a key",
         "looping": "# slow.py:5 is a loop that is not native: ",
     }
     for name, note in notes.items():

@@ -15,7 +15,6 @@ from adcompiler.ir.nodes import (
     Call,
     Declined,
     Function,
-    Op,
     Region,
     Value,
     calls,
@@ -78,7 +77,7 @@ def checked(function: Function) -> Function:
 class _Loans:
     def __init__(self, function: Function, storage: dict[Value, Any]) -> None:
         self.timeline, self.storage = Timeline(function.body), storage
-        self.users: dict[Value, list[Op]] = collections.defaultdict(list)
+        self.users: dict[Value, list[Any]] = collections.defaultdict(list)
         self.escaping = set(values_in(function.body.yields))
         for op in walk(function.body.ops):
             for value in values_in(operands(op)):
@@ -88,7 +87,7 @@ class _Loans:
                 self.escaping.update(values_in((*operands(op), *yields)))
 
     def check(self, loans: list[Any], gifts: list[Any]) -> None:
-        fills, writes = collections.defaultdict(list), collections.defaultdict(list)
+        fills, writes = (collections.defaultdict[Any, list[Call]](list) for _ in range(2))
         for gift in gifts:
             fills[gift.args[1].value].append(gift)
         for loan in loans:

@@ -26,7 +26,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import TEXT, Handle
 from adcompiler.ops import effects
-from adcompiler.runtime.texts import Texts
+from adcompiler.runtime.text_table import Texts
 from adcompiler.typed.facts import Facts, analyse
 
 

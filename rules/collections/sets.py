@@ -10,6 +10,8 @@ from .tables import are_equal
 class Members:
     """`_gone` says of each key that has ever been removed whether it still is."""
 
+    stands_for = set
+
     def __init__(self, keys: Any) -> None:
         self._held: dict[Any, bool] = {}
         self._gone: dict[Any, bool] = {}

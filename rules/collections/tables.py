@@ -11,7 +11,7 @@ from ..helpers import decline, new_table, require, typed_form
 def _hash(key: Any) -> int:
     if not isinstance(key, tuple):
         if not isinstance(key, (int, np.integer)):
-            decline("a key that is known only at run time is no integer")
+            decline("a set or a dict has a key that is computed, and is no integer")
         return int(key) % 1_000_003
     total = 0
     for part in key:
@@ -27,6 +27,8 @@ def are_equal(a: Any, b: Any) -> Any:
 
 class Table:
     """Its keys are integers or tuples of them. `slots` has the place of each, or -1."""
+
+    stands_for = dict
 
     def __init__(self, default: Any) -> None:
         self.default, self.slots = default, np.full(16, -1)

@@ -135,7 +135,7 @@ def test_a_notebook_shows_each_line_beside_its_derivative():
     code = [line for line in (source.forward + source.pullback).splitlines() if "#" not in line]
     assert "\n".join(row[2] for row in rows).splitlines() == code
     assert {part.tag for part in page.iter()} == {"div", "table", "tr", "td", "pre", "span"}
-    assert "is dynamic: this call of set" in ad.source(median_of, X)._repr_html_()
+    assert "is dynamic: a set or a dict has a key" in ad.source(median_of, X)._repr_html_()
 
 
 def test_pdb_steps_through_generated_source():

@@ -279,3 +279,14 @@ def test_a_bound_applied_twice_treats_nan_and_negative_zero_as_python_does():
         return 2 * s, (out,)
 
     assert_exact(f, 0.1, np.array([-0.0, 0.0, np.nan, 2.0, -1.0]))
+
+
+def test_a_bound_on_a_narrow_product_with_zero_keeps_its_sign():
+    def f(s, x, n):
+        out, tripled = np.ones((2, 3), order="F"), x * 3
+        zeros = tripled[1::2] * 0
+        for i in range(n):
+            out.T[:, i % 2][:] = min(zeros[0], 0)
+        return 2 * s, (out,)
+
+    assert_exact(f, 0.1, -np.ones(6, np.float32), 4)

@@ -46,6 +46,7 @@ from adcompiler.typed.specialise.values import (
     NeedsConstant,
     Outside,
     Shared,
+    Unreachable,
     is_reference,
 )
 
@@ -220,7 +221,7 @@ def place(s: State, contents: Group, index: Abstract) -> Abstract:
 
 def item_at(s: State, contents: Group, position: Abstract, owner: Abstract = None) -> Abstract:
     if contents.kind.item is None:
-        raise Declined("an item is taken from a list that has none")
+        raise Unreachable("an item is taken from a list that has none")
     with s.composing():
         cells = [s.run(operator.getitem, array, position) for array in contents.items[2:]]
         if isinstance(layout := contents.kind.item, Lent):
@@ -245,9 +246,9 @@ def part_of_item(s: State, item: Value, index: Abstract) -> Abstract:
 
 def _note_copied(s: State, copy: Abstract, item: Value) -> Abstract:
     """If this copy of an item, or of a part of it, is written, the next attempt lends."""
-    row, owner, _ = s.rows[item]
+    _, owner, contents = s.rows[item]
     if s.plan.may_box:
-        s.do(loans.copied, copy, Const(Lent(row.type, owner.sites)), effect=Effect.RAISES)
+        s.do(loans.copied, copy, Const(Lent(contents.kind.item, owner.sites)), effect=Effect.RAISES)
     return copy
 
 

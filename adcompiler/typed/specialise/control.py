@@ -44,6 +44,7 @@ from adcompiler.typed.specialise.values import (
     Local,
     NeedsConstant,
     TooLarge,
+    Unreachable,
     Unstable,
     known,
 )
@@ -278,7 +279,8 @@ class Control(State):
             with self.inside() as region:
                 return region, fill(), self.store
         except Declined as failure:
-            if self.mode is Mode.USER and self.may_give_way and self._is_final(failure):
+            is_users = self.mode is Mode.USER and self.may_give_way
+            if isinstance(failure, Unreachable) or (is_users and self._is_final(failure)):
                 return failure
             raise
 

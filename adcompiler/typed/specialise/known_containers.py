@@ -258,8 +258,10 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
             if count > LONGEST_UNROLLED and is_number and s.plan.may_roll:
                 raise NeedsConstant("a list is too long to be taken apart")
         except NeedsConstant:
-            if not (is_number and kinds[0] is list and s.plan.may_roll):
+            if not (len(left) == 1 and kinds[0] is list and s.plan.may_roll):
                 raise
+            if not is_number:
+                return _repeated(s, left[0], b)
             return s.new(list, columns.repeated(s, left[0], b))
         items = left * count
     elif function is operator.add and left is not None and right is not None:
@@ -269,6 +271,12 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
     else:
         return NotImplemented
     return Group(tuple, items) if isinstance(a, Group) else s.new_list(items)
+
+
+def _repeated(s: Specialiser, item: Abstract, count: Abstract) -> Local:
+    columns.note_made(s, made := s.new_list(()), tuple(s.calls))
+    fold(s, s.run(range, count), NONE, lambda _, __: _append(s, made, item))
+    return made
 
 
 @handles(deque)

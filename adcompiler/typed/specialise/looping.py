@@ -29,6 +29,7 @@ from adcompiler.typed.specialise.outside_tables import FEW, LONGEST_UNROLLED
 from adcompiler.typed.specialise.state import Slot
 from adcompiler.typed.specialise.values import (
     SERIALS,
+    UNKNOWN,
     Abstract,
     Grows,
     Items,
@@ -188,7 +189,7 @@ class Looping:
                     if not merger.changed:
                         region.yields = s.fillers(merger, patterns, following)
                         break
-                if s.failures:
+                if s.failures and UNKNOWN not in patterns:  # else the next pass passes over them
                     del s.failures[failures:]
         finally:
             s.store, s.loop_depth = before, s.loop_depth - 1

@@ -69,7 +69,7 @@ def attribute(s: Specialiser, owner: Abstract, name: str) -> Abstract:
     if isinstance(owner, Const) and _is_unchanging(owner.value):
         return trusted(getattr(owner.value, name)) if hasattr(owner.value, name) else NotImplemented
     if isinstance(owner, Const) and isinstance(owner.value, enum.EnumType):
-        members = owner.value.__members__
+        members: Any = owner.value.__members__
         return Const(members[name]) if name in members else NotImplemented
     if isinstance(owner, Const) and isinstance(owner.value, enum.Enum):
         if name in ("name", "value") and lookup(type(owner.value), name) is vars(enum.Enum)[name]:
@@ -298,7 +298,9 @@ def _is(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
         return Const(is_none(a) and is_none(b))
     if is_reference(a) and is_reference(b):
         return s.run(operator.eq, *a.items, *b.items) if a.kind == b.kind else Const(False)
-    if isinstance(a, Local) and isinstance(b, Local) and not (a.frozen or b.frozen):
+    if isinstance(a, Local) and isinstance(b, Local) and a.kind is b.kind:
+        if a.frozen or b.frozen:
+            raise s.shared(f"it asks which of several a {described(a)} is", a if a.frozen else b)
         return Const(a is b)
     if isinstance(a, Const) and isinstance(b, Const):
         numbers = a.type is not None and not isinstance(a.value, bool)

@@ -30,7 +30,7 @@ from adcompiler.runtime.registry import (
     is_users_rule,
     only_computes,
 )
-from adcompiler.runtime.texts import Texts
+from adcompiler.runtime.text_table import Texts
 from adcompiler.structures.stand_ins import STAND_INS
 from adcompiler.tape.once import Effects, Frames
 from adcompiler.tape.text import spells_fraction

@@ -15,7 +15,7 @@ import numpy as np
 from adcompiler.ir.nodes import Const, Declined
 from adcompiler.ir.types import INT, TEXT, Scalar, type_of
 from adcompiler.runtime.speculation import NUMBER_TYPES, type_code
-from adcompiler.runtime.texts import Texts
+from adcompiler.runtime.text_table import Texts
 from adcompiler.structures import trees
 from adcompiler.structures.stand_ins import STAND_INS
 from adcompiler.tape.text import spells_fraction
@@ -153,8 +153,8 @@ def _layout(s: State, form: Form, arrays: Iterator[Any]) -> tuple[Layout, list[A
         return Ragged(Columns(inner), (*flat,)), ends
     kind, keys, *forms = rest
     s.world.copied.add(kind)
-    parts, own = zip(*(_layout(s, inner, arrays) for inner in forms), strict=True)
-    return Structure(kind, None if issubclass(kind, (tuple, list)) else keys, parts), _chained(own)
+    parts, held = zip(*(_layout(s, inner, arrays) for inner in forms), strict=True)
+    return Structure(kind, None if issubclass(kind, (tuple, list)) else keys, parts), _chained(held)
 
 
 def check_unchanged(s: State) -> None:

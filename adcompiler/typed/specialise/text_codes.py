@@ -8,7 +8,7 @@ from adcompiler.ir.nodes import Const, Value
 from adcompiler.ir.types import INT, TEXT
 from adcompiler.ops.access import NONE
 from adcompiler.ops.record import Operation, declare
-from adcompiler.runtime.texts import Texts
+from adcompiler.runtime.text_table import Texts
 from adcompiler.typed.specialise.state import State
 from adcompiler.typed.specialise.values import Abstract
 

@@ -29,6 +29,10 @@ class Unstable(Declined):
     """A variable's type differs between two paths. Peeling the enclosing loop may help."""
 
 
+class Unreachable(Declined):
+    """This would raise if it ran, so a branch that holds it can be left to the tape."""
+
+
 class TooLarge(Declined):
     """Inlining or unrolling has gone past a limit."""
 
@@ -245,4 +249,6 @@ def described(value: Abstract) -> str:
     if isinstance(value, (Value, Const)):
         return str(value.type or type(getattr(value, "value", value)).__name__)
     kind = value.kind.seen if is_reference(value) else getattr(value, "kind", type(value))
+    if isinstance(kind, type) and is_stand_in(kind):
+        kind = getattr(kind, "stands_for", kind)
     return str(getattr(kind, "__name__", "container"))
