@@ -42,7 +42,7 @@ def closure_convert(function: Callable[..., Any]) -> tuple[Converted, list[Any]]
     `leaves` are the differentiated floats and arrays that `function` can reach through its closure,
     its globals or the object that it is bound to. In a plain call there are none.
     """
-    return _convert(function, lambda value: False, resolve_options(None, None))
+    return _convert(function, lambda value: False, resolve_options(None, None, None))
 
 
 @handles(closure_convert)

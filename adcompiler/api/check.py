@@ -46,6 +46,7 @@ def check(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> None:
     """Raise `CheckError` unless the derivatives of `f` at `args` agree with finite differences.
 
@@ -55,11 +56,11 @@ def check(
     differences themselves. Steps are tried from large to small, unless `step` gives one, which is
     relative to numbers that are larger than one.
     """
-    options_for(f, backend, mutation)
+    options_for(f, backend, mutation, memory)
     _check_settings(order, rtol, atol, step)
     argnums = holding_floats(args) if argnums is None else argnums
     positions = list(dict.fromkeys(positions_in(args, checked_argnums(argnums))))
-    options = {"backend": backend, "mutation": mutation}
+    options = {"backend": backend, "mutation": mutation, "memory": memory}
     call = _Call(f, args, kwargs or {}, positions, f, 1)
     for _ in range(order):
         call.check(options, rtol, atol, step)

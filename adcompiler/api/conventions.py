@@ -16,14 +16,15 @@ from adcompiler.structures import trees
 Argnums = int | Sequence[int]
 
 
-def options_for(f: Any, backend: str | None, mutation: str | None) -> Options:
+def options_for(f: Any, backend: str | None, mutation: str | None, memory: float | None) -> Options:
     """The options given, or else those of `f`'s decorator, or else the defaults."""
     if not callable(f):
         raise TypeError(f"expected a function to differentiate, not {type(f).__name__}")
     if isinstance(f, Wrapper):
         backend = f.backend if backend is None else backend
         mutation = f.mutation if mutation is None else mutation
-    return resolve_options(backend, mutation)
+        memory = f.memory if memory is None else memory
+    return resolve_options(backend, mutation, memory)
 
 
 def undecorated(f: Any) -> Any:

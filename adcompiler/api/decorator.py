@@ -33,11 +33,20 @@ class Differentiable(Wrapper, PicklableWrapper, Generic[P, R]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, f: Any, argnums: Argnums, backend: str | None, mutation: str | None) -> None:
+    def __init__(
+        self,
+        f: Any,
+        argnums: Argnums,
+        backend: str | None,
+        mutation: str | None,
+        memory: float | None,
+    ) -> None:
         if isinstance(f, Wrapper):
             backend, mutation = backend or f.backend, mutation or f.mutation
+            memory = memory or f.memory
         functools.update_wrapper(self, undecorated(f))
         self.argnums, self.backend, self.mutation = checked_argnums(argnums), backend, mutation
+        self.memory = memory
         self._after_self = self.argnums
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -84,10 +93,10 @@ class Differentiable(Wrapper, PicklableWrapper, Generic[P, R]):
         if instance is None:
             return self
         method = MethodType(self.__wrapped__, instance)
-        return Differentiable(method, self._after_self, self.backend, self.mutation)
+        return Differentiable(method, self._after_self, self.backend, self.mutation, self.memory)
 
     def _settings(self) -> tuple[Any, ...]:
-        return self.argnums, self.backend, self.mutation
+        return self.argnums, self.backend, self.mutation, self.memory
 
     def __repr__(self) -> str:
         return f"<differentiable {self.__wrapped__!r}>"
@@ -101,10 +110,15 @@ def differentiable(
     argnums: Argnums = 0,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Differentiable[P, R]: ...
 @overload
 def differentiable(
-    *, argnums: Argnums = 0, backend: str | None = None, mutation: str | None = None
+    *,
+    argnums: Argnums = 0,
+    backend: str | None = None,
+    mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiable(
     f: Callable[..., Any] | None = None,
@@ -113,17 +127,18 @@ def differentiable(
     argnums: Argnums = 0,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Any:
     """Give `f` the methods `grad`, `value_and_grad`, `pullback` and `source`.
 
     All four use `argnums`, which on a method counts from after `self`. Nothing is compiled until
     one of them is called, and the functions that `f` calls need no decorator.
     """
-    resolve_options(backend or "auto", mutation)
+    resolve_options(backend or "auto", mutation, memory)
     argnums = checked_argnums(argnums)
     if f is None:
         return functools.partial(
-            differentiable, argnums=argnums, backend=backend, mutation=mutation
+            differentiable, argnums=argnums, backend=backend, mutation=mutation, memory=memory
         )
     if isinstance(f, (staticmethod, classmethod, property)):
         raise TypeError(f"put @differentiable below @{type(f).__name__}, next to the function")
@@ -132,4 +147,4 @@ def differentiable(
             f"expected a function to decorate, not {type(f).__name__}. Give options by keyword,"
             " as in @differentiable(argnums=1)."
         )
-    return Differentiable(f, argnums, backend, mutation)
+    return Differentiable(f, argnums, backend, mutation, memory)

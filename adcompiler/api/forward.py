@@ -32,12 +32,13 @@ def jvp(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, Any]:
     """Call `f(*primals)`, and return `(y, dy)`, where `dy` is its derivative along `tangents`.
 
     Each tangent has the structure of its primal, with None for zero.
     """
-    settings = {"kwargs": kwargs, "backend": backend, "mutation": mutation}
+    settings = {"kwargs": kwargs, "backend": backend, "mutation": mutation, "memory": memory}
     found: tuple[Any, Any] = outermost(_jvp, f, primals, tangents, **settings)
     return found
 
@@ -53,8 +54,9 @@ def _jvp(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, Any]:
-    options = options_for(f, backend, mutation)
+    options = options_for(f, backend, mutation, memory)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes a tuple of arguments and one of tangents: jvp(f, (x,), (dx,))")
     if len(primals) != len(tangents):

@@ -83,12 +83,13 @@ def grad(
     has_aux: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """A function that gives the gradient of `f`, whose result is a real scalar.
 
     With `has_aux`, `f` returns `(value, aux)`, and the function gives `(gradient, aux)`.
     """
-    return Gradient(f, argnums, has_aux, False, options_for(f, backend, mutation))
+    return Gradient(f, argnums, has_aux, False, options_for(f, backend, mutation, memory))
 
 
 def value_and_grad(
@@ -98,6 +99,7 @@ def value_and_grad(
     has_aux: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """Like `grad`, but the function gives `(value, gradient)`, or `((value, aux), gradient)`."""
-    return Gradient(f, argnums, has_aux, True, options_for(f, backend, mutation))
+    return Gradient(f, argnums, has_aux, True, options_for(f, backend, mutation, memory))

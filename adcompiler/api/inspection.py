@@ -29,10 +29,11 @@ def source(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Source:
     """The code that is generated for `f`, given arguments of these types. `f` is not run."""
     try:
-        options = options_for(f, backend, mutation)
+        options = options_for(f, backend, mutation, memory)
         if mismatch := call_mismatch(f, args, kwargs or {}):
             raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
         arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))

@@ -212,13 +212,16 @@ def jacobian(
     has_aux: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """A function that gives blocks of shape `y.shape + x.shape`, for the result `y` of `f`.
 
     They are in the structure of `y`, with that of `x` at each leaf. `f` runs once. `mode` may be
     "forward" or "reverse"; by default it is whichever needs fewer passes.
     """
-    return Jacobian("jacobian", f, argnums, options_for(f, backend, mutation), mode, has_aux)
+    return Jacobian(
+        "jacobian", f, argnums, options_for(f, backend, mutation, memory), mode, has_aux
+    )
 
 
 def value_and_jacobian(
@@ -229,9 +232,10 @@ def value_and_jacobian(
     has_aux: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """Like `jacobian`, but the function gives `(y, jacobian)`, or `((y, aux), jacobian)`."""
-    options = options_for(f, backend, mutation)
+    options = options_for(f, backend, mutation, memory)
     return Jacobian("value_and_jacobian", f, argnums, options, mode, has_aux)
 
 
@@ -242,16 +246,23 @@ def hessian(
     has_aux: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """The Jacobian of the gradient of `f`. A tuple `argnums` gives every block `H[i][j]`."""
-    return Jacobian("hessian", f, argnums, options_for(f, backend, mutation), "auto", has_aux)
+    return Jacobian(
+        "hessian", f, argnums, options_for(f, backend, mutation, memory), "auto", has_aux
+    )
 
 
 def hvp(
-    f: Callable[..., Any], *, backend: str | None = None, mutation: str | None = None
+    f: Callable[..., Any],
+    *,
+    backend: str | None = None,
+    mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """A function of `(x, v, *rest)` that gives the Hessian of `f(x, *rest)` times `v`."""
-    return HessianProduct("hvp", f, 0, options_for(f, backend, mutation))
+    return HessianProduct("hvp", f, 0, options_for(f, backend, mutation, memory))
 
 
 def elementwise_grad(
@@ -260,9 +271,12 @@ def elementwise_grad(
     *,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> Callable[..., Any]:
     """A function that gives the gradient of `sum(f(...))`: each slope of a pointwise function."""
-    return ElementwiseGradient("elementwise_grad", f, argnums, options_for(f, backend, mutation))
+    return ElementwiseGradient(
+        "elementwise_grad", f, argnums, options_for(f, backend, mutation, memory)
+    )
 
 
 computes_nothing(jacobian, value_and_jacobian, hessian, hvp, elementwise_grad)

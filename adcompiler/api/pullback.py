@@ -34,6 +34,7 @@ def pullback(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, ...]:
     """Call `f`, and return `(y, back)`, or with `has_aux`, `(y, back, aux)`.
 
@@ -41,7 +42,13 @@ def pullback(
     for each argument: None for those that are not differentiated. By default, all that hold
     floats are.
     """
-    settings = {"has_aux": has_aux, "kwargs": kwargs, "backend": backend, "mutation": mutation}
+    settings = {
+        "has_aux": has_aux,
+        "kwargs": kwargs,
+        "backend": backend,
+        "mutation": mutation,
+        "memory": memory,
+    }
     found: tuple[Any, ...] = outermost(_pullback, f, *args, argnums=argnums, **settings)
     return found
 
@@ -57,8 +64,9 @@ def _pullback(
     kwargs: dict[str, Any] | None = None,
     backend: str | None = None,
     mutation: str | None = None,
+    memory: float | None = None,
 ) -> tuple[Any, ...]:
-    options = options_for(f, backend, mutation)
+    options = options_for(f, backend, mutation, memory)
     argnums = holding_floats(args) if argnums is None else argnums
     arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
     call = undecorated(f), arguments, kwargs or {}, options

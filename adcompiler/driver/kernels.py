@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import functools
 import json
+import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -59,15 +60,17 @@ def outline_kernels(
     fusing: bool,
     refused: Mapping[Location, str],
     differentiate: Differentiate,
+    memory: float,
+    opened: Collection[Location],
 ) -> tuple[Function, list[Kernel]]:
     """The function with a call of a kernel in place of each loop that may be one.
 
     With `fusing`, kernels take in the array operations outside loops too. Whether one can really be
-    compiled shows when it is first called.
+    compiled shows when it is first called. The `opened` loops stay around their kernels.
     """
     frozen = facts.copy()
     refuses = functools.partial(why_left_out, frozen, refused)
-    outlined, parts = outline(function, facts, refuses, fusing)
+    outlined, parts = outline(function, facts, refuses, fusing, opened)
     inside = [op for part in parts for op in calls(part.body.ops)]
     on_arrays = [op for op in inside if op.results and isinstance(op.result.type, Array)]
     # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
@@ -81,7 +84,7 @@ def outline_kernels(
         keeps_order=shows_order(function, frozen),
         vectorised=tuple(sorted(ours)),
     )
-    return outlined, [Kernel(part, frozen, choices, differentiate) for part in parts]
+    return outlined, [Kernel(part, frozen, choices, differentiate, memory) for part in parts]
 
 
 def why_left_out(
@@ -99,11 +102,21 @@ def _elementary(ops: list[Call]) -> set[str]:
 
 
 class Kernel:
-    """Called by the forward function, it returns its own pullback and then the loop's results."""
+    """Called by the forward function, it returns its own pullback and then the loop's results.
+
+    If it has a loop, and would save more than `memory` bytes, it raises OverBudget.
+    """
 
     def __init__(
-        self, loop: Function, facts: Facts, choices: Choices, differentiate: Differentiate
+        self,
+        loop: Function,
+        facts: Facts,
+        choices: Choices,
+        differentiate: Differentiate,
+        memory: float,
     ) -> None:
+        has_loop = any(isinstance(op, Loop) for op in walk(loop.body.ops))
+        self.differentiate, self.memory = differentiate, memory if has_loop else math.inf
         self.steps = functools.cache(lambda n: step_callbacks(loop, facts, n, differentiate))
         self.loop, self.facts, self.choices, self.name = loop, facts, choices, loop.name
         self.signature = Signature(loop, facts)
@@ -166,7 +179,9 @@ class Kernel:
         steps = {s: self.steps(int(s.module))[s.name] for s in symbols if s.kind == "step"}
         loaded = machine.Loaded(code, symbols, steps)
         edges = [Site(Location(*place), kind, key) for place, kind in description["edges"]]
-        return Machine(loaded, (sites, words), description["shadowed"], edges, bool(steps))
+        return Machine(
+            loaded, (sites, words, self.memory), description["shadowed"], edges, bool(steps)
+        )
 
     def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))

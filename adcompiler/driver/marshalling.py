@@ -56,7 +56,7 @@ class Machine:
     def __init__(
         self,
         loaded: Loaded,
-        needs: tuple[int, int],
+        needs: tuple[int, int, float],
         shadowed: list[int],
         edges: list[Site],
         has_steps: bool,
@@ -77,6 +77,14 @@ class Prepared(NamedTuple):
     code: Machine
     geometry: list[int]
     packing: struct.Struct
+
+
+class Pullback(functools.partial[Sequence[Any]]):
+    """That of one run of a kernel."""
+
+    @property
+    def saved_bytes(self) -> int:
+        return int(self.args[1][0].blocks.saved_bytes)
 
 
 def format_of(kind: Scalar | Array | Handle) -> str:
@@ -144,7 +152,7 @@ class Signature:
                     add_count(site, count)
         returned = iter(self.results.unpack_from(blocks.exchange))
         held = workspace, arrays, shadows
-        return functools.partial(self._pull, code, held), *[
+        return Pullback(self._pull, code, held), *[
             cls(next(returned)) if cls else _output(kind, returned, *held)
             for cls, kind in zip(self.classes, self.outputs, strict=True)
         ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -15,7 +15,7 @@ from adcompiler.backends.python.writer import Module, write_module
 from adcompiler.driver import modules
 from adcompiler.driver.cache import COUNTS
 from adcompiler.driver.fallback import OutOfMemory, compiled, remembered
-from adcompiler.driver.options import Options
+from adcompiler.driver.options import Options, default_memory
 from adcompiler.driver.tiers import Meter, metered
 from adcompiler.ir.nodes import Call, Declined, Function, Loop, Value, uses, values_in, walk
 from adcompiler.ir.types import Array, Handle
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from adcompiler.driver.kernels import Kernel
 
 Refusals = dict[Location, str]
-NATIVE = ("native", "fused")
+NATIVE = ("native", "fused", "bounded")
 _RECOMPUTED_IN_PYTHON = 3
 _MOST_VARIANTS, _PATIENCE = 32, 8
 
@@ -60,11 +60,17 @@ class Program:
 
     After its own outputs, the function may return its written inputs, for a caller that has their
     cotangents. A gradient is taken of the output that is `seeded`, if that varies. One that is only
-    to be read need not count its edges.
+    to be read need not count its edges. A kernel may save `memory` bytes.
     """
 
-    def __init__(self, typed: Typed, returns_written: bool, counts_edges: bool = True) -> None:
-        self.counts_edges = counts_edges
+    def __init__(
+        self,
+        typed: Typed,
+        returns_written: bool,
+        counts_edges: bool = True,
+        memory: float = math.inf,
+    ) -> None:
+        self.counts_edges, self.memory = counts_edges, memory
         self.typed, function = typed, verify(typed.function)
         params, self.count = function.body.params, len(function.body.yields)
         self.facts = analyse(function, typed.active, moving=typed.moving)
@@ -91,8 +97,9 @@ class Program:
         # Whether plain products have been seen to give NaN. On the device, nobody looks.
         self.careful = self.on_device
         self.has_finished = self.is_given_up = False
-        self.meter = Meter(function)
+        self.meter = Meter(function, memory)
         self.refused: Refusals = {}  # what a kernel could not be compiled for, and why
+        self.opened: frozenset[Location] = frozenset()  # loops of which one pass saves too much
         if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
             self.meter.spent = math.inf
         self.guard: Guard | None = None
@@ -109,6 +116,12 @@ class Program:
             self.refused = self.refused | dict.fromkeys(places, reason)
             self.codes = {key: code for key, code in self.codes.items() if key[2] not in NATIVE}
 
+    def open(self, loop: Location) -> None:
+        """Where memory is bounded, make kernels of the loops inside this one from now on."""
+        with modules.LOCK:
+            self.opened |= {loop}
+            self.codes = {key: code for key, code in self.codes.items() if key[2] != "bounded"}
+
     def rejected_write(self) -> Call | None:
         """The first write that `mutation="reject"` would refuse if it ran."""
         writes = {op for storage in self.facts.storage.values() for op in storage.writes}
@@ -121,8 +134,9 @@ class Program:
 
     def code(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
         """`tier` is "numpy"; "metered", which also reports to the meter; "native", in which loops
-        are machine code; or "fused", in which the array operations around them are too. On the
-        device it is "numpy", or "cuda", in which elementwise chains are kernels.
+        are machine code; "fused", in which the array operations around them are too; or "bounded",
+        in which loops are run again in parts. On the device it is "numpy", or "cuda", in which
+        elementwise chains are kernels.
         """
         if type(found := self.codes.get(key := (seeded, careful, tier))) is Code:
             return found
@@ -143,8 +157,9 @@ class Program:
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
         if tier in NATIVE:
+            opened = self.opened if tier == "bounded" else ()
             function, kernels = self.outlined(
-                function, facts, careful, tier == "fused", self.refused
+                function, facts, careful, tier == "fused", self.refused, opened
             )
             if not kernels:
                 return self.code(seeded, careful, "numpy")
@@ -154,6 +169,10 @@ class Program:
         module = modules.cached_module(
             key, lambda: self._generate(function, facts, seeded, careful, tier)
         )
+        if tier == "bounded":
+            from adcompiler.driver.recomputing import Recomputing  # slow to import
+
+            kernels = [cast("Kernel", Recomputing(kernel)) for kernel in kernels]
         given = {kernel.name: kernel for kernel in kernels}
         namespace = modules.execute(module, key, given)
         forward, pullback = (f"{function.name}_{part}" for part in ("forward", "pullback"))
@@ -161,12 +180,20 @@ class Program:
         return Code(module, namespace[forward], namespace[pullback], kernels, bare)
 
     def outlined(
-        self, function: Function, facts: Facts, careful: bool, fusing: bool, refused: Refusals
+        self,
+        function: Function,
+        facts: Facts,
+        careful: bool,
+        fusing: bool,
+        refused: Refusals,
+        opened: Collection[Location] = (),
     ) -> tuple[Function, list[Kernel]]:
         from adcompiler.driver.kernels import outline_kernels  # slow to import
 
         differentiate = functools.partial(_on_numpy, careful)
-        return outline_kernels(function, facts, careful, fusing, refused, differentiate)
+        return outline_kernels(
+            function, facts, careful, fusing, refused, differentiate, self.memory, opened
+        )
 
     def _generate(
         self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
@@ -216,8 +243,11 @@ class Variants:
         """A program for these arguments, with its inputs and the objects that it refers to."""
         if self.epoch != REGISTRY.epoch:
             self.entries, self.epoch = [], REGISTRY.epoch
+        memory = options.memory or default_memory()
         for entry in self.entries:
             guard, program, writes_plain = entry
+            if program is not None and program.memory != memory:
+                continue
             if (found := guard(roots, is_active)) is not None:
                 self.misses = 0
                 COUNTS.memory_hits += program is not None
@@ -227,7 +257,7 @@ class Variants:
             self.misses += 1
             if self.misses > _PATIENCE and self.misses & (self.misses - 1):
                 return None
-            if (made := self._specialise(is_active, specialise)) is None:
+            if (made := self._specialise(is_active, specialise, memory)) is None:
                 return None
             guard, program, writes_plain = entry = made
             self.entries = [entry, *self.entries[: _MOST_VARIANTS - 1]]
@@ -237,12 +267,14 @@ class Variants:
         return None if writes_plain and options.mutation == "reject" else (program, *found)
 
     def _specialise(
-        self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed]
+        self, is_active: Callable[[Any], Any], specialise: Callable[[World], Typed], memory: float
     ) -> tuple[Guard, Program | None, bool] | None:
         world = World(is_active)
         with modules.compiling():
             try:
-                program = compiled(lambda: Program(specialise(world), self.returns_written))
+                program = compiled(
+                    lambda: Program(specialise(world), self.returns_written, memory=memory)
+                )
             except Declined as reason:
                 return None if type(reason) is OutOfMemory else (world.guard(), None, False)
         program.guard = world.guard()

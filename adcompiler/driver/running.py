@@ -24,6 +24,7 @@ from adcompiler.runtime.device import is_array, is_writeable, to_device
 from adcompiler.runtime.edges import NOTED, count_anew, will_write
 from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.runtime.support import may_have_nan
+from adcompiler.runtime.workspace import OverBudget
 from adcompiler.tape.owners import may_share
 
 
@@ -97,6 +98,11 @@ class Run:
             except MemoryError:
                 require(not program.typed.catches)
                 raise
+            except OverBudget as excess:
+                tier, self.report = "bounded", None
+                program.meter.settle()
+                if excess.args:
+                    program.open(*excess.args)
             except Refused as refusal:
                 program.refuse(*refusal.args)
             except (Abandoned, Declined) as error:

@@ -33,7 +33,8 @@ def _like(program: Program, function: Function, active: Positions) -> Program:
     """A program for a function whose first results are those of `program`."""
     params = [function.body.params[position] for position in active]
     moving = [p for p in (*program.typed.active, *program.typed.moving) if p not in params]
-    made = Program(replace(program.typed, function=function, active=params, moving=moving), False)
+    typed = replace(program.typed, function=function, active=params, moving=moving)
+    made = Program(typed, False, memory=program.memory)
     made.count = program.count
     return made
 

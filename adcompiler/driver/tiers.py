@@ -18,6 +18,7 @@ from pathlib import Path
 from time import perf_counter
 
 from adcompiler.driver import cache, modules
+from adcompiler.driver.options import default_memory
 from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, calls, map_regions
 from adcompiler.loops.outline import bulk
 from adcompiler.ops.effects import is_array_pass
@@ -31,6 +32,7 @@ _KERNEL_SECONDS, _BULK_SECONDS, _OPERATION_SECONDS = 0.05, 0.007, 0.0015
 _DOUBLING_BULK = 1000  # at which each part of it takes twice as long
 _FORWARD_SHARE = 0.35  # of the time of a forward pass and its pullback
 _ITERATIONS_PER_READING = 16
+_BYTES_PER_SECOND = 2e9  # that NumPy may save
 _TRIALS = 4  # native runs that are timed, of which the first compiles
 _MARGIN = 1.2  # by which machine code must lose
 
@@ -45,7 +47,9 @@ class Meter:
     An empty file in the disk cache says that some process has compiled the program.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, memory: float) -> None:
+        # NumPy's runs have no bound on memory, so one that was asked for bounds their time.
+        self.longest = memory / _BYTES_PER_SECOND if memory < default_memory() else math.inf
         self.function, self.spent, self.is_noted = function, 0.0, False
         self.on_numpy = math.inf  # the time of the last run, or at least that, if it was stopped
         self.natively: list[float] = []
@@ -73,14 +77,18 @@ class Meter:
     def remaining(self) -> float:
         """How long the next run may take on NumPy."""
         if self.to_beat is not None:
-            return self.to_beat
+            return min(self.to_beat, self.longest)
         importing = 0 if "llvmlite.binding" in sys.modules else _IMPORTING_SECONDS
-        return self.compiling + importing - self.spent
+        return min(self.compiling + importing - self.spent, self.longest)
 
     @property
     def is_settled(self) -> bool:
         """Whether machine code has won."""
         return len(self.natively) >= _TRIALS
+
+    def settle(self) -> None:
+        """Stay with machine code, whatever it takes."""
+        self.natively, self.to_beat, self.spent = [0.0] * _TRIALS, None, math.inf
 
     def ran_on_numpy(self, seconds: float, was_stopped: bool = False) -> None:
         self.spent, self.on_numpy = math.inf if was_stopped else self.spent + seconds, seconds

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
+from adcompiler.locations import Location
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects
@@ -45,11 +46,11 @@ _FUSED = ("int32", "int64", "float32", "float64")
 
 
 def outline(
-    function: Function, facts: Facts, refuses: Refuses, fusing: bool
+    function: Function, facts: Facts, refuses: Refuses, fusing: bool, opened: Collection[Location]
 ) -> tuple[Function, list[Function]]:
     """The function with calls of kernels, and those kernels. None has a call that is refused.
 
-    Without `fusing`, only loops are kernels.
+    Without `fusing`, only loops are kernels. Those at the `opened` places are not.
     """
     every = list(calls(function.body.ops))
     pairs = [op for op in every if op.function is same_value]
@@ -60,7 +61,7 @@ def outline(
     while True:
         # A composition serves only a call that stays outside the kernels, and would split them.
         lean = without_compositions(function, kept)
-        outliner = _Outliner(lean, facts, refuses)
+        outliner = _Outliner(lean, facts, refuses, opened)
         body = outliner.region(lean.body, fusing)
         own = (op for op in calls(body.ops) if not isinstance(op.function, KernelCall))
         left = {value for op in own for value in op.results} & {op.result for op in pairs}
@@ -93,8 +94,10 @@ def bulk(passes: Iterable[Call]) -> int:
 
 
 class _Outliner:
-    def __init__(self, function: Function, facts: Facts, refuses: Refuses) -> None:
-        self.facts, self.refuses = facts, refuses
+    def __init__(
+        self, function: Function, facts: Facts, refuses: Refuses, opened: Collection[Location]
+    ) -> None:
+        self.facts, self.refuses, self.opened = facts, refuses, opened
         self.kernels: list[Function] = []
         body = function.body
         self.shapes = {op.result: op for op in calls(body.ops) if _is_whole_shape(op)}
@@ -108,7 +111,7 @@ class _Outliner:
     def _singly(self, ops: list[Op], fusing: bool) -> list[Op]:
         out: list[Op] = []
         for op in ops:
-            if isinstance(op, Loop) and self._is_compiled(op):
+            if isinstance(op, Loop) and op.at.location not in self.opened and self._is_compiled(op):
                 out += self._kernel([op])
             else:
                 visit = functools.partial(self.region, fusing=fusing and not isinstance(op, Loop))

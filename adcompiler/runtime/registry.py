@@ -87,6 +87,7 @@ class Wrapper:
     __wrapped__: Callable[..., Any]
     backend: str | None
     mutation: str | None
+    memory: float | None
 
 
 class _Registry:

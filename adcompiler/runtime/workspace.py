@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adcompiler.runtime.layout import address
+from adcompiler.runtime.speculation import Abandoned
 
 _ALIGNMENT, _SMALLEST_BLOCK = 64, 1 << 14
 _MOST_SPARE_BYTES, _MOST_SPARES = 1 << 27, 16
@@ -38,14 +39,19 @@ class Request(enum.IntEnum):
     SIGNALS, TAPE, BLOCK, SITE = range(4)
 
 
+class OverBudget(Abandoned):
+    """A kernel would save more than it may. If one pass of a loop does, this has its place."""
+
+
 class Needs(NamedTuple):
-    """Of one kernel: the address of its imports, its sites, and the most words that it exchanges
-    with Python at once.
+    """Of one kernel: the address of its imports, its sites, the most words that it exchanges with
+    Python at once, and the most bytes that it may save.
     """
 
     imports: int
     sites: int
     words: int
+    memory: float
 
 
 def _block(size: int) -> tuple[np.ndarray, int]:
@@ -67,25 +73,36 @@ class _Blocks:
         self.address, self.tape = ctypes.addressof(header), np.empty(1, np.uint8)
         self.kept: list[np.ndarray] = []
         self.sites: dict[int, np.ndarray] = {}
-        self.size = self.kept_size = 0
+        self.size = self.kept_size = self.filled = 0
+        self.memory = needs.memory
         self.first_block = self.tape_start = header[Word.TAPE_TOP] = 0
         self.has_grown = False
         self.objects: dict[int, Any] = {}  # those that the kernel holds a word for
         self.steps: list[Any] = []  # what its steps have left for their pullbacks
 
+    @property
+    def saved_bytes(self) -> int:
+        """On the tape, and in arrays that are kept for the pullback."""
+        on_tape = self.header[Word.TAPE_TOP] - self.tape_start
+        return int(on_tape + self.filled + self.header[Word.FREE] - self.first_block)
+
     def __call__(self, request: int, amount: int) -> None:
         """Serve the kernel. Python runs its signal handlers on the way in."""
         header = self.header
+        spare = self.memory - self.saved_bytes - amount
+        if spare < 0 and request in (Request.TAPE, Request.BLOCK):
+            raise OverBudget
         if request == Request.TAPE:
             used = header[Word.TAPE_TOP] - self.tape_start
-            self.tape.resize(_grown(used) + amount, refcheck=False)
+            self.tape.resize(int(min(_grown(used), used + spare)) + amount, refcheck=False)
             self.tape_start = start = address(self.tape)
             header[Word.TAPE_TOP], header[Word.TAPE_END] = start + used, start + self.tape.size
         elif request == Request.BLOCK:
             so_far = sum(block.size for block in self.kept)
             # The first block is as large as all those of the last run.
             size = max(amount, _grown(so_far) - so_far, 0 if self.kept else self.kept_size)
-            block, start = _block(size)
+            block, start = _block(size := int(min(size, amount + spare)))
+            self.filled += header[Word.FREE] - self.first_block
             self.kept.append(block)
             header[Word.FREE], header[Word.BLOCK_END], self.first_block = start, start + size, start
         elif request >= Request.SITE:
@@ -98,7 +115,7 @@ class _Blocks:
 
     def empty(self) -> None:
         """Keep the memory, without what is in it."""
-        header, self.objects, self.steps = self.header, {}, []
+        header, self.objects, self.steps, self.filled = self.header, {}, [], 0
         if self.has_grown:
             self.kept_size = sum(block.size for block in self.kept) or self.kept_size
             if len(self.kept) > 1:

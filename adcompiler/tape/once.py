@@ -124,6 +124,22 @@ class Effects:
         self.through = lambda *call: 0  # a later run that strays from this one shows nothing
 
 
+def rewinder(objects: Iterable[Any]) -> Callable[[], None]:
+    """What brings the generators and the Effects among `objects` back to where they are now."""
+    objects = [*objects]
+    marks = [(x, x.reached.copy(), x.copies.copy()) for x in objects if type(x) is Effects]
+    objects += [copied for _, _, copies in marks for copied in copies.values()]
+    states = [(x, _state(x)) for x in objects if is_generator(type(x))]
+
+    def rewind() -> None:
+        for effects, reached, copies in marks:
+            effects.reached, effects.copies = reached.copy(), copies.copy()
+        for generator, state in states:
+            _set_state(generator, state)
+
+    return rewind
+
+
 def is_generator(cls: Any) -> bool:
     return cls is random.Random or cls is np.random.Generator or cls is np.random.RandomState
 

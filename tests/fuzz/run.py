@@ -22,6 +22,8 @@ from fuzz.judge import private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
 
+from adcompiler.driver import programs  # noqa: E402
+
 MODES = ("smooth", "exact", "edges")
 _PROGRAMS_PER_CACHE = 500
 
@@ -104,11 +106,14 @@ def main():
         " 'edges' starts on ties and zeros; they take turns",
     )
     parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
+    parser.add_argument("--memory", type=float, help="the bytes past which loops run in parts")
     parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")
     options = parser.parse_args()
 
+    if options.memory:
+        programs.default_memory = lambda: options.memory
     gc.set_threshold(100_000)  # compiling makes many small objects, and few cycles
     tallies = collections.defaultdict(collections.Counter)
     deadline, faults = time.monotonic() + options.seconds, 0
