@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import functools
 import json
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.backends.llvm import machine
+from adcompiler.backends.llvm import machine, pool
 from adcompiler.backends.llvm.emission import module_text
 from adcompiler.driver import cache, modules
 from adcompiler.driver.fallback import OutOfMemory, compiled
@@ -22,6 +23,7 @@ from adcompiler.driver.step_calls import Differentiate, step_callbacks
 from adcompiler.ir.nodes import Call, Declined, Function, Loop, calls, definitions, walk
 from adcompiler.ir.types import Array
 from adcompiler.locations import Location
+from adcompiler.loops import pieces
 from adcompiler.loops.array_calls import why_not_lowered
 from adcompiler.loops.instructions import Symbol
 from adcompiler.loops.listing import listing
@@ -101,6 +103,11 @@ def _elementary(ops: list[Call]) -> set[str]:
     return {record.vectorised for record in records if record and record.vectorised}
 
 
+def _pool_code() -> bytes:
+    key = cache.digest(pool.TEXT, machine.fingerprint())
+    return cache.fetch(key, ".o", lambda: machine.object_file(pool.TEXT))[0]
+
+
 class Kernel:
     """Called by the forward function, it returns its own pullback and then the loop's results.
 
@@ -177,6 +184,8 @@ class Kernel:
         symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
         sites, words = description["needs"]
         steps = {s: self.steps(int(s.module))[s.name] for s in symbols if s.kind == "step"}
+        if any(symbol.kind == "pool" for symbol in symbols):
+            machine.thread_pool(_pool_code)
         loaded = machine.Loaded(code, symbols, steps)
         edges = [Site(Location(*place), kind, key) for place, kind in description["edges"]]
         return Machine(
@@ -205,7 +214,8 @@ class Kernel:
     def _layout(self, array: np.ndarray, longest: int) -> Layout:
         lengths = tuple(n if 0 < n <= longest else None for n in array.shape)
         order = order_of(array) if self.choices.keeps_order else ()
-        return Layout(lengths, array.flags.c_contiguous, order)
+        scales = tuple(bisect.bisect(pieces.SCALES, n) for n in array.shape)
+        return Layout(lengths, array.flags.c_contiguous, order, scales)
 
     def __call__(self, *args: Any, logged: tuple[int, ...]) -> tuple[Any, ...]:
         arrays = [

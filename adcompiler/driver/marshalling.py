@@ -122,7 +122,7 @@ class Signature:
         self, code: Machine, arrays: list[np.ndarray], layouts: Sequence[Layout]
     ) -> Prepared:
         geometry: list[int] = []
-        for array, (lengths, is_dense, _) in zip(arrays, layouts, strict=True):
+        for array, (lengths, is_dense, *_) in zip(arrays, layouts, strict=True):
             require(
                 array.flags.aligned and not any(step % array.itemsize for step in array.strides)
             )

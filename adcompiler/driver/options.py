@@ -7,6 +7,8 @@ import numbers
 import os
 from typing import NamedTuple
 
+from adcompiler.runtime.threads import asked_threads
+
 BACKENDS = ("auto", "numpy", "native")
 MUTATIONS = ("rewrite", "reject")
 _LEAST_MEMORY = 1000  # so that a number of gigabytes is not taken for one of bytes
@@ -27,6 +29,7 @@ def resolve_options(backend: str | None, mutation: str | None, memory: float | N
     for name, value, allowed in ((origin, backend, BACKENDS), ("mutation", mutation, MUTATIONS)):
         if value not in allowed:
             raise ValueError(f"{name} is {value!r}; use one of {', '.join(map(repr, allowed))}")
+    asked_threads()
     if memory is None:
         return Options(backend, mutation)
     if not isinstance(memory, numbers.Real) or isinstance(memory, bool):

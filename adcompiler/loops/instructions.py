@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.builder import Builder
-from adcompiler.ir.nodes import Call, Const, Effect, Loop, Op, Operand, Pack, Region, Value
+from adcompiler.ir.nodes import Call, Const, Effect, If, Loop, Op, Operand, Pack, Region, Value
 from adcompiler.ir.types import Pointer, Scalar
 
 WORD, TRUTH = Scalar(np.dtype(np.int64)), Scalar(np.dtype(bool))
@@ -56,7 +56,7 @@ class Symbol:
 
     It is a function of C's library, of Python's C interface, the loop of a ufunc for the dtypes
     `types`, or a Python function of numbers of the `types`. Or it serves a step of the kernel's,
-    whose number is `module`.
+    whose number is `module`. Or it is the entry to the pool of threads.
     """
 
     kind: str
@@ -124,6 +124,11 @@ class Bulk(Instruction):
 @dataclass(frozen=True)
 class Offset(Pure):
     """`(pointer, index)`"""
+
+
+@dataclass(frozen=True)
+class Address(Pure):
+    """`(pointer)`: as a word, in bytes."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +204,11 @@ class Poll(Instruction):
     """After enough work, runs Python's signal handlers, and passes on what they raise."""
 
 
+@dataclass(frozen=True)
+class Share(Instruction):
+    """Begins the body of a loop whose passes may run at once. It counts from zero to at most 64."""
+
+
 def word(value: int) -> Const:
     return Const(np.int64(value))
 
@@ -243,6 +253,12 @@ class Instructions(Builder):
 
     def load(self, pointer: Operand, index: Operand) -> Value:
         return self.value(Load(), Scalar(dtype_of(pointer)), pointer, index)
+
+    def either(self, condition: Operand, a: Operand, b: Operand) -> Value:
+        """One of two pointers."""
+        sides = Region([], [], [a]), Region([], [], [b])
+        self.add(If([result := Value(a.type)], condition, *sides, self.at))
+        return result
 
     def each(self, count: Operand, body: Callable[[Value], None]) -> None:
         """A loop of independent passes that carries nothing."""

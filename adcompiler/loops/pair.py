@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from adcompiler.ir.nodes import Declined, Function, Value, definitions
 from adcompiler.ir.simplify import remove_dead_code
-from adcompiler.ir.types import Array, Buffered, Scalar, is_inexact
+from adcompiler.ir.types import Array, Buffered, Pointer, Scalar, is_inexact
 from adcompiler.ir.verifier import verify
 from adcompiler.locations import Location
 from adcompiler.loops.blas import with_products_expanded
 from adcompiler.loops.legalise import legalise
+from adcompiler.loops.pieces import in_pieces
 from adcompiler.loops.polls import with_polls
 from adcompiler.loops.scalarise import Layout, scalarise
 from adcompiler.loops.strips import in_strips
@@ -123,6 +124,19 @@ def _pair(
     primal = set(definitions(function.body.ops))
     forward, pullback, edges = legalise(paired, memories, shadowed, primal, choices.vectorised)
     pair = vectorisable(remove_dead_code(forward), remove_dead_code(pullback))
-    forward, pullback = map(verify_loops, map(in_strips, with_polls(*pair)))
+    pair = in_pieces(*with_polls(*pair), _scales(forward, layouts))
+    forward, pullback = map(verify_loops, map(in_strips, pair))
     positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
     return Pair(forward, pullback, positions, edges)
+
+
+def _scales(forward: Function, layouts: Sequence[Layout]) -> dict[Value, int]:
+    """Those of the parameters. A number may be the length of an array that the kernel makes."""
+    params = forward.body.params
+    count = next((i for i, p in enumerate(params) if isinstance(p.type, Pointer)), len(params))
+    scales = [1] * count + [0] * len(layouts)
+    for layout in layouts:
+        axes = itertools.zip_longest(layout.lengths, layout.scales, fillvalue=0)
+        scales += [scale or 0 for length, scale in axes if length is None]
+        scales += [0] * (0 if layout.is_dense else len(layout.lengths))
+    return dict(zip(params, scales, strict=False))

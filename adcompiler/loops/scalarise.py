@@ -25,11 +25,15 @@ from adcompiler.typed.facts import Facts
 
 
 class Layout(NamedTuple):
-    """What is compiled in of an array: some of its lengths, and whether it lies row by row."""
+    """What is compiled in of an array: some of its lengths, and whether it lies row by row.
+
+    `scales` says roughly how long each axis is, as `pieces` counts.
+    """
 
     lengths: tuple[int | None, ...]
     is_dense: bool
     order: Order = ()
+    scales: tuple[int, ...] = ()
 
 
 @dataclass

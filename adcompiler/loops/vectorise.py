@@ -33,6 +33,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Pointer, Scalar
 from adcompiler.loops import instructions as ir
+from adcompiler.loops.footprints import Unknown, Words
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, instruction_of, word
 from adcompiler.loops.numbers import Numbers
 
@@ -64,7 +65,47 @@ def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Funct
         loop, after = _with_running_sums(out, _merged(loop))
         return [*out.region.ops, *_distributed(loop), *after]
 
-    return each_loop(forward, saving), remove_dead_code(each_loop(pullback, pulling))
+    return with_wide_columns(
+        each_loop(forward, saving), remove_dead_code(each_loop(pullback, pulling))
+    )
+
+
+def with_wide_columns(forward: Function, pullback: Function) -> tuple[Function, Function]:
+    """Give a nest one Reserve in place of one for each row, so that its rows need no order."""
+    while True:
+        loops = (
+            {op.at.step: op for op in walk(f.body.ops) if _widened(op)} for f in (forward, pullback)
+        )
+        if not (steps := next(loops).keys() & next(loops).keys()):
+            return forward, pullback
+        forward, pullback = (
+            each_loop(f, lambda loop: (loop.at.step in steps and _widened(loop)) or [loop])
+            for f in (forward, pullback)
+        )
+
+
+def _widened(loop: Op) -> list[Op] | None:
+    if not (isinstance(loop, Loop) and loop.unordered):
+        return None
+    on_tape = _of_kind(loop, (*_ON_TAPE, ir.Push, ir.Log, ir.Reserve))
+    if len(on_tape) != 1 or (op := on_tape[0]) not in loop.body.ops:
+        return None
+    if not isinstance(op.function, (ir.Reserve, ir.Release)):
+        return None
+    out, is_forward = Words(loop), isinstance(op.function, ir.Reserve)
+    count = _count(loop) if is_forward else out("add", bounds(loop)[0], 1)
+    try:
+        length = out.outside(op.args[0])
+    except Unknown:
+        return None
+    whole = [Value(column.type, column.name) for column in op.results]
+    out.emit(op.function, out("mul", count, length), into=whole)
+    with out.inside() as rows:
+        start = out.words("mul", loop.body.params[0], length)
+        for column, own in zip(whole, op.results, strict=True):
+            out.emit(ir.Offset(), column, start, into=[own])
+    loop = _with_ops(loop, [*rows.ops, *(other for other in loop.body.ops if other is not op)])
+    return [*out.region.ops, replace(loop, source=Pack(range, (word(0), count, word(1))))]
 
 
 def each_loop(function: Function, change: Callable[[Loop], list[Op]]) -> Function:
@@ -89,7 +130,7 @@ def _with_ops(loop: Loop, ops: Sequence[Op]) -> Loop:
     return replace(loop, body=replace(loop.body, ops=[*ops]))
 
 
-def _of_kind(loop: Loop, kind: type) -> list[Call]:
+def _of_kind(loop: Loop, kind: Any) -> list[Call]:
     return [op for op in calls(loop.body.ops) if isinstance(op.function, kind)]
 
 

@@ -60,6 +60,8 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
             return names == symbol.types and set(rest) == {WORD}
         case ir.Load():
             return (given[1:], results) == ([WORD], [element])
+        case ir.Address():
+            return element is not None and results == [WORD]
         case ir.Offset():
             return element is not None and given == [*results, WORD]
         case ir.Store() | ir.Accumulate():
@@ -72,7 +74,7 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
             return given == [WORD] and all(isinstance(kind, Pointer) for kind in results)
         case ir.Work():
             return given == [WORD]
-    return isinstance(op.function, (ir.Push, ir.Pop, ir.Undo, ir.Poll))
+    return isinstance(op.function, (ir.Push, ir.Pop, ir.Undo, ir.Poll, ir.Share))
 
 
 def _arithmetic_fits(op: Call, name: str, given: list[Type | None]) -> bool:

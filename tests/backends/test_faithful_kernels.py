@@ -290,3 +290,10 @@ def test_a_bound_on_a_narrow_product_with_zero_keeps_its_sign():
         return 2 * s, (out,)
 
     assert_exact(f, 0.1, -np.ones(6, np.float32), 4)
+
+
+def test_a_slice_of_one_element_broadcasts_in_a_kernel():
+    def f(s, a):
+        return 2 * s, (a * a[:, :1] * s + a[-1:] - a[2:3, 1:2],)
+
+    assert_exact(f, 0.1, RNG.random((6, 7)))

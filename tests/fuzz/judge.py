@@ -18,6 +18,7 @@ from adcompiler.driver import tiers
 from adcompiler.driver.fallback import Fault
 from adcompiler.driver.running import Run
 from adcompiler.ir.nodes import Declined
+from adcompiler.loops import pieces
 from adcompiler.runtime import workspace
 from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.speculation import Abandoned
@@ -66,6 +67,14 @@ def everything_fused(is_on=True):
         mock.patch.object(tiers, "FEWEST_ELEMENTS", 0 if is_on else tiers.FEWEST_ELEMENTS),
         mock.patch.object(workspace, "_block", spoilt),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def in_small_pieces(is_on=True):
+    """However short its arrays are, a loop is cut into pieces for threads if it can be."""
+    least = {"SCALES": (0, 0), "LEAST_COST": 1, "_COST_PER_COPIED": 1}
+    with mock.patch.multiple(pieces, **least) if is_on else contextlib.nullcontext():
         yield
 
 

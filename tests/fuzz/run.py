@@ -18,7 +18,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 from fuzz.edges import generate_on_edge, judge_on_edge  # noqa: E402
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
 from fuzz.habits import with_habits, with_sharing  # noqa: E402
-from fuzz.judge import private_cache, trial  # noqa: E402
+from fuzz.judge import in_small_pieces, private_cache, trial  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
 
@@ -107,6 +107,7 @@ def main():
     )
     parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
     parser.add_argument("--memory", type=float, help="the bytes past which loops run in parts")
+    parser.add_argument("--pieces", action="store_true", help="cut all loops, not one in five")
     parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")
@@ -127,7 +128,8 @@ def main():
             for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
                 if is_over():
                     break
-                faults += try_program(seed, options, tallies)
+                with in_small_pieces(options.pieces or seed % 5 == 0):
+                    faults += try_program(seed, options, tallies)
         for backend, tally in tallies.items():
             counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())
             print(f"{backend}: {counts}", flush=True)

@@ -12,13 +12,22 @@ from adcompiler.backends.llvm import elementary
 from adcompiler.backends.llvm.arithmetic import arithmetic
 from adcompiler.backends.llvm.assembly import Assembly, Module, literal, type_name
 from adcompiler.backends.llvm.run_state import ABANDON, Imports, State, alias_tag
-from adcompiler.ir.nodes import Call, Const, Function, If, Loop, Op, Operand, Region, Value
+from adcompiler.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Loop,
+    Op,
+    Operand,
+    Region,
+    Value,
+    free_values,
+)
 from adcompiler.ir.types import Pointer, Scalar, Type
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.instructions import Symbol, bounds, dtype_of
 from adcompiler.runtime.workspace import Word
-
-_LARGEST_ON_STACK = 64  # elements
 
 # A complex number has two registers, and anything else one.
 Registers = Sequence[str]
@@ -48,8 +57,12 @@ def _slots(values: Sequence[Operand]) -> list[int]:
 
 
 class _Emitter:
+    largest_on_stack = 64  # elements
+    prologue: Sequence[str] = ()
+
     def __init__(self, module: Module, imports: Imports) -> None:
         self.out = Assembly(module)
+        self.out.entry += self.prologue
         self.state = State(self.out, imports)
         self.registers: dict[Value, Registers] = {}
         self.in_bulk = False
@@ -121,7 +134,8 @@ class _Emitter:
         if isinstance(op, If):
             self.branch(op)
         elif isinstance(op, Loop):
-            self.loop(op)
+            is_shared = op.body.ops and isinstance(ir.instruction_of(op.body.ops[0]), ir.Share)
+            (self.shared if is_shared else self.loop)(op)
         elif isinstance(op, Call) and (found := self.call(op)) is not None:
             self.registers[op.result] = found
 
@@ -181,6 +195,28 @@ class _Emitter:
         out.begin(after)
         self.registers.update(zip(op.results, map(self.read, op.carried), strict=True))
 
+    def shared(self, op: Loop) -> None:
+        """The body is a function of its own, which gets the header and all that it reads."""
+        out, count = self.out, self.one(bounds(op)[1])
+        given = [value for value in free_values(op.body.ops) if value is not op.body.params[0]]
+        name = f"@piece.{len(out.module.parts)}"
+        out.module.parts[name] = ""
+        _PieceEmitter(out.module, self.state.imports).piece(name, op.body, given)
+        context = out.stack(8 + _slots(given)[-1])
+        out.do(f"store ptr %header, ptr {context}")
+        self.pack(given, self.state.moved(context, 8), "context")
+        alone, together, after = (out.label() for _ in range(3))
+        out.do(f"br i1 {out.let(f'icmp eq i64 {count}, 1')}, label %{alone}, label %{together}")
+        out.begin(alone)
+        ways = [f"[{out.let(f'call i64 {name}(ptr {context}, i64 0)')}, %{out.jump(after)}]"]
+        out.begin(together)
+        share, pool = (self.state.address(Symbol("pool", "", "share"), part) for part in (0, 1))
+        status = out.let(f"call i64 {share}(ptr {pool}, ptr {name}, ptr {context}, i64 {count})")
+        ways.append(f"[{status}, %{out.jump(after)}]")
+        out.begin(after)
+        failed = out.let(f"phi i64 {', '.join(ways)}")
+        out.unless(out.let(f"icmp eq i64 {failed}, 0"), ABANDON)
+
     # Instructions
 
     def call(self, op: Call) -> Registers | None:
@@ -201,6 +237,8 @@ class _Emitter:
                 self.accumulate(*args)
             case ir.Offset():
                 return [self.element(args[0], args[1], bounded="")]
+            case ir.Address():
+                return [out.let(f"ptrtoint ptr {self.one(args[0])} to i64")]
             case ir.Check(deferred=True):
                 state.doubt_unless(self.one(args[0]))
             case ir.Check():
@@ -247,7 +285,7 @@ class _Emitter:
 
     def allocate(self, count: Operand, itemsize: int, lasts: bool, zeroed: bool) -> str:
         out, state = self.out, self.state
-        if not lasts and isinstance(count, Const) and 0 <= count.value <= _LARGEST_ON_STACK:
+        if not lasts and isinstance(count, Const) and 0 <= count.value <= self.largest_on_stack:
             size = str(int(count.value) * itemsize)
             place = out.stack(int(size) or 1)
         else:
@@ -329,6 +367,24 @@ class _Emitter:
                 out.do(f"store {kind} {item}, ptr {state.moved(table, 8 * position)}{tag}")
         args = ", ".join(f"ptr {table}" for table in (*tables, state.address(symbol, 1)))
         out.do(f"call void {state.address(symbol)}({args}) nounwind{tag}")
+
+
+class _PieceEmitter(_Emitter):
+    """A piece may run on any thread, so it asks the workspace for nothing."""
+
+    largest_on_stack = 1 << 12
+    prologue = ("%header = load ptr, ptr %context",)
+
+    def piece(self, name: str, body: Region, given: list[Value]) -> None:
+        self.registers[body.params[0]] = ["%number"]
+        self.state.open_piece()
+        self.unpack(given, self.state.moved("%context", 8), "context")
+        self.region(body)
+        self.state.close_piece()
+        self.out.define(name, f"internal i64 {name}(ptr %context, i64 %number) nounwind noinline")
+
+    def call(self, op: Call) -> Registers | None:
+        return None if isinstance(op.function, (ir.Share, ir.Work, ir.Poll)) else super().call(op)
 
 
 def _memory(pointer: Operand) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import mmap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from adcompiler.backends.llvm import symbols
+from adcompiler.backends.llvm import pool, symbols
 from adcompiler.ir.nodes import Declined
 from adcompiler.loops.instructions import Symbol
 
@@ -94,8 +94,7 @@ class Loaded:
         llvm = _llvm()
         self.callbacks = {s: symbols.callback(s) for s in imports if s.kind == "python"} | {**steps}
         pairs = (
-            (id(self.callbacks[s]), 0) if s in self.callbacks else symbols.addresses(s)
-            for s in imports
+            (id(self.callbacks[s]), 0) if s in self.callbacks else _addresses(s) for s in imports
         )
         words = [address for pair in pairs for address in pair]
         self.table = (ctypes.c_uint64 * len(words))(*words)
@@ -107,3 +106,24 @@ class Loaded:
     def function(self, name: str) -> Any:
         """It is valid for as long as this object lives."""
         return _KERNEL(self.engine.get_function_address(name))
+
+
+_POOL: list[tuple[Loaded, pool.Pool]] = []
+
+
+def thread_pool(code: Callable[[], bytes] | None = None) -> tuple[Loaded, pool.Pool]:
+    """The process's one pool. `code` gives its object file, if a cache may have that.
+
+    Nothing of it is ever freed, since a helper may still be waiting when the interpreter ends.
+    """
+    if not _POOL:
+        _POOL.append((Loaded(code() if code else object_file(pool.TEXT), (), {}), pool.Pool()))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(_POOL[0]))
+    return _POOL[0]
+
+
+def _addresses(symbol: Symbol) -> tuple[int, int]:
+    if symbol.kind != "pool":
+        return symbols.addresses(symbol)
+    code, shared = thread_pool()
+    return code.engine.get_function_address(symbol.name), shared.address

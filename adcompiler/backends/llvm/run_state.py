@@ -69,6 +69,15 @@ class State:
         self.take_gil()
         out.do(f"ret i32 {status}")
 
+    def open_piece(self) -> None:
+        self.out.do(f"store i1 false, ptr {self.doubt}")
+
+    def close_piece(self) -> None:
+        self._settle_doubt()
+        self.out.do("ret i64 0")
+        self.out.begin(ABANDON)
+        self.out.do("ret i64 1")
+
     def take_gil(self) -> None:
         out, thread = self.out, self.load(Word.THREAD)
         taking, after = out.label(), out.label()
