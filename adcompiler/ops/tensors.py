@@ -379,7 +379,7 @@ class Tensors(Scalars):
         count = self.length(self.integer(operator.floordiv, span, abs(step)))
         # A slice such as `:1` or `-1:` is taken for broadcasting, so its length must be known.
         ends = [0 if bound is None else constant(bound) for bound in (first, last)]
-        is_single = None not in ends and ends[1] == ends[0] + 1 and (ends[1] or last is None)  # type: ignore[operator]
+        is_single = None not in ends and ends[1] == ends[0] + 1 and (ends[1] or last is None)
         is_taken = step == 1 and is_single and constant(count) is None
         return start, self.equal(count, ONE) if is_taken else count, Const(step)
 
