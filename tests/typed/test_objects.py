@@ -137,6 +137,25 @@ TYPED = {
     "letters": row("a += 0.1 * CODES[GENES[i]] * (GENES[i + 1] != 'T')"),
     "super": row("a += 0.1 * s.energy(a)", "s = Spring(x[1], 0.2)"),
     "enum": row("if p is Phase.LIQUID: a *= 0.4 * p.value", "p = Phase.LIQUID"),
+    "states": row(
+        "if p is Phase.LIQUID: a *= 0.4 * p.value\nif a > 0.7 or i % 7 == 0:\n"
+        "    p = Phase.SOLID if p == Phase.LIQUID else Phase.LIQUID",
+        "p = Phase.SOLID",
+    ),
+    "states of atoms": row(
+        "atoms[i // 2].v = Phase.LIQUID\nif atoms[i % 9].v is Phase.SOLID: a *= 0.5",
+        "atoms = [Atom(a, Phase.SOLID) for _ in range(n)]",
+    ),
+    "blanks": row("h[i] = a * (h[i - 1] if i else 1)", "h = [None] * n", "np.sum(h) + h[3]"),
+    "transposed": row("h.append((i, a))", "h = []", "np.dot(*zip(*h)) + sum(tuple(h)[3])"),
+    "a missing bin": row(
+        "b[i % 3].append(a); a += 0.01 * sum(b.get(i % 4, []))", "b = collections.defaultdict(list)"
+    ),
+    "a dict for each pass": row(
+        "d = {k: 0.5 * d[k] + a / len(WEIGHTS) for k in WEIGHTS}",
+        "d = {k: a for k in WEIGHTS}",
+        "d[3]",
+    ),
     "questions": row(
         "a *= getattr(s, 'z', 0.9) * hasattr(s, 'k') * callable(s.energy)", "s = Term(a)"
     ),
@@ -197,6 +216,10 @@ LEAVING = {
         "for v in grid[i]:\n    if len(grid[i]) < 72: grid[i].append(a)\n    a += 0.01 * v", GRID
     ),
     "an atom of a long list": row("FIRST.v = 0.5 * i; a += 0.01 * ATOMS[i % 2].v * x[0]"),
+    "a blank is read": row("h[i] = a; a *= 0.5 if h[i - 1] is None else 1", "h = [None] * n"),
+    "a tuple as an index": row(
+        "h.append(i % 2); h = h[-2:]\nif i: a *= np.outer(x, x)[tuple(h)]", "h = []"
+    ),
     "the order of a set": row("seen.add(37 * i % 101); a += 0.01 * list(seen)[0]", "seen = set()"),
     "a float in a set": row("seen.add(i); a += 0.1 * (i / 2 in seen)", "seen = set()"),
 }

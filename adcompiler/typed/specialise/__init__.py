@@ -26,6 +26,7 @@ from adcompiler.typed.specialise import (  # noqa: F401
     early_calls,
     effect_calls,
     joins,
+    members,
     operator_calls,
     primitives,
 )

@@ -344,11 +344,6 @@ def _new_function(
     return Closure(code, home, cells.items, defaults.items, s.entries(keywords))
 
 
-@handles(intrinsics.apply)
-def _apply(s: Specialiser, function: Abstract, args: Group, kwargs: Local) -> Abstract:
-    return s.invoke(function, list(args.items), s.entries(kwargs))
-
-
 @handles(intrinsics.yield_value)
 def _yield(s: Specialiser, value: Abstract) -> Abstract:
     consumer = s.consumers.pop()

@@ -22,6 +22,7 @@ from adcompiler.typed import loans
 from adcompiler.typed.preconditions import listed
 from adcompiler.typed.specialise.item_layouts import (
     CODED,
+    Blank,
     Fixed,
     Layout,
     Lent,
@@ -47,6 +48,7 @@ from adcompiler.typed.specialise.values import (
     Outside,
     Shared,
     Unreachable,
+    is_none,
     is_reference,
 )
 
@@ -168,6 +170,10 @@ def _cells(s: State, item: Abstract, layout: Layout) -> Iterator[Abstract]:
             yield s.call(type_code, item, kind=INT) if is_open else Const(CODED.index(item.type))
             if is_inexact(layout) and not all(map(is_inexact, item.type.alternatives)):
                 s.require(s.run(operator.lt, s.run(abs, item), 2.0**53))
+    elif isinstance(layout, Blank):
+        yield Const(int(not is_none(item)))
+        zeros = (Const(kind.dtype.type(0)) for kind in column_types(layout.item))
+        yield from zeros if is_none(item) else _cells(s, item, layout.item)
     elif isinstance(layout, Lent):
         yield from _cells(s, item, layout.array)
     elif layout == TEXT:
@@ -266,6 +272,11 @@ def _assembled(s: State, layout: Layout, cells: Iterator[Abstract]) -> Abstract:
         return _as_coded(s, number, next(cells) if is_either(layout) else None, layout.alternatives)
     if isinstance(layout, Fixed):
         return layout.constant
+    if isinstance(layout, Blank):
+        if layout.item is None:
+            raise Unreachable("an item is taken from a list that holds only None")
+        s.require(s.run(operator.truth, next(cells)))
+        return _assembled(s, layout.item, cells)
     if layout == TEXT:
         return spelled(s, next(cells))
     if isinstance(layout, Ragged):
@@ -319,6 +330,9 @@ def _joined(s: State, layout: Layout, arrays: Iterator[Abstract], depth: int) ->
     if isinstance(layout, Structure) and layout.keys is None and layout.parts:
         parts = tuple(_joined(s, part, arrays, depth) for part in layout.parts)
         return s.run(np.stack, Group(tuple, parts), depth)
+    if isinstance(layout, Blank) and layout.item is not None:
+        s.require(s.run(np.all, next(arrays)))
+        return _joined(s, layout.item, arrays, depth)
     layout = layout.array if isinstance(layout, Lent) else layout
     if not isinstance(layout, (Scalar, Array)):
         raise Declined("a list that holds more than numbers is passed to a library function")
@@ -419,3 +433,20 @@ def sliced(s: State, contents: Group, index: Abstract) -> Group:
         views = (s.run(operator.getitem, array, index) for array in in_use(s, contents))
         arrays = [s.run(np.array, view) for view in views]
         return Group(contents.kind, (ZERO, s.run(len, arrays[0]) if arrays else ZERO, *arrays))
+
+
+def as_tuple(s: State, contents: Group) -> Local:
+    """A tuple of unknown length is a copy of the columns that nothing may change."""
+    made = s.new(tuple, sliced(s, contents, Group(slice, (NONE,) * 3)))
+    made.frozen, made.sites = True, frozenset([None])
+    return made
+
+
+def transposed(s: State, contents: Group) -> Group:
+    """What `zip(*rows)` gives for rows that are tuples."""
+    ends, arrays, parts = contents.items[:2], iter(contents.items[2:]), []
+    for layout in contents.kind.item.parts:
+        if not (own := [next(arrays) for _ in column_types(layout)]):
+            raise NeedsConstant("a list of unknown length holds no numbers")
+        parts.append(as_tuple(s, Group(Columns(layout), (*ends, *own))))
+    return Group(tuple, (*parts,))

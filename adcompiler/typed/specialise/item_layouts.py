@@ -1,7 +1,7 @@
 """The layout of a list's items: where they have numbers and arrays, and of which types.
 
-A layout is a Scalar, an Array or a Lent one, TEXT, a Structure, a Fixed constant, or Columns or
-Ragged for a list in a list.
+A layout is a Scalar, an Array or a Lent one, TEXT, a Structure, a Fixed constant, a Blank, or
+Columns or Ragged for a list in a list.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from adcompiler.typed.specialise.values import (
     Outside,
     Shared,
     described,
+    is_none,
     is_reference,
     is_row,
     is_stand_in,
@@ -52,6 +53,13 @@ class Structure:
 class Fixed:
     key: Any
     constant: Const = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Blank:
+    """An item of a list that starts as `[None] * n`. A flag says whether it has been set."""
+
+    item: Layout
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,8 @@ def layout_of(s: State, value: Abstract, depth: int = 0) -> Layout:
         raise NeedsConstant("the items of a list of unknown length are nested too deeply")
     if isinstance(value, Local) and value.limit is not None:
         raise NeedsConstant("a list of unknown length holds a deque")
+    if isinstance(value, Local) and value.kind is tuple:
+        raise NeedsConstant("a list of unknown length holds a tuple of unknown length")
     sites = origins(getattr(value, "sites", ()))
     if isinstance(value, Local) and isinstance(s.store[value].kind, Columns):
         return replace(s.store[value].kind, sites=sites)
@@ -113,7 +123,9 @@ def layout_of(s: State, value: Abstract, depth: int = 0) -> Layout:
 
 def inner_layouts(layout: Layout) -> Iterator[Layout]:
     yield layout
-    for part in [layout.item] if isinstance(layout, Columns) else getattr(layout, "parts", ()):
+    for part in (
+        [layout.item] if isinstance(layout, (Columns, Blank)) else getattr(layout, "parts", ())
+    ):
         yield from inner_layouts(part)
 
 
@@ -151,6 +163,11 @@ def _either(a: Layout, b: Layout) -> Layout:
         return a or b
     if isinstance(a, Scalar) and isinstance(b, Scalar) and isinstance(both := join(a, b), Scalar):
         return _checked(both)
+    if isinstance(a, Blank) or isinstance(b, Blank):
+        given = (x.item if isinstance(x, Blank) else x for x in (a, b))
+        item = joined(x for x in given if not is_none(getattr(x, "constant", None)))
+        if all(isinstance(kind, Scalar) and depth == 1 for kind, depth in leaves(item)):
+            return Blank(item)
     if getattr(a, "array", a) == b or getattr(b, "array", b) == a:
         return a if isinstance(a, Lent) else b
     if all(side == TEXT or is_text(getattr(side, "constant", None)) for side in (a, b)):
@@ -162,11 +179,11 @@ def _either(a: Layout, b: Layout) -> Layout:
         return replace(a, parts=tuple(map(_either, a.parts, b.parts)), sites=a.sites | b.sites)
     reason = "a list of unknown length holds items of different types"
     if is_row(a) or is_row(b):
-        raise Shared(reason, _sites_of(a) | _sites_of(b))
+        raise Shared(reason, sites_of(a) | sites_of(b))
     raise NeedsConstant(reason)
 
 
-def _sites_of(layout: Layout) -> frozenset[Any]:
+def sites_of(layout: Layout) -> frozenset[Any]:
     if is_row(layout):
         return frozenset(layout.kind.fixed[0][1].constant.value.sites)
     return getattr(layout, "sites", frozenset())
@@ -176,6 +193,8 @@ def leaves(layout: Layout, depth: int = 1) -> Iterator[tuple[Scalar | Array, int
     """Each number or array in an item, with the number of lists that lie around it."""
     if isinstance(layout, (Scalar, Array)):
         yield layout, depth
+    elif isinstance(layout, Blank):
+        yield from [(INT, depth), *leaves(layout.item, depth)]
     elif isinstance(layout, Lent):
         yield layout.array, depth
     elif layout == TEXT or isinstance(layout, Ragged):

@@ -229,6 +229,8 @@ def _yield_all(s: Specialiser, items: Abstract) -> Abstract:
 
 @handles(tuple)
 def _tuple(s: Specialiser, iterable: Abstract = None, /) -> Abstract:
+    if isinstance(iterable, Local) and (contents := columns.contents_of(s, iterable)):
+        return columns.as_tuple(s, contents)
     return Group(tuple, () if iterable is None else listed(s, iterable))
 
 

@@ -15,7 +15,7 @@ from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime import intrinsics, typed_only
 from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
-from adcompiler.typed.specialise.item_layouts import layouts_in
+from adcompiler.typed.specialise.item_layouts import Blank, layouts_in
 from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
 from adcompiler.typed.specialise.objects import special_method
 from adcompiler.typed.specialise.outside_tables import (
@@ -46,7 +46,25 @@ from adcompiler.typed.specialise.values import (
 
 HANDLERS[intrinsics.new_tuple] = lambda s, *items: Group(tuple, items)
 HANDLERS[intrinsics.new_list] = lambda s, *items: s.new_list(items)
-HANDLERS[intrinsics.chained] = lambda s, *parts: Group(tuple, sum((p.items for p in parts), ()))
+
+
+@handles(intrinsics.chained)
+def _chained(s: Specialiser, *parts: Abstract) -> Abstract:
+    filled = [part for part in parts if isinstance(part, Local) or part.items]
+    if len(filled) == 1:
+        return filled[0]
+    return Group(tuple, sum((s.elements(part) or () for part in filled), ()))
+
+
+@handles(intrinsics.apply)
+def _apply(s: Specialiser, function: Abstract, args: Abstract, kwargs: Local) -> Abstract:
+    contents: Any = columns.contents_of(s, args)
+    layout = contents and contents.kind.item
+    is_zip = isinstance(function, Const) and function.value is zip
+    if is_zip and getattr(layout, "kind", None) is tuple and set(s.entries(kwargs)) <= {"strict"}:
+        s.require(s.run(operator.gt, s.run(len, args), 0))
+        return iterate(s, columns.transposed(s, contents))
+    return s.invoke(function, list(s.elements(args) or ()), s.entries(kwargs))
 
 
 @handles(intrinsics.new_dict)
@@ -89,7 +107,10 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
         return columns.length(s, contents)
     if (isinstance(value, Local) or is_reference(value)) and is_stand_in(class_in(value)):
         return special_method(s, "__len__", value)
-    if is_set(value):
+    is_long = (
+        isinstance(value, Outside) and value.kind is dict and len(value.actual) > LONGEST_UNROLLED
+    )
+    if is_set(value) or is_long:
         return s.world.part(value, "len({0})")
     items = s.elements(value)
     items = s.keys(value) if items is None else items
@@ -255,7 +276,8 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
         is_number = len(left) == 1 and isinstance(getattr(left[0], "type", None), Scalar)
         try:
             count = s.static(b, LONGEST_UNROLLED)
-            if count > LONGEST_UNROLLED and is_number and s.plan.may_roll:
+            is_blank = count > FEW and kinds[0] is list and len(left) == 1 and is_none(left[0])
+            if ((count > LONGEST_UNROLLED and is_number) or is_blank) and s.plan.may_roll:
                 raise NeedsConstant("a list is too long to be taken apart")
         except NeedsConstant:
             if not (len(left) == 1 and kinds[0] is list and s.plan.may_roll):
@@ -274,6 +296,8 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
 
 
 def _repeated(s: Specialiser, item: Abstract, count: Abstract) -> Local:
+    if is_none(item) and tuple(s.calls) not in s.plan.columns:
+        raise Restart("a list starts as None", [tuple(s.calls)], [Blank(None)])
     columns.note_made(s, made := s.new_list(()), tuple(s.calls))
     fold(s, s.run(range, count), NONE, lambda _, __: _append(s, made, item))
     return made

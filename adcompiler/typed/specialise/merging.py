@@ -12,7 +12,7 @@ import numpy as np
 from adcompiler.ir.nodes import Const, Operand, Pack, Value
 from adcompiler.ir.types import TEXT, Array, Flavour, Scalar, Type, join
 from adcompiler.runtime.intrinsics import UNBOUND, UNSET
-from adcompiler.typed.specialise.item_layouts import layouts_in
+from adcompiler.typed.specialise.item_layouts import layouts_in, sites_of
 from adcompiler.typed.specialise.state import Mode, State
 from adcompiler.typed.specialise.values import (
     MAYBE,
@@ -24,10 +24,14 @@ from adcompiler.typed.specialise.values import (
     Local,
     NeedsConstant,
     Outside,
+    Shared,
     Unstable,
+    as_member,
     described,
     identical,
+    is_member,
     is_missing,
+    is_row,
     is_text,
 )
 
@@ -89,6 +93,9 @@ class Merger:
         if is_missing(pattern, UNSET) or value is UNKNOWN:
             self.changed = True
             return self.detached(value)
+        if is_member(as_member(pattern)) and is_member(as_member(value)):
+            self.changed |= isinstance(pattern, Const)
+            pattern, value = as_member(pattern), as_member(value)
         if _is_maybe(pattern) or _is_maybe(value):
             self.changed |= not isinstance(pattern, Group) or pattern.kind != MAYBE
             pattern, value = _as_maybe(pattern), _as_maybe(value)
@@ -115,6 +122,10 @@ class Merger:
             if joined is not None or self.state.mode is Mode.RULE:
                 self.changed |= pattern != Hole(joined)
                 return Hole(joined)
+        lists = [side for side in (pattern, value) if getattr(side, "kind", None) is list]
+        if lists and (rows := [side for side in (pattern, value) if is_row(side)]):
+            sites = getattr(lists[0], "sites", frozenset()) | sites_of(rows[0])
+            raise Shared("a variable is one of several lists", sites)
         shown = Value(pattern.type) if isinstance(pattern, Hole) else pattern
         kinds = f"{described(shown)} on one path and {described(value)} on another"
         raise Unstable(f"a variable is {kinds}")
@@ -146,7 +157,7 @@ class Merger:
         elif isinstance(pattern, Copy):
             yield from self.fillers(pattern.contents, value if unset else self.state.store[value])
         elif isinstance(pattern, Group):
-            value = _as_maybe(value) if pattern.kind == MAYBE else value
+            value = _as_maybe(value) if pattern.kind == MAYBE else as_member(value)
             items = [value] * len(pattern.items) if unset and pattern.kind != MAYBE else value.items
             for part, item in zip(pattern.items, items, strict=True):
                 yield from self.fillers(part, item)

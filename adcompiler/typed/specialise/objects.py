@@ -37,6 +37,7 @@ from adcompiler.typed.specialise.values import (
     Outside,
     class_in,
     described,
+    is_member,
     is_none,
     is_reference,
     is_stand_in,
@@ -56,7 +57,8 @@ def class_attribute(s: Specialiser, cls: type, name: str) -> Abstract:
 
 def is_object(value: Abstract) -> bool:
     if isinstance(value, Group):
-        return is_reference(value) or (value.is_tuple and value.kind is not tuple)
+        is_named = value.is_tuple and value.kind is not tuple
+        return is_named or (is_reference(value) and not is_member(value))
     if not isinstance(value, (Local, Outside)):
         return False
     return trees.is_record(value.kind) and computing_methods(value.kind) is None

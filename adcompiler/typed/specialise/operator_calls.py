@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Call, Const, Declined, Value, operand_key
+from adcompiler.ir.nodes import Call, Const, Declined, Operand, Value, operand_key
 from adcompiler.ir.types import (
     BOOL,
     INT,
@@ -30,7 +30,17 @@ from adcompiler.typed.specialise import columns, known_containers, objects, refl
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.typed.specialise.device_values import check_index
 from adcompiler.typed.specialise.state import SEQUENCES, Mode
-from adcompiler.typed.specialise.values import Abstract, Group, class_in, described, is_row, type_in
+from adcompiler.typed.specialise.values import (
+    Abstract,
+    Group,
+    Local,
+    NeedsConstant,
+    Outside,
+    class_in,
+    described,
+    is_row,
+    type_in,
+)
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 # The methods of NumPy's scalars that agree with its functions of the same names.
@@ -192,12 +202,18 @@ def _len(s: Specialiser, value: Abstract, /) -> Abstract:
     return _first(own, lambda: known_containers.length(s, value))
 
 
+def _index(s: Specialiser, index: Abstract) -> Operand:
+    if isinstance(index, (Local, Outside)) and index.kind is tuple:
+        raise NeedsConstant("an array is indexed by a tuple of unknown length")
+    return s.operand(index)
+
+
 @handles(operator.getitem)
 def _getitem(s: Specialiser, container: Abstract, index: Abstract, /) -> Abstract:
     if kind := array_type(container):
         if container in s.rows and (part := columns.part_of_item(s, container, index)):
             return part
-        given = s.operand(index)
+        given = _index(s, index)
         check_index(kind, given)
         result = indexed_type(kind, given)
         return s.call(operator.getitem, container, given, kind=result, effect=s.effect)
@@ -213,7 +229,7 @@ def _setitem(s: Specialiser, container: Abstract, index: Abstract, value: Abstra
     if kind is None:
         own = functools.partial(objects.special_method, s, "__setitem__", container, index, value)
         return _first(own, lambda: known_containers.set_item(s, container, index, value))
-    where = s.operand(index)
+    where = _index(s, index)
     check_index(kind, where)
     part = indexed_type(kind, where)
     if not isinstance(value, (Value, Const)):

@@ -166,7 +166,7 @@ def check_unchanged(s: State) -> None:
 
 def sorted_keys(s: State, table: Outside, key: Abstract) -> Abstract:
     """Those of a dict or a set, if they and `key` are all integers, or all such tuples."""
-    parts = key.items if getattr(key, "kind", None) is tuple else (key,)
+    parts = key.items if isinstance(key, Group) and key.kind is tuple else (key,)
     kinds = [getattr(part, "type", None) for part in parts]
     if not all(isinstance(kind, Scalar) and kind.dtype.kind == "i" for kind in kinds):
         return None

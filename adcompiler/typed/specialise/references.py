@@ -24,6 +24,7 @@ from adcompiler.typed.specialise.values import (
     Pool,
     Restart,
     Shared,
+    as_member,
     described,
     is_row,
     is_text,
@@ -50,7 +51,7 @@ def boxed(s: State, made: Local, site: Any, mark: int) -> Abstract:
     if _reaches(s, [*older, s.store[made]], made):
         raise Declined(f"a {described(made)} is shared while it is being made")
     own = s.run(typed_only.as_object, made, Const(family)) if is_plain else made
-    fields = s.store[own].as_dict()
+    fields = {name: as_member(value) for name, value in s.store[own].as_dict().items()}
     fixed = {name: _as_fixed(value) for name, value in fields.items() if _as_fixed(value)}
     names = tuple(name for name in fields if name not in fixed)
     if not names:
@@ -111,7 +112,7 @@ def set_field(s: State, reference: Group, name: str, value: Abstract) -> None:
         if not has_field(reference, name) or _as_fixed(value) != dict(pool.fixed)[name]:
             raise Declined(f"{name!r} is new, or has a new type, in an object that is shared")
     else:
-        columns.put_at(s, s.pools[pool, name], position, _storable(value))
+        columns.put_at(s, s.pools[pool, name], position, _storable(as_member(value)))
 
 
 def as_array(s: State, value: Abstract) -> Value | None:

@@ -129,7 +129,7 @@ class _Copying:
         is_atom = isinstance(value, Const) or _is_number(value) or is_text(value) or is_function
         if is_atom or (path and not self.is_deep):
             return value
-        if getattr(value, "kind", None) is tuple:
+        if isinstance(value, Group) and value.kind is tuple:
             parts = (self.copy(item, (*path, i)) for i, item in enumerate(value.items))
             return Group(tuple, tuple(parts))
         if value not in self.copies:

@@ -17,6 +17,7 @@ from adcompiler.runtime.speculation import NUMBER_TYPES
 from adcompiler.structures import trees
 from adcompiler.typed.specialise import columns
 from adcompiler.typed.specialise.item_layouts import (
+    Blank,
     Fixed,
     Layout,
     Lent,
@@ -109,7 +110,12 @@ class Results:
         contents, serial = self.state.store[value], value.serial
         for layout in inner_layouts(contents.kind):
             is_copy = getattr(layout, "kind", None) in self.state.world.copied - {tuple}
-            if is_reference(layout) or is_copy or layout == TEXT or isinstance(layout, Ragged):
+            if (
+                is_reference(layout)
+                or is_copy
+                or layout == TEXT
+                or isinstance(layout, (Ragged, Blank))
+            ):
                 raise Declined("a list of texts or of shared objects leaves the typed code")
         with self.state.composing():
             arrays = [

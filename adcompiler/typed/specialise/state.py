@@ -155,7 +155,7 @@ class State(Builder):
         """The items of a tuple or a list, and None for anything else."""
         if isinstance(value, Group):
             return value.items if value.is_tuple else None
-        if isinstance(value, Local) and value.kind in SEQUENCES:
+        if isinstance(value, Local) and value.kind in (*SEQUENCES, tuple):
             if isinstance(self.store[value].kind, Columns):
                 raise NeedsConstant("the length of a list is known only at run time")
             return tuple(self.store[value].items)

@@ -6,6 +6,7 @@ compiling, and leave no trace in it.
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from adcompiler.runtime.registry import RULES_PACKAGE
 
 Abstract = Any  # a Value, a Const, or one of the classes below
 SERIALS = itertools.count()
+_MOST_MEMBERS = 16
 
 
 class NeedsConstant(Declined):
@@ -199,6 +201,22 @@ def is_reference(value: Abstract) -> bool:
 def is_row(value: Abstract) -> bool:
     """Whether it is a reference to a list."""
     return is_reference(value) and value.kind.seen is list
+
+
+def is_member(value: Abstract) -> bool:
+    """Whether it is a reference to one of an enumeration's members."""
+    return is_reference(value) and issubclass(value.kind.cls, enum.Enum)
+
+
+def as_member(value: Abstract) -> Abstract:
+    """A constant member of a short enumeration as a reference, and anything else as it is."""
+    if not (isinstance(value, Const) and isinstance(value.value, enum.Enum)):
+        return value
+    cls = type(value.value)
+    places = [place for place, member in enumerate(cls) if member is value.value]
+    if not places or len(cls) > _MOST_MEMBERS:
+        return value
+    return Group(Pool(cls, cls, (), ()), (Const(places[0]),))
 
 
 def is_set(value: Abstract) -> bool:
