@@ -7,8 +7,8 @@ import random
 import pytest
 from fuzz.edges import generate_on_edge, judge_on_edge
 from fuzz.exact import EXACT, judge_exactly
-from fuzz.habits import with_habits
-from fuzz.judge import judge, private_cache
+from fuzz.habits import with_habits, with_sharing
+from fuzz.judge import in_small_pieces, judge, private_cache
 from fuzz.oracle import Mismatch
 from fuzz.programs import SMOOTH, Program, generate
 from hypothesis import HealthCheck, given, seed, settings
@@ -100,6 +100,13 @@ def programs_with_habits(count):
 def test_habits():
     verdicts = [judge(program, "fused", 1) for program in programs_with_habits(25)]
     assert sum("kernels" in words for words in verdicts) > 5
+
+
+def test_shared_objects_and_threads():
+    programs = (generate(random.Random(n).randrange, with_sharing(EXACT)) for n in range(10))
+    with in_small_pieces():
+        verdicts = [judge_exactly(program)["fused"] for program in programs]
+    assert sum("kernels" in words for words in verdicts) > 3
 
 
 def forget_the_draws(patch):

@@ -266,7 +266,7 @@ def types_of(value: Abstract) -> set[type]:
         return {type(sample_of(Value(kind))) for kind in kinds}
     if is_reference(value):
         return {value.kind.seen}
-    if isinstance(value, Local) and is_stand_in(value.kind):
+    if isinstance(value, Local) and is_stand_in(value.kind) and hasattr(value.kind, "stands_for"):
         raise Declined("the type of this container is known only at run time")
     if isinstance(getattr(value, "kind", None), type):
         return {value.kind}

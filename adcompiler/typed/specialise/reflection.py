@@ -48,7 +48,8 @@ def _type(s: Specialiser, value: Abstract, /) -> Abstract:
 
 def _one_of(s: Specialiser, value: Abstract, answer: Callable[[type], Any]) -> Abstract:
     """The answer for a value's class, if its alternatives agree. A rule asks as it runs."""
-    answers = set() if s.mode is Mode.RULE else {*map(answer, objects.types_of(value))}
+    kinds = () if s.mode is Mode.RULE else objects.types_of(value)
+    answers = set() if any(map(is_stand_in, kinds)) else {*map(answer, kinds)}
     return Const(answers.pop()) if len(answers) == 1 else NotImplemented
 
 

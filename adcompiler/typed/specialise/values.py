@@ -210,9 +210,9 @@ def is_member(value: Abstract) -> bool:
 
 def as_member(value: Abstract) -> Abstract:
     """A constant member of a short enumeration as a reference, and anything else as it is."""
-    if not (isinstance(value, Const) and isinstance(value.value, enum.Enum)):
+    cls: Any = type(value.value) if isinstance(value, Const) else object
+    if not issubclass(cls, enum.Enum) or cls is Missing:
         return value
-    cls = type(value.value)
     places = [place for place, member in enumerate(cls) if member is value.value]
     if not places or len(cls) > _MOST_MEMBERS:
         return value
