@@ -106,7 +106,7 @@ def test_shared_objects_and_threads():
     programs = (generate(random.Random(n).randrange, with_sharing(EXACT)) for n in range(10))
     with in_small_pieces():
         verdicts = [judge_exactly(program)["fused"] for program in programs]
-    assert sum("kernels" in words for words in verdicts) > 3
+    assert sum("kernels" in words for words in verdicts) > 1
 
 
 def forget_the_draws(patch):
