@@ -7,6 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from allocation import warm_peak
 
 import adcompiler as ad
 
@@ -20,6 +21,5 @@ with mock.patch.object(sys, "path", [*sys.path, str(BENCHMARKS)]):
 def test_ten_times_the_length_takes_at_most_fifteen_times_the_memory(name, backend):
     gradient = ad.grad(WRITES[name], backend=backend)
     short, long = np.linspace(0.1, 1, 1000), np.linspace(0.1, 1, 10_000)
-    gradient(short)
-    small, large = (WRITES["peak_bytes"](gradient, x) for x in (short, long))
+    small, large = warm_peak(gradient, short), warm_peak(gradient, long)
     assert long.nbytes < large <= 15 * small

@@ -1,10 +1,10 @@
 """`jvp`, and the rules and hooks that it meets."""
 
 import dataclasses
-import tracemalloc
 
 import numpy as np
 import pytest
+from allocation import warm_peak
 
 import adcompiler as ad
 
@@ -96,21 +96,14 @@ def test_repeated_eigenvalues_are_refused_only_where_they_matter():
 
 @either_path
 def test_no_tape_is_kept(path):
-    def peak(steps):
-        def f(u):
-            for _ in [0] * steps if path is on_the_tape else range(steps):
-                u = np.sin(u) * u[0]
-            return u
+    def f(u):
+        for _ in [0] * 400 if path is on_the_tape else range(400):
+            u = np.sin(u) * u[0]
+        return u
 
-        tracemalloc.start()
-        try:
-            ad.jvp(path(f), (np.ones(10_000),), (np.ones(10_000),), backend="numpy")
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    peak(10)
-    assert peak(400) < 8e6  # a tape would hold 64 MB
+    function, u = path(f), np.ones(10_000)
+    # A tape would hold 64 MB.
+    assert warm_peak(lambda: ad.jvp(function, (u,), (u,), backend="numpy")) < 8e6
 
 
 @pytest.mark.parametrize(

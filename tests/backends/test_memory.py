@@ -2,10 +2,10 @@
 
 import math
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
+from allocation import warm_peak
 from fuzz.judge import watched
 
 import adcompiler as ad
@@ -147,13 +147,7 @@ def test_every_derivative_takes_the_bound(way):
 
 def test_the_peak_hardly_grows_with_the_steps():
     slopes = ad.grad(wave, backend="native", memory=200_000)
-    slopes(X, 300)
-    tracemalloc.start()
-    try:
-        slopes(X, 3000)  # unbounded, this saves over 5 MB
-        assert tracemalloc.get_traced_memory()[1] < 500_000
-    finally:
-        tracemalloc.stop()
+    assert warm_peak(slopes, X, 3000) < 500_000  # unbounded, this saves over 5 MB
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
 from adcompiler.rules.scipy.sparse import factors
+from allocation import warm_peak
 from solvers.outcomes import assert_gradient, assert_refused
 
 import adcompiler as ad
@@ -49,12 +48,7 @@ def test_nothing_is_made_dense():
         a = sparse.diags([x[1:], 3 + x, x[1:]], [-1, 0, 1])
         return sla.spsolve((a @ a.T + sparse.kron([[2]], a)).tocsr()[::-1], x)[0]
 
-    ad.grad(f)(np.ones(4))
-    tracemalloc.start()
-    ad.grad(f)(np.ones(5000))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 5000**2
+    assert warm_peak(ad.grad(f), np.ones(5000)) < 5000**2
 
 
 def test_the_factors_are_those_of_the_matrix_as_it_was():

@@ -9,13 +9,13 @@ import pickle
 import random
 import sys
 import time
-import tracemalloc
 import warnings
 from dataclasses import dataclass
 
 import harness
 import numpy as np
 import pytest
+from allocation import warm_peak
 from tape.verdicts import POINT
 
 import adcompiler as ad
@@ -351,17 +351,10 @@ def heat(rate, steps, mark=checkpointed):
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_memory_grows_as_the_root_of_the_length(backend):
-    def peak(steps):
-        tracemalloc.start()
-        try:
-            ad.grad(heat, backend=backend)(0.2, steps)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
+    slope = ad.grad(heat, backend=backend)
     wanted = ad.grad(heat, backend="numpy")(0.2, 100, lambda items: items)
-    assert ad.grad(heat, backend=backend)(0.2, 100) == pytest.approx(wanted, rel=1e-9)
-    assert peak(1600) < 6 * peak(100)
+    assert slope(0.2, 100) == pytest.approx(wanted, rel=1e-9)
+    assert warm_peak(slope, 0.2, 1600) < 6 * warm_peak(slope, 0.2, 100)
 
 
 def test_the_tier_may_change_during_a_chaotic_loop(monkeypatch, replays):
@@ -396,15 +389,12 @@ def test_a_pullback_keeps_one_copy_of_a_table_that_is_filled_by_rows():
             table[i] = np.sin(table[i - 1])
         return table[-1, 0]
 
-    tracemalloc.start()
-    try:
-        gradient = ad.pullback(fill, 1.0, backend="numpy")[1](1.0)[0]
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    def slope():
+        return ad.pullback(fill, 1.0, backend="numpy")[1](1.0)[0]
+
     sines = list(itertools.accumulate(range(398), lambda u, _: np.sin(u), initial=1.0))
-    assert gradient == pytest.approx(np.prod(np.cos(sines)))
-    assert peak < 10 * 400 * 1000 * 8  # half of a copy for each of the 20 states
+    assert slope() == pytest.approx(np.prod(np.cos(sines)))
+    assert warm_peak(slope) < 10 * 400 * 1000 * 8  # half of a copy for each of the 20 states
 
 
 def test_rejected_writes_are_rejected_inside():
