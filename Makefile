@@ -7,14 +7,17 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-all test-gpu test-cupy lint fuzz bench
+.PHONY: demo test test-slow test-all test-gpu test-cupy lint fuzz bench
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
 
 test: lint
 	$(BIN)/python -m compileall -q adcompiler rules
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m "not slow"
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -n 2 -m slow $(ARGS)
 
 # Each Python that we support, and the oldest NumPy and SciPy, in environments that uv makes.
 test-all: .venv/installed-test

@@ -46,6 +46,7 @@ def test_case(name, backend):
     assert verdict == "right", reason
 
 
+@pytest.mark.slow
 def test_the_slow_case_once():
     case = CASES[SLOW]
     assert ad.grad(case.function)(*case.args()) == pytest.approx(case.expect, case.tolerance)

@@ -31,10 +31,20 @@ class OutOfMemory(Declined):
     """It says nothing of the code, so the next call tries again."""
 
 
+def _with_room(run: Callable[[], T]) -> T:
+    """CPython keeps frames in blocks of 16 kB, and maps and unmaps one whenever a call crosses the
+    end of a block. This frame is so large that its block has room for all the calls below it.
+    """
+    return run()
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 15)
+
+
 def compiled(make: Callable[[], T]) -> T:
     """What some passes make. All that this raises is Declined."""
     try:
-        return make()
+        return _with_room(make)
     except Declined:
         raise
     except MemoryError:

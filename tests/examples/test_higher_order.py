@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from examples.loading import load
 
 
+@pytest.mark.slow
 def test_network_solves_the_heat_equation_to_the_stated_error(monkeypatch):
     monkeypatch.setenv("ADCOMPILER_BACKEND", "numpy")
     pinn = load("pinn")

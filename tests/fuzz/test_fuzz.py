@@ -1,4 +1,4 @@
-"""A seeded minute of the fuzzer, and proof that it notices what it is there to notice."""
+"""A seeded sample of the fuzzer, and proof that it notices what it is there to notice."""
 
 import collections
 import operator
@@ -62,7 +62,9 @@ def test_native_back_end(backend, count):
     assert tally["kernels"] > count / 8
 
 
-@pytest.mark.parametrize(("backend", "count"), [("numpy", 40), ("fused", 12)])
+@pytest.mark.parametrize(
+    ("backend", "count"), [("numpy", 40), pytest.param("fused", 12, marks=pytest.mark.slow)]
+)
 def test_forward_mode_and_second_order(backend, count):
     assert fuzz(backend, count, ways=3)["twice"] > count / 2
 
@@ -117,6 +119,7 @@ def forget_what_was_shown(patch):
     patch.setattr(Outcomes, "take", lambda *_: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sabotage", [forget_the_draws, forget_what_was_shown])
 def test_an_effect_that_is_lost_or_repeated_is_caught(sabotage):
     with private_cache(), pytest.MonkeyPatch.context() as patch, pytest.raises(Mismatch):
@@ -137,6 +140,7 @@ def forget_orders(patch):
     patch.setattr(orders, "result_orders", lambda *_: orders.ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sabotage", [contract_and_reorder, forget_tags, forget_orders])
 def test_unfaithful_machine_code_is_caught(sabotage):
     with private_cache(), pytest.MonkeyPatch.context() as patch, pytest.raises(Mismatch):
@@ -188,6 +192,7 @@ def forget_that_slices_alias(patch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sabotage",
     [

@@ -21,7 +21,7 @@ FLOORS = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ["cupy", pytest.param("dispatch", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", TABLES)
 def test_rows(name, mode):
     assert_all_right(verdicts(name, mode), FLOORS[name][MODES.index(mode)])

@@ -28,6 +28,7 @@ def cotangents(args, dy, rule):
     return [entry() if callable(entry) else entry for entry in entries]
 
 
+@pytest.mark.slow  # `test_row` also checks most of these at second order
 @pytest.mark.parametrize("row", ROWS, ids=str)
 def test_pullback_has_the_right_derivative(row):
     if row.is_too_new:

@@ -51,6 +51,7 @@ def test_a_state_that_decays_by_many_orders():
     assert_gradient(f, np.array([1.0, 0.1]), [-50, 10], 3e-3)
 
 
+@pytest.mark.slow
 def test_a_state_that_cannot_be_integrated_backwards():
     def f(p):
         return odeint(lambda y, t: 1e4 * (p[0] * np.sin(t) - y), p[1], [0, 1])[1, 0]
