@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from adcompiler.ir.nodes import Const, Operand
 from adcompiler.loops.instructions import dtype_of
@@ -27,6 +31,33 @@ def on_complex(
         case "div":
             return _quotient(do, is_pythons, a, b, c, d)
     return None
+
+
+def product_of_arrays(do: Do, a: Operand, b: Operand, c: Operand, d: Operand) -> Operand | None:
+    """The ufunc's product, where that is not the one of numbers."""
+    if not _is_fused(np.result_type(dtype_of(a), np.complex64)):
+        return None
+    real = do("fma", a, c, do("neg", do("mul", b, d)))
+    return do("complex", real, do("fma", a, d, do("mul", b, c)))
+
+
+@functools.cache
+def _is_fused(dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy leaves a product unrounded, as it does on processors that can."""
+    z = np.full(16, (1 + np.finfo(dtype).eps) * (1 + 1j), dtype)
+    return bool(np.multiply(z, z).real.all())
+
+
+def direction(do: Do, a: Operand, b: Operand, size: Operand) -> Operand:
+    """`np.sign` of `a + bj`, whose size is given."""
+    zero, one, infinity = (Const(dtype_of(a).type(n)) for n in (0, 1, np.inf))
+    size = do("select", do("eq", size, zero), one, size)
+
+    def share(part: Operand) -> Operand:
+        is_whole = do("eq", do("abs", part), infinity)
+        return do("select", is_whole, do("copysign", one, part), do("div", part, size))
+
+    return do("complex", share(a), share(b))
 
 
 def _quotient(do: Do, is_pythons: bool, a: Operand, b: Operand, c: Operand, d: Operand) -> Operand:

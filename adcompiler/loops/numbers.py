@@ -11,7 +11,7 @@ import numpy as np
 from adcompiler.ir.builder import as_operand
 from adcompiler.ir.nodes import Const, Declined, Operand, Origin, Value
 from adcompiler.ir.types import COMPLEX, FLOAT, INT, Flavour, Scalar, is_complex
-from adcompiler.loops.complex import on_complex
+from adcompiler.loops.complex import direction, on_complex, product_of_arrays
 from adcompiler.loops.instructions import (
     ARITHMETIC,
     TESTS,
@@ -32,7 +32,7 @@ from adcompiler.runtime.naming import dotted_name, import_path
 
 Dtype = np.dtype[Any]
 Kinds = Sequence[Scalar]
-LARGEST_ANGLE = 1e6  # of our own sine and cosine
+LARGEST_ANGLE = 1e14  # of our own sine and cosine
 _DOUBLE = np.dtype(np.float64)
 _ON_TRUTHS = {"add": "or", "mul": "and"}
 # The kinds of dtype that an operation leaves as they are.
@@ -102,6 +102,9 @@ class Numbers(Instructions):
             raise Declined(f"this form of {dotted_name(function)} has no machine code")
         checked(kind.dtype)
         found = record.expansion and record.expansion(self, kind, *args)
+        if function is np.multiply and is_complex(kind) and self.is_primal:
+            parts = (part for arg in args for part in self._parts(self.cast(arg, kind.dtype)))
+            found = product_of_arrays(self._do, *parts)
         found = found or (record.instruction and self._instruction(record, kind, args, kinds))
         return self.cast(found or self._library(function, record, kind, args, kinds), kind.dtype)
 
@@ -147,13 +150,17 @@ class Numbers(Instructions):
     def _library(
         self, function: Any, record: Pointwise, kind: Scalar, args: Sequence[Operand], kinds: Kinds
     ) -> Operand:
+        is_exp = record.vectorised == "exp" and "exp" in self.vectorised
+        if is_complex(kind) and is_exp and self.is_primal:  # a pullback cannot be abandoned
+            return self._complex_exp(self.cast(args[0], kind.dtype))
+        if is_complex(kind) and function is np.sign and not self.is_primal:
+            size = self.op(np.absolute, Scalar(np.finfo(kind.dtype).dtype), args[0])
+            return direction(self._do, *self._parts(args[0]), size)
         is_real = kind.dtype.kind == "f" and not any(is_complex(arg.type) for arg in args)
         if is_real and (name := record.vectorised) and self._takes_ours(name):
             operands = [self.cast(arg, kind.dtype) for arg in args]
             if name in ("sin", "cos") and self.is_primal:
-                size = self._do("abs", *operands)
-                is_huge = self._do("gt", size, Const(kind.dtype.type(LARGEST_ANGLE)))
-                self.emit(Check(deferred=True), self._do("not", is_huge))
+                self._require_angle(*operands)
             return self.value(Elementary(name), Scalar(kind.dtype), *operands)
         is_ufunc = function is record.ufunc and (self.is_primal or self.in_bulk)
         if is_real and record.c and not is_ufunc and len(args) == 1 + (record.c in _BINARY_IN_C):
@@ -168,6 +175,21 @@ class Numbers(Instructions):
             return self._callback(function, args, [*kinds, kind])
         *given, result = map(np.dtype, symbol.types)
         return self.value(Foreign(symbol), Scalar(result), *map(self.cast, args, given))
+
+    def _require_angle(self, angle: Operand) -> None:
+        largest = Const(dtype_of(angle).type(LARGEST_ANGLE))
+        is_huge = self._do("gt", self._do("abs", angle), largest)
+        self.emit(Check(deferred=True), self._do("not", is_huge))
+
+    def _complex_exp(self, z: Operand) -> Operand:
+        """NumPy is left the sizes that overflow, and what is not a number."""
+        (power, angle), kind = self._parts(z), Scalar(np.finfo(dtype_of(z)).dtype)
+        size = self.value(Elementary("exp"), kind, power)
+        self._require_angle(angle)
+        is_finite = self._do("lt", size, Const(kind.dtype.type(np.inf)))
+        self.emit(Check(deferred=True), self._do("and", is_finite, self._do("eq", angle, angle)))
+        turns = (self.value(Elementary(name), kind, angle) for name in ("cos", "sin"))
+        return self._do("complex", *(self._do("mul", size, turn) for turn in turns))
 
     def _takes_ours(self, name: str) -> bool:
         if self.is_primal:

@@ -28,6 +28,7 @@ from adcompiler.ir.nodes import (
     values_in,
     walk,
 )
+from adcompiler.ir.types import is_complex
 from adcompiler.locations import Location
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.loops.numbers import has_machine_type
@@ -42,7 +43,7 @@ Refuses = Callable[[Call, bool], Any]  # it takes a call, and whether that is in
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
 _MOST_BULK = 120  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
-_FUSED = ("int32", "int64", "float32", "float64")
+_FUSED = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 
 
 def outline(
@@ -87,6 +88,18 @@ def array_passes(ops: list[Op]) -> list[Call]:
     return found
 
 
+def repays_a_kernel(passes: list[Call]) -> bool:
+    """NumPy's exponential of complex numbers is slow enough to do so alone."""
+    dear = (
+        operation_of(op.function).pointwise
+        for op in passes
+        if op.results and is_complex(op.result.type)
+    )
+    return len(passes) >= FEWEST_FUSED or any(
+        record and record.vectorised == "exp" for record in dear
+    )
+
+
 def bulk(passes: Iterable[Call]) -> int:
     """A measure of the machine code for such operations. Elementwise ones share their loops."""
     records = (operation_of(op.function) for op in passes)
@@ -122,7 +135,7 @@ class _Outliner:
         out: list[Op] = []
         for run, joined in self._runs(ops):
             passes, loops = array_passes(run), sum(isinstance(op, Loop) for op in walk(run))
-            if joined and (len(passes) >= FEWEST_FUSED or (loops and passes)):
+            if joined and (repays_a_kernel(passes) or (loops and passes)):
                 self.fused += bulk(passes)
                 out += self._kernel(run)
             else:
@@ -185,7 +198,7 @@ def _is_whole_shape(op: Call) -> bool:
 
 
 def _is_faster_fused(op: Call) -> bool:
-    """Outside loops, complex arrays and the like are left to NumPy's own vector code."""
+    """Outside loops, narrow integers and the like are left to NumPy's own vector code."""
     dtypes = (value.type.dtype for value in (*op.results, *values_in(op.args)) if value.type)
     is_plain = all(dtype.kind == "b" or dtype.name in _FUSED for dtype in dtypes)
     limit = operation_of(op.function).only_in_loops

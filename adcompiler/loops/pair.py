@@ -16,6 +16,7 @@ from adcompiler.loops.blas import with_products_expanded
 from adcompiler.loops.legalise import legalise
 from adcompiler.loops.pieces import in_pieces
 from adcompiler.loops.polls import with_polls
+from adcompiler.loops.rings import with_rings
 from adcompiler.loops.scalarise import Layout, scalarise
 from adcompiler.loops.strips import in_strips
 from adcompiler.loops.vectorise import vectorisable
@@ -124,7 +125,7 @@ def _pair(
     primal = set(definitions(function.body.ops))
     forward, pullback, edges = legalise(paired, memories, shadowed, primal, choices.vectorised)
     pair = vectorisable(remove_dead_code(forward), remove_dead_code(pullback))
-    pair = in_pieces(*with_polls(*pair), _scales(forward, layouts))
+    pair = in_pieces(*with_polls(*with_rings(*pair)), _scales(forward, layouts))
     forward, pullback = map(verify_loops, map(in_strips, pair))
     positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
     return Pair(forward, pullback, positions, edges)

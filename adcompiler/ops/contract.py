@@ -14,7 +14,7 @@ from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
 from adcompiler.ops import access
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
-from adcompiler.ops.reduce import total
+from adcompiler.ops.reduce import sum_over, total
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import (
     ONE,
@@ -57,16 +57,22 @@ def contract(
         [label for label in lengths if label not in output],
         (*map(lengths.get, output),),
     )
+    is_large = len(sides) > 1 and not any(is_small(side.shape) for side in sides)
+    is_product = is_large and summed and dtype.kind == "f" and _are_matrices(inputs, output)
+    if is_product and sorted(map(len, inputs)) == [1, 2] and len(output) == 1:
+        at = int(len(inputs[1]) == 2)
+        matrix, vector, along = sides[at], sides[1 - at], inputs[at].index(summed[0])
+        if (found := _by_vector(s, matrix, vector, along, careful)) is not None:
+            return replace(found, shape=cast(Index, shape))
     # An operand that lacks a label is read again at each of its values.
     sides = [
         s.computed(side) if set(labels) < set(lengths) else side
         for side, labels in zip(sides, inputs, strict=True)
     ]
-    if len(sides) > 1 and summed and output and not any(is_small(side.shape) for side in sides):
-        if dtype.kind == "f" and _are_matrices(inputs, output):
-            return _stacked_products(s, sides, inputs, output, lengths, careful)
-        if len(output) > 1:
-            s.prefer_numpy_above(LARGEST_PRODUCT, [*lengths.values()])
+    if is_product and output:
+        return _stacked_products(s, sides, inputs, output, lengths, careful)
+    if is_large and summed and len(output) > 1:
+        s.prefer_numpy_above(LARGEST_PRODUCT, [*lengths.values()])
 
     def element(index: Index) -> Operand:
         def term(inner: Index) -> Operand:
@@ -90,6 +96,29 @@ def _are_matrices(inputs: Sequence[Labels], output: Labels) -> bool:
         return False
     own = set(inputs[0]) ^ set(inputs[1])
     return bool(own) and own <= set(output)
+
+
+def _by_vector(
+    s: Tensors, matrix: Tensor, vector: Tensor, along: int, careful: bool
+) -> Strided | None:
+    """A product that memory bounds. Unlike BLAS, its pullback goes over the matrix only once.
+
+    It takes the matrix in the order in which that lies, and is None if the order is not known.
+    """
+    stored = [array for array, alike in reads_of(matrix, aligned=True) if alike]
+    steps = [constant(step) for array in stored[:1] for step in array.strides]
+    if stored and 1 not in steps:
+        return None
+    if stored and steps[1] != 1:
+        source, along = matrix, 1 - along
+        matrix = s.rearranged(source, source.shape[::-1], lambda index: index[::-1])
+    axes: list[Any] = [(0, vector.shape[0], ONE), (None, ONE, ZERO)]
+    spread = s.restrided(vector, (ZERO,), axes[::-1] if along else axes)
+    times = functools.partial(s.op, chain if careful else operator.mul, Scalar(matrix.dtype))
+    terms = s.elementwise(matrix.dtype, times, matrix, spread)
+    return replace(
+        s.in_memory(sum_over(s, matrix.dtype, terms, [along])), strides=(ONE,), wide=None
+    )
 
 
 def _stacked_products(

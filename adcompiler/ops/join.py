@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Declined
+from adcompiler.ir.nodes import Declined, Operand
 from adcompiler.ir.types import Scalar
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
+from adcompiler.ops.scalars import wrapped
 from adcompiler.ops.tensors import (
     NONE,
+    ONE,
     ZERO,
     Dtype,
     Index,
     Tensor,
     Tensors,
     fixed,
+    is_small,
 )
 from adcompiler.ops.view import expand_dims, reshape
 
@@ -64,8 +68,18 @@ def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Te
     length = s.integer(np.maximum, source.shape[along], 1)
     back = s.integer(operator.mod, s.as_index(shift), length)
 
+    def stretch(start: Operand, count: Operand) -> Tensor:
+        whole: list[Any] = [(i, n, ONE) for i, n in enumerate(source.shape[:-1])]
+        return s.restrided(source, (*[ZERO] * along, start), [*whole, (along, count, ONE)])
+
+    # An index that wraps in the innermost loop would keep that from being vectorised.
+    if along == len(source.shape) - 1 and not is_small(source.shape[-1:]):
+        rest = s.length(s.minus(source.shape[-1], back))
+        rolled = s.joined(result, [stretch(rest, s.length(back)), stretch(ZERO, rest)], along)
+        return replace(rolled, shape=source.shape)
+
     def where(index: Index) -> Index:
-        moved = s.position(s.minus(index[along], back), length)
+        moved = s.integer(wrapped, s.minus(index[along], back), length)
         return (*index[:along], moved, *index[along + 1 :])
 
     return s.rearranged(source, source.shape, where)

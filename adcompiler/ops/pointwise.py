@@ -88,7 +88,7 @@ def _shifting_left(s: Scalars, kind: Scalar, a: Operand, b: Operand) -> None:
 
 
 def _square(s: Arithmetic, kind: Scalar, x: Operand) -> Operand:
-    return s.op(operator.mul, kind, x, x)
+    return s.op(np.multiply, kind, x, x)
 
 
 def _reciprocal(s: Arithmetic, kind: Scalar, x: Operand) -> Operand | None:
@@ -159,7 +159,8 @@ def _power(s: Arithmetic, kind: Scalar, x: Operand, exponent: Operand) -> Operan
         high, low = _power_in_two_parts(s, kind, x, int(n))
         is_ordinary = s.op(np.isfinite, BOOL, s.op(operator.truediv, kind, low, high))
         return s.op(np.where, kind, is_ordinary, s.op(operator.add, kind, high, low), high)
-    square = s.op(np.square, kind, _power(s, kind, x, Const(n // 2)))
+    half = _power(s, kind, x, Const(n // 2))
+    square = s.op(operator.mul, kind, half, half)
     return s.op(operator.mul, kind, square, x) if n % 2 else square
 
 
@@ -176,7 +177,8 @@ def _power_in_two_parts(s: Arithmetic, kind: Scalar, x: Operand, n: int) -> tupl
 
 
 def _array_power(s: Arithmetic, kind: Scalar, x: Operand, exponent: Operand) -> Operand | None:
-    return s.op(np.sqrt, kind, x) if constant(exponent) == 0.5 else _power(s, kind, x, exponent)
+    short_cut = {0.5: np.sqrt, 2: np.square}.get(constant(exponent))
+    return s.op(short_cut, kind, x) if short_cut else _power(s, kind, x, exponent)
 
 
 # Arithmetic
@@ -269,7 +271,8 @@ for _name in ("sqrt", "copysign"):
 for _name, _c in {"erf": "erf", "erfc": "erfc", "gamma": "tgamma", "lgamma": "lgamma"}.items():
     _declare(named(_name, math), Pointwise(c=_c, raises=True))
 for _name in ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    _declare(named(_name, cmath), Pointwise(getattr(np, _name), raises=True))
+    _facts = {"vectorised": _name if _name == "exp" else None, "raises": True}
+    _declare(named(_name, cmath), Pointwise(getattr(np, _name), **_facts))
 _ufunc(np.logaddexp, vectorised="logaddexp")
 _declare([math.pow], replace(_POWER, ufunc=None))
 _declare([math.fabs], Pointwise(instruction="abs", **_IN_BULK))

@@ -109,7 +109,8 @@ def _searching(
     return _by_element(reduce, s, dtype, _stored_reals(s, source), axes)
 
 
-def _sum(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+def sum_over(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
+    """The summed axes stay, with length one."""
     rolled = [i for i, length in enumerate(source.shape) if not is_small((length,))]
     if dtype.kind != "f" or not rolled or rolled[-1] in axes or not set(rolled) & set(axes):
         return _by_element(total, s, dtype, source, axes)
@@ -135,7 +136,7 @@ def _term_count(s: Tensors, source: Tensor, axes: list[int]) -> Operand:
 
 def _mean(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
     return _mapped(
-        s, operator.truediv, dtype, _sum(s, dtype, source, axes), _term_count(s, source, axes)
+        s, operator.truediv, dtype, sum_over(s, dtype, source, axes), _term_count(s, source, axes)
     )
 
 
@@ -214,7 +215,7 @@ def place_of(beats: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter) ->
 
 
 def _squares(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
-    return _sum(s, dtype, _mapped(s, np.square, dtype, s.converted(source, dtype)), axes)
+    return sum_over(s, dtype, _mapped(s, np.square, dtype, s.converted(source, dtype)), axes)
 
 
 def _variance(
@@ -249,7 +250,7 @@ for _names, _walk, _reduce in (
     ("argmin", _searching, functools.partial(place_of, operator.lt)),
 ):
     lowers(*named(_names), result=Result.NEW)(_lowering(functools.partial(_walk, _reduce)))
-lowers(*named("sum"), result=Result.NEW, linear=[0])(_lowering(_sum))
+lowers(*named("sum"), result=Result.NEW, linear=[0])(_lowering(sum_over))
 lowers(*named("mean"), result=Result.NEW, linear=[0])(_lowering(_mean))
 lowers(*named("var"), result=Result.NEW)(_lowering(_variance))
 lowers(*named("std"), result=Result.NEW)(_lowering(_deviation))

@@ -171,7 +171,7 @@ class Tensors(Scalars):
 
         for part, start in zip(parts, starts, strict=False):
             own = tuple(part.shape[i] if i == along else n for i, n in enumerate(shape))
-            self.each(own, functools.partial(move, part, start))
+            self.each(own, functools.partial(move, part, start), unordered=True)
         return array or Table(dtype, tuple(shape), items)
 
     # Memory

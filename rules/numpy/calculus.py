@@ -41,10 +41,19 @@ def _(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return np.concatenate([part for part in parts if part is not None], None)
 
 
-def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: Any, spacing: Any, edge_order: int, axis: int) -> Any:
+    f = f if f.dtype.kind in "fc" else f * 1.0  # differences of integers may wrap
+    if np.ndim(spacing) or edge_order == 2:
+        return np.moveaxis(_by_parabolas(np.moveaxis(f, axis, -1), spacing, edge_order), -1, axis)
+    first = along(f, slice(1, 2), axis) - along(f, slice(1), axis)
+    inner = along(f, slice(2, None), axis) - along(f, slice(-2), axis)
+    last = along(f, slice(-1, None), axis) - along(f, slice(-2, -1), axis)
+    return np.concatenate([first / spacing, inner / (2.0 * spacing), last / spacing], axis)
+
+
+def _by_parabolas(f: Any, spacing: Any, edge_order: int) -> Any:
     """Along the last axis, the slope at each sample of the parabola through it and two more."""
-    f, spacing = f * 1.0, np.multiply(spacing, 1.0)  # differences of integers may wrap
-    spacing = placed(spacing, namespace(f))
+    spacing = placed(np.multiply(spacing, 1.0), namespace(f))
     steps = np.diff(spacing) if np.ndim(spacing) else np.broadcast_to(spacing, (f.shape[-1] - 1,))
     secants = (f[..., 1:] - f[..., :-1]) / steps
     curvatures = (secants[..., 1:] - secants[..., :-1]) / (steps[1:] + steps[:-1])
@@ -60,10 +69,7 @@ def _(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = placed(f, namespace(f))
     axes = reduced_axes(np.ndim(f), axis)
     spacings = varargs if len(varargs) == len(axes) else (varargs or (1.0,)) * len(axes)
-    slopes = [
-        np.moveaxis(_slopes(np.moveaxis(f, along, -1), spacing, edge_order), -1, along)
-        for along, spacing in zip(axes, spacings, strict=True)
-    ]
+    slopes = [_slopes(f, step, edge_order, own) for own, step in zip(axes, spacings, strict=True)]
     return slopes[0] if len(axes) == 1 else tuple(slopes)
 
 

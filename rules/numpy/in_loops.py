@@ -7,6 +7,7 @@ import numpy as np
 from adcompiler import stop_gradient
 
 from ..helpers import composition_of, loop_form, named, require
+from .selection import along
 
 LONGEST_RANKED = 32  # up to which each element is compared with all others
 
@@ -186,12 +187,10 @@ def _(A: Any, reps: Any) -> Any:
     return np.asarray(A)[np.arange(len(A) * reps) % len(A)]
 
 
-def _sources(length: int, before: int, after: int, mode: str) -> Any:
-    """For each place along a padded axis, the one that it copies."""
-    steps = np.arange(-before, length + after)
+def _sources(steps: Any, length: int, mode: str) -> Any:
+    """For places beyond the ends of an axis, those that they copy."""
     if mode == "edge":
         return np.clip(steps, 0, length - 1)
-    require(before < length and after < length)
     if mode == "wrap":
         return steps % length
     turn = int(mode == "symmetric")
@@ -208,7 +207,12 @@ def _(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: An
     axes = [(n, before, after) for n, (before, after) in zip(a.shape, widths, strict=True)]
     require(all([min(axis) >= 0 and axis[0] > 0 for axis in axes]))
     if mode != "constant":
-        return a[np.ix_(*[_sources(*axis, mode) for axis in axes])]
+        for axis, (n, before, after) in enumerate(axes):
+            require(mode == "edge" or (before < n and after < n))
+            ends = np.arange(-before, 0), np.arange(n, n + after)
+            low, high = [along(a, _sources(steps, n, mode), axis) for steps in ends]
+            a = np.concatenate([low, a, high], axis)
+        return a
     padded = np.full(tuple([sum(axis) for axis in axes]), constant_values, a.dtype)
     padded[tuple([slice(before, before + n) for n, before, _ in axes])] = a
     return padded

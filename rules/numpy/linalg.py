@@ -16,6 +16,7 @@ from .matrices import (
     determinant_cotangent,
     inverse_or_infinite,
     per_matrix,
+    solve_by_shape,
     solve_cotangents,
     unless_unused,
 )
@@ -47,17 +48,26 @@ def _(a: Any) -> Any:
     return y, back
 
 
-@pullback_rule(np.linalg.solve)
-def _(a: Any, b: Any) -> Any:
-    x = np.linalg.solve(a, b)
-
+def _solve_back(a: Any, b: Any, x: Any) -> Any:
     def back(dx: Any) -> Any:
         # NumPy does not hand out its LU factors, so the adjoint system is factored afresh.
         columns = as_columns(dx, np.ndim(b) == 1)
-        z = unless_unused(np.linalg.solve(adjoint(a), columns), columns)
+        z = unless_unused(solve_by_shape(adjoint(a), columns), columns)
         return solve_cotangents(z, x, np.shape(a), np.shape(b), np.ndim(b) == 1)
 
-    return x, back
+    return back
+
+
+@pullback_rule(np.linalg.solve)
+def _(a: Any, b: Any) -> Any:
+    x = np.linalg.solve(a, b)
+    return x, _solve_back(a, b, x)
+
+
+@pullback_rule(solve_by_shape)
+def _(a: Any, columns: Any) -> Any:
+    x = solve_by_shape(a, columns)
+    return x, _solve_back(a, columns, x)
 
 
 @pullback_rule(np.linalg.cholesky)

@@ -73,6 +73,24 @@ def solve_cotangents(z: Any, x: Any, a_shape: Any, b_shape: Any, is_vector: bool
     )
 
 
+def solve_by_shape(a: Any, columns: Any) -> Any:
+    """`np.linalg.solve`, in n² operations for a large triangle, such as a Cholesky factor."""
+    n = np.shape(a)[-1]
+    if is_device(a) or np.ndim(a) != 2 or np.ndim(columns) != 2 or n <= 2 * _BLOCK:
+        return np.linalg.solve(a, columns)
+    blocks = [slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)]
+    if not any(a[here, here.stop :].any() for here in blocks):
+        steps = [(here, slice(here.start)) for here in blocks]
+    elif not any(a[here, : here.start].any() for here in blocks):
+        steps = [(here, slice(here.stop, n)) for here in reversed(blocks)]
+    else:
+        return np.linalg.solve(a, columns)
+    x = np.zeros(columns.shape, np.result_type(a, columns))
+    for here, known in steps:
+        x[here] = np.linalg.solve(a[here, here], columns[here] - a[here, known] @ x[known])
+    return x
+
+
 def _inverse(a: Any) -> Any:
     """For a singular matrix NumPy raises. CuPy may leave any numbers, and those become NaN."""
     inverse = np.linalg.inv(a)
@@ -129,15 +147,11 @@ def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool) -> Any:
         factor = np.where(per_matrix(np.all(diagonal(factor).real > 0, axis=-1)), factor, np.nan)
     if factor.shape[-1] > _BLOCK:
         return unless_unused(_cholesky_by_panels(factor, d_factor), d_factor)
-    d = _cholesky_block(np.tril(factor), np.tril(d_factor))
-    return unless_unused(into_triangle(d, True), d_factor)
-
-
-def _cholesky_block(factor: Any, d_factor: Any) -> Any:
     # Elimination finds nothing to do in an upper triangle, so `solve` only substitutes.
-    upper = adjoint(factor)
-    middle = hermitian_from(upper @ d_factor, True) * 0.5
-    return np.linalg.solve(upper, adjoint(np.linalg.solve(upper, middle)))
+    upper = adjoint(np.tril(factor))
+    middle = hermitian_from(upper @ np.tril(d_factor), True) * 0.5
+    d = np.linalg.solve(upper, adjoint(np.linalg.solve(upper, middle)))
+    return unless_unused(into_triangle(d, True), d_factor)
 
 
 def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
@@ -149,11 +163,11 @@ def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
     for start in reversed(starts):
         here, below = slice(start, start + _BLOCK), slice(start + _BLOCK, n)
         corner, panel = np.tril(factor[..., here, here]), factor[..., below, here]
-        d_panel = (d_factor[..., below, here] - d[..., below, below] @ panel) @ adjoint(
-            np.linalg.inv(adjoint(corner))
-        )
+        inverse = np.linalg.inv(adjoint(corner))
+        d_panel = (d_factor[..., below, here] - d[..., below, below] @ panel) @ adjoint(inverse)
         d_corner = np.tril(d_factor[..., here, here] - adjoint(d_panel) @ panel)
-        block = _cholesky_block(corner, d_corner)
+        middle = hermitian_from(adjoint(corner) @ d_corner, True) * 0.5
+        block = inverse @ middle @ adjoint(inverse)
         d[..., here, here] = block + adjoint(block)
         d[..., below, here], d[..., here, below] = d_panel, adjoint(d_panel)
     for start in starts:

@@ -20,7 +20,7 @@ def samples(dtype):
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     exponents = rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 4000)
     spans = [rng.uniform(-width, width, 4000) for width in (1e-3, 1, 20, 800)]
-    poles = np.pi / 2 * rng.integers(1, 600_000, 2000)
+    poles = np.pi / 2 * np.round(10 ** rng.uniform(0, 13.5, 4000))
     signed = rng.choice([-1, 1], 4000) * 2.0**exponents
     return np.concatenate([SPECIAL, signed, *spans, 1 + spans[0], poles]).astype(dtype)
 
@@ -28,7 +28,7 @@ def samples(dtype):
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_each_is_within_four_units_in_the_last_place(dtype):
     x = samples(dtype)
-    y, angles = np.abs(np.roll(x, 1)), np.where(np.abs(x) > 1e6, dtype(3), x)
+    y, angles = np.abs(np.roll(x, 1)), np.where(np.abs(x) > 1e14, dtype(3), x)
     y[: len(SPECIAL)] = np.where(np.isfinite(SPECIAL), y[: len(SPECIAL)], SPECIAL)
     before = COUNTS.runs
     with np.errstate(all="ignore"):
@@ -53,5 +53,35 @@ def test_the_sine_of_a_huge_angle_is_left_to_numpy():
 
     x = np.linspace(1, 2, 300)
     gradient = ad.grad(f, backend="native")
-    for x[7] in (1.5, 1e7, 1e22):
+    for x[7] in (1.5, 1e13, 1e15, 1e22):
         np.testing.assert_allclose(gradient(x), np.cos(x) * x + np.sin(x) + 1, rtol=1e-12)
+
+
+def on_complex(unused, z, w):
+    return unused, (np.exp(z), z * w, w[3] * z, z * w.real, w**2, np.square(w))
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+def test_complex_exponentials_keep_their_digits_and_products_their_bits(dtype):
+    rng, before = np.random.default_rng(0), COUNTS.runs
+    angles = rng.normal(size=3000) * 10 ** rng.uniform(-20, 13, 3000)
+    z = (rng.uniform(-70, 70, 3000) + 1j * angles).astype(dtype)
+    z[:4] = 0, complex(1, -0.0), complex(-np.inf, 2), -1e4 + 3j
+    w = (rng.normal(size=3000) + 1j * rng.normal(size=3000)).astype(dtype)
+    with np.errstate(all="ignore"):
+        _, found = ad.grad(on_complex, has_aux=True, backend="native")(1.0, z, w)
+        np.testing.assert_array_equal(found[1:], on_complex(1.0, z, w)[1][1:])
+    assert COUNTS.runs == before + 1
+    exact = np.exp(z.astype(np.clongdouble))
+    for ours, theirs in ((found[0].real, exact.real), (found[0].imag, exact.imag)):
+        assert np.all(abs(ours - theirs) <= 4 * np.spacing(abs(theirs).astype(ours.dtype)))
+        np.testing.assert_array_equal(np.signbit(ours), np.signbit(theirs))
+
+
+@pytest.mark.parametrize("odd", [710 + 1.5j, 800, np.nan, complex(-np.inf, np.inf), 1e20j])
+def test_a_complex_exponential_that_is_out_of_range_is_left_to_numpy(odd):
+    z = np.linspace(0, 1 + 1j, 300)
+    z[7] = odd
+    with np.errstate(all="ignore"):
+        _, found = ad.grad(on_complex, has_aux=True, backend="native")(1.0, z, z + 1)
+        np.testing.assert_array_equal(found[0].view(float), np.exp(z).view(float))

@@ -117,3 +117,21 @@ def test_a_long_rule_is_called_and_not_inlined():
 
     source = ad.source(loss, np.ones((3, 2)), backend="numpy")
     assert not source.dynamic_lines and len(str(source).splitlines()) < 60
+
+
+@pytest.mark.parametrize("keep", [np.tril, np.triu, np.copy])
+def test_a_large_triangular_system_has_slopes_in_both_triangles(keep):
+    rng, n = np.random.default_rng(0), 150
+    a, b, step = keep(rng.normal(size=(n, n))) + 20 * np.eye(n), *rng.normal(size=(2, n, n))
+
+    def f(a):
+        return np.sum(np.linalg.solve(a, b[0]) ** 2)
+
+    def by_hand(a):
+        x = np.linalg.solve(a, b[0])
+        return -2 * np.outer(np.linalg.solve(a.T, x), x)
+
+    np.testing.assert_allclose(ad.grad(f)(a), by_hand(a), atol=1e-15)
+    second = (by_hand(a + 1e-5 * step) - by_hand(a - 1e-5 * step)) / 2e-5
+    found = ad.grad(lambda a: np.sum(ad.grad(f)(a) * step))(a)
+    np.testing.assert_allclose(found, second, atol=1e-7 * abs(second).max())

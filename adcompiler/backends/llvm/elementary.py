@@ -13,9 +13,10 @@ import numpy as np
 
 from adcompiler.backends.llvm.assembly import Assembly, literal
 
-# Constants as sums of parts, short enough that their product with a quotient is exact.
+# A sum of parts, short enough that their product with a quotient is exact.
 _LOG_2 = {64: (0.6931471803691238, 1.9082149292705877e-10), 32: (0.693359375, -2.12194440e-4)}
-_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
+# This has all the digits in each part, for products that are not rounded.
+_HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 
 
 def call(out: Assembly, name: str, kind: str, args: Sequence[str], inlined: bool) -> str:
@@ -191,7 +192,9 @@ def _sine(x: Real, quarters: int) -> Real:
     whole, n = (x * (2 / math.pi)).rounded()
     r, n = x, x.on_bits("add", n, quarters)
     for part in _HALF_PI:
-        r = r - whole * part
+        r = Real(
+            x.out, x.kind, x.out.intrinsic("fma", x.kind, whole.value, x.like(-part).value, r.value)
+        )
     square = r * r
     odd, even = (
         square.polynomial([(-1) ** k / math.factorial(2 * k + extra) for k in range(1, 9)])

@@ -54,7 +54,7 @@ class State:
     def open(self) -> None:
         self.store(Word.THREAD, self.python("PyEval_SaveThread", "ptr"))
         self.out.do(f"store i64 0, ptr {self.work}")
-        self.out.do(f"store i1 false, ptr {self.doubt}")
+        self.out.do(f"store i64 0, ptr {self.doubt}")
         self._fetch_tape()
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class State:
         out.do(f"ret i32 {status}")
 
     def open_piece(self) -> None:
-        self.out.do(f"store i1 false, ptr {self.doubt}")
+        self.out.do(f"store i64 0, ptr {self.doubt}")
 
     def close_piece(self) -> None:
         self._settle_doubt()
@@ -228,13 +228,15 @@ class State:
         out.begin(after)
 
     def doubt_unless(self, condition: str) -> None:
+        """As a single bit, the doubt would stay in memory, and its loop would not be vectorised."""
         out = self.out
-        fails, so_far = out.let(f"xor i1 {condition}, true"), out.let(f"load i1, ptr {self.doubt}")
-        out.do(f"store i1 {out.let(f'or i1 {so_far}, {fails}')}, ptr {self.doubt}")
+        fails = out.let(f"select i1 {condition}, i64 0, i64 1")
+        so_far = out.let(f"load i64, ptr {self.doubt}")
+        out.do(f"store i64 {out.let(f'or i64 {so_far}, {fails}')}, ptr {self.doubt}")
 
     def _settle_doubt(self) -> None:
         out = self.out
-        out.unless(out.let(f"xor i1 {out.let(f'load i1, ptr {self.doubt}')}, true"), ABANDON)
+        out.unless(out.let(f"icmp eq i64 {out.let(f'load i64, ptr {self.doubt}')}, 0"), ABANDON)
 
 
 def _define_ask(module: Module, imports: Imports) -> None:

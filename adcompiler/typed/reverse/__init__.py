@@ -29,7 +29,7 @@ from adcompiler.typed.facts import Facts, Storage
 from adcompiler.typed.placement import uses_device
 from adcompiler.typed.reverse.cotangents import Cotangents, cotangent_name
 from adcompiler.typed.reverse.logs import fuse_unwrites, without_needless_logs
-from adcompiler.typed.reverse.saving import Plan, add_saves, hoist_shapes
+from adcompiler.typed.reverse.saving import Plan, add_saves, hoist_shapes, reuse_results
 from adcompiler.typed.reverse.sweep import Reverser
 from adcompiler.typed.reverse.timeline import TOP, Layout
 
@@ -96,6 +96,7 @@ def reverse(
         for buffer in preserved
         for step in layout.writes.get(facts.storage[buffer], ())
     }
+    pullback = reuse_results(pullback, layout) if is_scalar else pullback
     pullback = hoist_shapes(remove_dead_code(replace(function, body=pullback)).body, layout)
     while not (plan := Plan(planned(logged), layout, budget, tape)).logged() <= logged:
         logged |= plan.logged()

@@ -24,6 +24,7 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     map_regions,
+    operand_key,
     operands,
     regions,
     substitute,
@@ -69,6 +70,26 @@ def hoist_shapes(pullback: Region, layout: Layout) -> Region:
     return substitute(without(pullback), moved)
 
 
+def reuse_results(pullback: Region, layout: Layout) -> Region:
+    """Where a slope is a dear function that the forward pass has too, as for a sine, take that."""
+
+    def key(op: Call) -> object:
+        return op.function, op.result.type, *map(operand_key, op.args)
+
+    def is_dear(op: Call) -> bool:
+        record = operation_of(op.function).pointwise
+        is_call = record and record.c and not op.kwargs and len(op.results) == 1
+        return bool(is_call and isinstance(op.result.type, Scalar))
+
+    made = {(layout.home[v], key(op)): v for v, op in layout.definitions.items() if is_dear(op)}
+    reused: dict[Value, Operand] = {}
+    for op in filter(is_dear, calls(pullback.ops)):
+        results = layout.originals[op.at.step].results if op.at.step in layout.originals else ()
+        if results and (found := made.get((layout.home.get(results[0], TOP), key(op)))):
+            reused[op.result] = found
+    return substitute(pullback, reused) if reused else pullback
+
+
 @dataclass
 class _Frame:
     key: Key
@@ -85,6 +106,7 @@ class Plan:
         self.layout, self.budget, self.tape = layout, budget, tape
         self.saved: dict[Key, list[Value]] = {}
         self.reads: set[tuple[Storage, int]] = set()
+        self.kept: set[Storage] = set()  # those from which values are computed again
         self.frames: dict[Key, _Frame] = {}
         self.used = {v for op in walk(pullback.ops) for v in values_in(operands(op))}
         self.pullback = self._region(pullback, TOP)
@@ -161,6 +183,7 @@ class Plan:
                 self._need(operand)
             if storage := self._storage_read(op):
                 self.reads.add((storage, op.at.step))
+                self.kept.add(storage)
             frame.ops.append(replace(op, at=frame.at or op.at, effect=Effect.NONE))
         frame.known.add(value)
 
@@ -170,13 +193,16 @@ class Plan:
         array = op.args[0]
         return self.layout.facts.storage.get(array) if isinstance(array, Value) else None
 
-    def _cost(self, value: Value, frame: _Frame, seen: dict[Value, int]) -> int:
+    def _cost(self, value: Value, frame: _Frame, seen: dict[object, int]) -> int:
         """How many operations it takes to compute `value` again, from what the frame has."""
         op, never = self.layout.definitions.get(value), self.budget + 1
         if op is None or not self._is_cheap(op, frame):
             return never
         is_view = isinstance(value.type, (Array, Buffered))
         cost = 0 if is_view else 1
+        if (storage := self._storage_read(op)) and self._is_kept_for_it(storage, frame):
+            cost += 0 if storage in seen else self.budget // 2  # two cost more than one value
+            seen[storage] = 0
         for operand in values_in(op.args):
             if self.layout.home[operand] != frame.key or operand in frame.known or operand in seen:
                 continue
@@ -186,6 +212,14 @@ class Plan:
             free = inner >= never and (operand in self.used or isinstance(operand.type, Buffered))
             cost += 0 if free else inner
         return min(cost, never)
+
+    def _is_kept_for_it(self, storage: Storage, frame: _Frame) -> bool:
+        """Whether a pass over an array would keep one from each turn of a loop, by reading it."""
+        is_temporary = self.layout.lifetime.get(storage) and storage not in self.kept
+        return bool(is_temporary and self._is_in_bulk(frame))
+
+    def _is_in_bulk(self, frame: _Frame) -> bool:
+        return getattr(self.layout.originals[frame.key[0]], "unordered", False)
 
     def _is_cheap(self, op: Call, frame: _Frame) -> bool:
         function, kind = op.function, op.result.type
@@ -203,7 +237,7 @@ class Plan:
             return unchanged and effects.is_basic_index(op.args[1])
         if not all(isinstance(arg.type, Scalar) for arg in op.args):
             return False
-        in_bulk = getattr(self.layout.originals[frame.key[0]], "unordered", False)
+        in_bulk = self._is_in_bulk(frame)
         record = operation_of(function).pointwise or Pointwise()
         if record.ufunc is np.power:
             powers = (2, 3, 4) if in_bulk else (2,)
