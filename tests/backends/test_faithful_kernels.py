@@ -297,3 +297,16 @@ def test_a_slice_of_one_element_broadcasts_in_a_kernel():
         return 2 * s, (a * a[:, :1] * s + a[-1:] - a[2:3, 1:2],)
 
     assert_exact(f, 0.1, RNG.random((6, 7)))
+
+
+@pytest.mark.parametrize("truth", [True, np.True_])
+@pytest.mark.parametrize("function", [abs, math.fabs, math.erf, scipy.special.expit])
+def test_a_number_that_is_still_a_truth_value_has_slopes(function, truth):
+    def f(x, r):
+        if x > 5:
+            r = x * 2
+        return x * function(r)
+
+    with watched() as (runs, crashes):
+        assert ad.grad(f, backend="numpy")(1.0, truth) == pytest.approx(float(function(truth)))
+    assert runs and not crashes

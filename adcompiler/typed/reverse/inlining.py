@@ -96,13 +96,17 @@ def _factor(out: Cotangents, op: Call, part: Abstract) -> Operand:
 
 
 def _as_precise(out: Cotangents, arg: Operand, y: Value) -> Operand:
-    """An operand for the partials: as precise as `y`, and in single precision at least."""
+    """An operand for the partials: as precise as `y`, and in single precision at least.
+
+    A number that is a truth value on some paths is made a float, which has a sign and an opposite.
+    """
     kind, wanted = arg.type, y.type
     if not is_inexact(kind) or getattr(kind, "flavour", None) is Flavour.PYTHON:
         return arg
     assert kind is not None and wanted is not None
     least = at_least_single(np.finfo(wanted.dtype).dtype)
-    if np.finfo(kind.dtype).bits >= np.finfo(least).bits:
+    may_be_truth = any(own.dtype.kind == "b" for own in getattr(kind, "alternatives", ()))
+    if np.finfo(kind.dtype).bits >= np.finfo(least).bits and not may_be_truth:
         return arg
     return out.run(np.multiply, arg, Const(least.type(1.0)))
 
