@@ -103,8 +103,7 @@ class Numbers(Instructions):
         checked(kind.dtype)
         found = record.expansion and record.expansion(self, kind, *args)
         if function is np.multiply and is_complex(kind) and self.is_primal:
-            parts = (part for arg in args for part in self._parts(self.cast(arg, kind.dtype)))
-            found = product_of_arrays(self._do, *parts)
+            found = self.complex_product(*(self.cast(arg, kind.dtype) for arg in args))
         found = found or (record.instruction and self._instruction(record, kind, args, kinds))
         return self.cast(found or self._library(function, record, kind, args, kinds), kind.dtype)
 
@@ -132,6 +131,10 @@ class Numbers(Instructions):
     def on_complex(self, name: str, kind: Scalar, operands: Sequence[Operand]) -> Operand | None:
         parts = *self._parts(operands[0]), *self._parts(operands[-1])
         return on_complex(self._do, name, kind.flavour is Flavour.PYTHON, *parts)
+
+    def complex_product(self, a: Operand, b: Operand) -> Operand | None:
+        """The result of `np.multiply`, where that differs from the operator's on numbers."""
+        return product_of_arrays(self._do, *self._parts(a), *self._parts(b))
 
     def _do(self, name: str, *args: Operand) -> Value:
         dtype = TRUTH.dtype if name in TESTS else dtype_of(args[-1])

@@ -1,6 +1,7 @@
 """Rows for `numpy.linalg`."""
 
 import numpy as np
+from adcompiler.rules.numpy.matrices import solve_by_shape
 from numpy import linalg as la
 from table import Row, given, normal, uniform
 
@@ -94,6 +95,7 @@ ROWS = [
     both(la.solve, regular(2, 2, 2), (2,)),
     both(la.solve, regular(2, 1, 2, 2), (2, 2, 3)),
     Row(la.solve, regular(2, 2), (2, 0)),
+    both(solve_by_shape, regular(3, 3), (3, 2)),
     Row(lambda x: la.solve([[x[0], 1.0], [0.5, 5 + x[1]]], [x[2], 1]), uniform(1, 2, 3)),
     both(la.cholesky, regular(3, 3)),
     both(lambda a: la.cholesky(a, upper=True), regular(2, 2, 2)),

@@ -100,6 +100,9 @@ class _Device(Numbers):
         """CuPy's complex numbers have operators, whose quotient is not NumPy's."""
         return self._do(name, *operands) if name in _OPERATORS else None
 
+    def complex_product(self, a: Operand, b: Operand) -> Operand:
+        return self._do("mul", a, b)
+
     def _power(self, kind: Scalar, x: Operand, exponent: Operand) -> Operand:
         if getattr(exponent.type, "flavour", None) is Flavour.EITHER or kind.dtype.kind == "b":
             raise Declined("which short cut CuPy takes is not known")
