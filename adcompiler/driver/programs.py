@@ -25,7 +25,7 @@ from adcompiler.loops.outline import FEWEST_FUSED, array_passes
 from adcompiler.runtime.registry import REGISTRY
 from adcompiler.tape.once import Effects
 from adcompiler.typed.buffers import introduce_buffers
-from adcompiler.typed.edge_counts import with_edges_counted
+from adcompiler.typed.edge_counts import with_edges_counted, without_idle_ties
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.first_writes import mark_first_writes
 from adcompiler.typed.hoisting import with_views_hoisted
@@ -151,7 +151,7 @@ class Program:
             if function is not self.function:
                 facts = analyse(function, self.typed.active, moving=self.typed.moving)
             function = mark_first_writes(function, facts)
-        function = with_views_hoisted(function, facts)
+        function = with_views_hoisted(without_idle_ties(function, facts), facts)
         facts = facts.copy()
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:

@@ -54,8 +54,8 @@ class Origin(NamedTuple):
 
     The reverse transform numbers the operations in `step`, which their pullbacks then share.
     `is_first_write` marks a write to elements that nothing has read. `ignored` are the kinds of
-    floating-point error that a block of `np.errstate` around it ignores. One that `is_edgeless` is
-    part of our own code for a function whose slope none of its ties can hide, as in pivoting.
+    floating-point error that a block of `np.errstate` around it ignores. In one that `is_edgeless`
+    no tie can hide a slope, as in our own pivoting.
     """
 
     location: Location

@@ -46,7 +46,7 @@ class Edge:
     `counter` takes the result and the operands, and gives a count. The function is smooth if the
     operand at `exponent` is a whole number. One that `orders` may steer a search or test a
     tolerance, and one that `tolerates` is such a test. One that `equates` may compare keys, and one
-    that `rounds` may make them.
+    that `rounds` may make them. A tie in one that `picks` matters only to its own result's slope.
     """
 
     ties: Sequence[Tie] = ()
@@ -57,6 +57,7 @@ class Edge:
     tolerates: bool = False
     equates: bool = False
     rounds: bool = False
+    picks: bool = False
 
 
 EDGES: dict[Any, Edge] = {}

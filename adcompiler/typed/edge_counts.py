@@ -19,6 +19,7 @@ from adcompiler.ir.nodes import (
     Operand,
     Region,
     Value,
+    calls,
     map_regions,
 )
 from adcompiler.ir.simplify import remove_dead_code
@@ -36,7 +37,31 @@ from adcompiler.runtime.edges import (
     is_guarded,
 )
 from adcompiler.runtime.speculation import require
-from adcompiler.typed.facts import Facts
+from adcompiler.typed.facts import Facts, useful
+
+
+def without_idle_ties(function: Function, facts: Facts) -> Function:
+    """Mark each extreme that is only compared or shown, as the error of an iteration is.
+
+    Near convergence it often ties by rounding, and that would have each call probed.
+    """
+    picking = [
+        op
+        for op in calls(function.body.ops)
+        if op.results and (edge := EDGES.get(op.function)) and edge.picks
+    ]
+    needed = useful(function, facts) if picking else set()
+    idle = {op for op in picking if op.result not in needed}
+
+    def marked(op: Op) -> Op:
+        if op in idle:
+            return replace(op, at=op.at._replace(is_edgeless=True))
+        return map_regions(op, visit)
+
+    def visit(region: Region) -> Region:
+        return Region(region.params, list(map(marked, region.ops)), region.yields)
+
+    return replace(function, body=visit(function.body)) if idle else function
 
 
 def with_edges_counted(forward: Function, facts: Facts) -> Function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -87,8 +88,8 @@ def analyse(
     """`active` are the differentiated parameters, and `shared` pairs those that may overlap."""
     storage = _storage(function, shared)
     _expose(function, storage)
-    moved = _activity(function, storage, moving) if moving else set()
-    return Facts(storage, _activity(function, storage, active), moved)
+    moved = _reached(_flows(function, storage), moving) if moving else set()
+    return Facts(storage, _reached(_flows(function, storage), active), moved)
 
 
 def _passed_on(function: Function) -> Iterator[tuple[Operand, Value]]:
@@ -150,25 +151,37 @@ def _expose(function: Function, storage: dict[Value, Storage]) -> None:
         held |= reached
 
 
-def _activity(
-    function: Function, storage: dict[Value, Storage], seeds: Iterable[Value]
-) -> set[Value]:
-    flows: dict[Value | Storage, list[Value | Storage]] = collections.defaultdict(list)
+Flow = tuple[Value | Storage, Value | Storage]
+
+
+def _flows(function: Function, storage: dict[Value, Storage]) -> Iterator[Flow]:
+    """Each step that a derivative can take, as its source and its target."""
     for value, memory in storage.items():
         if memory.writes or isinstance(value.type, Buffered):
-            flows[value].append(memory)
-            flows[memory].append(value)
+            yield from ((value, memory), (memory, value))
     for source, target in _passed_on(function):
         if isinstance(source, Value):
-            flows[source].append(target)
+            yield source, target
     for op in calls(function.body.ops):
-        for source in values_in(effects.differentiable_operands(op)):
-            flows[source] += [*op.results, *effects.written(op)]
+        sources = values_in(effects.differentiable_operands(op))
+        yield from itertools.product(sources, (*op.results, *effects.written(op)))
+
+
+def _reached(flows: Iterable[Flow], seeds: Iterable[Value]) -> set[Value]:
+    following: dict[Value | Storage, list[Value | Storage]] = collections.defaultdict(list)
+    for source, target in flows:
+        following[source].append(target)
     reached: set[Value | Storage] = set()
     pending: list[Value | Storage] = list(seeds)
     while pending:
         item = pending.pop()
         if item not in reached and (isinstance(item, Storage) or is_inexact(item.type)):
             reached.add(item)
-            pending += flows[item]
+            pending += following[item]
     return {item for item in reached if isinstance(item, Value)}
+
+
+def useful(function: Function, facts: Facts) -> set[Value]:
+    """The values from which a derivative can reach a result, or the caller's memory."""
+    backwards = ((target, source) for source, target in _flows(function, facts.storage))
+    return _reached(backwards, (*values_in(function.body.yields), *function.body.params))

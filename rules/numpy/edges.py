@@ -70,7 +70,7 @@ def undefined(y: Any, x: Any, *_: Any, **__: Any) -> Any:
     return np.isnan(x)
 
 
-edges_of(named("max amax min amin"), counter=tied_extremes)
+edges_of(named("max amax min amin"), counter=tied_extremes, picks=True)
 edges_of(named("argmax argmin"), counter=tied_places)
 edges_of([np.sort], counter=tied_neighbours)
 edges_of(named("argsort"), counter=tied_ranks)

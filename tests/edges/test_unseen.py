@@ -223,6 +223,34 @@ def test_our_own_pivoting_is_no_edge():
         assert ad.grad(solving, backend="native")(np.eye(2))[0, 1] < 0
 
 
+def relaxed(target):
+    """Its entries converge alike, so at each pass their errors tie."""
+    state, errors = np.zeros(len(target)), np.ones(1)
+    while errors[0] > 1e-3:
+        state += 0.5 * (target - state)
+        errors[0] = np.max(target - state)
+    return np.sum(state)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_tie_in_a_maximum_that_is_only_compared_is_no_edge(backend):
+    with mock.patch.object(Watch, "unseen", side_effect=AssertionError):
+        assert ad.grad(relaxed, backend=backend)(np.ones(40)) == pytest.approx(1 - 0.5**10)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_tie_in_a_maximum_that_reaches_the_result_through_memory_is_an_edge(backend):
+    def extremes(x):
+        found = np.zeros(2)
+        for i in range(2):
+            found[i] = np.max((1 - 2 * i) * x)
+        return found[0] + found[1]
+
+    with mock.patch.object(Watch, "unseen", autospec=True, side_effect=Watch.unseen) as probes:
+        assert ad.grad(extremes, backend=backend)(np.ones(2)) == pytest.approx(0)
+    assert probes.called
+
+
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 @pytest.mark.parametrize("f", [pairs, padded, from_rest, lambda w: pairs(w) * len(frozenset([0]))])
 def test_usual_edges_are_probed_once(f, backend):
