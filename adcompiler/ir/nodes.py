@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -292,6 +292,18 @@ def substitute(region: Region, mapping: Mapping[Value, Operand]) -> Region:
         return Region(inner.params, ops, [map_operand(item, change) for item in inner.yields])
 
     return copy(region)
+
+
+def marked(function: Function, ops: Collection[Op], **marks: Any) -> Function:
+    """A copy of a function in which the origin of each of `ops` has the fields `marks`."""
+
+    def mark(op: Op) -> Op:
+        return replace(op, at=op.at._replace(**marks)) if op in ops else map_regions(op, copy)
+
+    def copy(region: Region) -> Region:
+        return Region(region.params, list(map(mark, region.ops)), region.yields)
+
+    return replace(function, body=copy(function.body)) if ops else function
 
 
 def operand_key(operand: Operand) -> Any:

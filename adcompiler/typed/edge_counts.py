@@ -21,6 +21,7 @@ from adcompiler.ir.nodes import (
     Value,
     calls,
     map_regions,
+    marked,
 )
 from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import BOOL, FLOAT, Array, Scalar, is_complex, is_inexact, is_on_device
@@ -52,16 +53,7 @@ def without_idle_ties(function: Function, facts: Facts) -> Function:
     ]
     needed = useful(function, facts) if picking else set()
     idle = {op for op in picking if op.result not in needed}
-
-    def marked(op: Op) -> Op:
-        if op in idle:
-            return replace(op, at=op.at._replace(is_edgeless=True))
-        return map_regions(op, visit)
-
-    def visit(region: Region) -> Region:
-        return Region(region.params, list(map(marked, region.ops)), region.yields)
-
-    return replace(function, body=visit(function.body)) if idle else function
+    return marked(function, idle, is_edgeless=True)
 
 
 def with_edges_counted(forward: Function, facts: Facts) -> Function:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from adcompiler.ir.nodes import (
@@ -21,7 +21,7 @@ from adcompiler.ir.nodes import (
     Pack,
     Region,
     Value,
-    map_regions,
+    marked,
     operands,
     regions,
     values_in,
@@ -44,16 +44,7 @@ class _Access:
 def mark_first_writes(function: Function, facts: Facts) -> Function:
     survey = _Survey(function.body, facts)
     first = {op for op, root, write in survey.writes if survey.is_first(root, write)}
-
-    def marked(op: Op) -> Op:
-        if op in first:
-            return replace(op, at=op.at._replace(is_first_write=True))
-        return map_regions(op, visit)
-
-    def visit(region: Region) -> Region:
-        return Region(region.params, list(map(marked, region.ops)), region.yields)
-
-    return replace(function, body=visit(function.body)) if first else function
+    return marked(function, first, is_first_write=True)
 
 
 class _Survey:
