@@ -207,6 +207,15 @@ class Examination:
         )
         return slopes, side_limits.is_continuous(values, self.value, self.eps)
 
+    def _is_held(self, place: Place) -> bool:
+        """Whether a zone holds more values here than at some other probe."""
+        here = self.counts.get(place, {})
+        return any(
+            here.get(site, 0) > min(counts.get(site, 0) for counts in self.counts.values())
+            for site in self.sites
+            if site.kind in _WIDE
+        )
+
     def _side(self, number: int, sign: int, ran: np.ndarray) -> Side | None:
         """Try longer steps, and then shorter ones, for as long as the limit improves.
 
@@ -228,6 +237,7 @@ class Examination:
             last = [found[0] for found in tried.values() if found][-2:]
             return (
                 len(last) < 2
+                or self._is_held((number, sign * max(tried)))
                 or not side_limits.agree(*last)
                 or side_limits.agree(last[1], side_limits.exact(ran))
             )
@@ -245,10 +255,11 @@ class Examination:
         found = {step: window for step, window in sorted(tried.items()) if window}
         if steps := [step for step in found if found[step][1]]:
             if is_first:
-                good = [step for step in steps if doubt(step) <= max(least, 1)]
-                self.enough = max(1, 10 * least)
-                last = found[good[-1]][0]
-                self.start = next(step for step in good if side_limits.agree(found[step][0], last))
+                limit = side_limits.best({step: found[step][0] for step in steps}, self.is_zone)
+                alike = [step for step in steps if side_limits.agree(found[step][0], limit)]
+                errors = {step: side_limits.worst_error(found[step][0]) for step in alike or steps}
+                self.start = min(errors, key=lambda step: errors[step] if doubt(step) > 1 else 0)
+                self.enough = max(1, 10 * doubt(self.start))
             return Side([(number, sign * step) for step in steps], True)
         return Side([(number, sign * min(found))], False) if found else None
 
@@ -259,7 +270,7 @@ class Examination:
             return side_limits.extrapolated(window, self.eps)
 
         def of(side: Side) -> Limit:
-            return side_limits.best([*map(limit, side.windows)], self.is_zone)
+            return side_limits.best({at[1]: limit(at) for at in side.windows}, self.is_zone)
 
         pairs = [[of(side) for side in pair if side.is_continuous] for pair in self.pairs]
         others = [of(side) for pair in self.pairs for side in pair if not side.is_continuous]

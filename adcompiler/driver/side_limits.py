@@ -5,7 +5,8 @@ All are real vectors. A window is three samples, at one, two and four steps from
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +56,10 @@ def doubt(limit: Limit, ran: np.ndarray, eps: float) -> float:
     return float(np.max(shares, where=np.isfinite(limit.value), initial=0))
 
 
+def worst_error(limit: Limit) -> float:
+    return _largest(limit.error)
+
+
 def exact(value: np.ndarray) -> Limit:
     return Limit(value, np.zeros_like(value), np.zeros_like(value))
 
@@ -63,16 +68,20 @@ def agree(a: Limit, b: Limit) -> bool:
     return not np.any(np.abs(a.value - b.value) > _DOUBT * (a.error + b.error))
 
 
-def best(limits: Sequence[Limit], is_zone: bool) -> Limit:
-    """For each entry, the most accurate of windows in the order of their steps.
+def best(limits: Mapping[float, Limit], is_zone: bool) -> Limit:
+    """For each entry, the most accurate of windows, which are given by their steps.
 
     Inside a zone a window is exact and says nothing, so one that clearly differs takes its place.
+    A long window over an oscillation may look accurate by chance. So it is given at least the error
+    that the shorter ones foretell, which grows as the square of the step.
     """
-    found = limits[0]
-    for limit in limits[1:]:
+    steps = sorted(limits, key=abs)
+    found, bend = limits[steps[0]], np.inf
+    for shorter, step in itertools.pairwise(steps):
+        limit, bend = limits[step], np.minimum(bend, limits[shorter].error / shorter**2)
         is_better = limit.error < found.error
         if is_zone:
-            bar = _DOUBT**2 * (limit.error + found.error)
+            bar = _DOUBT * (np.maximum(limit.error, bend * step**2) + found.error)
             is_better |= np.abs(limit.value - found.value) > bar
         found = Limit(*(np.where(is_better, *pair) for pair in zip(limit, found, strict=True)))
     return found

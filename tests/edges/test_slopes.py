@@ -323,3 +323,28 @@ def test_slopes_without_a_limit_are_refused_at_the_edge():
 
     with pytest.raises(ad.NonFiniteError, match="if p == 0"):
         ad.grad(entropy)(0.0)
+
+
+def relative_growth(t, guard):
+    return 1.0 if abs(t) < guard else math.expm1(t) / t
+
+
+@pytest.mark.parametrize(("guard", "fastest"), [(1e-8, 8000), (1e-5, 300)])
+def test_a_guard_beside_a_fast_oscillation(guard, fastest):
+    def f(x, rate, phase):
+        return np.sin(rate * (x[0] + x[1] / 2) + phase) + rate * relative_growth(x[1], guard)
+
+    gradient, rng = ad.grad(f), np.random.default_rng(0)
+    for rate in np.geomspace(20, fastest, 80).tolist():
+        phase = rng.uniform(0, 6)
+        wanted = rate * np.array([np.cos(phase), (np.cos(phase) + 1) / 2])
+        np.testing.assert_allclose(gradient(np.zeros(2), rate, phase), wanted, 0, 1e-4 * rate)
+
+
+@pytest.mark.parametrize("factor", np.geomspace(0.3, 30, 9).tolist())
+def test_a_guard_on_a_product_is_left_although_another_slope_shows_inside_it(factor):
+    def f(x):
+        return np.cos(np.sqrt(x @ x)) + relative_growth(factor * x[0] * x[1], 1e-8)
+
+    wanted = [[-1, factor / 2], [factor / 2, -1]]
+    np.testing.assert_allclose(ad.hessian(f)(np.zeros(2)), wanted, 1e-4)
