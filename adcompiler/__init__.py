@@ -1,9 +1,14 @@
 """Source-to-source automatic differentiation of ordinary NumPy code."""
 
 # ruff: noqa: F405
+import sys
 from typing import TYPE_CHECKING, Any
 
+from adcompiler.moved import MovedModules
 from adcompiler.version import VERSION as __version__
+
+sys.meta_path.append(MovedModules())
+del sys, MovedModules
 
 __all__ = [
     "ADError",

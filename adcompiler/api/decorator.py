@@ -39,7 +39,7 @@ class Differentiable(Wrapper, PicklableWrapper, Generic[P, R]):
         argnums: Argnums,
         backend: str | None,
         mutation: str | None,
-        memory: float | None,
+        memory: float | None = None,  # a stored pickle may not have it
     ) -> None:
         if isinstance(f, Wrapper):
             backend, mutation = backend or f.backend, mutation or f.mutation
