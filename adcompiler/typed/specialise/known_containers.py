@@ -1,11 +1,10 @@
-"""Tuples, lists and dicts in typed code: taken apart while compiling."""
+"""Operations on containers in typed code, which takes them apart while compiling."""
 
 from __future__ import annotations
 
 import functools
 import operator
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from adcompiler.ir.nodes import Const, Declined
 from adcompiler.ir.types import INT, Scalar
 from adcompiler.runtime import intrinsics, typed_only
-from adcompiler.typed.specialise import columns
+from adcompiler.typed.specialise import columns, known_dicts
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles, trusted
 from adcompiler.typed.specialise.item_layouts import Blank, layouts_in
 from adcompiler.typed.specialise.iterators import NONE, fold, iterate, listed
@@ -21,8 +20,6 @@ from adcompiler.typed.specialise.objects import special_method
 from adcompiler.typed.specialise.outside_tables import (
     FEW,
     LONGEST_UNROLLED,
-    sorted_keys,
-    sorted_values,
     table_of,
 )
 from adcompiler.typed.specialise.state import SEQUENCES
@@ -36,6 +33,7 @@ from adcompiler.typed.specialise.values import (
     Restart,
     class_in,
     described,
+    is_integer,
     is_none,
     is_reference,
     is_row,
@@ -67,17 +65,6 @@ def _apply(s: Specialiser, function: Abstract, args: Abstract, kwargs: Local) ->
     return s.invoke(function, list(s.elements(args) or ()), s.entries(kwargs))
 
 
-@handles(intrinsics.new_dict)
-def _new_dict(s: Specialiser, *parts: Abstract) -> Abstract:
-    return s.new(dict, Group.of(dict(zip(map(s.static, parts[::2]), parts[1::2], strict=True))))
-
-
-@handles(intrinsics.merged_keywords)
-def _merged_keywords(s: Specialiser, *groups: Abstract) -> Abstract:
-    pairs = [pair for group in groups for pair in s.entries(group).items()]
-    return s.new(dict, Group.of(dict(pairs))) if len(dict(pairs)) == len(pairs) else NotImplemented
-
-
 @handles(slice)
 def _slice(s: Specialiser, first: Abstract, *rest: Abstract) -> Abstract:
     return Group(slice, (first, *rest, NONE)[:3] if rest else (NONE, first, NONE))
@@ -87,8 +74,7 @@ def _slice(s: Specialiser, first: Abstract, *rest: Abstract) -> Abstract:
 def _range(s: Specialiser, first: Abstract, *rest: Abstract) -> Abstract:
     bounds = (first, *rest, Const(1))[:3] if rest else (Const(0), first, Const(1))
     for bound in bounds:
-        kind = getattr(bound, "type", None)
-        if len(rest) > 2 or not (isinstance(kind, Scalar) and kind.dtype.kind in "iu"):
+        if len(rest) > 2 or not is_integer(bound):
             raise Declined(f"range is given a {described(bound)}")
     return Group(range, bounds)
 
@@ -119,10 +105,10 @@ def length(s: Specialiser, value: Abstract) -> Abstract:
 
 def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
-        return _value_for(s, container, index, None)
+        return known_dicts.value_for(s, container, index, None)
     if isinstance(container, Const) and isinstance(container.value, (dict, list, str)):
         return trusted(_picked(container.value, s.static(index)))
-    if getattr(container, "kind", None) is range and _is_integer(index):
+    if getattr(container, "kind", None) is range and is_integer(index):
         count = length(s, container)
         position = columns.place(s, Group(range, (Const(0), count)), index)
         return iterate(s, container).item(position)
@@ -141,7 +127,7 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     except NeedsConstant as failure:
         kinds = {getattr(part, "type", None) for part in items}
         kind = kinds.pop() if len(kinds) == 1 else None
-        if not isinstance(kind, Scalar) or len(items) > FEW or not _is_integer(index):
+        if not isinstance(kind, Scalar) or len(items) > FEW or not is_integer(index):
             return _looked_up(s, container, index, failure)
         # A short table of numbers is looked up as an array, so that the loop stays a loop.
         found = s.run(operator.getitem, s.run(np.array, container), index)
@@ -152,47 +138,8 @@ def item(s: Specialiser, container: Abstract, index: Abstract) -> Abstract:
     return Group(tuple, picked) if isinstance(container, Group) else s.new_list(picked)
 
 
-def _by_key(
-    s: Specialiser,
-    mapping: Abstract,
-    key: Abstract,
-    use: Callable[[Any], Abstract],
-    absent: Abstract = None,
-) -> Abstract:
-    """`use` of a dict's key, or else `absent` if that is given.
-
-    Where the key is known only at run time, each of the dict's is tried, or the dict is a table.
-    """
-    try:
-        known_key = s.static(key)
-    except NeedsConstant as failure:
-        keys = s.keys(mapping) or ()
-        if isinstance(mapping, Local) and not is_text(key):
-            raise Grows(failure.reason, mapping.sites) from None
-        is_alike = {type(k) for k in keys} == {str if is_text(key) else int}
-        is_key = is_text(key) or _is_integer(key)
-        if not (is_alike and is_key) or len(keys) > LONGEST_UNROLLED:
-            raise
-        if (site := tuple(s.calls)) not in s.plan.columns:  # unrolling is tried first
-            raise Grows(failure.reason, [site]) from None
-        return _searched(s, key, keys, use, absent)
-    return use(known_key) if absent is None or known_key in (s.keys(mapping) or ()) else absent
-
-
-def _searched(s: Specialiser, key: Abstract, keys: Any, use: Any, absent: Abstract) -> Abstract:
-    if not keys:
-        return absent
-    is_first = s.run(operator.truth, s.run(operator.eq, key, keys[0]))
-    if absent is None and len(keys) == 1:
-        s.require(is_first)
-        return use(keys[0])
-    return s.branch(
-        is_first, lambda: [use(keys[0])], lambda: [_searched(s, key, keys[1:], use, absent)]
-    )[0]
-
-
 def _from_columns(s: Specialiser, owner: Abstract, contents: Group, index: Abstract) -> Abstract:
-    if not _is_integer(index):
+    if not is_integer(index):
         raise NeedsConstant(f"a list of unknown length is indexed by a {described(index)}")
     return columns.item_at(s, contents, columns.place(s, contents, index), owner)
 
@@ -215,11 +162,6 @@ def _grows(s: Specialiser, owner: Local, reason: str, *items: Abstract) -> Grows
     return Grows(reason, owner.sites, layouts_in(s, given))
 
 
-def _is_integer(value: Abstract) -> bool:
-    kind = getattr(value, "type", None)
-    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
-
-
 def _picked(container: Any, key: Any) -> Any:
     try:
         return container[key]
@@ -230,10 +172,10 @@ def _picked(container: Any, key: Any) -> Any:
 def set_item(s: Specialiser, container: Abstract, index: Abstract, value: Abstract) -> Abstract:
     if getattr(container, "kind", None) is dict:
         put = lambda key: s.change(container, Group.of({**s.entries(container), key: value}))  # noqa: E731
-        _by_key(s, container, index, lambda key: put(key) or NONE)
-    elif isinstance(container, Local) and columns.is_columns(s, container) and _is_integer(index):
+        known_dicts.by_key(s, container, index, lambda key: put(key) or NONE)
+    elif isinstance(container, Local) and columns.is_columns(s, container) and is_integer(index):
         columns.put_at(s, container, columns.place(s, s.store[container], index), value)
-    elif getattr(container, "kind", None) in SEQUENCES and _is_integer(index):
+    elif getattr(container, "kind", None) in SEQUENCES and is_integer(index):
         try:
             items, position = list(s.elements(container) or ()), s.static(index)
         except NeedsConstant as failure:
@@ -258,7 +200,7 @@ def _is_whole(index: Abstract) -> bool:
 
 def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstract:
     """`+` and `*` on tuples and lists."""
-    if function is operator.mul and _is_integer(a):
+    if function is operator.mul and is_integer(a):
         a, b = b, a
     kinds = getattr(a, "kind", None), getattr(b, "kind", None)
     if deque in kinds:
@@ -272,7 +214,7 @@ def combined(s: Specialiser, function: Any, a: Abstract, b: Abstract) -> Abstrac
         extend(s, joined, a), extend(s, joined, b)
         return joined
     left, right = s.elements(a), s.elements(b)
-    if function is operator.mul and left is not None and _is_integer(b):
+    if function is operator.mul and left is not None and is_integer(b):
         is_number = len(left) == 1 and isinstance(getattr(left[0], "type", None), Scalar)
         try:
             count = s.static(b, LONGEST_UNROLLED)
@@ -305,7 +247,7 @@ def _repeated(s: Specialiser, item: Abstract, count: Abstract) -> Local:
 
 @handles(deque)
 def _deque(s: Specialiser, iterable: Abstract = None, maxlen: Abstract = NONE) -> Abstract:
-    if not (is_none(maxlen) or _is_integer(maxlen)):
+    if not (is_none(maxlen) or is_integer(maxlen)):
         return NotImplemented
     made = s.new(deque, Group(list, ()))
     if not is_none(maxlen):
@@ -374,7 +316,7 @@ def extend(s: Specialiser, target: Abstract, more: Abstract, /) -> Abstract:
 
 @handles(list.pop, deque.pop)
 def _pop(s: Specialiser, target: Abstract, index: Abstract = Const(-1), /) -> Abstract:  # noqa: B008
-    if not isinstance(target, Local) or not _is_integer(index):
+    if not isinstance(target, Local) or not is_integer(index):
         return NotImplemented
     if columns.is_columns(s, target):
         if isinstance(index, Const) and index.value in (0, -1):
@@ -406,76 +348,25 @@ def _contains(s: Specialiser, container: Abstract, value: Abstract) -> Abstract:
         return s.run(operator.truth, found)
     if is_set(container) and (isinstance(value, Const) or is_text(value)):
         return s.world.part(container, "{1} in {0}", s.static(value))
-    is_table = getattr(container, "kind", None) is dict and _is_long_table(s, container, value)
-    if (is_table or is_set(container)) and (place := _place_in(s, container, value)):
-        return _is_found(s, place)
-    keys, is_open = s.keys(container), _is_integer(value) and not isinstance(value, Const)
+    is_table = getattr(container, "kind", None) is dict and known_dicts.is_long_table(
+        s, container, value
+    )
+    if (is_table or is_set(container)) and (place := known_dicts.place_in(s, container, value)):
+        return known_dicts.is_found(s, place)
+    keys, is_open = s.keys(container), is_integer(value) and not isinstance(value, Const)
     if is_open and keys is not None and len(keys) <= FEW and {*map(type, keys)} <= {int}:
         container = Group(tuple, tuple(map(Const, keys)))
     elif keys is not None:
-        return _by_key(s, container, value, lambda _: Const(True), Const(False))
+        return known_dicts.by_key(s, container, value, lambda _: Const(True), Const(False))
     if is_open or (value in s.codes and not is_text(container)):
         return fold(s, container, Const(False), functools.partial(_or_equal, s, value))
     return Const(s.static(value) in tuple(map(s.static, listed(s, container))))
 
 
-def _place_in(s: Specialiser, table: Abstract, key: Abstract) -> Abstract:
-    """A key's place among the sorted ones of a table from outside, or -1; None if it has none."""
-    ordered = isinstance(table, Outside) and sorted_keys(s, table, key)
-    return s.run(typed_only.place_among, ordered, key) if ordered else None
-
-
-def _is_found(s: Specialiser, place: Abstract) -> Abstract:
-    return s.run(operator.truth, s.run(operator.ge, place, 0))
-
-
-def _is_long_table(s: Specialiser, mapping: Abstract, key: Abstract) -> bool:
-    """Whether a dict is better searched than taken apart."""
-    if not isinstance(mapping, Outside) or is_text(key) or not s.plan.may_roll:
-        return False
-    is_open = any(not isinstance(x, Const) for x in getattr(key, "items", [key]))
-    return is_open and (isinstance(key, Group) or len(mapping.actual) > LONGEST_UNROLLED)
-
-
-def _value_for(s: Specialiser, mapping: Abstract, key: Abstract, absent: Abstract) -> Abstract:
-    """`mapping[key]`, or else `absent` if that is given."""
-    place = _is_long_table(s, mapping, key) and mapping.actual and _place_in(s, mapping, key)
-    if not place:
-        return _by_key(s, mapping, key, functools.partial(s.entry, mapping), absent)
-
-    def value() -> list[Abstract]:
-        return [item(s, sorted_values(s, mapping), place)]
-
-    if absent is not None:
-        return s.branch(_is_found(s, place), value, lambda: [absent])[0]
-    s.require(_is_found(s, place))
-    return value()[0]
-
-
 def _or_equal(s: Specialiser, wanted: Abstract, is_found: Abstract, item: Abstract) -> Abstract:
-    if not (is_text(item) if is_text(wanted) else _is_integer(item)):
+    if not (is_text(item) if is_text(wanted) else is_integer(item)):
         raise NeedsConstant(f"a {described(wanted)} is looked for among items of {described(item)}")
     return s.run(operator.or_, is_found, s.run(operator.truth, s.run(operator.eq, item, wanted)))
-
-
-@handles(dict)
-def _dict(s: Specialiser, source: Abstract = None, /, **more: Abstract) -> Abstract:
-    if source is None or s.keys(source) is not None:
-        parts = {} if source is None else s.entries(source)
-    else:
-        parts = {s.static(k): v for k, v in (listed(s, pair) for pair in listed(s, source))}
-    return s.new(dict, Group.of(parts | more))
-
-
-@handles(dict.update)
-def _update(s: Specialiser, target: Abstract, source: Abstract) -> Abstract:
-    s.change(target, Group.of(s.entries(target) | s.entries(source)))
-    return NONE
-
-
-@handles(dict.get)
-def _get(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = NONE) -> Abstract:
-    return _value_for(s, mapping, key, default)
 
 
 @handles(dict.setdefault)
@@ -488,6 +379,3 @@ def _setdefault(
 
     s.branch(_contains(s, mapping, key), list, put)
     return item(s, mapping, key)
-
-
-HANDLERS[dict.copy] = lambda s, source, /: _dict(s, source)

@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any
 
 from adcompiler.ir.nodes import Const, Declined, Operand, Region, Value, operand_key
-from adcompiler.ir.types import TEXT, Handle
+from adcompiler.ir.types import TEXT, Handle, Scalar
 from adcompiler.runtime.intrinsics import Missing
 from adcompiler.runtime.registry import RULES_PACKAGE
 
@@ -232,6 +232,11 @@ def class_in(value: Abstract) -> Any:
 def is_stand_in(cls: type) -> bool:
     """Whether a typed form has put an instance of this class in the place of a library's object."""
     return str(cls.__module__).startswith(RULES_PACKAGE)
+
+
+def is_integer(value: Abstract) -> bool:
+    kind = getattr(value, "type", None)
+    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
 
 
 def is_text(value: Abstract) -> bool:
