@@ -28,6 +28,7 @@ from adcompiler.runtime.registry import REGISTRY, Wrapper
 from adcompiler.runtime.support import handed_over
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
+from adcompiler.structures.changes import restore_structures
 from adcompiler.tape.debugging import DEBUGGING
 from adcompiler.tape.journal import after
 from adcompiler.tape.recording import Recording
@@ -127,7 +128,7 @@ def value_and_cotangents(
         if not isinstance(done, Stopped):
             result, found = done
             if program.typed.results.changes:
-                arguments.restore_structures(leaves, bool(program.written), where)
+                restore_structures(arguments, leaves, bool(program.written), where)
             scalar_of(result)
             order = [positions[id(inputs[position])] for position in program.active]
             totals = by_leaf(zip(order, found, strict=True))

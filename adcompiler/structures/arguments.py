@@ -14,10 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.errors import MutationError, UnsupportedError
-from adcompiler.locations import Location
+from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import is_array
-from adcompiler.structures import foreign, links, memos, parameters, stand_ins, trees
+from adcompiler.structures import foreign, links, parameters, stand_ins, trees
 from adcompiler.structures.parameters import holds_floats
 
 _WORDS = {str, bool, type(None)}
@@ -34,7 +33,7 @@ class Guides(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False, slots=True)
-class _Branch:
+class Branch:
     """A structure as it was at entry. A part is a leaf's position, or one of these classes."""
 
     original: Any
@@ -79,11 +78,11 @@ class Arguments:
         self.takes_all: dict[int, bool] = {}  # whether each int of an argument is a leaf
         self.shapes: dict[int, Any] = {}
         self.spans: dict[int, slice] = {}  # where the leaves of each argument lie
-        self.branches: dict[int, dict[int, _Branch]] = {}  # by position, and identity
+        self.branches: dict[int, dict[int, Branch]] = {}  # by position, and identity
         # The branches do not hold these, since cycles would keep the caller's arrays alive.
-        self.loose: list[tuple[_Fixed, _Branch]] = []
-        self.owners: dict[_Branch, list[_Branch]] = collections.defaultdict(list)
-        self.rebuilt: list[tuple[_Branch, Any, dict[Any, Any]]] = []
+        self.loose: list[tuple[_Fixed, Branch]] = []
+        self.owners: dict[Branch, list[Branch]] = collections.defaultdict(list)
+        self.rebuilt: list[tuple[Branch, Any, dict[Any, Any]]] = []
         self.replaced: dict[int, tuple[Any, Any]] = {}  # links and stand-ins, and their originals
         for position in dict.fromkeys(argnums):
             value, start = args[position], len(self.leaves)
@@ -111,7 +110,7 @@ class Arguments:
         if trees.is_float_leaf(value):
             return self._add(value, value)
         known = self.branches[position] = {}
-        top = _Branch((), {0: value}, {})
+        top = Branch((), {0: value}, {})
         beside = [[tree] for tree in self.guides.trees[position]] if self.guides else []
         stack = [(top, iter(top.contents.items()), beside)]
         while stack:
@@ -146,7 +145,7 @@ class Arguments:
                 stack.pop()
         return top.parts[0]
 
-    def _takes(self, position: int, owner: _Branch, key: Any, others: list[Any]) -> bool:
+    def _takes(self, position: int, owner: Branch, key: Any, others: list[Any]) -> bool:
         """Whether the int at `key` is taken as float64."""
         if position not in self.takes_all:
             value = self.args[position]
@@ -156,7 +155,7 @@ class Arguments:
             return is_taken
         return self.guides.takes(position, owner.contents[key], is_taken, others)
 
-    def _converted(self, position: int, owner: _Branch, key: Any, others: list[Any]) -> Any:
+    def _converted(self, position: int, owner: Branch, key: Any, others: list[Any]) -> Any:
         """The shape of an int or of another library's object, if that is a leaf."""
         if type(value := owner.contents[key]) in (tuple, list, dict):
             return None
@@ -178,7 +177,7 @@ class Arguments:
         self.converted[len(self.leaves)] = f"a {type(like).__name__}"
         return _Foreign(value, like, self._add(numbers, numbers))
 
-    def _branch(self, value: Any, known: dict[int, _Branch]) -> _Branch | None:
+    def _branch(self, value: Any, known: dict[int, Branch]) -> Branch | None:
         parts = trees.children(value)
         if parts is None:
             return None
@@ -188,12 +187,12 @@ class Arguments:
                 f"a differentiated {type(value).__name__} holds floats in its attributes",
                 "Keep them among its items.",
             )
-        branch = _Branch(value, parts, parameters.cached_in(value, parts))
+        branch = Branch(value, parts, parameters.cached_in(value, parts))
         if not isinstance(value, tuple):  # equal tuples are often one object by accident
             known[id(value)] = branch
         return branch
 
-    def _fixed(self, value: Any, owner: _Branch, position: int) -> _Fixed:
+    def _fixed(self, value: Any, owner: Branch, position: int) -> _Fixed:
         fixed = _Fixed(value, position)
         if type(value) in links.LINKS or isinstance(value, Set):
             self.loose.append((fixed, owner))
@@ -201,14 +200,14 @@ class Arguments:
             foreign.check_holds_no_float(value)
         return fixed
 
-    def _vary(self, branch: _Branch) -> None:
+    def _vary(self, branch: Branch) -> None:
         pending = [] if branch.varies else [branch]
         while pending:
             if not (branch := pending.pop()).varies:
                 branch.varies = True
                 pending += self.owners[branch]
 
-    def _target(self, value: Any, link: _Fixed) -> _Branch | None:
+    def _target(self, value: Any, link: _Fixed) -> Branch | None:
         """The structure that is rebuilt for `value`, in the link's argument or else in any."""
         tables = (self.branches[link.argument], *self.branches.values())
         return next((b for known in tables if (b := known.get(id(value))) and b.varies), None)
@@ -308,60 +307,20 @@ class Arguments:
         """Each structure that `with_leaves` rebuilt, with its copy."""
         return ((b.original, copy) for b, copy, _ in self.rebuilt)
 
-    def restore_structures(
-        self, leaves: Sequence[Any], is_written: bool, where: Callable[[], Location]
-    ) -> None:
-        """Repeat in the caller's structures what the call did to the rebuilt ones.
-
-        `is_written` says whether it wrote to a leaf. If it changed nothing, old caches stay.
-        """
-        changed = []
-        for branch, copy, parts in self.rebuilt:
-            if isinstance(copy, tuple):
-                continue
-            if _differ(trees.children(branch.original) or {}, branch.contents, type(copy)):
-                raise MutationError(
-                    f"a {type(copy).__name__} in the differentiated arguments was changed by"
-                    " another route than the argument, such as a global",
-                    "Change it through the argument, or pass a copy.",
-                    [where()],
-                )
-            if _differ(now := trees.children(copy) or {}, parts) or branch.cached:
-                changed.append((branch, now, _differ(now, parts, type(copy))))
-        if not changed:
-            return
-        originals = {id(copy): branch.original for branch, copy, _ in self.rebuilt}
-        originals.update(zip(map(id, leaves), self.sources, strict=True))
-        originals.update({key: value for key, (_, value) in self.replaced.items()})
-        counts = collections.Counter(id(branch.original) for branch, _, _ in self.rebuilt)
-        is_altered = is_written or any(altered for _, _, altered in changed)
-        for branch, now, altered in changed:
-            if altered and counts[id(branch.original)] > 1:
-                raise MutationError(
-                    f"a {type(branch.original).__name__} that is in two differentiated arguments"
-                    " was changed, and in each it counts as a variable of its own",
-                    "Pass both in one argument, or change a copy.",
-                    [where()],
-                )
-            _check_recomputed(branch, now, is_altered, where)
-            if not is_altered:
-                now |= {name: branch.contents[name] for name in branch.cached}
-            trees.fill(branch.original, {k: _restored(v, originals) for k, v in now.items()})
-
 
 class _Builder:
     """Puts structures together. A mutable one is made empty at first, since it may hold itself."""
 
     def __init__(self, leaves: Sequence[Any], other: Callable[..., Any], copies_all: bool):
         self.leaves, self.other, self.copies_all = leaves, other, copies_all
-        self.made: dict[_Branch, Any] = {}
-        self.pending: list[_Branch] = []
-        self.done: list[tuple[_Branch, Any, dict[Any, Any]]] = []
+        self.made: dict[Branch, Any] = {}
+        self.pending: list[Branch] = []
+        self.done: list[tuple[Branch, Any, dict[Any, Any]]] = []
 
     def build(self, shape: Any) -> Any:
         if type(shape) is int:
             return self.leaves[shape]
-        if type(shape) is not _Branch:
+        if type(shape) is not Branch:
             return self.other(shape, self)
         original = shape.original
         if not (shape.varies or self.copies_all):
@@ -380,13 +339,13 @@ class _Builder:
         self.finish()
         return result
 
-    def _parts(self, branch: _Branch) -> dict[Any, Any]:
+    def _parts(self, branch: Branch) -> dict[Any, Any]:
         parts = {key: self.build(part) for key, part in branch.parts.items()}
         for empty in branch.cached.values():
             parts |= {name: None if value is None else {} for name, value in empty.items()}
         return parts
 
-    def finish(self) -> list[tuple[_Branch, Any, dict[Any, Any]]]:
+    def finish(self) -> list[tuple[Branch, Any, dict[Any, Any]]]:
         """Fill the structures, and give each with its branch and its parts."""
         while self.pending:
             parts = self._parts(branch := self.pending.pop())
@@ -400,55 +359,3 @@ def _part(tree: Any, key: Any, like: Any) -> Any:
         return trees.child(tree, key, like)
     except (LookupError, AttributeError, TypeError):
         return None
-
-
-def _differ(now: dict[Any, Any], before: dict[Any, Any], cls: type | None = None) -> bool:
-    """With `cls`, what its objects cache is left out."""
-    if cls is not None and (cached := parameters.may_be_cached(cls)):
-        now, before = ({k: v for k, v in p.items() if k not in cached} for p in (now, before))
-    return list(now) != list(before) or any(now[key] is not item for key, item in before.items())
-
-
-def _restored(value: Any, originals: dict[int, Any]) -> Any:
-    """`value` with the caller's objects for their copies, also inside what the call has made."""
-    if id(value) in originals:
-        return originals[id(value)]
-    if type(value) in stand_ins.STAND_INS:
-        return stand_ins.realised(value)
-    if (parts := trees.children(value)) is None:
-        return value
-    if not isinstance(value, tuple):
-        originals[id(value)] = value
-    now = {key: _restored(item, originals) for key, item in parts.items()}
-    if not _differ(now, parts):
-        return value
-    return trees.assemble(value, now) if isinstance(value, tuple) else trees.fill(value, now)
-
-
-def _check_recomputed(
-    branch: _Branch, now: dict[Any, Any], is_altered: bool, where: Callable[[], Location]
-) -> None:
-    """Refuse a hand-written lazy attribute that has come out differently, as a random one does."""
-    cls = type(branch.original)
-    for name, lazy in memos.lazy_attributes(cls).items() if branch.cached else ():
-        if name not in branch.cached or (is_altered and lazy.is_reset):
-            continue
-        old, new = branch.contents[name], now.get(name)
-        if type(old) is dict and type(new) is dict:
-            shared = old.keys() & new.keys()
-            old, new = [old[key] for key in shared], [new[key] for key in shared]
-        first, again = (list(filter(trees.is_float_leaf, trees.leaves(v))) for v in (old, new))
-        if new is not None and not (len(first) == len(again) and all(map(_is_close, first, again))):
-            raise UnsupportedError(
-                f"{cls.__name__}.{name} was filled before the call, and is not what the other"
-                " attributes give now",
-                "Empty it when they change. If it is a parameter, set it in __init__.",
-                [where()],
-            )
-
-
-def _is_close(a: Any, b: Any) -> bool:
-    if np.shape(a) != np.shape(b):
-        return False
-    slack = 1000 * np.finfo(np.result_type(a)).eps
-    return bool(np.allclose(a, b, slack, slack * np.max(np.abs(np.nan_to_num(a)), initial=0), True))

@@ -15,6 +15,7 @@ from adcompiler.runtime.frames import HEADROOM
 from adcompiler.runtime.support import cotangent_like
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
+from adcompiler.structures.changes import restore_structures
 from adcompiler.structures.vectors import Layout, moved, neighbourhood
 from adcompiler.tape import arrays, sweeps
 from adcompiler.tape.core import Compiler, Tape
@@ -77,7 +78,7 @@ class Pass:
             raise
         finally:
             is_written = any(self.tape.allocation(t.copy).written for t in self.twins.values())
-            self.arguments.restore_structures(self.leaves, is_written, self.where)
+            restore_structures(self.arguments, self.leaves, is_written, self.where)
 
     def _write_back(self, write: Callable[..., None]) -> None:
         """Leave the arguments as the plain call would."""
