@@ -255,13 +255,19 @@ class Examination:
         found = {step: window for step, window in sorted(tried.items()) if window}
         if steps := [step for step in found if found[step][1]]:
             if is_first:
-                limit = side_limits.best({step: found[step][0] for step in steps}, self.is_zone)
-                alike = [step for step in steps if side_limits.agree(found[step][0], limit)]
-                errors = {step: side_limits.worst_error(found[step][0]) for step in alike or steps}
-                self.start = min(errors, key=lambda step: errors[step] if doubt(step) > 1 else 0)
+                self.start = self._serving({step: found[step][0] for step in steps}, doubt)
                 self.enough = max(1, 10 * doubt(self.start))
             return Side([(number, sign * step) for step in steps], True)
         return Side([(number, sign * min(found))], False) if found else None
+
+    def _serving(self, limits: dict[float, Limit], doubt: Callable[[float], float]) -> float:
+        """Of the steps that agree with the best limit, the first good one, or the least bad."""
+        best = side_limits.best(limits, self.is_zone)
+        alike = [step for step, limit in limits.items() if side_limits.agree(limit, best)]
+        return min(
+            alike or limits,
+            key=lambda step: side_limits.worst_error(limits[step]) if doubt(step) > 1 else 0,
+        )
 
     def judged(self, ran: np.ndarray, slope_at: Callable[[Place], np.ndarray]) -> Judgement | None:
         @functools.cache
