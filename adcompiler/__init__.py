@@ -48,10 +48,12 @@ __all__ = [
     "pullback",
     "pullback_rule",
     "source",
+    "sparsity",
     "stop_gradient",
     "tree_map",
     "value_and_grad",
     "value_and_jacobian",
+    "vmap",
 ]
 
 if TYPE_CHECKING:

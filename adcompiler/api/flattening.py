@@ -10,6 +10,7 @@ import numpy as np
 
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.seeds import matched, one_each, outline
+from adcompiler.matrices.forms import as_vector
 from adcompiler.runtime.device import holds_device, is_array, namespace, to_device
 from adcompiler.structures.arguments import Arguments, Guides
 from adcompiler.structures.parameters import holds_floats
@@ -29,15 +30,9 @@ def flatten(tree: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
 
 @inner_form_of(flatten)
 def _flatten(tape: Tape | None, /, tree: Any) -> tuple[np.ndarray, Unflatten]:
-    call, parts = Walk(tape).call, []
-    arguments = Arguments((tree,), [0])
+    call, arguments = Walk(tape).call, Arguments((tree,), [0])
     on_device = holds_device(arguments.leaves)
-    for leaf in arguments.leaves:
-        leaf = call(to_device, leaf) if on_device else leaf
-        if np.iscomplexobj(leaf):
-            leaf = call(np.stack, [call(np.real, leaf), call(np.imag, leaf)], -1)
-        parts.append(call(np.ravel, leaf))
-    vector = call(np.concatenate, parts) if parts else np.zeros(0)
+    vector = as_vector(call, [call(to_device, x) if on_device else x for x in arguments.leaves])
     return vector, Unflatten(arguments.with_leaves(list(map(_blank, arguments.leaves)))[0])
 
 

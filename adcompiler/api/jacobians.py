@@ -1,9 +1,8 @@
-"""`jacobian`, `value_and_jacobian`, `hessian`, `hvp` and `elementwise_grad`."""
+"""`jacobian`, `value_and_jacobian`, `hessian`, `sparsity`, `hvp` and `elementwise_grad`."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,21 @@ from adcompiler.api.conventions import (
 )
 from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
+from adcompiler.api.jacobian_blocks import Blocks, cut_up
 from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
-from adcompiler.api.pullback import floats_in_result
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
 from adcompiler.driver.edge_calls import Linearisation, typed_hessian_product
 from adcompiler.driver.forward_mode import Call
 from adcompiler.driver.options import Options
 from adcompiler.errors import MissingRuleError
-from adcompiler.runtime.device import is_array, namespace
+from adcompiler.matrices.forms import scipy_sparse
+from adcompiler.runtime.device import is_device
 from adcompiler.structures.arguments import Arguments, Guides
 from adcompiler.tape.core import Tape
 from adcompiler.tape.walks import Walk
 
 MODES = ("auto", "forward", "reverse")
+_SPARSE = ("sparse", "pattern")
 
 
 class Nestable(Derivative):
@@ -49,37 +50,105 @@ def _take(tape: Tape | None, derivative: Nestable, /, *args: Any, **kwargs: Any)
 
 
 class Jacobian(Nestable):
+    """`form` is "blocks", "flat", "sparse" or "pattern"."""
+
+    form = "blocks"
+
     def __init__(
-        self, kind: str, f: Any, argnums: Argnums, options: Options, mode: str, has_aux: bool
+        self,
+        kind: str,
+        f: Any,
+        argnums: Argnums,
+        options: Options,
+        mode: str,
+        has_aux: bool,
+        form: str,
     ) -> None:
         if mode not in MODES:
             raise ValueError(f"mode is {mode!r}; use one of {', '.join(map(repr, MODES))}")
+        if form in _SPARSE:
+            scipy_sparse()
         super().__init__(kind, f, argnums, options)
-        self.kind, self.mode, self.has_aux = kind, mode, has_aux
+        self.kind, self.mode, self.has_aux, self.form = kind, mode, has_aux, form
 
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        arguments = Arguments(args, positions_in(args, self.argnums))
-        if any(map(np.iscomplexobj, arguments.leaves)):
-            raise TypeError(
-                f"{self.kind} needs real arguments. Pass the real and imaginary parts apart, or"
-                " use ad.jvp or ad.pullback."
-            )
+        from adcompiler.matrices import typed_matrices  # slow to import
+
+        arguments = self._arguments(args)
         call = undecorated(self.function), arguments, kwargs, self.options
-        if self.kind == "hessian":
-            run = _of_gradient(tape, call, self.argnums, self.has_aux)
-            y, aux = run.result[1], [run.result[0][1]] if self.has_aux else []
+        is_hessian, is_cut = self.kind == "hessian", self.form == "blocks"
+        wants_value = self.has_aux or self.kind == "value_and_jacobian" or (is_cut and not is_hessian)
+        request = typed_matrices.Request(1 + is_hessian, self.form in _SPARSE, wants_value, self._rows)
+        if not tape and (typed := typed_matrices.typed_matrix(call, request)):
+            result, found = typed
+            y, *aux = split_aux(result) if self.has_aux else (result,)
+            if is_cut:
+                y = self.structured(None, arguments, arguments.leaves) if is_hessian else y
+                found = self._in_structure(None, arguments, y, cut_up(found, float_leaves(y), arguments.leaves))
         else:
-            outputs_of = functools.partial(floats_in_result, self.has_aux)
-            run = Linearisation(tape, call, outputs_of, self.mode != "reverse")
-            y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
-        if y is None:
-            raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
-        blocks = _Blocks(tape, run).by_mode(self.mode)
-        found = with_floats(tape, y, [self.structured(tape, arguments, row) for row in blocks])
+            with typed_matrices.on_general_path(call[0]):
+                y, aux, found = self._recorded(tape, call)
+        if self.form == "pattern":
+            found.data = np.ones(found.nnz, bool)
         y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))
         if self.kind == "value_and_jacobian":
             return ((y, *aux) if aux else y), found
         return (found, *aux) if aux else found
+
+    def _arguments(self, args: tuple[Any, ...]) -> Arguments:
+        arguments = Arguments(args, positions := positions_in(args, self.argnums))
+        for leaf in arguments.leaves:
+            if np.iscomplexobj(leaf):
+                raise TypeError(
+                    f"{self.kind} needs real arguments. Pass the real and imaginary parts apart, or"
+                    " use ad.jvp or ad.pullback."
+                )
+            if self.form in _SPARSE and is_device(leaf):
+                raise TypeError(
+                    "a sparse matrix is made on the host. Pass NumPy's arrays, or ask for a dense"
+                    " one with flat=True."
+                )
+        if self.form != "blocks" and len(arguments.shapes) < len(positions):
+            raise ValueError(f"argnums is {self.argnums}; for one matrix, name each argument once")
+        return arguments
+
+    def _rows(self, result: Any) -> list[Any]:
+        """The floats whose Jacobian is taken, or the number whose Hessian is."""
+        y = split_aux(result)[0] if self.has_aux else result
+        if self.kind == "hessian":
+            return float_leaves(real_scalar(y))
+        if y is None:
+            raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
+        return float_leaves(y)
+
+    def _recorded(self, tape: Tape | None, call: Call) -> tuple[Any, list[Any], Any]:
+        """The result, any `aux`, and the derivative, on the general path."""
+        from adcompiler.matrices.compressed import pattern_for, sparse_matrix  # slow to import
+
+        if self.kind == "hessian":
+            run = _of_gradient(tape, call, self.argnums, self.has_aux)
+            y, aux = run.result[1], [run.result[0][1]] if self.has_aux else []
+        else:
+            run = Linearisation(tape, call, self._rows, self.mode != "reverse")
+            y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
+        mode = self.mode
+        if mode == "auto" and run.hooks:
+            # Only a pullback applies a hook, and that of an inner derivative has done so already.
+            mode = "reverse" if 0 in run.hooks else "forward"
+        if self.form in _SPARSE:
+            pattern = pattern_for(run, call[0], 1 + (self.kind == "hessian"))
+            if self.form == "pattern":
+                return y, aux, pattern.form(pattern.entries.columns)
+            return y, aux, sparse_matrix(tape, run, pattern, mode)
+        blocks = (dense := Blocks(tape, run)).by_mode(mode)
+        if self.form == "flat":
+            return y, aux, dense.joined(blocks)
+        return y, aux, self._in_structure(tape, call[1], y, blocks)
+
+    def _in_structure(
+        self, tape: Tape | None, arguments: Arguments, y: Any, blocks: list[list[Any]]
+    ) -> Any:
+        return with_floats(tape, y, [self.structured(tape, arguments, row) for row in blocks])
 
 
 def _of_gradient(tape: Tape | None, call: Call, argnums: Argnums, has_aux: bool) -> Linearisation:
@@ -94,73 +163,6 @@ def _of_gradient(tape: Tape | None, call: Call, argnums: Argnums, has_aux: bool)
         values_of=lambda result: [gradient.scalar_of(result[0])],
         subject=function,
     )
-
-
-class _Blocks:
-    """A Jacobian as a block for each float of the result, and each leaf of the arguments."""
-
-    def __init__(self, tape: Tape | None, run: Linearisation) -> None:
-        self.tape, self.run, self.walk = tape, run, Walk(tape)
-        self.xs, self.ys = run.arguments.leaves, run.outputs
-
-    def by_mode(self, mode: str) -> list[list[Any]]:
-        rows = sum(np.size(y) * (1 + np.iscomplexobj(y)) for y in self.ys)
-        if mode == "auto" and self.run.hooks:
-            # Only a pullback applies a hook, and that of an inner derivative has done so already.
-            mode = "reverse" if 0 in self.run.hooks else "forward"
-        if mode == "forward" or (mode == "auto" and sum(map(np.size, self.xs)) <= rows):
-            try:
-                return self._forward()
-            except MissingRuleError:
-                if mode == "forward":
-                    raise
-        return self._reverse()
-
-    def _forward(self) -> list[list[Any]]:
-        columns = [
-            [self.run.push(self.tape, seeds) for seeds in _units(self.xs, position, 1.0)]
-            for position in range(len(self.xs))
-        ]
-        return [
-            [
-                self._block([c[i] for c in found], -1, y, x)
-                for x, found in zip(self.xs, columns, strict=True)
-            ]
-            for i, y in enumerate(self.ys)
-        ]
-
-    def _reverse(self) -> list[list[Any]]:
-        blocks = []
-        for position, y in enumerate(self.ys):
-            blocks.append(real := self._rows(position, 1.0))
-            if np.iscomplexobj(y):
-                imaginary = (self.walk.call(np.multiply, 1j, b) for b in self._rows(position, 1j))
-                real[:] = (self.walk.call(np.add, *b) for b in zip(real, imaginary, strict=True))
-        return blocks
-
-    def _rows(self, position: int, unit: complex) -> list[Any]:
-        pull, y = self.run.pull, np.real(self.ys[position])
-        rows = [pull(self.tape, seeds) for seeds in _units(self.ys, position, unit)]
-        return [self._block([row[i] for row in rows], 0, y, x) for i, x in enumerate(self.xs)]
-
-    def _block(self, parts: list[Any], axis: int, y: Any, x: Any) -> Any:
-        """It has the precision of `x`, in either mode."""
-        shape, dtype = np.shape(y) + np.shape(x), np.result_type(x, 1j if np.iscomplexobj(y) else 1)
-        if not parts:
-            return namespace(x).zeros(shape, dtype)
-        block = self.walk.call(np.reshape, self.walk.call(np.stack, parts, axis), shape)
-        if shape or is_array(x):
-            return self.walk.cast(self.walk.beside(block, x), dtype)
-        return self.walk.like(block, dtype.type(0) if dtype.kind == "c" else x)
-
-
-def _units(leaves: list[Any], position: int, unit: complex) -> Iterator[list[Any]]:
-    """For each element of one leaf, seeds for all the leaves that are zero but there."""
-    leaf = leaves[position]
-    for index in np.ndindex(np.shape(leaf)):
-        seed = namespace(leaf).zeros(np.shape(leaf), np.result_type(leaf))
-        seed[index] = unit
-        yield [seed if i == position else None for i in range(len(leaves))]
 
 
 class HessianProduct(Nestable):
@@ -210,6 +212,8 @@ def jacobian(
     *,
     mode: str = "auto",
     has_aux: bool = False,
+    flat: bool = False,
+    sparse: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
     memory: float | None = None,
@@ -218,10 +222,12 @@ def jacobian(
 
     They are in the structure of `y`, with that of `x` at each leaf. `f` runs once. `mode` may be
     "forward" or "reverse"; by default it is whichever needs fewer passes.
+
+    With `flat`, it gives one matrix whose rows and columns are in the order of `ad.flatten`. With
+    `sparse`, that is a `scipy.sparse.csr_array` of the entries that can be other than zero.
     """
-    return Jacobian(
-        "jacobian", f, argnums, options_for(f, backend, mutation, memory), mode, has_aux
-    )
+    options = options_for(f, backend, mutation, memory)
+    return Jacobian("jacobian", f, argnums, options, mode, has_aux, _form(flat, sparse))
 
 
 def value_and_jacobian(
@@ -230,13 +236,15 @@ def value_and_jacobian(
     *,
     mode: str = "auto",
     has_aux: bool = False,
+    flat: bool = False,
+    sparse: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
     memory: float | None = None,
 ) -> Callable[..., Any]:
     """Like `jacobian`, but the function gives `(y, jacobian)`, or `((y, aux), jacobian)`."""
     options = options_for(f, backend, mutation, memory)
-    return Jacobian("value_and_jacobian", f, argnums, options, mode, has_aux)
+    return Jacobian("value_and_jacobian", f, argnums, options, mode, has_aux, _form(flat, sparse))
 
 
 def hessian(
@@ -244,14 +252,45 @@ def hessian(
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
+    flat: bool = False,
+    sparse: bool = False,
     backend: str | None = None,
     mutation: str | None = None,
     memory: float | None = None,
 ) -> Callable[..., Any]:
-    """The Jacobian of the gradient of `f`. A tuple `argnums` gives every block `H[i][j]`."""
-    return Jacobian(
-        "hessian", f, argnums, options_for(f, backend, mutation, memory), "auto", has_aux
-    )
+    """The Jacobian of the gradient of `f`. A tuple `argnums` gives every block `H[i][j]`.
+
+    `flat` and `sparse` give one matrix, as for `jacobian`.
+    """
+    options = options_for(f, backend, mutation, memory)
+    return Jacobian("hessian", f, argnums, options, "auto", has_aux, _form(flat, sparse))
+
+
+def _form(flat: bool, sparse: bool) -> str:
+    for name, value in (("flat", flat), ("sparse", sparse)):
+        if not isinstance(value, (bool, np.bool_)):
+            raise TypeError(f"{name} is True or False, not a {type(value).__name__}")
+    return "sparse" if sparse else "flat" if flat else "blocks"
+
+
+def sparsity(
+    f: Callable[..., Any],
+    *args: Any,
+    argnums: Argnums = 0,
+    order: int = 1,
+    kwargs: dict[str, Any] | None = None,
+    backend: str | None = None,
+    mutation: str | None = None,
+    memory: float | None = None,
+) -> Any:
+    """The pattern of the sparse Jacobian of `f` at `args`, or with `order=2` of its Hessian.
+
+    It is a boolean `scipy.sparse.csr_array`. `f` runs once.
+    """
+    if order not in (1, 2):
+        raise ValueError(f"order is {order!r}; use 1 for the Jacobian, or 2 for the Hessian")
+    kind, options = ("jacobian", "hessian")[order == 2], options_for(f, backend, mutation, memory)
+    return Jacobian(kind, f, argnums, options, "auto", False, "pattern")(*args, **(kwargs or {}))
 
 
 def hvp(

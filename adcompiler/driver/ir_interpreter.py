@@ -1,13 +1,14 @@
-"""Runs typed IR on the general path, for a tangent that no tangent program can give.
+"""Runs typed IR on the general path, for what no code that is made from it can give.
 
-That is needed only where `back` is differentiated in its cotangent: the forward pass has then run
-as typed code, with no check that it has a tangent program.
+That is the tangent of `back` in its cotangent, where the forward pass has run as typed code with no
+check that it has a tangent program; and the pattern of a program that cannot be traced.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from adcompiler.backends.cuda.retarget import on_cupy
@@ -19,7 +20,8 @@ from adcompiler.runtime.support import same_value
 from adcompiler.structures import trees
 from adcompiler.tape.adoption import adopt_value
 from adcompiler.tape.core import Tape
-from adcompiler.tape.sweeps import pushed, walking
+from adcompiler.tape.memory import Node
+from adcompiler.tape.sweeps import pulled, pushed, walking
 from adcompiler.typed.placement import uses_device
 
 Scope = dict[Value, Any]
@@ -29,14 +31,36 @@ def followed_tangents(
     tape: Tape | None, own: Tape, function: Function, inputs: list[Any], moved: dict[int, Any]
 ) -> dict[int, Any]:
     """The tangent of each output, computed through `tape`. The function runs on that, or `own`."""
-    on = tape or own
+    entries, sources, outputs = _followed(tape or own, function, inputs, moved)
+    return dict(enumerate(pushed(tape, entries, sources, outputs, list(moved.values()))))
+
+
+def recorded(
+    tape: Tape, function: Function, inputs: list[Any], active: list[int], seeds: dict[int, Any] | None
+) -> tuple[list[Node], dict[int, Node | None]]:
+    """The nodes of the `active` inputs, and those of the outputs by position.
+
+    Given `seeds` for some outputs, it records their pullback too. Their nodes then follow the
+    inputs', and the inputs' cotangents take the place of the outputs.
+    """
+    entries, sources, outputs = _followed(tape, function, inputs, active)
+    if seeds is None:
+        return sources, dict(enumerate(outputs))
+    given = list(map(trees.fresh, seeds.values()))
+    seeded = list(map(tape.activate, given))
+    found = pulled(tape, entries, sources, [outputs[position] for position in seeds], given)
+    return [*sources, *seeded], dict(zip(active, map(tape.node, found), strict=True))
+
+
+def _followed(
+    tape: Tape, function: Function, inputs: list[Any], active: Iterable[int]
+) -> tuple[list[Any], list[Node], list[Node | None]]:
     function = on_cupy(function) if uses_device(function) else function
     copies = [x.copy(order="K") if is_array(x) else trees.fresh(x) for x in inputs]
-    sources = [on.activate(copies[position]) for position in moved]
-    with on.level() as entries, walking(on):
-        outputs = _run(on, function.body, copies, {})
-    found = pushed(tape, entries, sources, list(map(on.node, outputs)), list(moved.values()))
-    return dict(enumerate(found))
+    sources = [tape.activate(copies[position]) for position in active]
+    with tape.level() as entries, walking(tape):
+        outputs = _run(tape, function.body, copies, {})
+    return entries, sources, list(map(tape.node, outputs))
 
 
 def _run(tape: Tape, region: Region, args: list[Any], scope: Scope) -> list[Any]:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-import json
 import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from adcompiler.backends.llvm import machine, pool
-from adcompiler.backends.llvm.emission import module_text
+from adcompiler.backends.llvm import machine
 from adcompiler.driver import cache, modules
 from adcompiler.driver.fallback import OutOfMemory, compiled
+from adcompiler.driver.machines import Lowered, machine_for
 from adcompiler.driver.marshalling import Machine, Prepared, Signature
 from adcompiler.driver.step_calls import Differentiate, step_callbacks
 from adcompiler.ir.nodes import Call, Declined, Function, Loop, calls, definitions, walk
@@ -25,7 +24,6 @@ from adcompiler.ir.types import Array
 from adcompiler.locations import Location
 from adcompiler.loops import pieces
 from adcompiler.loops.array_calls import why_not_lowered
-from adcompiler.loops.instructions import Symbol
 from adcompiler.loops.listing import listing
 from adcompiler.loops.orders import order_of, shows_order
 from adcompiler.loops.outline import outline
@@ -36,13 +34,12 @@ from adcompiler.ops.record import operation_of
 from adcompiler.ops.scalars import UNROLLED
 from adcompiler.runtime import layout
 from adcompiler.runtime.buffer import Buffer
-from adcompiler.runtime.edges import Site
 from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.typed.facts import Facts
 
 _MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
 _MOST_GEOMETRIES = 64
-_GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
+GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
 
 Layouts = tuple[Layout, ...]
 
@@ -77,9 +74,9 @@ def outline_kernels(
     on_arrays = [op for op in inside if op.results and isinstance(op.result.type, Array)]
     # One argument must give one result, so NumPy's function is used wherever NumPy has a share.
     stepped = [op for op in inside if why_not_lowered(op, frozen)]
-    ours = _elementary(on_arrays) - _elementary([*calls(outlined.body.ops), *stepped])
+    ours = elementary(on_arrays) - elementary([*calls(outlined.body.ops), *stepped])
     if any(operation_of(op.function).form for op in on_arrays):  # what only loop forms can call
-        ours |= {"exp", "log", "log1p"} - _elementary([*calls(outlined.body.ops), *inside])
+        ours |= {"exp", "log", "log1p"} - elementary([*calls(outlined.body.ops), *inside])
     choices = Choices(
         careful,
         may_decline=sum(isinstance(op, Loop) for op in walk(function.body.ops)) <= 1,
@@ -98,14 +95,9 @@ def why_left_out(
     )
 
 
-def _elementary(ops: list[Call]) -> set[str]:
+def elementary(ops: list[Call]) -> set[str]:
     records = (operation_of(op.function).pointwise for op in ops)
     return {record.vectorised for record in records if record and record.vectorised}
-
-
-def _pool_code() -> bytes:
-    key = cache.digest(pool.TEXT, machine.fingerprint())
-    return cache.fetch(key, ".o", lambda: machine.object_file(pool.TEXT))[0]
 
 
 class Kernel:
@@ -158,41 +150,23 @@ class Kernel:
         culprit = failure.at and failure.at.location
         return Refused([culprit] if culprit in places else places, failure.reason)
 
-    def _compiled(self, layouts: Layouts, logged: Sequence[int]) -> bytes:
-        """A line that describes the code, or says why there is none, and then the object file."""
-        try:
-            pair = kernel_pair(self.loop, self.facts, self.choices, layouts, logged)
-        except Declined as reason:
-            return json.dumps({"refused": self._refusal(reason).args}).encode()
-        text, imports = module_text([pair.forward, pair.pullback])
-        description = {
-            "symbols": [*map(astuple, imports.symbols)],
-            "needs": [imports.sites, imports.words],
-            "shadowed": pair.shadowed,
-            "edges": pair.edges,
-        }
-        return json.dumps(description).encode() + b"\n" + machine.object_file(text)
+    def lowered(self, layouts: Layouts, logged: Sequence[int]) -> Lowered:
+        pair = kernel_pair(self.loop, self.facts, self.choices, layouts, logged)
+        return Lowered([pair.forward, pair.pullback], pair.shadowed, pair.edges)
 
     def _load(self, layouts: Layouts, logged: Sequence[int]) -> Machine | Refused:
-        key = cache.digest(self.key, machine.fingerprint(), repr((layouts, logged)))
-        entry, self.is_on_disk = cache.fetch(key, ".o", lambda: self._compiled(layouts, logged))
-        line, _, code = entry.partition(b"\n")
-        description = json.loads(line)
-        if "refused" in description:
-            places, reason = description["refused"]
-            return Refused([Location(*place) for place in places], reason)
-        symbols = [Symbol(a, b, c, tuple(types)) for a, b, c, types in description["symbols"]]
-        sites, words = description["needs"]
-        steps = {s: self.steps(int(s.module))[s.name] for s in symbols if s.kind == "step"}
-        if any(symbol.kind == "pool" for symbol in symbols):
-            machine.thread_pool(_pool_code)
-        loaded = machine.Loaded(code, symbols, steps)
-        edges = [Site(Location(*place), kind, key) for place, kind in description["edges"]]
-        return Machine(
-            loaded, (sites, words, self.memory), description["shadowed"], edges, bool(steps)
-        )
+        def lower() -> Lowered | Refused:
+            try:
+                return self.lowered(layouts, logged)
+            except Declined as reason:
+                return self._refusal(reason)
 
-    def _prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
+        key = cache.digest(self.key, repr((layouts, logged)))
+        made = machine_for(key, lower, self.memory, self.steps)
+        self.is_on_disk = isinstance(made, Machine) and made.is_on_disk
+        return made
+
+    def prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))
         for longest in (UNROLLED, 1):
             layouts = tuple(self._layout(array, longest) for array in arrays)
@@ -221,11 +195,11 @@ class Kernel:
         arrays = [
             arg.data if type(arg := args[i]) is Buffer else arg for i in self.signature.arrays
         ]
-        geometry = logged, *map(_GEOMETRY, arrays)
+        geometry = logged, *map(GEOMETRY, arrays)
         if (prepared := self.prepared.get(geometry)) is None:
             if len(self.prepared) >= _MOST_GEOMETRIES:
                 self.prepared.clear()
-            prepared = self.prepared[geometry] = self._prepare(arrays, logged)
+            prepared = self.prepared[geometry] = self.prepare(arrays, logged)
         # A variable of a loop may start as a constant, whose cotangent is then dropped.
         shadows = [
             layout.zeros_alike(arg.data if type(arg) is Buffer else arg)

@@ -46,6 +46,8 @@ _CLASSES = [
 _POSITIONS: dict[Any, int] = {kind: position for position, kind in enumerate(KINDS)}
 _REALS = {kind: position for kind, position in _POSITIONS.items() if not is_complex(kind)}
 
+Held = tuple[Workspace, list[np.ndarray], list[Any]]  # the memory of a run, its inputs and shadows
+
 
 class Machine:
     """A kernel's machine code. It takes the shadows of the inputs at `shadowed`.
@@ -63,7 +65,8 @@ class Machine:
     ) -> None:
         self.loaded, self.shadowed, self.serial = loaded, shadowed, next(_SERIALS)
         self.forward, self.pullback = loaded.function("forward"), loaded.function("pullback")
-        self.has_steps = has_steps
+        self.has_steps, self.is_on_disk = has_steps, False
+        self.notes: Any = None
         self.needs = Needs(ctypes.addressof(loaded.table), *needs)
         self.edges, self.counts = edges, struct.Struct(f"={len(edges)}q")
 
@@ -136,6 +139,23 @@ class Signature:
         self, prepared: Prepared, args: Sequence[Any], arrays: list[np.ndarray], shadows: list[Any]
     ) -> tuple[Any, ...]:
         """The forward pass: its pullback, and then its results."""
+        code = prepared.code
+        held = self.launch(code.forward, prepared, args, arrays, shadows)
+        if code.edges:
+            counts = code.counts.unpack_from(held[0].blocks.exchange, self.results.size)
+            for site, count in zip(code.edges, counts, strict=True) if any(counts) else ():
+                if count:
+                    add_count(site, count)
+        return Pullback(self._pull, code, held), *self.results_of(held)
+
+    def launch(
+        self,
+        entry: Any,
+        prepared: Prepared,
+        args: Sequence[Any],
+        arrays: list[np.ndarray],
+        shadows: list[Any],
+    ) -> Held:
         (code, geometry, packing), numbers = prepared, list[Any]()
         blocks = (workspace := Workspace(code.serial, code.needs)).blocks
         if self.texts:
@@ -143,21 +163,18 @@ class Signature:
         for position in self.numbers:
             numbers += as_words(args[position], self.inputs[position], blocks.objects)
         data, ends = layout.addresses(arrays), layout.addresses(shadows)
-        if code.forward(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
+        if entry(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
             raise Abandoned
-        if code.edges:
-            counts = code.counts.unpack_from(blocks.exchange, self.results.size)
-            for site, count in zip(code.edges, counts, strict=True) if any(counts) else ():
-                if count:
-                    add_count(site, count)
-        returned = iter(self.results.unpack_from(blocks.exchange))
-        held = workspace, arrays, shadows
-        return Pullback(self._pull, code, held), *[
+        return workspace, arrays, shadows
+
+    def results_of(self, held: Held) -> list[Any]:
+        returned = iter(self.results.unpack_from(held[0].blocks.exchange))
+        return [
             cls(next(returned)) if cls else _output(kind, returned, *held)
             for cls, kind in zip(self.classes, self.outputs, strict=True)
         ]
 
-    def _pull(self, code: Machine, held: tuple[Any, ...], *seeds: Any) -> Sequence[Any]:
+    def _pull(self, code: Machine, held: Held, *seeds: Any) -> Sequence[Any]:
         blocks, parts = held[0].blocks, list[float]()
         for seed, kind in zip(seeds, self.seeds, strict=True):
             parts += (seed.real, seed.imag) if kind.dtype.kind == "c" else (seed.real,)

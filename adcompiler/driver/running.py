@@ -140,24 +140,7 @@ class Run:
     def exported(self, copy: bool = True) -> tuple[list[Any], list[bool]]:
         """The program's own outputs, safe from its pullback, and which are views of inputs."""
         outputs = self.outputs[: self.program.count]
-        views, fresh = [False] * len(outputs), []
-        for position, output in enumerate(outputs):
-            if not is_array(output):
-                continue
-            for i in self.program.arrays:
-                if output is self.given[i] or layout.overlap(output, self.given[i]):
-                    views[position] = True
-                    if i in self.copied:
-                        outputs[position] = layout.moved(output, self.given[i], self.inputs[i])
-                    break
-            else:
-                fresh.append(position)
-        if fresh and copy:
-            distinct = {id(outputs[position]): outputs[position] for position in fresh}
-            copies = dict(zip(distinct, layout.copies_alike([*distinct.values()]), strict=True))
-            for position in fresh:
-                outputs[position] = copies[id(outputs[position])]
-        return outputs, views
+        return exported(outputs, self.program, self.inputs, self.given, self.copied, copy)
 
     def pull(self, *seeds: Any) -> Sequence[Any]:
         """The cotangent of each active input. This uses up the forward pass."""
@@ -170,6 +153,35 @@ class Run:
         if self.report and self.seeded:
             self.report(self.seconds + perf_counter() - started)
         return (result,) if len(self.program.active) == 1 else result or ()
+
+
+def exported(
+    outputs: list[Any],
+    program: Program,
+    inputs: list[Any],
+    given: list[Any],
+    copied: list[int],
+    copy: bool = True,
+) -> tuple[list[Any], list[bool]]:
+    """The program ran on `given`, which has copies of the `inputs` at the positions `copied`."""
+    views, fresh = [False] * len(outputs), []
+    for position, output in enumerate(outputs):
+        if not is_array(output):
+            continue
+        for i in program.arrays:
+            if output is given[i] or layout.overlap(output, given[i]):
+                views[position] = True
+                if i in copied:
+                    outputs[position] = layout.moved(output, given[i], inputs[i])
+                break
+        else:
+            fresh.append(position)
+    if fresh and copy:
+        distinct = {id(outputs[position]): outputs[position] for position in fresh}
+        copies = dict(zip(distinct, layout.copies_alike([*distinct.values()]), strict=True))
+        for position in fresh:
+            outputs[position] = copies[id(outputs[position])]
+    return outputs, views
 
 
 def _seed_on_device(seed: Any, kind: Any) -> Any:

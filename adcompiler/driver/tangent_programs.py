@@ -23,7 +23,7 @@ Positions = Sequence[int]
 _DERIVED: weakref.WeakKeyDictionary[Program, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def _derived(program: Program, key: Any, make: Callable[[], Any]) -> Any:
+def derived(program: Program, key: Any, make: Callable[[], Any]) -> Any:
     known = _DERIVED.setdefault(program, {})
     with contextlib.nullcontext() if key in known else modules.LOCK:
         return remembered(known, key, make)
@@ -43,7 +43,7 @@ def restricted(program: Program, active: Positions) -> Program:
     """The same program, with only the inputs at some positions active."""
     if list(active) == program.active:
         return program
-    made: Program = _derived(program, (*active,), lambda: _like(program, program.function, active))
+    made: Program = derived(program, (*active,), lambda: _like(program, program.function, active))
     return made
 
 
@@ -58,7 +58,7 @@ def tangent_program(program: Program, moving: Positions, careful: bool = True) -
         function = with_tangents(program.function, facts, moving, careful)
         return _like(program, function, [*program.active, *range(count, count + len(moving))])
 
-    made: Program = _derived(program, ("tangents", careful, *moving), make)
+    made: Program = derived(program, ("tangents", careful, *moving), make)
     return made
 
 
@@ -81,7 +81,7 @@ def for_order(program: Program, order: int, tangents: int) -> Program | None:
             return None  # not `program` itself, which would then never be freed
         return _like(program, function, program.active)
 
-    checked = deepest = _derived(program, min(order, 2), make) or program
+    checked = deepest = derived(program, min(order, 2), make) or program
     try:
         for _ in range(tangents):
             deepest = tangent_program(deepest, deepest.active)

@@ -56,7 +56,7 @@ Forms = Sequence[Form | None]
 
 def lower(b: Environment, ops: list[Op]) -> None:
     for op in ops:
-        b.s.at = op.at
+        b.s.at, b.s.is_traced = op.at, b.is_traced and b.facts.is_active(*op.results)
         try:
             if isinstance(op, Call):
                 _call(b, op)
@@ -82,7 +82,7 @@ def _call(b: Environment, op: Call) -> None:
             return
         except Declined:
             b.pending, b.s.at = pending, op.at
-            is_step = b.depth and op in b.numbers and not why_no_step(op, b.facts)
+            is_step = b.may_step and op in b.numbers and not why_no_step(op, b.facts)
             if not (is_step or (has_form and way is lower_call)):
                 raise
     b.pending = [value for value in b.pending if b.fusion.last_use.get(value) is not op]
@@ -97,7 +97,7 @@ def _by_form(b: Environment, op: Call) -> None:
             and inner.args
             and operand_key(inner.args[0]) == operand_key(op.args[0])
         ):
-            if not b.depth or op not in b.numbers or why_no_step(op, b.facts):
+            if not b.may_step or op not in b.numbers or why_no_step(op, b.facts):
                 raise Declined("a large operand is left to the library")
             b.numbers[inner] = b.numbers[op]
             b.stepped.add(inner)

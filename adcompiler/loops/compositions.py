@@ -27,11 +27,13 @@ from adcompiler.runtime.registry import Elementwise, find_rule
 from adcompiler.runtime.support import same_value
 
 
-def without_compositions(function: Function, kept: Collection[Value] = ()) -> Function:
+def without_compositions(
+    function: Function, kept: Collection[Value] = (), composed: Collection[Op] = ()
+) -> Function:
     """A function that has a lowering is differentiated through that. The `kept` results stay.
 
     The rare forms of an elementwise function, such as `math.log(x, base)`, are computed by their
-    composition.
+    composition, and so are the `composed` calls.
     """
     every = list(calls(function.body.ops))
     pairs: Any = {op for op in every if op.function is same_value and op.result not in kept}
@@ -41,7 +43,8 @@ def without_compositions(function: Function, kept: Collection[Value] = ()) -> Fu
     rare = {
         op.result: op
         for op in every
-        if op.results and op.result in plain and isinstance(find_rule(op.function), Elementwise)
+        if len(op.results) == 1 and op.result in plain
+        if op in composed or isinstance(find_rule(op.function), Elementwise)
     }
     changed: dict[Op, Op | None] = {op: replace(op, effect=Effect.NONE) for op in rare.values()}
     # What is known of memory is known of the pair's result, so that is the value that stays.

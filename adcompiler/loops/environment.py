@@ -24,12 +24,11 @@ class Environment:
     could tell. `depths` says how many of the user's loops lie around where an array is made.
     """
 
-    def __init__(self, s: Tensors, body: Region, facts: Facts, keeps_order: bool) -> None:
-        self.s, self.facts, self.fusion = (
-            s,
-            facts.copy(),
-            Fusion(body),
-        )
+    def __init__(
+        self, s: Tensors, body: Region, facts: Facts, keeps_order: bool, is_traced: bool
+    ) -> None:
+        self.s, self.facts, self.fusion = s, facts.copy(), Fusion(body)
+        self.is_traced = is_traced
         self.lowered: dict[Value, Any] = {}
         self.pending: list[Value] = []  # recipes that their last use has not yet taken
         self.orders: dict[Value, frozenset[Order]] | None = {} if keeps_order else None
@@ -37,6 +36,11 @@ class Environment:
         self.depth = 0
         self.stepped: set[Call] = set()  # the calls that are steps, whatever else they have
         self.numbers = {op: number for number, op in enumerate(calls(body.ops))}
+
+    @property
+    def may_step(self) -> bool:
+        """Outside loops, only a function that is traced as a whole has no NumPy around it."""
+        return self.depth > 0 or self.is_traced
 
     def read(self, operand: Operand, instead: Mapping[Value, Operand] | None = None) -> Any:
         """What stands for an operand, without tags."""

@@ -237,6 +237,8 @@ class _Legaliser:
                 s.emit(ir.Pop(), into=self.define(op.results))
             case access.allocate:
                 self._allocate(op.result, self.word(args[1]))
+            case access.column:
+                s.emit(ir.Offset(), *map(self.read, args), into=self.define(op.results))
             case np.zeros:
                 zeros = ir.new_pointer(checked(dtype_of(op.result)), "cotangent", op.result.name)
                 s.emit(ir.Allocate(zeroed=True), self.word(args[0]), into=[zeros])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -87,14 +87,8 @@ def _pair(
     params = kernel.body.params
     lowered = scalarise(kernel, outer, layouts, choices.may_decline, choices.keeps_order, stepped)
     function, mains = verify(lowered.function), dict(zip(params, lowered.params, strict=True))
-    arrays = [param for param in params if isinstance(param.type, Array)]
-    shared = [
-        (mains[a], mains[b])
-        for a, b in itertools.combinations(arrays, 2)
-        if outer.storage[a] is outer.storage[b] and outer.is_written(a)
-    ]
+    facts = facts_within(function, mains, outer)
     active = [mains[param] for param in params if param in outer.active]
-    facts = analyse(function, active, shared, [mains[p] for p in params if p in outer.moving])
     results = zip(lowered.results, kernel.body.yields, strict=True)
     paired = reverse(
         function,
@@ -112,12 +106,9 @@ def _pair(
     )
     paired = replace(paired, forward=next(expanded), pullback=next(expanded))
 
-    # Parameters that are only read may still overlap, and so may their shadows.
-    outside = {facts.storage[mains[array]]: outer.storage[array] for array in arrays}
-    numbers: dict[Storage, int] = {}
-    memories, shadowed = dict[Value, str](), set[Value]()
+    memories, shadowed = memories_of(facts, mains, outer), set[Value]()
+    outside = {facts.storage[main] for main in mains.values() if main in facts.storage}
     for value, storage in facts.storage.items():
-        memories[value] = f"array {numbers.setdefault(outside.get(storage, storage), len(numbers))}"
         # Results that share memory must share a shadow, even if nothing active is in them yet.
         is_made = storage not in outside and is_inexact(value.type)
         if isinstance(value.type, Buffered) and (value in facts.active or is_made):
@@ -129,6 +120,28 @@ def _pair(
     forward, pullback = map(verify_loops, map(in_strips, pair))
     positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
     return Pair(forward, pullback, positions, edges)
+
+
+def facts_within(function: Function, mains: Mapping[Value, Value], outer: Facts) -> Facts:
+    """Those of scalar code. `mains` has its parameter for each of the typed code's."""
+    arrays = [param for param in mains if isinstance(param.type, Array)]
+    shared = [
+        (mains[a], mains[b])
+        for a, b in itertools.combinations(arrays, 2)
+        if outer.storage[a] is outer.storage[b] and outer.is_written(a)
+    ]
+    active, moving = ([mains[p] for p in mains if p in own] for own in (outer.active, outer.moving))
+    return analyse(function, active, shared, moving)
+
+
+def memories_of(facts: Facts, mains: Mapping[Value, Value], outer: Facts) -> dict[Value, str]:
+    """Parameters that are only read may still overlap, and so may their shadows."""
+    outside = {facts.storage[mains[p]]: outer.storage[p] for p in mains if p in outer.storage}
+    numbers: dict[Storage, int] = {}
+    return {
+        value: f"array {numbers.setdefault(outside.get(storage, storage), len(numbers))}"
+        for value, storage in facts.storage.items()
+    }
 
 
 def _scales(forward: Function, layouts: Sequence[Layout]) -> dict[Value, int]:

@@ -57,9 +57,10 @@ def scalarise(
     may_decline: bool,
     keeps_order: bool,
     stepped: Collection[Location],
+    is_traced: bool = False,
 ) -> Scalarised:
     body, s = without_compositions(function).body, Tensors(function.at, may_decline)
-    b = Environment(s, body, facts, keeps_order)
+    b = Environment(s, body, facts, keeps_order, is_traced)
     loops = (op for op in walk(body.ops) if isinstance(op, Loop))
     for op in calls(loops) if stepped else ():
         is_due = op.at.location in stepped and facts.is_active(*op.results)

@@ -63,7 +63,7 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
         case ir.Address():
             return element is not None and results == [WORD]
         case ir.Offset():
-            return element is not None and given == [*results, WORD]
+            return given[1:] == [WORD] and element == Scalar(dtype_of(op.result))
         case ir.Store() | ir.Accumulate():
             return given[1:] == [WORD, element]
         case ir.Log():

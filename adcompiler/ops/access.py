@@ -31,6 +31,11 @@ def accumulate(buffer: Buffer, position: int, value: Any) -> None:
     buffer.data[position] += value
 
 
+def column(buffer: Buffer, start: int) -> Buffer:
+    """The part from `start` on. Nothing else reaches the elements that are used through it."""
+    raise NotImplementedError("compiled as an offset")
+
+
 def multiply(buffer: Buffer, left: Any, right: Any, lengths: Any, careful: bool) -> None:
     """Fill a new Buffer with a product of real matrices, row by row.
 
@@ -49,9 +54,11 @@ def transposed(matrix: Any) -> Pack:
     return Pack(tuple, (data, offset, across, down))
 
 
+ELEMENT_WRITES = (Buffer.write, initialise, accumulate)  # of scalar IR
+
 declare([operator.getitem], Operation(Result.INDEXED, flows=FIRST))
 declare([getattr], Operation(Result.WRAPPED, flows=FIRST))
-declare([Buffer.view, Buffer.adopt, Buffer.constant], Operation(Result.WRAPPED))
+declare([Buffer.view, Buffer.adopt, Buffer.constant, column], Operation(Result.WRAPPED))
 declare([len, np.shape, np.size], Operation(reads=Reads.SHAPE, flows=NONE))
 declare([require_type, require_apart], Operation(reads=Reads.CHECK))
 declare([count_edges], Operation(has_effects=True, flows=NONE))

@@ -69,7 +69,7 @@ def contract(
         s.computed(side) if set(labels) < set(lengths) else side
         for side, labels in zip(sides, inputs, strict=True)
     ]
-    if is_product and output:
+    if is_product and output and not s.is_traced:
         return _stacked_products(s, sides, inputs, output, lengths, careful)
     if is_large and summed and len(output) > 1:
         s.prefer_numpy_above(LARGEST_PRODUCT, [*lengths.values()])

@@ -259,10 +259,10 @@ _declare([wrapped], Pointwise(instruction="wrap", **_CHEAP))
 
 # Elementary functions. Those of `math` are C's, and NumPy has its own.
 
-_VECTORISED = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
+VECTORISED = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos")
 _OTHERS = "tan sinh cosh asin acos atan atan2 asinh acosh atanh exp2 log2 log10 cbrt hypot fmod"
-for _name in (*_VECTORISED, *_OTHERS.split()):
-    _facts = {"c": _name, "vectorised": _name if _name in _VECTORISED else None}
+for _name in (*VECTORISED, *_OTHERS.split()):
+    _facts = {"c": _name, "vectorised": _name if _name in VECTORISED else None}
     _ufunc(getattr(np, _name), **_facts)
     _declare(named(_name, math), Pointwise(raises=True, **_facts))
 for _name in ("sqrt", "copysign"):

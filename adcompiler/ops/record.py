@@ -115,6 +115,7 @@ class Operation:
     loops: Callable[..., Any] | None = None
     only_in_loops: bool | Callable[[Any], bool] = False  # or what says so of a call
     form: Callable[..., Any] | None = None  # Python code that serves where `loops` does not
+    pattern: Callable[..., Any] | None = None  # see `pattern_rule`
 
 
 _RECORDS: dict[Any, Operation] = {}
@@ -156,6 +157,22 @@ def loop_form(*functions: Any, only_in_loops: bool = False) -> Callable[[F], F]:
             is_limited = record.only_in_loops if record.loops else only_in_loops
             _RECORDS[function] = replace(record, form=form, only_in_loops=is_limited)
         return form
+
+    return decorate
+
+
+def pattern_rule(*functions: Any) -> Callable[[F], F]:
+    """Say on which elements each element of a result depends, for sparse matrices on the tape.
+
+    The decorated function takes a `matrices.sets.Sets`, the function, and the arguments of its
+    `pullback_rule`, with the number of a set in place of each float. It gives such numbers for the
+    result, or None where each element may depend on all, as it is taken to without a rule.
+    """
+
+    def decorate(pattern: F) -> F:
+        for function in functions:
+            _RECORDS[function] = replace(operation_of(function), pattern=pattern)
+        return pattern
 
     return decorate
 

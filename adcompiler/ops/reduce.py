@@ -172,7 +172,7 @@ def _extreme(function: Any, s: Tensors, dtype: Dtype, shape: Index, get: Getter)
     # Only the stretch in which it is attained is differentiated, and that is mostly one element.
     start: Operand = ZERO
     lengths = shape
-    if shape and constant(shape[0]) is None:
+    if shape and constant(shape[0]) is None and not s.is_traced:
 
         def enclose(index: Index, first: Operand, last: Operand) -> list[Operand]:
             here = attains(index)

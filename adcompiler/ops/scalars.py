@@ -63,6 +63,8 @@ class Scalars(Builder):
     def __init__(self, at: Origin, may_decline: bool) -> None:
         super().__init__(at)
         self.may_decline = may_decline  # whether NumPy would run the whole program at a fair speed
+        # Whether the operation's derivative is to show each element that it could depend on.
+        self.is_traced = False
         self.known: ChainMap[Any, Any] = ChainMap()
         self.least: dict[Operand, int] = {}  # a lower bound of an integer
         self.bits: dict[Operand, int] = {}  # how many bits its magnitude may have

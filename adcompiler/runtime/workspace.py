@@ -86,6 +86,10 @@ class _Blocks:
         on_tape = self.header[Word.TAPE_TOP] - self.tape_start
         return int(on_tape + self.filled + self.header[Word.FREE] - self.first_block)
 
+    def on_tape(self) -> np.ndarray:
+        """The bytes that the kernel has left there."""
+        return self.tape[: self.header[Word.TAPE_TOP] - self.tape_start]
+
     def __call__(self, request: int, amount: int) -> None:
         """Serve the kernel. Python runs its signal handlers on the way in."""
         header = self.header

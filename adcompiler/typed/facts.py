@@ -92,7 +92,7 @@ def analyse(
     return Facts(storage, _reached(_flows(function, storage), active), moved)
 
 
-def _passed_on(function: Function) -> Iterator[tuple[Operand, Value]]:
+def passed_on(function: Function) -> Iterator[tuple[Operand, Value]]:
     """Each operand that a branch or a loop hands on, with the value that it becomes."""
     for op in walk(function.body.ops):
         if isinstance(op, If):
@@ -108,7 +108,7 @@ def _storage(function: Function, shared: Iterable[tuple[Value, Value]]) -> dict[
     values = (*function.body.params, *definitions(function.body.ops))
     groups = {v: [v] for v in values if isinstance(v.type, (Array, Buffered))}
     views = ((effects.viewed(op), op.result) for op in calls(function.body.ops) if op.results)
-    for a, b in (*views, *_passed_on(function), *shared):
+    for a, b in (*views, *passed_on(function), *shared):
         if isinstance(a, Value) and a in groups and b in groups and groups[a] is not groups[b]:
             small, large = sorted((groups[a], groups[b]), key=len)
             large += small
@@ -127,7 +127,7 @@ def _expose(function: Function, storage: dict[Value, Storage]) -> None:
     if not results:
         return
     sources: dict[Value, list[Operand]] = collections.defaultdict(list)
-    for source, target in _passed_on(function):
+    for source, target in passed_on(function):
         sources[target].append(source)
     views: set[Value] = set()
     for call in calls(function.body.ops):
@@ -159,7 +159,7 @@ def _flows(function: Function, storage: dict[Value, Storage]) -> Iterator[Flow]:
     for value, memory in storage.items():
         if memory.writes or isinstance(value.type, Buffered):
             yield from ((value, memory), (memory, value))
-    for source, target in _passed_on(function):
+    for source, target in passed_on(function):
         if isinstance(source, Value):
             yield source, target
     for op in calls(function.body.ops):

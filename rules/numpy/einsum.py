@@ -20,7 +20,7 @@ def _spelt(labels: Any) -> str:
     return "".join(["..." if label is Ellipsis else _LETTERS[label] for label in labels])
 
 
-def _operands(args: tuple[Any, ...]) -> tuple[str, range]:
+def operands_in(args: tuple[Any, ...]) -> tuple[str, range]:
     """The subscripts as text, and where the operands are among the arguments."""
     if isinstance(args[0], str):
         return args[0], range(1, len(args))
@@ -29,7 +29,7 @@ def _operands(args: tuple[Any, ...]) -> tuple[str, range]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _labels(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+def labels_of(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
     """A letter for every axis of each operand and of the result."""
     given, arrow, result = subscripts.replace(" ", "").partition("->")
     if not arrow:
@@ -57,7 +57,7 @@ def chain_einsum(subscripts: str, *operands: Any) -> Any:
 
 
 def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:
-    inputs, result = _labels(subscripts, tuple([operand.ndim for operand in operands]))
+    inputs, result = labels_of(subscripts, tuple([operand.ndim for operand in operands]))
     own, shape = inputs[k], operands[k].shape
     others = [result, *inputs[:k], *inputs[k + 1 :]]
     # Two masks that were contracted with each other first would give a logical sum.
@@ -80,7 +80,7 @@ def _cotangent(dy: Any, subscripts: str, operands: list[Any], k: int) -> Any:
 
 
 def _back(args: tuple[Any, ...]) -> Any:
-    subscripts, places = _operands(args)
+    subscripts, places = operands_in(args)
     convert: Any = to_device if holds_device(args) else np.asarray
     operands = [convert(args[place]) for place in places]
 
@@ -95,7 +95,7 @@ def _back(args: tuple[Any, ...]) -> Any:
 
 def _uploaded(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """CuPy uploads operands that are NumPy's arrays. Done first, that serves the pullback too."""
-    places = _operands(args)[1]
+    places = operands_in(args)[1]
     return tuple(
         [to_device(a) if k in places and type(a) is np.ndarray else a for k, a in enumerate(args)]
     )

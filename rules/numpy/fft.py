@@ -6,7 +6,8 @@ import numpy as np
 
 from adcompiler import pullback_rule
 
-from ..helpers import chain, cupy, is_device, loop_form, require, unbroadcast
+from ..helpers import chain, cupy, is_device, loop_form, named, pattern_rule, require, unbroadcast
+from ..patterns import along_last, moved
 from .fourier import (
     SWAPPED,
     fftn_adjoint,
@@ -144,3 +145,7 @@ def _shift_form(function: Any, sign: int) -> None:
 
 _shift_form(np.fft.fftshift, 1)
 _shift_form(np.fft.ifftshift, -1)
+
+
+pattern_rule(*named("fft ifft rfft irfft hfft ihfft", np.fft))(along_last)
+pattern_rule(np.fft.fftshift, np.fft.ifftshift)(moved)

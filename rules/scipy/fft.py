@@ -10,7 +10,8 @@ import scipy.fft
 
 from adcompiler import composition_rule, pullback_rule
 
-from ..helpers import scipy_namespace
+from ..helpers import pattern_rule, scipy_namespace
+from ..patterns import along_last
 from ..numpy.fourier import (
     SWAPPED,
     fftn_adjoint,
@@ -25,6 +26,7 @@ from . import cosines  # noqa: F401
 
 def _along_one_axis(name: str, adjoint: Any) -> None:
     """`adjoint` takes the library, the cotangent, the shape of `x`, `n`, `axis` and `norm`."""
+    pattern_rule(getattr(scipy.fft, name))(along_last)
 
     @pullback_rule(getattr(scipy.fft, name))
     def _(

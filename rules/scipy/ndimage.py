@@ -8,7 +8,8 @@ import scipy.ndimage as ndi
 
 from adcompiler import UnsupportedError, composition_rule, pullback_rule
 
-from ..helpers import is_array, is_device, namespace, scipy_namespace
+from ..helpers import is_array, is_device, namespace, pattern_rule, scipy_namespace
+from ..patterns import by_taps
 from .boundaries import extended, folded
 from .taps import tap_cotangents
 
@@ -93,6 +94,8 @@ def _cotangents(
 
 
 def _filters(name: str, along_one_axis: str, convolves: bool) -> None:
+    pattern_rule(getattr(ndi, name), getattr(ndi, along_one_axis))(by_taps)
+
     @pullback_rule(getattr(ndi, name))
     def _(
         input: Any,

@@ -8,11 +8,13 @@ import scipy.signal as sg
 
 from adcompiler import UnsupportedError, nondifferentiable, pullback_rule
 
-from ..helpers import cancelling, is_device, namespace, scipy_namespace, unbroadcast
+from ..helpers import cancelling, is_device, named, namespace, pattern_rule, scipy_namespace, unbroadcast
+from ..patterns import by_taps
 from . import filters, frames, trends  # noqa: F401
 from .boundaries import extended, folded
 
 nondifferentiable(sg.choose_conv_method)
+pattern_rule(*named("convolve correlate convolve2d correlate2d", sg))(by_taps)
 
 _PAD_MODES = {
     "fill": "constant",

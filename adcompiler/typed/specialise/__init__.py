@@ -7,6 +7,7 @@ abandoned and run again.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -61,7 +62,7 @@ class Typed:
     catches: bool = False  # whether the user's code has a handler for what it may raise
     moving: Sequence[Value] = ()  # the inputs that are not active, and have a tangent
 
-    @property
+    @functools.cached_property
     def left_to_tape(self) -> list[Declined]:
         """Why each branch that abandons the code does."""
         exits = (

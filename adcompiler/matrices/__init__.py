@@ -1,0 +1,1 @@
+"""Whole Jacobians and Hessians, dense or sparse, from a derivative's graph."""

@@ -1,0 +1,108 @@
+"""Takes the terms that give some entries, and keeps those that each call has to add up."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from adcompiler.matrices.elimination import Terms
+from adcompiler.matrices.graph import ONE, Numbers, run
+from adcompiler.matrices.sweeping import sweep
+
+
+class Sums:
+    """The numbers are the `constants`, a stream of `length` weights, and the results of terms.
+
+    `wanted` are the places of the entries. A second constant is zero. There is `room` for so many
+    numbers at least.
+    """
+
+    def __init__(
+        self, terms: Terms, wanted: Numbers, constants: np.ndarray, length: int, room: int = 0
+    ) -> None:
+        self.constants, self.first_sum = constants, len(constants) + length
+        given = np.concatenate(terms.parts).ravel(), wanted, constants, self.first_sum, terms.free
+        self.inner, self.firsts, self.outer, self.starting = run("native", _arranged, *given)
+        self.counts = len(self.inner) // 3, len(wanted), len(self.outer) // 3
+        self.end = self.first_sum + len(self.starting)
+        self.size = max(self.end, room)
+        self.spare: list[np.ndarray] = []  # touching new pages takes as long as the sums
+
+    def numbers(self) -> np.ndarray:
+        """With room for the stream."""
+        try:
+            return self.spare.pop()
+        except IndexError:
+            numbers = np.empty(self.size)
+            numbers[: len(self.constants)] = self.constants
+            return numbers
+
+    def entries(self, numbers: np.ndarray, careful: bool) -> np.ndarray | None:
+        """None if one is NaN."""
+        numbers[self.first_sum : self.end], entries = self.starting, np.empty(len(self.firsts))
+        total = sweep(0, careful, self.counts, [self.inner, self.firsts, self.outer, numbers, entries])
+        return entries if total == total else None
+
+    def keep(self, numbers: np.ndarray) -> None:
+        self.spare[:] = [numbers]
+
+
+ZERO = 1  # the place of that constant
+
+
+def _arranged(
+    terms: Numbers, wanted: Numbers, constants: np.ndarray, first_sum: int, size: int
+) -> tuple[Numbers, Numbers, Numbers, np.ndarray]:
+    """The terms for inner sums, each entry's first term, its others, and what sums start from.
+
+    Terms of constants are added up here. A sum that is just one entry is made in that entry.
+    """
+    values, varies = np.zeros(size), np.zeros(size, np.int32)
+    values[: len(constants)] = constants
+    varies[len(constants) : first_sum] = 1
+    count = len(terms) // 3
+    for k in range(count):
+        d, a, b = terms[3 * k], terms[3 * k + 1], terms[3 * k + 2]
+        if varies[a] or varies[b]:
+            varies[d] = 1
+        elif values[a] != 0 and values[b] != 0:
+            values[d] += values[a] * values[b]
+
+    uses, homes = np.zeros(size, np.int32), np.full(size, -1, np.int32)
+    for entry in range(len(wanted)):
+        uses[wanted[entry]] += 1
+    for k in range(count - 1, -1, -1):
+        d, a, b = terms[3 * k], terms[3 * k + 1], terms[3 * k + 2]
+        if uses[d] and (varies[a] or varies[b]):
+            uses[a] += 2
+            uses[b] += 2
+    for entry in range(len(wanted)):
+        if wanted[entry] >= first_sum and uses[wanted[entry]] == 1:
+            homes[wanted[entry]] = entry
+
+    numbers, starting = np.zeros(size, np.int32), np.empty(size - first_sum)
+    kept = 0
+    for place in range(size):
+        if place < first_sum:
+            numbers[place] = place
+        elif uses[place] and (homes[place] < 0 or values[place] != 0):
+            numbers[place], starting[kept] = first_sum + kept, values[place]
+            kept += 1
+        else:
+            numbers[place] = ZERO
+
+    firsts = numbers[wanted]
+    inner, outer = np.empty(len(terms), np.int32), np.empty(len(terms), np.int32)
+    inners = outers = 0
+    for k in range(count):
+        d, a, b = terms[3 * k], terms[3 * k + 1], terms[3 * k + 2]
+        if not (uses[d] and (varies[a] or varies[b])):
+            continue
+        if homes[d] < 0:
+            inner[inners], inner[inners + 1], inner[inners + 2] = numbers[d], numbers[a], numbers[b]
+            inners += 3
+        elif firsts[homes[d]] == ZERO and (a == ONE or b == ONE):
+            firsts[homes[d]] = numbers[b if a == ONE else a]
+        else:
+            outer[outers], outer[outers + 1], outer[outers + 2] = homes[d], numbers[a], numbers[b]
+            outers += 3
+    return inner[:inners], firsts, outer[:outers], starting[:kept]

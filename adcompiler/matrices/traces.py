@@ -1,0 +1,240 @@
+"""Runs the two kernels that trace a typed program: one for its edges, and one for their weights."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adcompiler.driver import modules
+from adcompiler.driver.kernels import GEOMETRY, Kernel, Layouts, elementary
+from adcompiler.driver.machines import Lowered
+from adcompiler.driver.marshalling import Prepared, Signature
+from adcompiler.driver.programs import Program
+from adcompiler.driver.tangent_programs import derived
+from adcompiler.ir.nodes import Declined, Function, Value, calls
+from adcompiler.ir.types import FLOAT, Array, is_complex, is_either
+from adcompiler.loops.array_calls import why_not_lowered
+from adcompiler.loops.compositions import without_compositions
+from adcompiler.loops.orders import shows_order
+from adcompiler.loops.outline import bulk
+from adcompiler.loops.pair import Choices
+from adcompiler.loops.steps import moving_in, why_no_step
+from adcompiler.loops.traced_pair import traced_pair
+from adcompiler.loops.tracing import HALF, NODE
+from adcompiler.matrices.elimination import Curvatures
+from adcompiler.matrices.graph import Graph, Numbers
+from adcompiler.ops import effects
+from adcompiler.ops.pointwise import VECTORISED
+from adcompiler.runtime import layout
+from adcompiler.runtime.speculation import require
+from adcompiler.typed.edge_counts import without_idle_ties
+from adcompiler.typed.facts import Facts, analyse
+from adcompiler.typed.hoisting import with_views_hoisted
+from adcompiler.typed.searches import with_comparisons_followed
+
+_MOST_BULK, _MOST_OPERATIONS = 1500, 6000  # which keep compiling to some seconds
+_MOST_PLACES = 1 << 30
+_COPIES = 4  # of the edges, while they are tidied
+_UNUSED = np.zeros(1)
+
+
+@dataclass
+class Trace:
+    """`results` are the program's, with the number of a node plus one for each active float.
+
+    The graph has no outputs yet. Its weights are `constants`, and then a stream of that `length`.
+    """
+
+    graph: Graph
+    bends: Curvatures
+    results: list[Any]
+    constants: np.ndarray
+    length: int
+    choices: np.ndarray
+    fixed: list[Any]
+
+    def has_edges_of(self, other: Trace) -> bool:
+        parts = zip((*self.bends, *self.results), (*other.bends, *other.results), strict=True)
+        is_alike = self.length == other.length and self.graph.equals(other.graph)
+        return is_alike and all(itertools.starmap(np.array_equal, parts))
+
+
+class Tracer(Kernel):
+    """Without `wants_value`, the weights' kernel gives no results, and skips what only they need."""
+
+    def __init__(
+        self, program: Program, order: int, wants_value: bool, careful: bool, memory: float
+    ) -> None:
+        function, facts = _prepared(program)
+        every = list(calls(without_compositions(function).body.ops))
+        for op in every:
+            reason = why_not_lowered(op, facts)
+            if reason and (moving_in(op, facts) or why_no_step(op, facts)):
+                raise Declined(reason, op.at)
+        if bulk(filter(effects.is_array_pass, every)) > _MOST_BULK or len(every) > _MOST_OPERATIONS:
+            raise Declined("the function is too long to be traced")
+        # One argument must give one result, and a value on numbers is Python's to the bit.
+        theirs = [
+            op
+            for op in every
+            if why_not_lowered(op, facts) or (wants_value and not effects.is_array_pass(op))
+        ]
+        ours = tuple(sorted({*VECTORISED, "logaddexp"} - elementary(theirs)))
+        choices = Choices(careful, False, shows_order(function, facts), ours)
+        super().__init__(function, facts, choices, _no_derivative, program.memory)
+        self.memory = min(program.memory / _COPIES, memory)
+        self.key = modules.key_of(function, self.key, order, wants_value)
+        self.order, self.wants_value, self.written = order, wants_value, program.written
+        body = function.body
+        kinds = [_of_nodes(item) if facts.is_active(item) else item for item in body.yields]
+        self.of_edges, self.signature = (
+            Signature(replace(function, body=replace(body, yields=[*own])), Facts({}, set(), set()))
+            for own in ([*kinds, Value(_COUNT)], body.yields if wants_value else [])
+        )
+
+    def lowered(self, layouts: Layouts, logged: Sequence[int]) -> Lowered:
+        pair = traced_pair(self.loop, self.facts, self.choices, layouts, self.order, self.wants_value)
+        arrays = [position for position in pair.followed if position in self.signature.arrays]
+        notes = [number.hex() for number in pair.constants], pair.fixed, pair.followed
+        return Lowered([pair.weights, pair.edges], [-1, -1, -1, *arrays], pair.counted, notes)
+
+    def geometry(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        return (*[GEOMETRY(inputs[position]) for position in self.signature.arrays],)
+
+    def prepared_for(self, inputs: Sequence[Any]) -> Prepared:
+        if (prepared := self.prepared.get(geometry := self.geometry(inputs))) is None:
+            prepared = self.prepare([inputs[position] for position in self.signature.arrays], ())
+            self.prepared = {geometry: prepared}
+        return prepared
+
+    def copied(self, inputs: Sequence[Any]) -> list[Any]:
+        """With copies of those that are written, and of those whose elements share memory."""
+        given = list(inputs)
+        for position in self.signature.arrays:
+            if position in self.written or 0 in given[position].strides:
+                given[position] = layout.private_copy(given[position])
+        return given
+
+    def fixed(self, prepared: Prepared, inputs: Sequence[Any]) -> list[Any]:
+        """What decides the edges, besides lengths and the choices that the kernel checks."""
+        return [
+            x.tobytes() if type(x := inputs[position]) is np.ndarray else x
+            for position in prepared.code.notes[1]
+        ]
+
+    def trace(self, inputs: Sequence[Any], firsts: dict[int, int], count: int) -> Trace:
+        """The elements of the input at each position in `firsts` are the nodes from there on."""
+        given = self.copied(inputs)
+        prepared = self.prepared_for(given)
+        constants, _, followed = prepared.code.notes
+        arrays = [given[position] for position in self.signature.arrays]
+        numbers = [firsts.get(i, -1) + 1 for i in followed if i not in self.signature.arrays]
+        nodes = [_nodes_like(given[i], firsts.get(i)) for i in prepared.code.shadowed[3:]]
+        extra = [_UNUSED, _UNUSED, np.array([count + 1, *numbers], NODE), *nodes]
+        fixed = self.fixed(prepared, given)
+        with np.errstate(all="ignore"):
+            held = self.of_edges.launch(prepared.code.pullback, prepared, given, arrays, extra)
+        *results, length = (_plain(x) for x in self.of_edges.results_of(held))
+        records = held[0].blocks.on_tape().view(np.int64).reshape(-1, 2)
+        require(length < _MOST_PLACES and len(records) < _MOST_PLACES)
+        table = np.array([1.0, 0.0, *map(float.fromhex, constants[1:])])
+        graph, bends = _parted(records, count, len(table))
+        choices = records[records[:, 0] == 0, 1]
+        return Trace(graph, bends, results, table, int(length), choices, fixed)
+
+    def weigh(
+        self, prepared: Prepared, given: list[Any], trace: Trace, numbers: np.ndarray
+    ) -> list[Any]:
+        """Fill the stream. Raises Abandoned if a choice is not the trace's."""
+        arrays = [given[position] for position in self.signature.arrays]
+        extra = [numbers[len(trace.constants) :], trace.choices]
+        extra += [_UNUSED] * (len(prepared.code.shadowed) - 2)
+        run = self.signature.run
+        run = np.errstate(all="ignore")(run) if prepared.code.has_steps else run
+        return [*map(_unwrapped, run(prepared, given, arrays, extra)[1:])]
+
+
+_COUNT = replace(FLOAT, dtype=np.dtype(np.int64))
+
+
+def tracer_for(
+    program: Program,
+    order: int,
+    wants_value: bool = False,
+    careful: bool = False,
+    memory: float = math.inf,
+) -> Tracer:
+    """Raises Declined for a program that cannot be traced."""
+    settings = order, wants_value, careful, memory
+    made: Tracer = derived(program, (Tracer, *settings), lambda: Tracer(program, *settings))
+    return made
+
+
+def _prepared(program: Program) -> tuple[Function, Facts]:
+    """A call that has no machine code gives way to its composition."""
+    if program.on_device or program.effects is not None:
+        raise Declined("a program that has effects, or is on the device, is not traced")
+
+    def known(function: Function) -> Facts:
+        return analyse(function, program.typed.active, moving=program.typed.moving)
+
+    function, facts = program.function, program.facts
+    active = (op for op in calls(function.body.ops) if facts.is_active(*op.results))
+    function = without_compositions(function, (), {op for op in active if why_not_lowered(op, facts)})
+    function = with_comparisons_followed(function, known(function))
+    facts = known(function)
+    return with_views_hoisted(without_idle_ties(function, facts), facts), facts
+
+
+def _no_derivative(*_: Any) -> Any:
+    raise Declined("a step is not traced")
+
+
+def _of_nodes(item: Any) -> Value:
+    """The type in which the nodes of a result come. A number keeps its tag, which tells an int."""
+    kinds = getattr(item.type, "alternatives", [item.type])
+    if any(map(is_complex, kinds)) or (kinds[1:] and any(k.dtype.char in "ef" for k in kinds)):
+        raise Declined("a result of this type is not traced")
+    if isinstance(item.type, Array):
+        return Value(Array(NODE, item.type.ndim))
+    return Value(item.type if is_either(item.type) else FLOAT)
+
+
+def _unwrapped(result: Any) -> Any:
+    return result.data if hasattr(result, "shadow") else result
+
+
+def _plain(result: Any) -> Any:
+    return np.array(result.data) if hasattr(result, "shadow") else result
+
+
+def _nodes_like(array: np.ndarray, first: int | None) -> np.ndarray:
+    """Each element's node plus one, at the same offset as the element."""
+    require(not layout.overlaps_itself(array))
+    steps = [stride // array.itemsize for stride in array.strides]
+    reaches = [step * max(n - 1, 0) for step, n in zip(steps, array.shape, strict=True)]
+    block = np.zeros(sum(map(abs, reaches)) + 1, NODE)[-sum(min(0, n) for n in reaches) :]
+    nodes = np.lib.stride_tricks.as_strided(block, array.shape, [NODE.itemsize * n for n in steps])
+    if first is not None:
+        nodes[...] = np.arange(first + 1, first + 1 + array.size).reshape(array.shape)
+    return nodes
+
+
+def _halves(words: np.ndarray) -> Iterator[Numbers]:
+    return (half.astype(NODE) for half in (words >> HALF, words))
+
+
+def _parted(records: np.ndarray, inputs: int, constants: int) -> tuple[Graph, Curvatures]:
+    """Zero stands for a constant in the records, and so the nodes are one lower here."""
+    (targets, sources), (others, places) = map(_halves, records.T)
+    places = np.where(places >= 0, places + constants, np.where(places == -1, 0, -places))
+    is_edge, is_bend = (sources > 0) & (others == 0), (sources > 0) & (others > 1)
+    nodes = max(int(targets.max(initial=0)), inputs)
+    graph = Graph(inputs, 0, nodes, targets[is_edge] - 1, sources[is_edge] - 1, places[is_edge])
+    ends = targets[is_bend] - 1, sources[is_bend] - 1, others[is_bend] - 2
+    return graph, Curvatures(*ends, places[is_bend])
