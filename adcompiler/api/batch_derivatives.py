@@ -12,27 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.api.conventions import positions_in, split_aux, undecorated
+from adcompiler.api.conventions import positions_in, real_scalar, split_aux, undecorated
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.jacobians import Jacobian
+from adcompiler.api.seeds import float_leaves
+from adcompiler.driver.options import Options
 from adcompiler.driver.plain_calls import is_pure
-from adcompiler.structures import batches, trees
+from adcompiler.structures import batches
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape.routes import check_parameters
+from adcompiler.tape.walks import OUTERMOST
 
 Caller = Callable[..., Any]
 Piece = Callable[[Any, int], tuple[Any] | None]  # from rows and their number, to their batch
 
 
-def at_once(call: Caller, f: Any, given: Any, marks: Any, count: int) -> Piece | None:
-    """None unless `f` is such a derivative, of floats in plain structures."""
+def at_once(call: Caller, f: Any, given: Any, marks: Any) -> Piece | None:
+    """None unless `f` is such a derivative, in floats that lie in plain structures."""
     is_jacobian = isinstance(f, Jacobian) and f.form == "blocks"
-    if not (isinstance(f, Gradient) or is_jacobian) or (getattr(f, "kind", "") == "hessian" and f.has_aux):
+    if not (isinstance(f, Gradient) or (is_jacobian and not (f.kind == "hessian" and f.has_aux))):
         return None
     first = batches.taken(given, marks, 0)[0]
-    positions = positions_in(first, f.argnums)
-    arguments = Arguments(first, positions)
-    floats = [leaf for at in positions for leaf in trees.leaves(first[at]) if trees.is_float_leaf(leaf)]
+    arguments = Arguments(first, positions_in(first, f.argnums))
+    floats = float_leaves([first[position] for position in arguments.shapes])
     if [*map(id, floats)] != [*map(id, arguments.leaves)] or arguments.has_stand_ins:
         return None
     check_parameters(undecorated(f.function), arguments)
@@ -42,25 +44,28 @@ def at_once(call: Caller, f: Any, given: Any, marks: Any, count: int) -> Piece |
 def _derivatives(
     call: Caller, f: Any, first: Arguments, marks: Any, given: Any, count: int
 ) -> tuple[Any] | None:
-    (args, kwargs), function = given, undecorated(f.function)
-    args, own = list(args), dict(marks[0])
-    for position in first.shapes:
-        args[position], own[position] = call(batches.tiled, args[position], own[position], count)
-    marks, numbers = {0: own, 1: marks[1]}, positions_in(first.args, f.argnums)
-    if not is_pure(f.options, batches.over_rows, function, (args, kwargs), marks, count):
+    function, numbers = undecorated(f.function), positions_in(first.args, f.argnums)
+    if not is_pure(f.options, batches.over_rows, function, given, marks, count):
         return None
     argnums: Any = numbers[0] if isinstance(f.argnums, int) else tuple(numbers)
-    if isinstance(f, Gradient):
-        return _gradients(call, f, argnums, (args, kwargs), marks, count)
-    zeros = [np.zeros_like(leaf)[()] if np.ndim(leaf) or type(leaf) is not float else 0.0 for leaf in first.leaves]
-    steps = [first.gradient(at, zeros) if at in first.shapes else None for at in range(len(args))]
     rows = functools.partial(batches.over_rows, function)
+    if isinstance(f, Gradient) or f.kind == "hessian":
+        args, own = list(given[0]), dict(marks[0])
+        for at in first.shapes:
+            args[at], own[at] = call(batches.tiled, args[at], own[at], count)
+        given, marks = (tuple(args), given[1]), {0: own, 1: marks[1]}
+        rows = functools.partial(_gradients, function, argnums, f.has_aux, f.options)
+    if isinstance(f, Gradient):
+        gradients, results = call(rows, given, marks, count)
+        return (f.packed(results, gradients),)
+    zeros = [OUTERMOST.like(None, leaf) for leaf in first.leaves]
+    steps = [first.gradient(at, zeros) if at in first.shapes else None for at in marks[0]]
+    settings = {"rows": rows, "given": given, "marks": marks, "count": count}
     if f.kind == "hessian":
-        inner = Gradient(function, argnums, False, False, f.options)
-        rows = functools.partial(_only_gradients, inner, argnums)
-    kind = "jacobian" if f.kind == "hessian" else f.kind
-    outer = Jacobian(kind, _moved, argnums, f.options, f.mode, f.has_aux, f.form)
-    return (call(outer, *steps, rows=rows, given=(args, kwargs), marks=marks, count=count),)
+        outer = Jacobian("jacobian", _moved, argnums, f.options, f.mode, True, f.form)
+        return (call(outer, *steps, **settings)[0],)
+    outer = Jacobian(f.kind, _moved, argnums, f.options, f.mode, f.has_aux, f.form)
+    return (call(outer, *steps, **settings),)
 
 
 def _moved(*steps: Any, rows: Any, given: Any, marks: Any, count: int) -> Any:
@@ -72,23 +77,11 @@ def _summed(*args: Any, f: Any, kwargs: Any, marks: Any, count: int, has_aux: bo
     return np.sum(results[0] if has_aux else results), results
 
 
-def _total_gradient(f: Gradient, argnums: Any, given: Any, marks: Any, count: int) -> Any:
-    total = Gradient(_summed, argnums, True, False, f.options)
-    settings = {"kwargs": given[1], "marks": marks, "count": count, "has_aux": f.has_aux}
-    return total(*given[0], f=undecorated(f.function), **settings)
-
-
 def _gradients(
-    call: Caller, f: Gradient, argnums: Any, given: Any, marks: Any, count: int
-) -> tuple[Any] | None:
-    """None for results that are no numbers, of which the first call in a loop then tells."""
-    gradients, results = call(_total_gradient, f, argnums, given, marks, count)
-    if np.ndim(split_aux(results)[0] if f.has_aux else results) != 1:
-        return None
-    return (f.packed(results, gradients),)
-
-
-def _only_gradients(f: Gradient, argnums: Any, given: Any, marks: Any, count: int) -> Any:
-    gradients, results = _total_gradient(f, argnums, given, marks, count)
-    f.scalar_of(results[0])
-    return gradients
+    f: Any, argnums: Any, has_aux: bool, options: Options, given: Any, marks: Any, count: int
+) -> tuple[Any, Any]:
+    """Those of each row, and the results."""
+    settings = {"kwargs": given[1], "marks": marks, "count": count, "has_aux": has_aux}
+    gradients, results = Gradient(_summed, argnums, True, False, options)(*given[0], f=f, **settings)
+    real_scalar((split_aux(results)[0] if has_aux else results)[0])
+    return gradients, results

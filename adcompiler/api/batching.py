@@ -53,7 +53,7 @@ def _spelt(axes: Any, name: str) -> Any:
 def _plainly(_: None, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     f, options = mapped.function, mapped.options
     given, marks, count = batches.prepared(mapped.in_axes, args, kwargs)
-    piece = at_once(operator.call, f, given, marks, count) or (
+    piece = at_once(operator.call, f, given, marks) or (
         lambda part, length: if_pure(options, batches.over_rows, f, part, marks, length)
     )
     found = _in_pieces(mapped, piece, given, marks, count)
@@ -87,7 +87,7 @@ def _in_pieces(
 def _on_tape(tape: Tape, mapped: Mapped, /, *args: Any, **kwargs: Any) -> Any:
     f, options = mapped.function, tape.compiler.options  # type: ignore[attr-defined]
     given, marks, count = tape.call(batches.prepared, mapped.in_axes, args, kwargs)
-    piece = at_once(tape.call, f, given, marks, count)
+    piece = at_once(tape.call, f, given, marks)
     found = piece and piece(given, count)
     batch = found[0] if found else tape.call(offered, batches.over_rows, options, f, given, marks, count)
     return tape.call(batches.placed, batch, mapped.out_axes)

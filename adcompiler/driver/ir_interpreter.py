@@ -91,7 +91,8 @@ def _run(tape: Tape, region: Region, args: list[Any], scope: Scope) -> list[Any]
 
 def _call(tape: Tape, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if getattr(function, "__module__", None) == speculation.__name__:
-        return None  # these checks have passed
+        is_question = function in (speculation.has_type, speculation.type_code)
+        return function(*args) if is_question else None  # the checks have passed
     if function is same_value:
         return adopt_value(tape, trees.fresh(args[0]), args[-1], function)
     return tape.call(function, *args, **kwargs)

@@ -95,7 +95,7 @@ def rows_of(
     graph: Graph, terms: Terms | None, backend: str, steps: float, must_finish: bool
 ) -> Entries | None:
     """From the inputs on, in about so many steps."""
-    room, most = 2 * (graph.nodes + len(graph.targets)), int(steps) + 1
+    room, most = 2 * (graph.nodes + len(graph.targets)), max(int(steps), 0) + 1
     given = graph.starts(), graph.sources, graph.places, graph.inputs, graph.outputs
     while True:
         limit = 1 << 60 if must_finish and not terms else most

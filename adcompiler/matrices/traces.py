@@ -90,6 +90,7 @@ class Tracer(Kernel):
         self.memory = min(program.memory / _COPIES, memory)
         self.key = modules.key_of(function, self.key, order, wants_value)
         self.order, self.wants_value, self.written = order, wants_value, program.written
+        self.changing = [i for i in program.arrays if i in (*program.written, *program.active)]
         body = function.body
         kinds = [_of_nodes(item) if facts.is_active(item) else item for item in body.yields]
         self.of_edges, self.signature = (
@@ -113,10 +114,10 @@ class Tracer(Kernel):
         return prepared
 
     def copied(self, inputs: Sequence[Any]) -> list[Any]:
-        """With copies of those that are written, and of those whose elements share memory."""
+        """With copies of those that are written, and of active ones whose elements share memory."""
         given = list(inputs)
-        for position in self.signature.arrays:
-            if position in self.written or 0 in given[position].strides:
+        for position in self.changing:
+            if position in self.written or layout.overlaps_itself(given[position]):
                 given[position] = layout.private_copy(given[position])
         return given
 

@@ -7,7 +7,6 @@ typed code takes a text for a constant, and a number for a variable.
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from adcompiler.structures import trees
 Marks = Any
 _ROW, _FLOAT = "row", "float"
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_CONTAINERS = (tuple, list, dict)
 
 
 def looped(f: Any, in_axes: Any, out_axes: Any, args: Any, kwargs: Any) -> Any:
@@ -121,7 +119,16 @@ def stacked(results: list[Any], are_batches: bool) -> Any:
     for result in results:
         if len(_parts(result)) != len(parts):
             raise ValueError("the calls that vmap makes give results of different structures")
-    return _like(first, {k: stacked([_parts(r)[k] for r in results], are_batches) for k in parts})
+    return _like(first, _by_key(results, tuple(parts), are_batches))
+
+
+def _by_key(results: list[Any], keys: tuple[Any, ...], are_batches: bool) -> dict[Any, Any]:
+    """Typed code gives one type to the lists that are made by one chain of calls."""
+    if len(keys) < 2:
+        return {key: stacked([_parts(r)[key] for r in results], are_batches) for key in keys}
+    half = len(keys) // 2
+    first = _by_key(results, keys[:half], are_batches)
+    return {**first, **_by_key(results, keys[half:], are_batches)}
 
 
 def placed(batch: Any, axes: Any) -> Any:
@@ -167,8 +174,6 @@ def _parts(tree: Any) -> dict[Any, Any]:
         return {position: tree[position] for position in range(len(tree))}
     if isinstance(tree, dict):
         return tree
-    if hasattr(tree, "__dataclass_fields__") and hasattr(tree, "__dict__"):
-        return vars(tree)
     if hasattr(tree, "__array__") or (parts := trees.children(tree)) is None:
         raise TypeError(
             f"vmap maps arrays and structures of them, and not a {type(tree).__name__}. Convert it"
@@ -184,14 +189,8 @@ def _like(tree: Any, parts: dict[Any, Any]) -> Any:
         return list(parts.values())
     if type(tree) is tuple:
         return tuple(parts.values())
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return type(tree)(*parts.values())
-    if isinstance(tree, _CONTAINERS):
-        return trees.assemble(tree, parts)
-    made = copy.copy(tree)
-    for name in parts:
-        object.__setattr__(made, name, parts[name])
-    return made
+    is_named = isinstance(tree, tuple) and hasattr(tree, "_fields")
+    return type(tree)(*parts.values()) if is_named else trees.assemble(tree, parts)
 
 
 def _paired(tree: Any, pairs: dict[Any, tuple[Any, Marks]]) -> tuple[Any, Marks]:

@@ -19,12 +19,14 @@ from fuzz.edges import generate_on_edge, judge_on_edge  # noqa: E402
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
 from fuzz.habits import with_habits, with_sharing  # noqa: E402
 from fuzz.judge import in_small_pieces, private_cache, trial  # noqa: E402
+from fuzz.matrices import judge_matrices  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
 
 from adcompiler.driver import programs  # noqa: E402
 
-MODES = ("smooth", "exact", "edges")
+MODES = ("smooth", "exact", "edges", "matrices")
+_JUDGES = {"exact": judge_exactly, "edges": judge_on_edge, "matrices": judge_matrices}
 _PROGRAMS_PER_CACHE = 500
 
 
@@ -68,10 +70,10 @@ def try_program(seed, options, tallies):
     backends = ("numpy", "fused" if seed // 6 % 4 else "native")
     if mode == "edges" and seed // 24 % 2:  # what is decided there does not depend on the tier
         backends = backends[:1]
+    if mode == "matrices":  # the dense matrices run on NumPy as it is
+        backends = backends[1:] if seed // 72 % 3 else backends[:1]
     if mode != "smooth":
-        judge = functools.partial(
-            judge_exactly if mode == "exact" else judge_on_edge, backends=backends
-        )
+        judge = functools.partial(_JUDGES[mode], backends=backends)
     else:
         judge = functools.partial(
             judge_smoothly, backends=backends, ways=1 if options.reverse else 3
@@ -102,8 +104,9 @@ def main():
         choices=MODES,
         nargs="+",
         default=MODES,
-        help="'smooth' compares derivatives with differences, 'exact' values bit for bit, and"
-        " 'edges' starts on ties and zeros; they take turns",
+        help="'smooth' compares derivatives with differences, 'exact' values bit for bit,"
+        " 'edges' starts on ties and zeros, and 'matrices' compares sparse with dense and vmap with"
+        " a loop; they take turns",
     )
     parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
     parser.add_argument("--memory", type=float, help="the bytes past which loops run in parts")

@@ -30,6 +30,7 @@ from adcompiler.typed.specialise import (  # noqa: F401
     members,
     operator_calls,
     primitives,
+    records,
 )
 from adcompiler.typed.specialise.calls import Specialiser
 from adcompiler.typed.specialise.item_layouts import joined, leaves, origins
