@@ -64,7 +64,7 @@ def entries_of(
     Without `terms` only the pattern is found.
     """
     shallow = min(_SHALLOW * len(graph.targets), most_steps)
-    if found := rows_of(graph, terms, backend, shallow, False):
+    if found := rows_of(graph, terms, backend, shallow):
         return found
     ahead, behind = (_reach(part, backend) for part in (graph, graph.transposed()))
     behind, first_output = behind[graph.mirrored()], graph.nodes - graph.outputs
@@ -84,28 +84,22 @@ def entries_of(
             " ad.jvp or ad.hvp for its products with vectors, or allow more with memory=."
         )
     late = graph.within(~from_early).transposed().giving(graph.mirrored()[border])
-    ends = rows_of(late.tidy(backend), terms, backend, steps, True)
+    ends = rows_of(late.tidy(backend), terms, backend)
     assert ends is not None
     early = graph.within(from_early)
     early = early.extended(graph.outputs, ends.columns, border[ends.rows], ends.places)
-    return rows_of(early.tidy(backend), terms, backend, steps, True)
+    return rows_of(early.tidy(backend), terms, backend)
 
 
-def rows_of(
-    graph: Graph, terms: Terms | None, backend: str, steps: float, must_finish: bool
-) -> Entries | None:
-    """From the inputs on, in about so many steps."""
-    room, most = 2 * (graph.nodes + len(graph.targets)), max(int(steps), 0) + 1
+def rows_of(graph: Graph, terms: Terms | None, backend: str, most: float = math.inf) -> Entries | None:
+    """From the inputs on. None if that takes more than so many steps."""
     given = graph.starts(), graph.sources, graph.places, graph.inputs, graph.outputs
-    while True:
-        limit = 1 << 60 if must_finish and not terms else most
-        free = terms.free if terms else -1
-        outcome, free, *entries, made = run(backend, _rows, *given, free, room, limit)
-        if outcome == _DONE:
-            break
-        if outcome == _TOO_LONG and not must_finish:
-            return None
-        room, most = (4 * room, most) if outcome == _NO_ROOM else (room, 2 * most)
+    room, outcome = graph.nodes + len(graph.targets), _NO_ROOM
+    while outcome == _NO_ROOM:
+        room, first = 2 * room, terms.free if terms else -1
+        outcome, free, *entries, made = run(backend, _rows, *given, first, room, float(most))
+    if outcome == _TOO_LONG:
+        return None
     if terms:
         terms.free, terms.parts = free, [*terms.parts, made.reshape(-1, 3)]
     return Entries(*entries)
@@ -119,21 +113,22 @@ def _rows(
     outputs: int,
     free: int,
     room: int,
-    most: int,
+    most: float,
 ) -> tuple[int, int, np.ndarray, Numbers, Numbers, Numbers]:
     """A product with one needs no term: the entry borrows the other's place, until it is added to.
 
     The rows lie one after another in `room` entries, and those that are done with are squeezed out.
+    There is room for as many terms.
     """
     nodes, has_terms = len(starts) - 1, free >= 0
-    last_uses = np.zeros(nodes, np.int64)
+    last_uses = np.zeros(nodes, np.int32)
     for node in range(nodes):
         for edge in range(starts[node], starts[node + 1]):
             last_uses[sources[edge]] = node
     last_uses[nodes - outputs :] = nodes
-    begins, sizes = np.zeros(nodes + 1, np.int64), np.zeros(nodes, np.int64)
+    begins, sizes = np.zeros(nodes + 1, np.int64), np.zeros(nodes, np.int32)
     columns, places = np.empty(room, np.int32), np.empty(room, np.int32)
-    terms = np.empty(6 * most if has_terms else 0, np.int32)
+    terms = np.empty(3 * room if has_terms else 0, np.int32)
     where = np.zeros(inputs, np.int64)
     for node in range(inputs):
         begins[node], sizes[node], columns[node], places[node] = node, 1, node, ONE
@@ -153,6 +148,7 @@ def _rows(
                 begins[older] = top
                 top += size
             outcome = _NO_ROOM if 2 * (top + min(needed, inputs)) > room else outcome
+        outcome = _NO_ROOM if has_terms and made + 6 * needed > len(terms) else outcome
         outcome = _TOO_LONG if steps > most else outcome
         if outcome != _DONE:
             break
@@ -224,7 +220,7 @@ def of_gradient(graph: Graph, bends: Curvatures, terms: Terms | None, backend: s
     bent, which = np.unique(bends.nodes, return_inverse=True)
     # All the outputs have one cotangent, whose share in each node is that node's only entry.
     summed = back._replace(inputs=1, sources=np.where(back.sources < back.inputs, 0, back.sources))
-    shares = rows_of(summed.giving(numbers[bent]).tidy(backend), terms, backend, graph.nodes + len(graph.targets), True)
+    shares = rows_of(summed.giving(numbers[bent]).tidy(backend), terms, backend)
     assert shares is not None
     is_needed = (np.diff(shares.starts) > 0)[which]
     cotangents, places = shares.places[shares.starts[which[is_needed]]], bends.places[is_needed]

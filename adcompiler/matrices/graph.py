@@ -85,23 +85,28 @@ class Graph(NamedTuple):
 def _tidied(
     inputs: int, outputs: int, nodes: int, targets: Numbers, sources: Numbers, places: Numbers
 ) -> tuple[int, Numbers, Numbers, Numbers]:
-    """A node that is only added to another, as each partial sum is, gives that one its edges."""
-    varies = np.zeros(nodes, np.int32)
-    varies[:inputs] = 1
+    """A node that only copies another gives way to that. One that is only added to another, as
+    each partial sum is, gives that one its edges.
+    """
+    # Each node's equal is -1 while it is zero, and the node itself once it is more than a copy.
+    equals = np.full(nodes, -1, np.int32)
+    equals[:inputs] = np.arange(inputs)
     for edge in range(len(targets)):
-        if varies[sources[edge]]:
-            varies[targets[edge]] = 1
+        target, source = targets[edge], equals[sources[edge]]
+        if source >= 0:
+            is_copy = equals[target] < 0 and places[edge] == ONE and target < nodes - outputs
+            equals[target] = source if is_copy else target
     uses = np.zeros(nodes, np.int32)
     uses[nodes - outputs :] = 1
     for edge in range(len(targets) - 1, -1, -1):
-        if uses[targets[edge]] and varies[sources[edge]]:
-            uses[sources[edge]] += 1
+        if uses[targets[edge]] and equals[sources[edge]] >= 0:
+            uses[equals[sources[edge]]] += 1
 
     homes = np.full(nodes, -1, np.int32)
-    counts = np.zeros(nodes, np.int64)
+    counts = np.zeros(nodes, np.int32)
     for edge in range(len(targets) - 1, -1, -1):
-        target, source = targets[edge], sources[edge]
-        if uses[target] and varies[source]:
+        target, source = targets[edge], equals[sources[edge]]
+        if uses[target] and source >= 0:
             home = target if homes[target] < 0 else homes[target]
             if places[edge] == ONE and uses[source] == 1 and source >= inputs:
                 homes[source] = home
@@ -121,8 +126,8 @@ def _tidied(
     new_targets, new_sources = np.empty(total, np.int32), np.empty(total, np.int32)
     new_places = np.empty(total, np.int32)
     for edge in range(len(targets)):
-        target, source = targets[edge], sources[edge]
-        if uses[target] and varies[source] and homes[source] < 0:
+        target, source = targets[edge], equals[sources[edge]]
+        if uses[target] and source >= 0 and homes[source] < 0:
             home = target if homes[target] < 0 else homes[target]
             at = counts[home]
             counts[home] += 1

@@ -40,6 +40,7 @@ class Plan:
         self.sweeps: list[Lanes] = []
         self.positions: np.ndarray | None = None  # of the entries among the sweeps' products
         if self.pattern:
+            del graph, before  # which lowers the peak of memory
             self.pattern = self.pattern.in_order(width)
             self.sums = Sums(terms, self.pattern.places, trace.constants, trace.length)
             return

@@ -20,7 +20,8 @@ class Sums:
         self, terms: Terms, wanted: Numbers, constants: np.ndarray, length: int, room: int = 0
     ) -> None:
         self.constants, self.first_sum = constants, len(constants) + length
-        given = np.concatenate(terms.parts).ravel(), wanted, constants, self.first_sum, terms.free
+        terms.parts = [np.concatenate(terms.parts)]
+        given = terms.parts[0].ravel(), wanted, constants, self.first_sum, terms.free
         self.inner, self.firsts, self.outer, self.starting = run("native", _arranged, *given)
         self.counts = len(self.inner) // 3, len(wanted), len(self.outer) // 3
         self.end = self.first_sum + len(self.starting)
@@ -56,7 +57,7 @@ def _arranged(
 
     Terms of constants are added up here. A sum that is just one entry is made in that entry.
     """
-    values, varies = np.zeros(size), np.zeros(size, np.int32)
+    values, varies = np.zeros(size), np.zeros(size, np.int8)
     values[: len(constants)] = constants
     varies[len(constants) : first_sum] = 1
     count = len(terms) // 3
@@ -79,19 +80,23 @@ def _arranged(
         if wanted[entry] >= first_sum and uses[wanted[entry]] == 1:
             homes[wanted[entry]] = entry
 
-    numbers, starting = np.zeros(size, np.int32), np.empty(size - first_sum)
-    kept = 0
+    numbers, kept = np.zeros(size, np.int32), 0
     for place in range(size):
         if place < first_sum:
             numbers[place] = place
         elif uses[place] and (homes[place] < 0 or values[place] != 0):
-            numbers[place], starting[kept] = first_sum + kept, values[place]
+            numbers[place], values[first_sum + kept] = first_sum + kept, values[place]
             kept += 1
         else:
             numbers[place] = ZERO
 
     firsts = numbers[wanted]
-    inner, outer = np.empty(len(terms), np.int32), np.empty(len(terms), np.int32)
+    inners = outers = 0
+    for k in range(count):
+        d, a, b = terms[3 * k], terms[3 * k + 1], terms[3 * k + 2]
+        if uses[d] and (varies[a] or varies[b]):
+            inners, outers = (inners + 3, outers) if homes[d] < 0 else (inners, outers + 3)
+    inner, outer = np.empty(inners, np.int32), np.empty(outers, np.int32)
     inners = outers = 0
     for k in range(count):
         d, a, b = terms[3 * k], terms[3 * k + 1], terms[3 * k + 2]
@@ -105,4 +110,4 @@ def _arranged(
         else:
             outer[outers], outer[outers + 1], outer[outers + 2] = homes[d], numbers[a], numbers[b]
             outers += 3
-    return inner[:inners], firsts, outer[:outers], starting[:kept]
+    return inner, firsts, outer[:outers], values[first_sum : first_sum + kept]
