@@ -24,6 +24,7 @@ from adcompiler.driver.fallback import Stopped, attempted
 from adcompiler.driver.float_warnings import are_raised, may_ignore_errors
 from adcompiler.driver.forward_mode import Call
 from adcompiler.driver.marshalling import Prepared
+from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Program
 from adcompiler.driver.tangent_programs import derived
 from adcompiler.ir.nodes import Declined
@@ -42,7 +43,6 @@ _MOST_KEPT = 4  # plans of one program
 _FEW_UNKNOWNS = 32  # with fewer, no one call on the general path takes as long as compiling
 _LEAST_SECONDS, _COMPILING = 0.3, 3  # the latter in times that of a gradient's kernels
 _PASS_SECONDS, _PASS_RUNS = 1e-4, 3  # what a row or a column takes on the general path
-_SPARSE_PASSES = 200  # which cost as much as a pattern on the tape
 _FEW_PASSES, _PATIENCE = 16, 4  # so few take less time than finding edges anew
 _MOST_DENSE_BYTES = 1 << 28  # of edges; past it, products of matrices are better left to BLAS
 _SPENT: ByCode[list[float]] = ByCode()
@@ -105,11 +105,16 @@ def typed_matrix(call: Call, request: Request) -> Found | None:
     function, arguments, _, options = call
     if options.backend == "numpy" or not may_ignore_errors():
         return None
-    if options.backend == "auto" and _spent(function)[0] < _LEAST_SECONDS:  # noqa: SIM102
-        if sum(map(np.size, arguments.leaves)) < _FEW_UNKNOWNS:
-            return None
+    is_early = _may_wait(options, request) and _spent(function)[0] < _LEAST_SECONDS
+    if is_early and sum(map(np.size, arguments.leaves)) < _FEW_UNKNOWNS:
+        return None
     check_parameters(function, arguments)
     return unless_on_edge(call, lambda given, may_stand: _attempt(given, request, may_stand))
+
+
+def _may_wait(options: Options, request: Request) -> bool:
+    """A pattern needs the same kernels on the general path, and must not change with the tier."""
+    return options.backend == "auto" and not request.is_sparse
 
 
 def _attempt(call: Call, request: Request, may_stand: Callable[[], bool]) -> Found | None:
@@ -127,7 +132,7 @@ def _attempt(call: Call, request: Request, may_stand: Callable[[], bool]) -> Fou
         return None
     if state.is_given_up or (program.typed.catches and are_raised()):
         return None
-    if options.backend == "auto" and not state.is_native:
+    if _may_wait(options, request) and not state.is_native:
         if not _repays(program, inputs, request, _spent(function)[0]):
             return None
         state.is_native = True
@@ -152,7 +157,7 @@ def _repays(program: Program, inputs: list[Any], request: Request, spent: float)
         return False
     width = sum(np.size(inputs[position]) for position in program.active)
     height = sum(map(np.size, run.outputs[: program.count])) if request.order == 1 else width
-    passes = _SPARSE_PASSES if request.is_sparse else min(height, width)
+    passes = min(height, width)
     seconds = perf_counter() - max(started, run.started)
     return spent + request.order * passes * (_PASS_SECONDS + _PASS_RUNS * seconds) >= wanted
 

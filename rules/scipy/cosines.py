@@ -7,8 +7,9 @@ import scipy.fft
 
 from adcompiler import pullback_rule
 
-from ..helpers import namespace, scipy_namespace
+from ..helpers import namespace, pattern_rule, scipy_namespace
 from ..numpy.fourier import resized, transformed_axes
+from ..patterns import along_last
 
 _TRANSPOSED = {1: 1, 2: 3, 3: 2, 4: 4}
 # Unless it is orthogonalised, each type gives these inputs half the weight of the rest.
@@ -41,6 +42,10 @@ def _real_transforms(name: str, halved: Any, is_inverse: bool) -> None:
             dy = transform(dy, _TRANSPOSED[type], None, axis, norm, **options)
             dy = _weighted(dy, axis, ends.get(acts_as), 0.5)
         return dy
+
+    @pattern_rule(getattr(scipy.fft, name))
+    def _(sets: Any, function: Any, x: Any, type: int = 2, *args: Any, **kwargs: Any) -> Any:
+        return along_last(sets, function, x, *args, **kwargs)
 
     @pullback_rule(getattr(scipy.fft, name))
     def _(
