@@ -51,7 +51,9 @@ def main():
         count, first = matrix(x).nnz, time.perf_counter() - started
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         later = seconds(lambda matrix=matrix: matrix(x))
-        print(f"{kind.__name__}: {count} entries in {first:.1f} s, {peak:.2f} GB; then {later:.3f} s")
+        print(
+            f"{kind.__name__}: {count} entries in {first:.1f} s, {peak:.2f} GB; then {later:.3f} s"
+        )
 
 
 if __name__ == "__main__":

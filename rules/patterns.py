@@ -34,7 +34,9 @@ def along(sets: Any, function: Any, a: Any, /, axis: Any = None, *_: Any, **__: 
     return sets.over(as_sets(a), axis)
 
 
-def along_last(sets: Any, function: Any, a: Any, n: Any = None, axis: int = -1, *_: Any, **__: Any) -> Any:
+def along_last(
+    sets: Any, function: Any, a: Any, n: Any = None, axis: int = -1, *_: Any, **__: Any
+) -> Any:
     """A transform along one axis."""
     return sets.over(as_sets(a), axis)
 

@@ -82,6 +82,8 @@ def _gradients(
 ) -> tuple[Any, Any]:
     """Those of each row, and the results."""
     settings = {"kwargs": given[1], "marks": marks, "count": count, "has_aux": has_aux}
-    gradients, results = Gradient(_summed, argnums, True, False, options)(*given[0], f=f, **settings)
+    gradients, results = Gradient(_summed, argnums, True, False, options)(
+        *given[0], f=f, **settings
+    )
     real_scalar((split_aux(results)[0] if has_aux else results)[0])
     return gradients, results

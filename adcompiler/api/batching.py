@@ -89,7 +89,11 @@ def _on_tape(tape: Tape, mapped: Mapped, /, *args: Any, **kwargs: Any) -> Any:
     given, marks, count = tape.call(batches.prepared, mapped.in_axes, args, kwargs)
     piece = at_once(tape.call, f, given, marks)
     found = piece and piece(given, count)
-    batch = found[0] if found else tape.call(offered, batches.over_rows, options, f, given, marks, count)
+    batch = (
+        found[0]
+        if found
+        else tape.call(offered, batches.over_rows, options, f, given, marks, count)
+    )
     return tape.call(batches.placed, batch, mapped.out_axes)
 
 

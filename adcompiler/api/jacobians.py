@@ -77,14 +77,20 @@ class Jacobian(Nestable):
         arguments = self._arguments(args)
         call = undecorated(self.function), arguments, kwargs, self.options
         is_hessian, is_cut = self.kind == "hessian", self.form == "blocks"
-        wants_value = self.has_aux or self.kind == "value_and_jacobian" or (is_cut and not is_hessian)
-        request = typed_matrices.Request(1 + is_hessian, self.form in _SPARSE, wants_value, self._rows)
+        wants_value = (
+            self.has_aux or self.kind == "value_and_jacobian" or (is_cut and not is_hessian)
+        )
+        request = typed_matrices.Request(
+            1 + is_hessian, self.form in _SPARSE, wants_value, self._rows
+        )
         if not tape and (typed := typed_matrices.typed_matrix(call, request)):
             result, found = typed
             y, *aux = split_aux(result) if self.has_aux else (result,)
             if is_cut:
                 y = self.structured(None, arguments, arguments.leaves) if is_hessian else y
-                found = self._in_structure(None, arguments, y, cut_up(found, float_leaves(y), arguments.leaves))
+                found = self._in_structure(
+                    None, arguments, y, cut_up(found, float_leaves(y), arguments.leaves)
+                )
         else:
             with typed_matrices.on_general_path(call[0]):
                 y, aux, found = self._recorded(tape, call)

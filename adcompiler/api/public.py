@@ -11,7 +11,14 @@ from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.implicit import implicit
 from adcompiler.api.inspection import cache_info, clear_cache, source
-from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, sparsity, value_and_jacobian
+from adcompiler.api.jacobians import (
+    elementwise_grad,
+    hessian,
+    hvp,
+    jacobian,
+    sparsity,
+    value_and_jacobian,
+)
 from adcompiler.api.pullback import pullback
 from adcompiler.driver.description import Source
 from adcompiler.errors import (

@@ -36,7 +36,11 @@ def followed_tangents(
 
 
 def recorded(
-    tape: Tape, function: Function, inputs: list[Any], active: list[int], seeds: dict[int, Any] | None
+    tape: Tape,
+    function: Function,
+    inputs: list[Any],
+    active: list[int],
+    seeds: dict[int, Any] | None,
 ) -> tuple[list[Node], dict[int, Node | None]]:
     """The nodes of the `active` inputs, and those of the outputs by position.
 

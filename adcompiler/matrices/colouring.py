@@ -22,7 +22,10 @@ class Colouring:
         longest = {"forward": width, "reverse": 0}.get(mode)
         longest = _longest_forward(lengths, rows, columns) if longest is None else longest
         self.is_pulled = is_pulled = lengths[rows] > longest
-        ahead, behind = (rows[~is_pulled], columns[~is_pulled]), (columns[is_pulled], rows[is_pulled])
+        ahead, behind = (
+            (rows[~is_pulled], columns[~is_pulled]),
+            (columns[is_pulled], rows[is_pulled]),
+        )
         self.of_columns = _colours(*ahead, len(lengths), width, backend)
         self.of_rows = _colours(*behind, width, len(lengths), backend)
         self.counts = [int(own.max(initial=-1)) + 1 for own in (self.of_columns, self.of_rows)]

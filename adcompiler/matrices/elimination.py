@@ -91,7 +91,9 @@ def entries_of(
     return rows_of(early.tidy(backend), terms, backend)
 
 
-def rows_of(graph: Graph, terms: Terms | None, backend: str, most: float = math.inf) -> Entries | None:
+def rows_of(
+    graph: Graph, terms: Terms | None, backend: str, most: float = math.inf
+) -> Entries | None:
     """From the inputs on. None if that takes more than so many steps."""
     given = graph.starts(), graph.sources, graph.places, graph.inputs, graph.outputs
     room, outcome = graph.nodes + len(graph.targets), _NO_ROOM
@@ -228,7 +230,11 @@ def of_gradient(graph: Graph, bends: Curvatures, terms: Terms | None, backend: s
         graph.inputs,
         graph.inputs,
         2 * graph.nodes,
-        joined(graph.targets, numbers[bends.sources[is_needed]] + graph.nodes, back.targets + graph.nodes),
+        joined(
+            graph.targets,
+            numbers[bends.sources[is_needed]] + graph.nodes,
+            back.targets + graph.nodes,
+        ),
         joined(graph.sources, bends.others[is_needed], back.sources + graph.nodes),
         joined(graph.places, terms.products(cotangents, places) if terms else places, back.places),
     )

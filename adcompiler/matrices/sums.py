@@ -40,7 +40,9 @@ class Sums:
     def entries(self, numbers: np.ndarray, careful: bool) -> np.ndarray | None:
         """None if one is NaN."""
         numbers[self.first_sum : self.end], entries = self.starting, np.empty(len(self.firsts))
-        total = sweep(0, careful, self.counts, [self.inner, self.firsts, self.outer, numbers, entries])
+        total = sweep(
+            0, careful, self.counts, [self.inner, self.firsts, self.outer, numbers, entries]
+        )
         return entries if total == total else None
 
     def keep(self, numbers: np.ndarray) -> None:

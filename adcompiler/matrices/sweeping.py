@@ -124,13 +124,18 @@ def _lanes(lanes: int, out: _Writer) -> None:
 
     def piece(number: Value) -> None:
         def group(turn: Value) -> None:
-            column = out.words("mul", out.words("add", own_first, out.words("mul", turn, pieces)), lanes)
+            column = out.words(
+                "mul", out.words("add", own_first, out.words("mul", turn, pieces)), lanes
+            )
             out.emit(ir.Store(), own, seed := out.words("sub", width, column), Const(np.float64(1)))
             out.over(inputs, nodes, functools.partial(node, own, column))
             out.emit(ir.Store(), own, seed, _ZERO)
 
         out.emit(ir.Share())
-        own, own_first = moved(work, out.words("mul", number, size)), out.words("add", first, number)
+        own, own_first = (
+            moved(work, out.words("mul", number, size)),
+            out.words("add", first, number),
+        )
         left = out.words("add", out.words("sub", last, own_first), out.words("sub", pieces, 1))
         out.over(word(0), out.words("floordiv", left, pieces), group)
 

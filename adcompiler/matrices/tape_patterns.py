@@ -37,7 +37,9 @@ def graph_on_tape(runs: Sequence[tuple[Pass, Nodes]], outputs: list[Any], backen
     for run, nodes in runs:
         walk = _Spread(sets, run.tape, backend)
         for node, span in zip(run.inputs, leaves.spans, strict=True):
-            walk.put(node, np.arange(span.start + 1.0, span.stop + 1).reshape(np.shape(node.primal)))
+            walk.put(
+                node, np.arange(span.start + 1.0, span.stop + 1).reshape(np.shape(node.primal))
+            )
         walk.follow(run.entries)
         rows.append(Layout(outputs).joined([node and walk.held(node) for node in nodes]))
     return sets.graph(sets.union(*rows))
@@ -113,7 +115,11 @@ class _Spread:
         if (found := pattern(self.sets, entry.function, *bound.args, **bound.kwargs)) is None:
             return False
         nodes = entry.outputs.nodes
-        parts = [found] * len(nodes) if isinstance(found, (float, np.ndarray, np.generic)) else trees.leaves(found)
+        parts = (
+            [found] * len(nodes)
+            if isinstance(found, (float, np.ndarray, np.generic))
+            else trees.leaves(found)
+        )
         for node, part in zip(nodes, parts, strict=True):
             shape = np.shape(node.primal)
             self.put(node, np.reshape(part, shape) if np.ndim(part) > len(shape) else part)
@@ -126,7 +132,9 @@ class _Spread:
             return trees.assemble(value, parts)
         if source is not None:
             return self.peek(source)
-        return trees.rebuild(value, lambda x: np.zeros(np.shape(x))[()] if trees.is_float_leaf(x) else x)
+        return trees.rebuild(
+            value, lambda x: np.zeros(np.shape(x))[()] if trees.is_float_leaf(x) else x
+        )
 
     # Typed code
 
@@ -134,7 +142,10 @@ class _Spread:
         given, seeds = entry.given, getattr(entry, "seeds", None)
         sources = [*entry.sources.values(), *getattr(entry, "seed_sources", {}).values()]
         primals = [*(given.inputs[i] for i in entry.sources), *(seeds or {}).values()]
-        numbers = [np.broadcast_to(self.peek(n), np.shape(x)) for n, x in zip(sources, primals, strict=True)]
+        numbers = [
+            np.broadcast_to(self.peek(n), np.shape(x))
+            for n, x in zip(sources, primals, strict=True)
+        ]
         graph = None
         if self.backend != "numpy" and not any(map(np.iscomplexobj, primals)):
             graph = attempted(_traced, given, [*entry.sources], seeds, [*entry.targets])
@@ -150,7 +161,9 @@ class _Spread:
         self, given: Given, sources: list[int], seeds: Any, targets: list[int], numbers: list[Any]
     ) -> list[Any]:
         tape = self.new_tape()
-        starts, ends = ir_interpreter.recorded(tape, given.program.function, given.inputs, sources, seeds)
+        starts, ends = ir_interpreter.recorded(
+            tape, given.program.function, given.inputs, sources, seeds
+        )
         for node, part in zip(starts, numbers, strict=True):
             self.put(node, part)
         self.follow(tape.entries)

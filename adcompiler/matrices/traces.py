@@ -99,7 +99,9 @@ class Tracer(Kernel):
         )
 
     def lowered(self, layouts: Layouts, logged: Sequence[int]) -> Lowered:
-        pair = traced_pair(self.loop, self.facts, self.choices, layouts, self.order, self.wants_value)
+        pair = traced_pair(
+            self.loop, self.facts, self.choices, layouts, self.order, self.wants_value
+        )
         arrays = [position for position in pair.followed if position in self.signature.arrays]
         notes = [number.hex() for number in pair.constants], pair.fixed, pair.followed
         return Lowered([pair.weights, pair.edges], [-1, -1, -1, *arrays], pair.counted, notes)
@@ -186,7 +188,9 @@ def _prepared(program: Program) -> tuple[Function, Facts]:
 
     function, facts = program.function, program.facts
     active = (op for op in calls(function.body.ops) if facts.is_active(*op.results))
-    function = without_compositions(function, (), {op for op in active if why_not_lowered(op, facts)})
+    function = without_compositions(
+        function, (), {op for op in active if why_not_lowered(op, facts)}
+    )
     function = with_comparisons_followed(function, known(function))
     facts = known(function)
     return with_views_hoisted(without_idle_ties(function, facts), facts), facts

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adcompiler.driver import running
-from adcompiler.driver.usual_calls import unless_on_edge
 from adcompiler.driver.entry import distinct_leaves, is_separate, python_function, select_for_tape
 from adcompiler.driver.fallback import Stopped, attempted
 from adcompiler.driver.float_warnings import are_raised, may_ignore_errors
@@ -27,6 +26,7 @@ from adcompiler.driver.marshalling import Prepared
 from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Program
 from adcompiler.driver.tangent_programs import derived
+from adcompiler.driver.usual_calls import unless_on_edge
 from adcompiler.ir.nodes import Declined
 from adcompiler.matrices.forms import DenseForm, SparseForm
 from adcompiler.matrices.plans import Plan
@@ -195,7 +195,9 @@ class _Run:
         state, given = self.state, tracer.copied(self.inputs)
         shapes = [getattr(leaf, "shape", ()) for leaf in self.leaves]
         key = tracer, *tracer.geometry(given), *self.order, *shapes
-        if (known := state.known.get(key)) and tracer.fixed(known.prepared, given) == known.trace.fixed:
+        if (known := state.known.get(key)) and tracer.fixed(
+            known.prepared, given
+        ) == known.trace.fixed:
             with contextlib.suppress(Abandoned):
                 found = self._weighed(tracer, known, given)
                 state.misses = max(state.misses - 1, 0)
@@ -223,7 +225,9 @@ class _Run:
         """The results as a plain call has them, out of the kernel's memory."""
         if self.program.typed.results.columns:  # whose integers may say which items are floats
             pairs = zip(outputs, trace.results, strict=False)
-            require(all(np.array_equal(*pair) for pair in pairs if np.result_type(pair[0]).kind == "i"))
+            require(
+                all(np.array_equal(*pair) for pair in pairs if np.result_type(pair[0]).kind == "i")
+            )
         copied = [i for i in self.program.arrays if given[i] is not self.inputs[i]]
         require(not any(layout.overlaps_itself(self.inputs[i]) for i in copied))
         return running.exported(outputs, self.program, self.inputs, given, copied)[0]

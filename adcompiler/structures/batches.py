@@ -149,7 +149,9 @@ def placed(batch: Any, axes: Any) -> Any:
 
 
 def _is_array(tree: Any) -> bool:
-    return isinstance(tree, np.ndarray) or (hasattr(tree, "__cuda_array_interface__") and is_array(tree))
+    return isinstance(tree, np.ndarray) or (
+        hasattr(tree, "__cuda_array_interface__") and is_array(tree)
+    )
 
 
 def _checked(axis: Any, ndim: int) -> int:

@@ -15,7 +15,9 @@ from .padding import with_margins
 from .reductions import summed
 from .writes import added, contested
 
-_COPIES = "array asarray asanyarray ascontiguousarray asfortranarray copy diag full roll tile tril triu"
+_COPIES = (
+    "array asarray asanyarray ascontiguousarray asfortranarray copy diag full roll tile tril triu"
+)
 _JOINS = "concatenate stack vstack hstack dstack column_stack"
 pattern_rule(*named(f"{_COPIES} {_JOINS}", np), with_margins)(moved)
 pattern_rule(*named("clip conj conjugate modf frexp"), with_value)(each)
@@ -127,4 +129,6 @@ def _(sets: Any, _: Any, x: Any, weights: Any = None, minlength: int = 0) -> Any
 def _(sets: Any, _: Any, *args: Any) -> Any:
     start, groups, terms = args[-3:]
     positions = np.arange(start.size).reshape(start.shape)[groups]
-    return sets.union(as_sets(start), sets.linked(start.size, positions, as_sets(terms)).reshape(start.shape))
+    return sets.union(
+        as_sets(start), sets.linked(start.size, positions, as_sets(terms)).reshape(start.shape)
+    )

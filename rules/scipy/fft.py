@@ -11,7 +11,6 @@ import scipy.fft
 from adcompiler import composition_rule, pullback_rule
 
 from ..helpers import pattern_rule, scipy_namespace
-from ..patterns import along_last
 from ..numpy.fourier import (
     SWAPPED,
     fftn_adjoint,
@@ -21,6 +20,7 @@ from ..numpy.fourier import (
     rfft_adjoint,
     rfftn_adjoint,
 )
+from ..patterns import along_last
 from . import cosines  # noqa: F401
 
 

@@ -8,7 +8,15 @@ import scipy.signal as sg
 
 from adcompiler import UnsupportedError, nondifferentiable, pullback_rule
 
-from ..helpers import cancelling, is_device, named, namespace, pattern_rule, scipy_namespace, unbroadcast
+from ..helpers import (
+    cancelling,
+    is_device,
+    named,
+    namespace,
+    pattern_rule,
+    scipy_namespace,
+    unbroadcast,
+)
 from ..patterns import by_taps
 from . import filters, frames, trends  # noqa: F401
 from .boundaries import extended, folded

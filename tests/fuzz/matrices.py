@@ -92,7 +92,9 @@ def _rows(program):
 
 
 def _looped(f, x, matrix, s, w, idx, n, env):
-    results = [f(*row) for row in ((a, matrix, b, w, c, n, env) for a, b, c in zip(x, s, idx, strict=True))]
+    results = [
+        f(*row) for row in ((a, matrix, b, w, c, n, env) for a, b, c in zip(x, s, idx, strict=True))
+    ]
     return [np.stack(part) for part in zip(*map(_leaves, results), strict=True)]
 
 

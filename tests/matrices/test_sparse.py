@@ -20,7 +20,9 @@ X = np.random.default_rng(0).uniform(0.5, 1.5, 12)
 def made(monkeypatch):
     """The plans that typed code makes. The general path is an error."""
     found = []
-    monkeypatch.setattr(typed_matrices, "Plan", lambda *a: found.append(plans.Plan(*a)) or found[-1])
+    monkeypatch.setattr(
+        typed_matrices, "Plan", lambda *a: found.append(plans.Plan(*a)) or found[-1]
+    )
     monkeypatch.setattr(typed_matrices, "on_general_path", None)
     return found
 

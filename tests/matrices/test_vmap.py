@@ -92,7 +92,9 @@ def test_a_gradient_for_each_call(backend):
     mapped = pickle.loads(pickle.dumps(ad.vmap(gradient, (None, 0))))
     (values, aux), (d_layer, d_x) = mapped(Layer(W, 2.0), X)
     t = np.tanh(X @ W)[:, None]
-    np.testing.assert_allclose([values, d_layer.scale, aux], [2 * t[:, 0] ** 2, t[:, 0] ** 2, X[:, 0]])
+    np.testing.assert_allclose(
+        [values, d_layer.scale, aux], [2 * t[:, 0] ** 2, t[:, 0] ** 2, X[:, 0]]
+    )
     np.testing.assert_allclose([d_layer.w, d_x], [4 * t * (1 - t * t) * v for v in (X, W)])
     assert d_layer.name is None
 
@@ -101,7 +103,9 @@ def test_a_gradient_for_each_call(backend):
 def test_a_matrix_for_each_call(kind):
     derivative = kind(loss, (0, 1), backend="numpy")
     found = ad.vmap(derivative, (None, 0))(W, X)
-    np.testing.assert_allclose(np.moveaxis(found, 1 + (kind is ad.hessian), 0), [derivative(W, x) for x in X])
+    np.testing.assert_allclose(
+        np.moveaxis(found, 1 + (kind is ad.hessian), 0), [derivative(W, x) for x in X]
+    )
 
 
 def test_state_that_passes_between_calls_is_constant_in_each():
@@ -114,7 +118,9 @@ def test_state_that_passes_between_calls_is_constant_in_each():
     assert ad.vmap(ad.grad(f))(np.array([2.0, 3.0, 4.0])).tolist() == [1, 2, 3]
 
 
-@pytest.mark.parametrize("inner", [loss, ad.grad(loss, 1), lambda w, x: ad.jvp(loss, (w, x), (x, None))[1]])
+@pytest.mark.parametrize(
+    "inner", [loss, ad.grad(loss, 1), lambda w, x: ad.jvp(loss, (w, x), (x, None))[1]]
+)
 def test_derivatives_of_a_mapped_function(inner):
     ad.check(lambda w: ad.vmap(inner, (None, 0))(w, X[:3]) ** 2, W, order=2)
 

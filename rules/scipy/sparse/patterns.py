@@ -17,7 +17,9 @@ def _(sets: Any, _: Any, pattern: Any, data: Any, x: Any, transposed: bool) -> A
     (rows, columns), width = ends[:: -1 if transposed else 1], int(np.prod(x.shape[1:]))
     count = matrix.shape[transposed]
     positions = np.arange(count * width).reshape(count, width)[rows]
-    sides = np.broadcast_arrays(x.reshape(len(x), width)[columns], as_sets(data).reshape(-1, 1)[places])
+    sides = np.broadcast_arrays(
+        x.reshape(len(x), width)[columns], as_sets(data).reshape(-1, 1)[places]
+    )
     return sets.linked(count * width, positions, np.stack(sides)).reshape(count, *x.shape[1:])
 
 
