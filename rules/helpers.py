@@ -34,6 +34,9 @@ from adcompiler.tape.core import handles
 # Where a function has a kink or an infinite slope, or makes a choice.
 from adcompiler.runtime.edges import RESULT, Tie, edges_of
 
+# Repeated eigenvalues, at which a derivative is a limit.
+from adcompiler.runtime.repeats import Split, put_off, split_in_force, suspect
+
 # What typed code inlines in place of a call, and what that is written with.
 from adcompiler.runtime.registry import composition_of, computing_modules, table_classes, typed_form
 from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive

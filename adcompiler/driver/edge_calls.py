@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,14 +11,16 @@ import numpy as np
 
 from adcompiler.driver.forward_mode import Call, hessian_product
 from adcompiler.driver.probes import Examination, Place, Sample
+from adcompiler.driver.split_limits import settled
 from adcompiler.driver.tape_calls import record_call
 from adcompiler.driver.watching import Watch
 from adcompiler.errors import ADError
 from adcompiler.runtime.device import is_array, is_device, to_device
 from adcompiler.runtime.edges import NOTED, SEARCH, add_count
+from adcompiler.runtime.repeats import Doubting, Doubts, Split, put_off, splitting, suspect
 from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
-from adcompiler.structures.vectors import Layout
+from adcompiler.structures.vectors import Layout, moved
 from adcompiler.tape.core import Tape
 from adcompiler.tape.recording import Pass
 from adcompiler.tape.walks import Walk
@@ -31,18 +35,28 @@ def taken(
 ) -> tuple[T, Leaves]:
     """A result and its derivative, which is a gradient or else is along `seeds`."""
     function, arguments, kwargs, _ = call
-    with Watch(function, arguments, kwargs) as watch:
+    with Watch(function, arguments, kwargs) as watch, Doubting(doubts := Doubts()):
         result, values, derivative = take(arguments)
-    if not watch.unusual():
+    watch.forget_repeats()
+    if not (doubts or watch.unusual()):
         return result, derivative
     outputs, slopes = Layout(values), Layout(derivative)
 
-    def sample(moved: Arguments) -> Sample:
-        return Sample(*(Layout(part).joined(part) for part in take(moved)[1:]))
+    def sample(given: Arguments) -> Sample:
+        return Sample(*(Layout(part).joined(part) for part in take(given)[1:]))
 
     tangent = None if seeds is None else Layout(arguments.leaves).joined(seeds)
     weights = np.ones(1) if seeds is None else None
+
+    def apart(split: Split) -> Sample:
+        with splitting(split), watch.unseen(0.0):
+            return sample(_copied(arguments))
+
     with np.errstate(all="ignore"):
+        if doubts:
+            watch.splits = True
+            limit = _limit(doubts, values, derivative, apart, arguments, seeds or [1.0])
+            derivative = derivative if limit is None else slopes.split(limit)
         look = Examination(watch, outputs.joined(values), sample, outputs.eps, weights, tangent)
         if not look.finds_edge():
             return result, derivative
@@ -52,6 +66,30 @@ def taken(
         if look.hides_slope(ran) and (correction := look.correction(ran, look.slope_at)):
             derivative = slopes.split(np.where(*correction, ran))
     return result, derivative
+
+
+def _copied(arguments: Arguments) -> Arguments:
+    found, layout = copy.copy(arguments), Layout(arguments.leaves)
+    found.leaves = moved(layout, np.zeros(layout.size))
+    return found
+
+
+def _limit(
+    doubts: Doubts,
+    values: Leaves,
+    derivative: Leaves,
+    take: Callable[[Split], Sample],
+    arguments: Arguments,
+    seeds: Sequence[Any],
+) -> np.ndarray | None:
+    def size(parts: Sequence[Any]) -> float:
+        given = [part for part in parts if part is not None]
+        return float(np.max(np.abs(Layout(given).joined(given)), initial=0)) or 1.0
+
+    outputs, reach = Layout(values), size(arguments.leaves) / size(seeds)
+    eps = max(outputs.eps, Layout(arguments.leaves).eps)
+    ran = Sample(outputs.joined(values), Layout(derivative).joined(derivative))
+    return settled(doubts, ran, take, eps, reach)
 
 
 def typed_hessian_product(call: Call, seeds: Sequence[Any]) -> tuple[Any, Leaves] | None:
@@ -97,12 +135,17 @@ class Linearisation:
             values_of,
         )
         self.sides: dict[Place, tuple[Pass, list[Any]]] = {}
+        self.doubts = Doubts()
+        self.apart: _Apart | None = None
         watch = Watch(subject or call[0], *call[1:3])
         if outer is not None and NOTED.watch and NOTED.watch.step:
             self._record(outer)  # the probe that is running moves this call's arguments too
             return
-        with watch:
+        with watch, Doubting(self.doubts):
             self._record(outer)
+        watch.forget_repeats()
+        if self.doubts.decomposes:
+            watch.splits, self.apart = True, _Apart(self, watch)
         for site, count in watch.counts.items() if outer else ():
             if site.kind != SEARCH:
                 add_count(site, count)
@@ -120,7 +163,7 @@ class Linearisation:
         self.outputs = self.outputs_of(self.result)
         self.nodes = self.run.nodes(self.outputs)
 
-    def _again(self, arguments: Arguments) -> tuple[Pass, list[Any]]:
+    def again(self, arguments: Arguments) -> tuple[Pass, list[Any]]:
         function, _, kwargs, options = self.call
         run = record_call(None, (function, arguments, kwargs, options), self.walked)
         return run, run.nodes(self.outputs_of(run.result))
@@ -131,8 +174,8 @@ class Linearisation:
         weights = np.random.default_rng(0).uniform(0.5, 1.5, outputs.size)
         values_of = self.values_of or self.outputs_of
 
-        def sample(moved: Arguments) -> Sample:
-            run, nodes = self._again(moved)
+        def sample(given: Arguments) -> Sample:
+            run, nodes = self.again(given)
             values, shapes = values_of(run.result), map(np.shape, self.outputs_of(run.result))
             if [*shapes] != [*map(np.shape, self.outputs)]:
                 raise ValueError("its results have other shapes there")
@@ -148,7 +191,7 @@ class Linearisation:
         if look.finds_edge() and look.hides_slope(look.centre().slope):
             for place in look.places():
                 with watch.unseen(place[1]):
-                    self.sides[place] = self._again(look.arguments_at(place))
+                    self.sides[place] = self.again(look.arguments_at(place))
             self.look, look.samples = look, {}
             watch.release()
 
@@ -171,7 +214,10 @@ class Linearisation:
         return self._mended(by, tape, seeds)
 
     def _mended(self, by: Callable[..., Leaves], tape: Tape | None, seeds: Sequence[Any]) -> Leaves:
-        found = by(self.run, self.nodes, tape, seeds)
+        if self.apart:
+            found = self.apart.derivative(self, by, tape, seeds)
+        else:
+            found = by(self.run, self.nodes, tape, seeds)
         if not self.sides:
             return found
         layout, look, constants = Layout(found), self.look, trees.stop_gradient(list(seeds))
@@ -188,6 +234,58 @@ class Linearisation:
         # The derivative around this one has counted the same edge, and probes for its own slopes.
         masks, limits = layout.split(correction[0] * 1.0), layout.split(np.where(*correction, ran))
         return [_chosen(tape, *parts) for parts in zip(masks, limits, found, strict=True)]
+
+
+class _Apart:
+    """A call that decomposes a matrix, recorded again with repeated values apart when needed."""
+
+    def __init__(self, call: Linearisation, watch: Watch) -> None:
+        # Both the call and the program after it may write to what this starts from.
+        is_restored = watch.before is not None and watch.before.is_outdated()
+        self.arguments = watch.arguments if is_restored else _copied(watch.arguments)
+        self.values = trees.stop_gradient(call.outputs)
+        self.watch, self.runs = copy.copy(watch), dict[Split, tuple[Pass, list[Any], np.ndarray]]()
+
+    def derivative(
+        self,
+        call: Linearisation,
+        by: Callable[..., Leaves],
+        tape: Tape | None,
+        seeds: Sequence[Any],
+    ) -> Leaves:
+        with Doubting(doubts := copy.copy(call.doubts)):
+            found = by(call.run, call.nodes, tape, seeds)
+        if not doubts:
+            return found
+        layout, constants = Layout(found), trees.stop_gradient(list(seeds))
+        take = functools.partial(self._sample, call, lambda *run: by(*run, None, constants), layout)
+        try:
+            with np.errstate(all="ignore"):
+                limit = _limit(doubts, self.values, found, take, self.arguments, constants)
+        finally:
+            self.watch.after = None
+        if tape is None:
+            return found if limit is None else layout.split(limit)
+        # The derivative around this one needs a limit of its own.
+        doubt = doubts.refusal or doubts.suspicion
+        assert doubt
+        if limit is None:
+            suspect(*doubt)
+            return found
+        put_off(*doubt)
+        parts = zip(layout.split(np.ones(layout.size)), layout.split(limit), found, strict=True)
+        return [_chosen(tape, *part) for part in parts]
+
+    def _sample(
+        self, call: Linearisation, by: Callable[..., Leaves], layout: Layout, split: Split
+    ) -> Sample:
+        with splitting(split), self.watch.unseen(0.0):
+            if split not in self.runs:
+                run, nodes = call.again(_copied(self.arguments))
+                values = call.outputs_of(run.result)
+                self.runs[split] = run, nodes, Layout(values).joined(values)
+            run, nodes, value = self.runs[split]
+            return Sample(value, layout.joined(by(run, nodes)))
 
 
 def _chosen(tape: Tape, mask: Any, limit: Any, found: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,8 +29,9 @@ _MOST_ROUNDS = 5
 _REMAINING = {TIE: 0.999, ZONE: 0.95, START: 0.95}
 _WIDE = (ZONE, START)
 _SEARCH_CHECKS = ((1e-5, 1e-4), (1e-2, 5e-2))  # a step, and the share by which slopes may differ
-_WINDOW = (1, 2, 4)
+WINDOW = (1, 2, 4)
 
+T = TypeVar("T")
 Place = tuple[int, float]  # the number of a direction, and a step along it
 
 
@@ -39,6 +40,15 @@ class Sample(NamedTuple):
 
     value: np.ndarray
     slope: np.ndarray
+
+
+def outcome_of(take: Callable[[T], Sample], where: T) -> Sample | Exception:
+    try:
+        return take(where)
+    except MemoryError:
+        raise
+    except Exception as error:  # the function's own, or a refusal
+        return error
 
 
 class Side(NamedTuple):
@@ -89,13 +99,10 @@ class Examination:
         if place not in self.samples:
             self.samples[place] = None
             with self.watch.unseen(place[1]) as probe:
-                try:
-                    found = self.take(self.arguments_at(place))
-                except MemoryError:
-                    raise
-                except Exception as error:  # the function's own, or a refusal
-                    self.refusal = error if isinstance(error, ADError) else self.refusal
-                    return None
+                found = outcome_of(self.take, self.arguments_at(place))
+            if isinstance(found, Exception):
+                self.refusal = found if isinstance(found, ADError) else self.refusal
+                return None
             is_alike = found.value.shape == self.value.shape
             if is_alike and np.isfinite(found.value)[np.isfinite(self.value)].all():
                 self.samples[place], self.counts[place] = found, on_host(probe.counts)
@@ -198,7 +205,7 @@ class Examination:
     def _window(self, place: Place) -> tuple[Limit, bool] | None:
         """The limit of the slopes, and whether that of the values is the value at the edge."""
         window = []
-        for times in _WINDOW:
+        for times in WINDOW:
             if (found := self.sample((place[0], times * place[1]))) is None:
                 return None
             window.append(found)
@@ -272,7 +279,7 @@ class Examination:
     def judged(self, ran: np.ndarray, slope_at: Callable[[Place], np.ndarray]) -> Judgement | None:
         @functools.cache
         def limit(place: Place) -> Limit:
-            window = [slope_at((place[0], times * place[1])) for times in _WINDOW]
+            window = [slope_at((place[0], times * place[1])) for times in WINDOW]
             return side_limits.extrapolated(window, self.eps)
 
         def of(side: Side) -> Limit:
@@ -319,7 +326,7 @@ class Examination:
     def places(self) -> Sequence[Place]:
         """Those of all the samples that a judgement takes."""
         windows = (window for pair in self.pairs for side in pair for window in side.windows)
-        return [*dict.fromkeys((n, times * step) for n, step in windows for times in _WINDOW)]
+        return [*dict.fromkeys((n, times * step) for n, step in windows for times in WINDOW)]
 
     def correction(
         self, ran: np.ndarray, slope_at: Callable[[Place], np.ndarray]

@@ -17,6 +17,7 @@ from adcompiler.driver.usual_edges import on_host, signature, situation
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.edges import NOTED, Counts, Watcher
 from adcompiler.runtime.naming import dotted_name
+from adcompiler.runtime.repeats import REPEAT, Split, splitting
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape.call_effects import Untouched, may_be_unrepeatable
 from adcompiler.tape.debugging import DEBUGGING
@@ -52,9 +53,15 @@ class Watch(_Open):
         self.signature: Any = None
         self.situation: Any = None
         self.is_typed = False
+        self.splits = False  # whether a probe also moves repeated eigenvalues apart
 
     def roots(self) -> list[Any]:
         return [self.subject, *self.arguments.args, *self.kwargs.values()]
+
+    def forget_repeats(self) -> None:
+        """They are counted so that the call prepares for probes, and are settled apart."""
+        for site in [site for site in self.counts if site.kind == REPEAT]:
+            del self.counts[site]
 
     def unusual(self) -> Counts:
         if not (self.counts and on_host(self.counts)):
@@ -115,8 +122,9 @@ class Watch(_Open):
                 [*self.roots(), *(before.objects.values() if before else ())], True
             )
         after, debugging = self.after, DEBUGGING.set(False)
+        apart = splitting(Split(abs(step))) if self.splits else contextlib.nullcontext()
         try:
-            with muted(), silenced(), Probe(step, after, self.outcomes) as probe:
+            with muted(), silenced(), apart, Probe(step, after, self.outcomes) as probe:
                 if before:
                     for array, _ in before.copies:
                         after.will_write(array)

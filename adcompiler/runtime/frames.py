@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.locations import Location, is_entry_point, is_hidden, is_library, is_ours, relay
+from adcompiler.tracebacks import LOCATIONS
 
 _FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
 _MOST_CALLERS = 6  # each rule notes them, also deep in a recursion
@@ -27,7 +28,7 @@ def caller(frame: FrameType) -> FrameType:
 
 def call_site() -> Callable[[], list[Location]]:
     """The user's line that is running, and its callers, for an error of the pullback."""
-    steps: list[tuple[CodeType, int]] = []
+    steps: list[Location | tuple[CodeType, int]] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and len(steps) < _MOST_CALLERS:
         code = frame.f_code
@@ -35,8 +36,10 @@ def call_site() -> Callable[[], list[Location]]:
             steps += [] if is_hidden(code) else [(code, frame.f_lasti)]
         elif steps and is_entry_point(code):
             break
+        elif (places := frame.f_globals.get(LOCATIONS)) and (place := places[frame.f_lineno - 1]):
+            steps.append(place)  # in typed code
         frame = frame.f_back
-    return lambda: [Location.of_instruction(*step) for step in steps]
+    return lambda: [s if isinstance(s, Location) else Location.of_instruction(*s) for s in steps]
 
 
 def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

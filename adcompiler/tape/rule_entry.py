@@ -23,6 +23,7 @@ from adcompiler.runtime.frames import call_site
 from adcompiler.runtime.mirrors import is_mirror, original_of
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import REGISTRY, Pullback, is_users_rule
+from adcompiler.runtime.repeats import refusing_at_once
 from adcompiler.runtime.support import may_have_nan
 from adcompiler.structures import links, trees
 from adcompiler.tape import sweeps
@@ -223,7 +224,8 @@ class Ruled(Entry):
         rng = np.random.default_rng(0)
         points = [sweeps.generic(node.primal, rng) for node in self.outputs.nodes]
         try:
-            tangents = self._transposed(walk, points)
+            with refusing_at_once():
+                tangents = self._transposed(walk, points)
         except NonFiniteError:
             # The rule refuses some cotangents, such as those of a repeated eigenvalue's vectors.
             walk.is_in_doubt = True

@@ -1,5 +1,6 @@
 """What an eigenvalue or singular value decomposition leaves undefined, and the refusals of it.
 
+One that is put off stands only if the derivative has no limit as `splits.py` parts the values.
 A `site` gives the user's line. Values are in the last axis, and their vectors are columns.
 Each look at a mask waits for the device, so the usual case is told from the rest by one look.
 """
@@ -8,13 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import NonFiniteError
+from adcompiler import NonFiniteError, nondifferentiable
 
-from ..helpers import is_device
-from .matrices import diagonal_mask
+from ..helpers import is_device, put_off, suspect
+from .matrices import adjoint, diagonal_mask
 
 GAP = 64  # spectral values closer than GAP * eps * norm(A) count as equal
+ROUGH = 1e-9  # a gap, relative to the values, of whose digits rounding spoils too many
 _CURVATURE = 1e3  # of a smooth loss: its slopes at two values differ by this times their gap
+_REMEDY = (
+    "Such vectors have no derivative, and the result depends on which are chosen or is not smooth"
+    " there. Treat those of one value alike, or perturb the matrix."
+)
+
+nondifferentiable(put_off)
 
 
 def epsilon(x: Any) -> Any:
@@ -60,13 +68,26 @@ def used(d_vectors: Any) -> Any:
 
 def refuse_vectors(undefined: Any, cause: str, site: Any) -> None:
     # A loss may look as if it depended only on the span of such vectors, and yet have a term
-    # (f(a) - f(b)) / (a - b), whose limit no cotangent shows. So every use is refused.
+    # (f(a) - f(b)) / (a - b), whose limit no cotangent shows. So every use is in doubt.
     if np.any(undefined):
-        remedy = (
-            "Such vectors have no derivative. Use only those of distinct values, perturb the"
-            " matrix, or call a function of the whole matrix, such as scipy.linalg.expm or sqrtm."
-        )
-        raise NonFiniteError(cause, remedy, site())
+        put_off(cause, _REMEDY, site)
+
+
+@nondifferentiable
+def suspect_vectors(values: Any, cause: str, site: Any, *d_vectors: Any) -> None:
+    """For vectors that are used and whose values are all but equal, or that only look unused.
+
+    Those of `v * f(values)` look so where `f` is exactly zero, which takes exactly equal values.
+    """
+    if is_device(values):
+        return  # a look would wait
+    ranked = np.sort(values, axis=-1)
+    gap = np.abs(ranked[..., 1:] - ranked[..., :-1])
+    if (is_close := gap <= ROUGH * np.abs(ranked[..., 1:])).any():
+        order = np.argsort(values, axis=-1)
+        uses = (np.take_along_axis(used(d), order, -1)[..., 1:] for d in d_vectors)
+        if not gap.all() or any(np.any(is_close & is_used) for is_used in uses):
+            suspect(cause, _REMEDY, site)
 
 
 def exceeds_rounding(change: Any, gap: Any, d_values: Any) -> Any:
@@ -84,7 +105,16 @@ def refuse_values(values: Any, d_values: Any, repeated: Any, kind: str, site: An
         remedy = (
             "It has no derivative there. Treat them alike, as a sum does, or perturb the matrix."
         )
-        raise NonFiniteError(f"the result tells repeated {kind}s apart", remedy, site())
+        put_off(f"the result tells repeated {kind}s apart", remedy, site)
+
+
+def refuse_basis(basis: Any, d_basis: Any, cause: str, site: Any) -> None:
+    """Refuse a loss that depends on more than the span of columns that only complete a basis."""
+    turns = adjoint(basis) @ d_basis
+    noise = np.sqrt(epsilon(basis)) * np.linalg.norm(d_basis, axis=(-2, -1), keepdims=True)
+    if np.any(np.abs(turns - adjoint(turns)) > noise):
+        remedy = "Use only the span of such columns, as the projector `n @ n.T` does."
+        raise NonFiniteError(cause, remedy, site())
 
 
 def phase_slopes(vectors: Any, d_vectors: Any) -> Any:

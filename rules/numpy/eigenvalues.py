@@ -9,11 +9,12 @@ import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
 
-from ..helpers import call_site, is_device
+from ..helpers import call_site, is_device, put_off, split_in_force
 from .degeneracy import (
     GAP,
     epsilon,
     inverse_gaps,
+    suspect_vectors,
     phase_slopes,
     refuse_phase,
     refuse_values,
@@ -25,14 +26,15 @@ from .degeneracy import (
 )
 from .matrices import adjoint, identity_like, into_triangle, inverse_or_infinite, transposed
 from .products import as_array
+from .splits import general_apart, hermitian_apart
 
 _REPEATED = "an eigenvector of a repeated eigenvalue is used"
 
 
 @pullback_rule(np.linalg.eigh)
 def _(a: Any, UPLO: Any = "L") -> Any:
-    y, lower, site = np.linalg.eigh(a, UPLO), UPLO.upper() == "L", call_site()
-    w, v = y
+    lower, site = UPLO.upper() == "L", call_site()
+    w, v = y = np.linalg.eigh(hermitian_apart(split_in_force(), a, lower), UPLO)
 
     def back(dy: Any) -> Any:
         return (into_triangle(hermitian_cotangent(w, v, dy[0], dy[1], lower, site), lower),)
@@ -43,6 +45,7 @@ def _(a: Any, UPLO: Any = "L") -> Any:
 @pullback_rule(np.linalg.eigvalsh)
 def _(a: Any, UPLO: Any = "L") -> Any:
     lower, site = UPLO.upper() == "L", call_site()
+    a = hermitian_apart(split_in_force(), a, lower)
 
     def back(dw: Any) -> Any:
         w, v = np.linalg.eigh(a, UPLO)
@@ -53,6 +56,7 @@ def _(a: Any, UPLO: Any = "L") -> Any:
 
 @pullback_rule(np.linalg.eig)
 def _(a: Any) -> Any:
+    a = general_apart(split_in_force(), a)
     y, site = np.linalg.eig(a), call_site()
     w, v = y
     return y, lambda dy: (general_cotangent(as_array(a), w, v, dy[0], dy[1], site),)
@@ -60,6 +64,7 @@ def _(a: Any) -> Any:
 
 @pullback_rule(np.linalg.eigvals)
 def _(a: Any) -> Any:
+    a = general_apart(split_in_force(), a)
     w, site = np.linalg.eigvals(a), call_site()
     return w, lambda dw: (eigenvalue_cotangent(as_array(a), w, dw, site),)
 
@@ -73,6 +78,7 @@ def hermitian_cotangent(w: Any, v: Any, dw: Any, dv: Any, lower: bool, site: Any
     if repeated.any():
         refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
         refuse_values(w, dw, repeated, "eigenvalue", site)
+    suspect_vectors(w, _REPEATED, site, dv)
     if v.dtype.kind == "c":
         # The reduction to tridiagonal form leaves this row of a real basis as it is.
         dv = with_phase_fixed(v, dv, 0 if lower else w.shape[-1] - 1, site)
@@ -107,6 +113,7 @@ def general_cotangent(a: Any, w: Any, v: Any, dw: Any, dv: Any, site: Any) -> An
         if not is_regular:
             refuse_vectors(repeated.any(-1) & used(dv), _REPEATED, site)
             _refuse_lengths(np.logical_not(is_unit) & used(dv), site)
+        suspect_vectors(w, _REPEATED, site, dv)
         dv = _before_normalising(a, w, v, dv, site)
         inner = inner + (adjoint(v) @ dv) * np.conj(inverse_gaps(w, repeated))
     if not is_regular:
@@ -114,7 +121,7 @@ def general_cotangent(a: Any, w: Any, v: Any, dw: Any, dv: Any, site: Any) -> An
     if not is_regular and np.any(~sound & np.any(inner != 0, axis=-1)):
         cause = "the matrix is defective: a repeated eigenvalue has too few eigenvectors"
         remedy = "Its eigenvalues have no derivative. Use its trace, powers or determinant instead."
-        raise NonFiniteError(cause, remedy, site())
+        put_off(cause, remedy, site)
     return adjoint(np.where(sound[..., None], left, 0)) @ inner @ adjoint(v)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from adcompiler import MissingRuleError, NonFiniteError, pullback_rule
 
 from ..helpers import call_site, is_device
-from .degeneracy import GAP, epsilon, phase_slopes, refuse_phase, used
+from .degeneracy import GAP, epsilon, phase_slopes, refuse_basis, refuse_phase, used
 from .matrices import adjoint, diagonal, hermitian_from, identity_like, transposed
 
 
@@ -30,10 +30,13 @@ def _triangle_cotangent(a: Any, r: Any, dr: Any, site: Any) -> Any:
 
 def qr_cotangent(q: Any, r: Any, dq: Any, dr: Any, site: Any) -> Any:
     k = min(r.shape[-2:])
-    if q.shape[-1] > k and np.any(dq[..., k:] != 0):
-        cause = "a column of Q is used that only completes the basis, and that A does not determine"
-        raise NonFiniteError(cause, "Use the reduced decomposition, or I - Q @ Q.T.", site())
+    extra, d_extra = q[..., k:], dq[..., k:]
     q, dq, r, dr = q[..., :k], dq[..., :k], r[..., :k, :], np.triu(dr[..., :k, :])
+    if extra.size:
+        if np.any(d_extra != 0):
+            cause = "a column of Q is used that only completes the basis, which A does not fix"
+            refuse_basis(extra, d_extra, cause, site)
+        dq = dq - extra @ (adjoint(d_extra) @ q)
     if is_device(q) and q.dtype.kind == "c":
         _refuse_turns(q, transposed(r), dq, transposed(dr), site)
     if r.shape[-1] == k:

@@ -6,13 +6,15 @@ import numpy as np
 
 from adcompiler import NonFiniteError, pullback_rule
 
-from ..helpers import call_site
+from ..helpers import call_site, put_off, split_in_force
 from .degeneracy import (
     denoised,
     exceeds_rounding,
     inverse_gaps,
+    suspect_vectors,
     phase_slopes,
     quotient,
+    refuse_basis,
     refuse_phase,
     refuse_values,
     refuse_vectors,
@@ -30,6 +32,7 @@ from .matrices import (
     into_triangle,
     transposed,
 )
+from .splits import hermitian_apart, singular_apart
 
 _REPEATED = "a singular vector of a repeated singular value is used"
 _NULL = "a singular vector is used that lies in a null space of more than one dimension"
@@ -38,6 +41,7 @@ _NULL = "a singular vector is used that lies in a null space of more than one di
 @pullback_rule(np.linalg.svd)
 def _(a: Any, full_matrices: bool = True, compute_uv: Any = True, hermitian: bool = False) -> Any:
     options = {"hermitian": hermitian} if hermitian else {}  # CuPy has no such option
+    a = hermitian_apart(split_in_force(), a, True, by_size=True) if hermitian else singular_apart(split_in_force(), a)
     y, site = np.linalg.svd(a, full_matrices, compute_uv, **options), call_site()
     u, s, vh = y if compute_uv else (None, y, None)
 
@@ -55,7 +59,7 @@ def _(a: Any, full_matrices: bool = True, compute_uv: Any = True, hermitian: boo
 
 @pullback_rule(np.linalg.svdvals)
 def _(x: Any, /) -> Any:
-    site = call_site()
+    x, site = singular_apart(split_in_force(), x), call_site()
     return np.linalg.svdvals(x), lambda ds: (singular_value_cotangent(x, ds, site),)
 
 
@@ -83,6 +87,7 @@ def svd_cotangent(u: Any, s: Any, vh: Any, du: Any, ds: Any, dvh: Any, site: Any
         refuse_vectors(zero & used(du) & (m > n), _NULL, site)
         refuse_values(s, ds, repeated, "singular value", site)
         _refuse_zero(s, ds, zero & (repeated.any(-1) | (m > n or u.dtype.kind == "c")), site)
+    suspect_vectors(s, _REPEATED, site, du, dv)
     inverse = 1 / np.where(zero, np.inf, s)
     on_diagonal = ds
     if u.dtype.kind == "c":
@@ -99,11 +104,13 @@ def svd_cotangent(u: Any, s: Any, vh: Any, du: Any, ds: Any, dvh: Any, site: Any
     if m == n:
         return u @ inner @ vh
     rows = u @ (inner - along * inverse[..., None, :]) + du * inverse[..., None, :]
-    if extra.size and (m > n + 1 or not is_regular):
-        refuse_vectors(used(d_extra) & (zero.any(-1, keepdims=True) | (m > n + 1)), _NULL, site)
-    if extra.shape[-1] == 1:
-        if u.dtype.kind == "c":
-            refuse_phase(phase_slopes(extra, d_extra), d_extra, True, site)
+    if extra.size and not is_regular:
+        refuse_vectors(used(d_extra) & zero.any(-1, keepdims=True), _NULL, site)
+    if extra.shape[-1] == 1 and u.dtype.kind == "c":
+        refuse_phase(phase_slopes(extra, d_extra), d_extra, True, site)
+    if extra.shape[-1] > 1 and np.any(d_extra != 0):
+        refuse_basis(extra, d_extra, _NULL, site)
+    if extra.size:
         rows = rows - extra @ (adjoint(d_extra) @ u * inverse[..., None, :])
     return rows @ vh
 
@@ -113,7 +120,7 @@ def _refuse_zero(s: Any, ds: Any, at_kink: Any, site: Any) -> None:
     if np.any(at_kink & exceeds_rounding(ds, s, ds)):
         cause = "a singular value is zero, and has no derivative"
         remedy = "Leave it out, or use np.linalg.svdvals, which takes its slope to be zero."
-        raise NonFiniteError(cause, remedy, site())
+        put_off(cause, remedy, site)
 
 
 def _hermitian_svd_cotangent(u: Any, s: Any, vh: Any, du: Any, ds: Any, dvh: Any, site: Any) -> Any:

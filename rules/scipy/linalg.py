@@ -28,7 +28,7 @@ from ..numpy.matrices import cholesky_cotangent, determinant_cotangent, triangle
 from ..numpy.norms import kept, norm_slope
 from ..numpy.small_matrices import LARGEST, is_double, substitute
 from ..numpy.tangents import squared_norm
-from . import lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
+from . import bands, lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
 
 # Whether `toeplitz` takes stacks of vectors. Before, it flattened them, as CuPy's does.
 _STACKS = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"

@@ -7,11 +7,13 @@ import scipy.linalg as la
 
 from adcompiler import MissingRuleError, pullback_rule
 
-from ..helpers import call_site, unbroadcast
-from ..numpy.eigenvalues import hermitian_cotangent
+from ..helpers import call_site, split_in_force, unbroadcast
+from ..numpy.degeneracy import phase_slopes, refuse_phase
+from ..numpy.eigenvalues import eigenvalue_cotangent, general_cotangent, hermitian_cotangent
 from ..numpy.matrices import adjoint, cholesky_cotangent, hermitian_from, into_triangle
 from ..numpy.orthogonal import qr_cotangent
 from ..numpy.singular import singular_value_cotangent, svd_cotangent
+from ..numpy.splits import general_apart, hermitian_apart, pencil_apart, singular_apart
 
 
 @pullback_rule(la.svd)
@@ -23,14 +25,17 @@ def _(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
+    a = singular_apart(split_in_force(), a)
     y, site = la.svd(a, full_matrices, compute_uv, False, check_finite, lapack_driver), call_site()
     if not compute_uv:
         return y, lambda ds: (singular_value_cotangent(a, ds, site),)
-    return y, lambda dy: (svd_cotangent(y[0], y[1], y[2], dy[0], dy[1], dy[2], site),)
+    u, s, vh = y
+    return y, lambda dy: (svd_cotangent(u, s, vh, dy[0], dy[1], dy[2], site),)
 
 
 @pullback_rule(la.svdvals)
 def _(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    a = singular_apart(split_in_force(), a)
     s, site = la.svdvals(a, False, check_finite), call_site()
     return s, lambda ds: (singular_value_cotangent(a, ds, site),)
 
@@ -50,10 +55,50 @@ def _(
     if mode in ("r", "raw"):
         cause = f"the rule for scipy.linalg.qr does not cover mode={mode!r}"
         raise MissingRuleError(cause, "Use mode='economic', or np.linalg.qr.")
+    q, r, *pivots = y
+    order = np.argsort(pivots[0])[..., None, :] if pivoting else None
 
     def back(dy: Any) -> Any:
-        d = qr_cotangent(y[0], y[1], dy[0], dy[1], site)
-        return (np.take_along_axis(d, np.argsort(y[2])[..., None, :], -1) if pivoting else d,)
+        d = qr_cotangent(q, r, dy[0], dy[1], site)
+        return (np.take_along_axis(d, order, -1) if pivoting else d,)
+
+    return y, back
+
+
+@pullback_rule(la.eig)
+def _(a: Any, b: Any = None, left: bool = False, right: bool = True, **options: Any) -> Any:
+    if left or options.get("homogeneous_eigvals"):
+        cause = "the rule for scipy.linalg.eig covers neither left vectors nor homogeneous values"
+        raise MissingRuleError(cause, "The left vectors are the rows of the right ones' inverse.")
+    return _eig(a, b, right, options)
+
+
+@pullback_rule(la.eigvals)
+def _(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return _eig(a, b, False, {"check_finite": check_finite})
+
+
+def _eig(a: Any, b: Any, right: bool, options: dict[str, Any]) -> Any:
+    a, site = general_apart(split_in_force(), a, b), call_site()
+    y = la.eig(a, b, right=right, **options | {"overwrite_a": False, "overwrite_b": False})
+    w, v = y if right else (y, None)
+
+    def back(dy: Any) -> Any:
+        if b is not None and np.any(np.linalg.matrix_rank(b) < np.shape(b)[-1]):
+            cause = "the rule for scipy.linalg.eig does not cover a singular second matrix"
+            raise MissingRuleError(cause, "Eliminate its null space, or swap the two.", site())
+        reduced = np.asarray(a) if b is None else np.linalg.solve(b, a)
+        if right and b is not None and np.iscomplexobj(v):
+            arbitrary = (w.imag != 0) | np.iscomplexobj(reduced)
+            refuse_phase(phase_slopes(v, dy[1]), dy[1], arbitrary, site)
+        if right:
+            d = general_cotangent(reduced, w, v, dy[0], dy[1], site)
+        else:
+            d = eigenvalue_cotangent(reduced, w, dy, site)
+        if b is None:
+            return (d,)
+        d = np.linalg.solve(adjoint(b), d)
+        return unbroadcast(d, np.shape(a)), unbroadcast(-d @ adjoint(reduced), np.shape(b))
 
     return y, back
 
@@ -70,8 +115,9 @@ def _(a: Any, b: Any = None, **options: Any) -> Any:
 
 def _eigh(a: Any, b: Any, eigvals_only: bool, options: dict[str, Any]) -> Any:
     options = options | {"overwrite_a": False, "overwrite_b": False}
-    y, site = la.eigh(a, b, eigvals_only=eigvals_only, **options), call_site()
     lower, kind = options.get("lower", True), options.get("type", 1)
+    a = hermitian_apart(split_in_force(), a, lower) if b is None else pencil_apart(split_in_force(), a, b, lower, kind)
+    y, site = la.eigh(a, b, eigvals_only=eigvals_only, **options), call_site()
     first = options.get("subset_by_index")
 
     def back(dy: Any) -> Any:
@@ -110,9 +156,8 @@ def _completed(a: Any, w: Any, v: Any, dw: Any, dv: Any, first: Any, lower: bool
     if v is None:
         return values, vectors, d_values, None
     chosen, source = chosen[..., None, :], source[..., None, :]
-    # Two runs of LAPACK need not agree on the signs of the vectors.
-    signs = np.sign(np.sum(np.conj(vectors) * np.take_along_axis(v, source, -1), -2, keepdims=True))
-    vectors = vectors * np.where(chosen & (signs != 0), signs, 1)
+    # Two runs of LAPACK need not agree on the vectors' signs, nor on those of close values.
+    vectors = np.where(chosen, np.take_along_axis(v, source, -1), vectors)
     return values, vectors, d_values, np.where(chosen, np.take_along_axis(dv, source, -1), 0)
 
 

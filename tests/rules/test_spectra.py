@@ -30,10 +30,19 @@ def rebuilt(a):
     return np.sum(WEIGHTS[:, : len(s)] * ((u * s) @ vh))
 
 
+def nearest_rotation(a):
+    u, _, vh = scipy.linalg.svd(a)
+    return np.sum(WEIGHTS * (u @ vh))
+
+
+def projector(a):
+    vectors = scipy.linalg.eigh(a, 2 * np.eye(3), subset_by_index=[0, 1])[1]
+    return np.sum(WEIGHTS * (vectors @ vectors.T))
+
+
 UNDEFINED = [
-    matrix_logarithm,
-    matrix_root_by_eig,
-    rebuilt,
+    lambda a: np.sum(np.linalg.eigh(a).eigenvectors ** 4),
+    lambda a: np.max(np.linalg.eigvalsh(a)[:2]),
     lambda a: np.linalg.eigh(a).eigenvectors[2, 0],
     lambda a: np.linalg.eigvalsh(a)[0],
     lambda a: np.linalg.svdvals(a)[2],
@@ -73,6 +82,121 @@ def test_defined_derivative_is_right(f, a):
     ad.check(f, a, atol=1e-7)
 
 
+@pytest.mark.parametrize("a", REPEATED, ids=["exactly", "to rounding"])
+@pytest.mark.parametrize(
+    ("f", "whole"),
+    [
+        (matrix_root_by_eig, lambda a: np.sum(WEIGHTS * scipy.linalg.sqrtm(a))),
+        (rebuilt, lambda a: np.sum(WEIGHTS * a)),
+        (nearest_rotation, lambda a: np.sum(WEIGHTS * scipy.linalg.polar(a)[0])),
+    ],
+)
+def test_smooth_function_of_the_matrix(f, whole, a):
+    wanted = ad.grad(whole)(a)
+    np.testing.assert_allclose(ad.grad(f)(a), wanted, atol=1e-8)
+    assert np.isclose(ad.jvp(f, (a,), (OTHER,))[1], np.sum(wanted * OTHER), 0, 1e-8)
+
+
+def test_projector_on_repeated_vectors():
+    ad.check(projector, REPEATED[0], atol=1e-7)
+
+
+def test_vectors_that_only_look_unused():
+    """At the identity their cotangents are zero, since the logarithm is."""
+
+    def shear(a):
+        values, vectors = np.linalg.eigh(a)
+        return ((vectors * np.log(values)) @ vectors.T)[1, 0]
+
+    for gradient in (ad.grad(shear), ad.jacobian(shear), ad.jacobian(shear, mode="forward")):
+        np.testing.assert_allclose(gradient(np.eye(3)), np.eye(3, k=-1) * [1, 0, 0], atol=1e-8)
+
+
+def logarithm_slope(a, weights=WEIGHTS):
+    """For the lower triangle of `a`, by the divided differences of the logarithm."""
+    w, v = np.linalg.eigh(a)
+    low, gap = w[:, None], w - w[:, None]
+    d = v @ (np.log1p((gap + 1e-300) / low) / (gap + 1e-300) * (v.T @ weights @ v)) @ v.T
+    return np.tril(d + d.T) - np.diag(np.diag(d))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("gap", [0, 1e-13, 1e-11])
+def test_the_limit_keeps_its_digits_on_every_call(gap, backend):
+    gradient = ad.grad(matrix_logarithm, backend=backend)
+    for scale in (1.0, 1.0, 1.0, 1e-12, 1e9):
+        a = scale * ROTATION @ np.diag([1, 1 + gap, 2.5]) @ ROTATION.T
+        np.testing.assert_allclose(scale * gradient(a), scale * logarithm_slope(a), atol=2e-8)
+
+
+def test_a_repeat_that_no_argument_breaks():
+    """The levels of a ring come in pairs, whatever its parameters."""
+    hops = np.roll(np.eye(6), 1, 0) + np.roll(np.eye(6), -1, 0)
+
+    def bond(t):
+        levels, orbitals = np.linalg.eigh(-t * hops)
+        return ((orbitals * np.exp(-levels)) @ orbitals.T)[0, 1] + levels[1]
+
+    assert np.isclose(ad.grad(bond)(0.7), (hops @ scipy.linalg.expm(0.7 * hops))[0, 1] - 1, 1e-8)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_stiffness_at_rest(mode):
+    def energy(f):
+        return np.sum(np.log(np.linalg.svdvals(f)) ** 2)
+
+    eye = np.eye(3)
+    wanted = np.einsum("ik,jl->ijkl", eye, eye) + np.einsum("il,jk->ijkl", eye, eye)
+    np.testing.assert_allclose(ad.jacobian(ad.grad(energy), mode=mode)(eye), wanted, atol=1e-6)
+    np.testing.assert_allclose(ad.hvp(energy)(eye, WEIGHTS), WEIGHTS + WEIGHTS.T, atol=1e-6)
+
+
+def test_second_derivative_through_repeated_vectors():
+    def squared(a):
+        values, vectors = np.linalg.eigh(a + a.T)
+        return np.sum(WEIGHTS * ((vectors * values**2) @ vectors.T))
+
+    wanted = ad.hessian(lambda a: np.sum(WEIGHTS * ((a + a.T) @ (a + a.T))))(np.eye(3))
+    np.testing.assert_allclose(ad.hessian(squared)(np.eye(3)), wanted, atol=1e-5)
+
+
+def test_the_limit_repeats_no_effect_and_outlives_later_writes(capsys):
+    calls, rng = [], np.random.default_rng(1)
+
+    def noisy(a):
+        calls.append(print("once"))
+        return matrix_logarithm(a) * rng.uniform(1, 2)
+
+    first, second = np.random.default_rng(1).uniform(1, 2, 2)
+    a = REPEATED[1].copy()
+    wanted = logarithm_slope(a)
+    np.testing.assert_allclose(ad.grad(noisy)(a), first * wanted, atol=1e-7)
+    _, back = ad.pullback(noisy, a)
+    a[...] = 0
+    np.testing.assert_allclose(back(1.0)[0], second * wanted, atol=1e-7)
+    assert (len(calls), capsys.readouterr().out, a.any()) == (2, "once\nonce\n", False)
+
+
+def test_a_hidden_slope_beside_a_repeat():
+    def f(x):
+        return matrix_logarithm((1 + x) * np.eye(3)) + (0.0 if x == 0 else np.expm1(x) / 2)
+
+    assert np.isclose(ad.grad(f)(0.0), np.trace(WEIGHTS) + 0.5)
+    assert np.isclose(ad.jacobian(f)(0.0), np.trace(WEIGHTS) + 0.5)
+
+
+def test_complex_and_single_precision():
+    unitary = np.linalg.qr(ROTATION + 1j * OTHER)[0]
+
+    def f(a):
+        values, vectors = np.linalg.eigh(a)
+        return np.sum(WEIGHTS * ((vectors * np.exp(1j * values)) @ vectors.conj().T)).real
+
+    ad.check(f, unitary @ REPEATED[0] @ unitary.conj().T, atol=1e-7)
+    found = ad.grad(matrix_logarithm)(np.float32(REPEATED[1]))
+    np.testing.assert_allclose(found, logarithm_slope(REPEATED[1]), atol=2e-3)
+
+
 def test_only_the_used_matrices_of_a_stack_count():
     stack = np.stack([REPEATED[0], np.diag([1.0, 2.0, 4.0]) + 0.1])
     ad.check(lambda a: np.linalg.eigh(a).eigenvectors[1] ** 2, stack)
@@ -88,7 +212,9 @@ def test_small_gap_is_no_repeat():
 def test_defective_matrix(basis):
     a = basis @ np.array([[1.0, 1, 0], [0, 1, 0], [0, 0, 3]]) @ basis.T
     with pytest.raises(ad.NonFiniteError, match=r"defective|repeated"):
-        ad.grad(lambda a: np.sum(np.linalg.eigvals(a) ** 2).real)(a)
+        ad.grad(lambda a: np.min(np.linalg.eigvals(a).real))(a)
+    trace = ad.grad(lambda a: np.sum(np.linalg.eigvals(a) ** 2).real)(a)
+    np.testing.assert_allclose(trace, 2 * a.T, atol=1e-6)
     largest = ad.grad(lambda a: np.max(np.linalg.eigvals(a).real))(a)
     np.testing.assert_allclose(largest, np.outer(basis[:, 2], basis[:, 2]), atol=1e-7)
 
@@ -106,9 +232,11 @@ def test_one_zero_singular_value(a):
     ad.check(lambda a: (np.linalg.svd(a).Vh[-1] @ WEIGHTS[0]) ** 2, np.vstack([a, a]))
 
 
-def test_zero_singular_value_of_a_tall_matrix_hides_a_term():
+def test_zero_singular_value_of_a_tall_matrix():
+    a = np.eye(3, 2) * [1.0, 0.0]
+    np.testing.assert_allclose(ad.grad(rebuilt)(a), WEIGHTS[:, :2], atol=1e-8)
     with pytest.raises(ad.NonFiniteError, match="zero"):
-        ad.grad(rebuilt)(np.eye(3, 2) * [1.0, 0.0])
+        ad.grad(lambda a: np.sum(np.linalg.svd(a).S))(a)
 
 
 def test_null_space_has_no_chosen_basis():
@@ -116,6 +244,14 @@ def test_null_space_has_no_chosen_basis():
         ad.grad(lambda a: np.linalg.svd(a).U[0, 2])(WEIGHTS[:, :1])
     with pytest.raises(ad.NonFiniteError, match="completes the basis"):
         ad.grad(lambda a: np.linalg.qr(a, "complete").Q[0, 2])(WEIGHTS[:, :1])
+
+
+def test_the_span_of_a_null_space():
+    def onto(columns):
+        return columns @ columns.conj().T
+
+    ad.check(lambda a: onto(scipy.linalg.null_space(a)), WEIGHTS[:1], order=2)
+    ad.check(lambda a: onto(np.linalg.qr(a, "complete").Q[:, 1:]), WEIGHTS[:, :1] + 0.5j)
 
 
 def test_arbitrary_phase():

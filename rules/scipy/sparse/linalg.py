@@ -20,6 +20,7 @@ from adcompiler import (
 
 from ...helpers import call_site
 from ..solving import arguments_of, constant_copy, require_converged
+from . import eigensolvers, propagation  # noqa: F401
 from .entries import on_copies, pattern_of, sampled_outer, uncovered
 from .factors import Direct, Iterative, first_solution, without_zeros
 
