@@ -49,6 +49,8 @@ __all__ = [
     "pullback_rule",
     "source",
     "stop_gradient",
+    "to_jax",
+    "to_torch",
     "tree_map",
     "value_and_grad",
     "value_and_jacobian",

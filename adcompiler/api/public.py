@@ -7,6 +7,7 @@ from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
 from adcompiler.api.flattening import flatten, tree_map
 from adcompiler.api.forward import jvp, jvp_rule
+from adcompiler.api.frameworks import to_jax, to_torch
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.implicit import implicit
 from adcompiler.api.inspection import cache_info, clear_cache, source

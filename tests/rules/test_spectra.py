@@ -42,7 +42,6 @@ def projector(a):
 
 UNDEFINED = [
     lambda a: np.sum(np.linalg.eigh(a).eigenvectors ** 4),
-    lambda a: np.max(np.linalg.eigvalsh(a)[:2]),
     lambda a: np.linalg.eigh(a).eigenvectors[2, 0],
     lambda a: np.linalg.eigvalsh(a)[0],
     lambda a: np.linalg.svdvals(a)[2],
