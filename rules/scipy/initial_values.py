@@ -7,6 +7,7 @@ import numpy as np
 import scipy.integrate as integrate
 
 from adcompiler import (
+    MissingRuleError,
     UnsupportedError,
     call_opaque,
     closure_convert,
@@ -22,8 +23,8 @@ from ..helpers import show_switches
 from ..own import with_value
 from .calls import Calls, first_state, require_an_equation
 from .sensitivities import AUTOMATIC
-from .solving import arguments_of, constant_copy, final, require_converged
-from .trajectories import Steps, Trajectory
+from .solving import arguments_of, constant_copy, derived, gradient_of, require_converged, unseen
+from .trajectories import Steps, Trajectory, right_side
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -31,33 +32,76 @@ nondifferentiable(Trajectory)
 
 
 def states_at(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
-    """The state at each time, as the rows of `known`. Leaves beyond the path's own are unused."""
+    """The state at each time, as the rows of `known`."""
     return known.copy(order="K")
+
+
+def _slopes(path: Trajectory, leaves: Any, times: Any, states: Any) -> Any:
+    known = unseen(path, "slopes", times, states)
+    return derived(known, _right_sides, (leaves, times, states), path.converted)
+
+
+def _right_sides(inputs: Any, converted: Any) -> Any:
+    leaves, times, states = inputs
+    return np.array([right_side(leaves, t, y * 1, converted) for t, y in zip(times, states, strict=True)])
 
 
 @pullback_rule(states_at)
 def _(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
+    states = states_at(path, leaves, y0, t0, times, known)
+
     def back(dy: Any) -> Any:
-        inputs = leaves, y0, t0
-        d_leaves, d_y0, d_t0 = final(path, "cotangents", inputs, times, dy)
-        d_leaves += [np.zeros_like(leaf) for leaf in leaves[len(d_leaves) :]]
+        d_t0, d_y0, *d_leaves = gradient_of(path, [t0, y0, *leaves], times, dy)
 
         def d_times() -> Any:
-            return np.sum(
-                np.real(dy * np.conj(final(path, "slopes", inputs, times, known))), axis=1
-            )
+            return np.sum(np.real(dy * np.conj(_slopes(path, leaves, times, states))), axis=1)
 
-        return None, d_leaves, np.reshape(d_y0, np.shape(y0)), d_t0, d_times
+        return None, d_leaves, d_y0, d_t0, d_times
 
-    return states_at(path, leaves, y0, t0, times, known), back
+    return states, back
+
+
+def _at_fixed_times(inputs: Any, path: Trajectory) -> Any:
+    varied, times, moved = inputs
+    return path.along((varied, times), (moved, np.zeros(len(times))))
 
 
 @jvp_rule(states_at)
 def _(primals: Any, tangents: Any) -> Any:
-    (path, *inputs, times, known), (_, *moved, d_times, _) = primals, tangents
-    d_states = final(path, "tangents", inputs, times, *moved)
-    along = final(path, "slopes", inputs, times, known) * d_times[:, None]
-    return states_at(*primals), d_states + along
+    (path, leaves, y0, t0, times, _), (_, d_leaves, d_y0, d_t0, d_times, _) = primals, tangents
+    states, moved = states_at(*primals), [d_t0, d_y0, *d_leaves]
+    known = unseen(path, "tangents", times, *moved)
+    d_states = derived(known, _at_fixed_times, ([t0, y0, *leaves], times, moved), path)
+    return states, d_states + _slopes(path, leaves, times, states) * d_times[:, None]
+
+
+def first_order_only(crossing: Any, site: Any) -> Any:
+    """A copy of an event's time and state, whose second derivatives are refused."""
+    return stop_gradient(crossing)
+
+
+def final(d: Any, crossing: Any, site: Any) -> Any:
+    """`d` depends on `crossing`, which is passed so that an attempt to differentiate is noticed."""
+    return stop_gradient(d)
+
+
+@pullback_rule(first_order_only)
+def _(crossing: Any, site: Any) -> Any:
+    return first_order_only(crossing, site), lambda d: (final(d, crossing, site),)
+
+
+@jvp_rule(first_order_only)
+def _(primals: Any, tangents: Any) -> Any:
+    return first_order_only(*primals), final(tangents[0], *primals)
+
+
+@pullback_rule(final)
+def _(d: Any, crossing: Any, site: Any) -> Any:
+    raise MissingRuleError(
+        "the time and the state of an event have first derivatives only",
+        "For higher ones, find that time with brentq on the dense output.",
+        site(),
+    )
 
 
 # Partials of these compile to typed code. Closures that are made in a file of rules do not.
@@ -125,9 +169,10 @@ def _ends(given: dict[str, Any], plain: Any) -> tuple[Any, Any]:
 
 def _crossing(event: Any, extra: Any, path: Trajectory, time: Any, state: Any) -> tuple[Any, Any]:
     """An event's time and state. To first order, the state moves on along its tangent."""
-    slope = final(path, "slopes", (), [time], stop_gradient(state)[None])[0]
+    slope = unseen(path, "slopes", [time], stop_gradient(state)[None])[0]
     t = implicit(lambda t: event(t, state + (t - time) * slope, *extra), lambda: time)()
-    return t, state + (t - time) * slope
+    crossing: tuple[Any, Any] = first_order_only((t, state + (t - time) * slope), path.where)
+    return crossing
 
 
 @composition_rule(integrate.solve_ivp, writes=True)
@@ -156,8 +201,6 @@ def _(*args: Any, **kwargs: Any) -> Any:
     show_switches(converted, leaves, stop_gradient(first), y0.copy())
     span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
     path = Trajectory(converted, constants, span, start, options, known, calls.times)
-    # The events' own leaves go along, so that a second derivative in them is refused as well.
-    leaves += closure_convert(lambda: (events, extra))[1] if crossings else []
     states = functools.partial(states_at, path, leaves, y0, first)
 
     found = [np.reshape(y, (-1, len(y0))) for y in plain.y_events or ()]

@@ -1,4 +1,4 @@
-"""`scipy.optimize`: roots and fixed points, differentiated through their equations."""
+"""`scipy.optimize`: roots and fixed points, through their equations. `minima` has the rest."""
 
 import functools
 import warnings
@@ -10,6 +10,7 @@ import scipy.optimize as optimize
 
 from adcompiler import composition_rule, implicit
 
+from . import minima  # noqa: F401
 from .solving import arguments_of, as_tuple, require_converged
 
 

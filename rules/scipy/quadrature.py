@@ -14,6 +14,8 @@ from adcompiler import (
     call_opaque,
     closure_convert,
     composition_rule,
+    jvp,
+    jvp_rule,
     nondifferentiable,
     pullback_rule,
     stop_gradient,
@@ -22,7 +24,7 @@ from adcompiler import (
 from ..helpers import Layout, call_site, is_device, show_switches, to_host
 from .courses import NEGLIGIBLE, Course, defined
 from .jumps import moving_jump, sharp_places
-from .solving import arguments_of, as_tuple, final, require_converged, require_repeatable
+from .solving import arguments_of, as_tuple, derived, gradient_of, require_converged, require_repeatable, unseen
 
 # Up to so many slopes are integrated one by one, with extrapolation. More share their subintervals.
 _MOST_SEPARATE = 8
@@ -60,16 +62,28 @@ def _complaint(result: Any, is_complex: bool) -> Any:
     return next((report[1] for report in reports if isinstance(report, tuple) and report[1:]), None)
 
 
-class _Integral:
-    name = "quad"
-    remedy = "For higher ones, use a fixed rule such as np.polynomial.legendre.leggauss."
+def _height(inputs: Any, converted: Any) -> Any:
+    return converted(*inputs)
 
+
+def _slope(converted: Any, leaves: Any, d_leaves: Any, t: Any) -> Any:
+    moved = jvp(converted, (leaves, t), (d_leaves, None))[1]
+    return 0.0 if moved is None else moved
+
+
+@nondifferentiable
+def _size(layout: Layout, parts: Any) -> float:
+    return float(np.abs(layout.joined(parts)).max()) or 1.0
+
+
+class _Integral:
     def __init__(self, converted: Any, leaves: Any, given: dict[str, Any], samples: Any) -> None:
         self.converted, self.leaves, self.layout = converted, leaves, Layout(leaves)
         self.limits, self.samples = (given["a"], given["b"]), np.unique(samples)
         self.options = {name: given[name] for name in _PASSED_ON}
         self.units = (1.0, 1j)[: 1 + bool(given["complex_func"])]
-        self.where, self.gradients = call_site(), list[Any]()
+        self.where = call_site()
+        self.gradients: Any = None
 
     def height(self, end: int) -> Any:
         """The integrand at the first limit or at the second."""
@@ -92,15 +106,44 @@ class _Integral:
         # A small jump at the limit itself leaves the value inside as the one that counts.
         return inside if abs(height - inside) > 2 * abs(inside - nearest) else height
 
-    def slopes(self) -> list[list[Any]]:
-        """The gradient of the real part, and of any imaginary part."""
+    def cotangents(self, limits: Any, dy: Any) -> list[Any]:
+        parts = [np.real(dy), np.imag(dy)]
+        return self.layout.split(np.array(parts[: len(self.units)]) @ self.slopes())
+
+    def tangent(self, d_leaves: Any) -> Any:
+        moved = self.layout.joined(d_leaves)
+        return np.array(self.units) @ self.slopes() @ moved if moved.any() else 0.0
+
+    def along(self, inputs: Any, directions: Any) -> Any:
+        """The tangent, as an integral that can be differentiated."""
+        (leaves, limits), (d_leaves, d_limits) = inputs, directions
+        total = self.at_limits(leaves, limits, d_limits)
+        if not leaves:
+            return total
+        size = _size(self.layout, d_leaves)
+        slope = functools.partial(_slope, self.converted, leaves, [d / size for d in d_leaves])
+        options = self.options | {"complex_func": len(self.units) > 1, "limit": _MOST_SUBINTERVALS}
+        return total + size * integrate.quad(slope, limits[0], limits[1], **options)[0]
+
+    def at_limits(self, leaves: Any, limits: Any, d_limits: Any) -> Any:
+        ends = np.flatnonzero(stop_gradient(d_limits))
+        return sum((self.signed_height(leaves, limits, end) * d_limits[end] for end in ends), 0.0)
+
+    def signed_height(self, leaves: Any, limits: Any, end: int) -> Any:
+        height = unseen(self, "height", end)
+        if not np.isinf(self.limits[end]):
+            height = derived(height, _height, (leaves, limits[end]), self.converted)
+        return height if end else -height
+
+    def slopes(self) -> Any:
+        """The gradient of the real part, and of any imaginary part, as rows."""
         with np.errstate(all="ignore"):
-            self.gradients = self.gradients or self._slopes()
+            self.gradients = self._slopes() if self.gradients is None else self.gradients
         return self.gradients
 
     def _slopes(self) -> Any:
         if len(self.samples) < 2:
-            return [self.layout.split(np.zeros(self.layout.size)) for _ in self.units]
+            return np.zeros((len(self.units), self.layout.size))
         course = Course(self.converted, self.leaves, self.samples, None, NEGLIGIBLE)
         if (place := moving_jump(course, course, sharp_places(course))) is not None:
             raise UnsupportedError(
@@ -114,7 +157,7 @@ class _Integral:
         area = np.diff(times) @ np.nan_to_num([np.max(abs(course.value(t))) for t in times[1:]])
         scale = area / (np.abs(self.layout.joined(self.leaves)).max(initial=0) or 1)
         self.options["epsabs"] = min(self.options["epsabs"], _COARSEST * scale or np.inf)
-        return [self.layout.split(self._integrated(unit)) for unit in self.units]
+        return np.array([self._integrated(unit) for unit in self.units])
 
     def _edges(self, more: Any = ()) -> list[float]:
         """The limits, and the places between them at which the integral is split.
@@ -184,19 +227,34 @@ def integral(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: 
 @pullback_rule(integral)
 def _(problem: _Integral, leaves: Any, a: Any, b: Any, wvar: Any, known: Any) -> Any:
     def back(dy: Any) -> Any:
-        def d_leaves() -> Any:
-            real, *imaginary = final(problem, "slopes", (leaves, a, b))
-            d = [np.real(dy) * slope for slope in real]
-            for slopes in imaginary:
-                d = [part + np.imag(dy) * slope for part, slope in zip(d, slopes, strict=True)]
-            return d
+        limits = np.array([a, b], float)
 
         def d_limit(end: int) -> Any:
-            return np.real(dy * np.conj(final(problem, "height", (leaves, a, b), end)))
+            return np.real(dy * np.conj(problem.signed_height(leaves, limits, end)))
 
-        return None, d_leaves, lambda: -d_limit(0), lambda: d_limit(1)
+        return (
+            None,
+            lambda: gradient_of(problem, leaves, limits, dy),
+            lambda: d_limit(0),
+            lambda: d_limit(1),
+        )
 
     return integral(problem, leaves, a, b, wvar, known), back
+
+
+@jvp_rule(integral)
+def _(primals: Any, tangents: Any) -> Any:
+    (problem, leaves, a, b, _, _), (_, d_leaves, da, db, d_wvar, _) = primals, tangents
+    if np.any(d_wvar):
+        cause = "the rule for scipy.integrate.quad has no derivative in wvar"
+        raise MissingRuleError(cause, "Put the weight into the integrand.", problem.where())
+    limits, d_limits = np.array([a, b], float), np.array([0.0 if d is None else d for d in (da, db)])
+    inside = derived(unseen(problem, "tangent", d_leaves), _inside, (leaves, limits, d_leaves), problem)
+    return integral(*primals), inside + problem.at_limits(leaves, limits, d_limits)
+
+
+def _inside(inputs: Any, problem: _Integral) -> Any:
+    return problem.along(inputs[:2], (inputs[2], np.zeros(2)))
 
 
 @composition_rule(integrate.quad, writes=True)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from adcompiler import (
-    MissingRuleError,
     NonFiniteError,
     UnsupportedError,
     closure_convert,
+    jvp_rule,
     nondifferentiable,
+    pullback,
     pullback_rule,
     stop_gradient,
 )
@@ -62,16 +63,48 @@ def require_repeatable(converted: Any, leaves: Any, calls: Any, floor: float = 0
                 )
 
 
-def final(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
-    """Call a method of `problem` that gives first derivatives, which are not differentiated again.
+def derived(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
+    """A copy of `known`, which is `formula(inputs, *more)`. That runs only for a derivative."""
+    return stop_gradient(known)
 
-    They depend on `inputs`, which are passed so that such an attempt is noticed.
-    """
+
+@pullback_rule(derived)
+def _(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
+    def back(dy: Any) -> Any:
+        y, pull = pullback(formula, inputs, *more, argnums=0)
+        return None, None, pull(np.reshape(dy, np.shape(y))[()])[0]
+
+    return derived(known, formula, inputs, *more), back
+
+
+@nondifferentiable
+def unseen(problem: Any, method: str, *args: Any) -> Any:
+    """Call a method of `problem` on constants, so that its callback leaves no trace."""
     with problem.converted.surroundings.unseen():
         return getattr(problem, method)(*args)
 
 
-@pullback_rule(final)
-def _(problem: Any, method: str, inputs: Any, *args: Any) -> Any:
-    cause = f"the rule for {problem.name} gives first derivatives only"
-    raise MissingRuleError(cause, problem.remedy, problem.where())
+def gradient_of(problem: Any, varied: Any, ends: Any, dy: Any) -> Any:
+    """The cotangent of `varied`, by `problem.cotangents(ends, dy)`.
+
+    Its own derivatives are those of the tangent `problem.along((varied, ends), directions)`, which
+    is again a solver's result. So each order comes from the rule of the one before.
+    """
+    return unseen(problem, "cotangents", ends, dy)
+
+
+@pullback_rule(gradient_of)
+def _(problem: Any, varied: Any, ends: Any, dy: Any) -> Any:
+    def back(u: Any) -> Any:
+        moved, pull = pullback(problem.along, (varied, ends), (u, 0 * ends), argnums=0)
+        return None, *pull(dy)[0], moved
+
+    return gradient_of(problem, varied, ends, dy), back
+
+
+@jvp_rule(gradient_of)
+def _(primals: Any, tangents: Any) -> Any:
+    (problem, varied, ends, dy), (_, u, d_ends, d_dy) = primals, tangents
+    curved = pullback(problem.along, (varied, ends), (u, d_ends), argnums=0)[1](dy)[0][0]
+    straight = gradient_of(problem, varied, ends, d_dy)
+    return gradient_of(*primals), [a + b for a, b in zip(curved, straight, strict=True)]

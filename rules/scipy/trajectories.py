@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.integrate as integrate
 
-from adcompiler import NonFiniteError, UnsupportedError
+from adcompiler import NonFiniteError, UnsupportedError, jvp, stop_gradient
 
 from ..helpers import Layout, call_site
 from .courses import NEGLIGIBLE, Course
 from .jumps import moving_jump, sharp_places
 from .pulses import quiet_pulses
 from .sensitivities import Adjoint, Tangent
+from .solving import unseen
 
 _POWERS = np.arange(8.0)  # as many as DOP853 has; higher orders come with far shorter steps
 _NODES = np.cos(np.pi * _POWERS / _POWERS[-1])
@@ -42,15 +43,22 @@ class Steps(NamedTuple):
         return sum(x[:, None] ** n * self.coefficients[k, int(n)] for n in _POWERS)
 
 
+def right_side(leaves: Any, t: Any, y: Any, converted: Any) -> Any:
+    return np.zeros_like(y) + np.ravel(converted(leaves, t, y))
+
+
+def _joint_rates(converted: Any, leaves: Any, d_leaves: Any, t: Any, z: Any) -> Any:
+    y, dy = z[: len(z) // 2] * 1, z[len(z) // 2 :]
+    primals, tangents = (leaves, t, y, converted), (d_leaves or None, None, dy, None)
+    return np.concatenate(jvp(right_side, primals, tangents, backend=converted.options.backend))
+
+
 class Trajectory:
     """The solution of `y' = converted(leaves, t, y)`. All that it holds is constant.
 
     `options` are those of `solve_ivp`. `known` is the `Steps` of the user's call, or else
     the times and states that it gave. `called` are the times at which it called the right side.
     """
-
-    name = "solve_ivp and odeint"
-    remedy = "For higher ones, take differences of gradients, or write the integrator's steps out."
 
     def __init__(
         self, converted: Any, leaves: Any, span: Any, y0: Any, options: Any, known: Any, called: Any
@@ -68,24 +76,61 @@ class Trajectory:
             slopes[k] = np.ravel(function(float(t), np.array(states[k], self.y0.dtype)))
         return slopes
 
-    def cotangents(self, times: Any, d_states: Any) -> tuple[list[Any], Any, Any]:
-        """Those of the leaves, of the first state and of the first time."""
+    def cotangents(self, times: Any, d_states: Any) -> list[Any]:
+        """Those of the first time, of the first state and of the leaves."""
         size = np.abs(d_states).max(initial=0)
         z = np.full(self.layout.size, size and np.nan)
         if 0 < size < np.inf:
             with np.errstate(all="ignore"):
                 z = size * Adjoint(self._solved(), times, d_states / size).integrated()
         d_y0, *d_leaves = self.layout.split(z)
-        return d_leaves, d_y0, -np.vdot(d_y0, self._first_slope()).real
+        return [-np.vdot(d_y0, self._first_slope()).real, d_y0, *d_leaves]
 
-    def tangents(self, times: Any, d_leaves: Any, d_y0: Any, d_t0: Any) -> Any:
+    def tangents(self, times: Any, d_t0: Any, d_y0: Any, *d_leaves: Any) -> Any:
         """Those of the states at fixed `times`."""
         start = d_y0 - d_t0 * self._first_slope() if d_t0 else d_y0 + 0 * self.y0
-        z = self.layout.joined([start, *d_leaves[: len(self.leaves)]])
+        z = self.layout.joined([start, *d_leaves])
         if not 0 < (size := np.abs(z).max()) < np.inf:
             return np.full((len(times), len(self.y0)), size and np.nan)
         with np.errstate(all="ignore"):
             return size * Tangent(self._solved(), z / size).integrated(times)
+
+    def along(self, inputs: Any, directions: Any) -> Any:
+        """The states' tangents, from one problem for both that can be differentiated."""
+        ((t0, y0, *leaves), times), ((d_t0, d_y0, *d_leaves), d_times) = inputs, directions
+        size, options = unseen(self, "joint_options", d_t0, d_y0, d_leaves)
+        moved, count = [d / size for d in d_leaves], len(self.y0)
+        start = (d_y0 - d_t0 * right_side(leaves, t0, y0 * 1, self.converted)) / size
+        rates = functools.partial(_joint_rates, self.converted, leaves, moved)
+        if self.span[0] == self.span[1]:
+            both = np.concatenate([y0, start]) + np.zeros((len(times), 1))
+        else:
+            found = integrate.solve_ivp(rates, (t0, self.span[1]), np.r_[y0, start], **options)
+            both = found.sol(times).T
+        tangents = size * both[:, count:]
+        for k in np.flatnonzero(stop_gradient(d_times)):
+            slope = right_side(leaves, times[k], both[k, :count] * 1, self.converted)
+            tangents[k] += d_times[k] * slope
+        return tangents
+
+    def joint_options(self, d_t0: Any, d_y0: Any, d_leaves: Any) -> tuple[float, dict[str, Any]]:
+        """A unit in which the tangent is as large as the state, and the options of `solve_ivp`."""
+        self._solved()
+        moved = np.abs(self.layout.joined([d_y0 - d_t0 * self._first_slope(), *d_leaves]))
+        sizes = np.abs(self.layout.joined([self.y0, *self.leaves]))
+        sizes[: self.count] = self.largest
+        size = np.max(moved / np.where(sizes > 0, sizes, 1)) or 1.0
+        rtol, atol = np.min(self.options.get("rtol", 1e-3)), self.options.get("atol", 1e-6)
+        ones = np.ones(len(self.y0))
+        own = 1e-3 * rtol * min(self.largest or 1, 1)
+        method = "DOP853" if rtol <= 1e-6 else "RK45"
+        return float(size), {
+            "method": self.options["method"] if self.steps.is_stiff else method,
+            "rtol": max(rtol, 1e-13),
+            "atol": np.r_[atol * ones, own * ones],
+            "max_step": self.options.get("max_step", np.inf),
+            "dense_output": True,
+        }
 
     def _first_slope(self) -> Any:
         return self.slopes(self.span[:1], self.y0[None])[0]

@@ -169,16 +169,38 @@ def test_refusals(words, f):
     assert_refused(f, 1.0, words, "lambda p")
 
 
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda p: solve_ivp(decay, (0, 1), [1], args=(p,)).y[0, -1],
-        lambda p: solve_ivp(decay, (0, p), [1], args=(1,)).y[0, -1],
-        lambda p: solve_ivp(
-            decay, (0, 2), [2], args=(1,), events=lambda t, y, r: y[0] - p
-        ).t_events[0][0],
-    ],
-)
-def test_second_derivatives_are_refused(f):
+@pytest.mark.parametrize("inner", ["forward", "reverse"])
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+def test_second_derivatives(inner, outer):
+    """In the rate, the first state and both ends of the span."""
+
+    def f(p):
+        return solve_ivp(decay, p[2:], p[1:2], args=(p[0],), rtol=1e-5).y[0, -1] ** 2
+
+    p = np.array([0.7, 1.5, 0.1, 0.4])
+    wanted = ad.hessian(lambda p: (p[1] * np.exp(-p[0] * (p[3] - p[2]))) ** 2)(p)
+    found = ad.jacobian(ad.jacobian(f, mode=inner), mode=outer)(p)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_curvature_through_odeint():
+    def logistic(rate):
+        return odeint(lambda y, t: rate * y * (1 - y), [0.5], [0, 0.5, 1])[1:].sum()
+
+    wanted = ad.hessian(lambda rate: np.sum(1 / (1 + np.exp(-rate * np.array([0.5, 1])))))(0.7)
+    assert np.isclose(ad.grad(ad.grad(logistic))(0.7), wanted, 1e-6)
+
+
+def test_second_derivatives_of_an_event_are_refused():
+    def f(p):
+        return solve_ivp(decay, (0, 2), [2], args=(1,), events=lambda t, y, r: y[0] - p).t_events
+
     for derivative in (ad.hessian, lambda f: ad.grad(ad.grad(f))):
-        assert_refused(f, 1.0, "first derivatives only", "", derivative)
+        assert_refused(lambda p: f(p)[0][0], 1.0, "first derivatives only", "solve_ivp", derivative)
+
+
+def test_a_kink_that_moves_has_no_second_derivative():
+    def f(p):
+        return solve_ivp(lambda t, y: [max(t - p, 0.0)], (0, 1), [0], rtol=1e-6).y[0, -1]
+
+    assert_refused(f, 0.4, "jumps", "", lambda f: ad.grad(ad.grad(f)))

@@ -53,6 +53,30 @@ def test_refusals(words, f):
     assert_refused(f, 0.3, words, "quad")
 
 
-@pytest.mark.parametrize("name", ["infinite", "empty"])
-def test_second_derivatives_are_refused(name):
-    assert_refused(*INTEGRALS[name][:2], "first derivatives only", "quad", ad.hessian)
+@pytest.mark.parametrize("inner", ["forward", "reverse"])
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+def test_second_derivatives(inner, outer):
+    """In the integrand and both limits."""
+
+    def f(p):
+        return quad(lambda t: np.cos(p[0] * t), p[1], p[2])[0] ** 2
+
+    p = np.array([0.7, 0.1, 1.4])
+    wanted = ad.hessian(lambda p: ((np.sin(p[0] * p[2]) - np.sin(p[0] * p[1])) / p[0]) ** 2)(p)
+    found = ad.jacobian(ad.jacobian(f, mode=inner), mode=outer)(p)
+    np.testing.assert_allclose(found, wanted, atol=1e-9)
+
+
+def test_higher_derivatives_of_infinite_and_empty_integrals():
+    assert np.isclose(ad.hessian(lambda a: quad(lambda t: np.exp(-a * t), 0, np.inf)[0])(2.0), 0.25)
+    assert np.isclose(ad.hessian(lambda a: quad(lambda t: a * t, 1, a)[0])(1.0), 3)
+    third = ad.grad(ad.grad(ad.grad(lambda a: quad(lambda t: (a * t) ** 3, 0, a)[0])))
+    assert np.isclose(third(1.0), 7 * 6 * 5 / 4)
+
+
+@pytest.mark.parametrize("ramp", [lambda x: x if x > 0 else 0.0, np.abs])
+def test_a_kink_that_moves_has_no_second_derivative(ramp):
+    def f(a):
+        return quad(lambda t: ramp(t - a), 0, 1)[0]
+
+    assert_refused(f, 0.3, "jumps", "", ad.hessian)
