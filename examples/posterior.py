@@ -1,7 +1,7 @@
 """Samples an epidemic's parameters with NumPyro's NUTS, through a simulation in plain NumPy.
 
-    pip install numpyro
-    python examples/posterior.py
+pip install numpyro
+python examples/posterior.py
 """
 
 import jax

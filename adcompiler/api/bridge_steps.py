@@ -15,9 +15,9 @@ import numpy as np
 from adcompiler.api.forward import jvp
 from adcompiler.api.gradient import value_and_grad
 from adcompiler.api.pullback import pullback
+from adcompiler.driver.entry import location_of
 from adcompiler.driver.options import Options
 from adcompiler.errors import UnsupportedError
-from adcompiler.driver.entry import location_of
 from adcompiler.structures import trees
 
 Arrays = Sequence[Any]

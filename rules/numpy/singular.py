@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler import NonFiniteError, pullback_rule
+from adcompiler import pullback_rule
 
 from ..helpers import call_site, put_off, split_in_force
 from .degeneracy import (
     denoised,
     exceeds_rounding,
     inverse_gaps,
-    suspect_vectors,
     phase_slopes,
     quotient,
     refuse_basis,
@@ -20,6 +19,7 @@ from .degeneracy import (
     refuse_vectors,
     repeats,
     slack,
+    suspect_vectors,
     used,
     with_phase_fixed,
 )
@@ -41,7 +41,11 @@ _NULL = "a singular vector is used that lies in a null space of more than one di
 @pullback_rule(np.linalg.svd)
 def _(a: Any, full_matrices: bool = True, compute_uv: Any = True, hermitian: bool = False) -> Any:
     options = {"hermitian": hermitian} if hermitian else {}  # CuPy has no such option
-    a = hermitian_apart(split_in_force(), a, True, by_size=True) if hermitian else singular_apart(split_in_force(), a)
+    a = (
+        hermitian_apart(split_in_force(), a, True, by_size=True)
+        if hermitian
+        else singular_apart(split_in_force(), a)
+    )
     y, site = np.linalg.svd(a, full_matrices, compute_uv, **options), call_site()
     u, s, vh = y if compute_uv else (None, y, None)
 

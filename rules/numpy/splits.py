@@ -19,7 +19,6 @@ from .products import as_array
 _LEAST = 1e-3  # the size that a value is taken to have, as a share of the largest
 
 
-
 def hermitian_apart(split: Split, a: Any, lower: bool, by_size: bool = False) -> Any:
     """With `by_size`, values of opposite sign count as repeated."""
     return _apart(split, _hermitian_change, a, lower, by_size)

@@ -13,7 +13,7 @@ from .solving import arguments_of
 
 def _products(diagonals: Any, v: Any) -> tuple[Any, Any]:
     """`diagonals` are the main one and those below it."""
-    y = diagonals[0].real[:, None] * v
+    y = diagonals[0].real.astype(diagonals[0].dtype)[:, None] * v
     for k in range(1, len(diagonals)):
         y[k:] += diagonals[k][:, None] * v[:-k]
         y[:-k] += np.conj(diagonals[k])[:, None] * v[k:]

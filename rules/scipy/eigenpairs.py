@@ -17,13 +17,13 @@ from adcompiler import NonFiniteError, nondifferentiable, pullback, pullback_rul
 from ..helpers import call_site, split_in_force
 from ..numpy.degeneracy import (
     inverse_gaps,
-    suspect_vectors,
     phase_slopes,
     refuse_phase,
     refuse_values,
     refuse_vectors,
     repeats,
     slack,
+    suspect_vectors,
     used,
 )
 from ..numpy.matrices import adjoint
@@ -36,7 +36,7 @@ _REFINEMENTS = 6
 
 
 class Pencil:
-    """`converted(leaves, v)` is `(A @ v, M @ v)`. `matrices` are the two, unless they are operators.
+    """`converted(leaves, v)` is `(A @ v, M @ v)`. `matrices` are the two, or None for operators.
 
     `w` and `x` are the solver's pairs, made orthonormal. `is_kept` says that they were already.
     """
@@ -204,7 +204,11 @@ def _repeats(pencil: Pencil, w: Any, dw: Any, dx: Any) -> Any:
 def with_pairs(result: Any, pencil: Pencil, w: Any, x: Any) -> Any:
     """A solver's values, or values and vectors. Vectors that had to be changed stay unknown."""
     if isinstance(result, tuple):
-        return w, with_value(_laid_out(x, result[1]), x) if pencil.is_kept else result[1], *result[2:]
+        return (
+            w,
+            with_value(_laid_out(x, result[1]), x) if pencil.is_kept else result[1],
+            *result[2:],
+        )
     # A second run found the vectors, perhaps in another order.
     plain = stop_gradient(result)
     w = w[np.argsort(pencil.found)[np.argsort(np.argsort(plain))]]

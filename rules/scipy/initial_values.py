@@ -23,7 +23,14 @@ from ..helpers import show_switches
 from ..own import with_value
 from .calls import Calls, first_state, require_an_equation
 from .sensitivities import AUTOMATIC
-from .solving import arguments_of, constant_copy, derived, gradient_of, require_converged, unseen
+from .solving import (
+    arguments_of,
+    constant_copy,
+    derived,
+    gradient_of,
+    require_converged,
+    unseen,
+)
 from .trajectories import Steps, Trajectory, right_side
 
 _ODEINT_TOLERANCE = 1.49012e-8
@@ -43,7 +50,9 @@ def _slopes(path: Trajectory, leaves: Any, times: Any, states: Any) -> Any:
 
 def _right_sides(inputs: Any, converted: Any) -> Any:
     leaves, times, states = inputs
-    return np.array([right_side(leaves, t, y * 1, converted) for t, y in zip(times, states, strict=True)])
+    return np.array(
+        [right_side(leaves, t, y * 1, converted) for t, y in zip(times, states, strict=True)]
+    )
 
 
 @pullback_rule(states_at)
@@ -152,7 +161,8 @@ class DenseSolution:
     def __call__(self, t: Any) -> Any:
         known, times = self.plain(stop_gradient(t)), np.asarray(np.ravel(t), float)
         slack = 1e-12 * (self.plain.t_max - self.plain.t_min)
-        if np.any(times < self.plain.t_min - slack) or np.any(times > self.plain.t_max + slack):
+        fixed = stop_gradient(times)
+        if np.any(fixed < self.plain.t_min - slack) or np.any(fixed > self.plain.t_max + slack):
             cause = "the dense output is differentiated outside the span that was solved"
             raise UnsupportedError(cause, "Extend t_span to the times at which it is called.")
         states = self.states(times, np.atleast_2d(known.T))

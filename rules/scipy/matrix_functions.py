@@ -93,7 +93,9 @@ def _root_cotangent(root: Any, d_root: Any, site: Any) -> Any:
 @nondifferentiable
 def _regular(a: Any, name: str) -> None:
     if np.ndim(a) < 2:
-        raise MissingRuleError(f"the rule for a matrix's {name} needs two axes", "Use np.atleast_2d.")
+        raise MissingRuleError(
+            f"the rule for a matrix's {name} needs two axes", "Use np.atleast_2d."
+        )
     values = np.linalg.eigvals(a)
     if np.any(np.abs(values) <= slack(values) / 16):
         cause = f"the {name} of a singular matrix has no derivative"

@@ -17,9 +17,12 @@ from adcompiler import (
     stop_gradient,
 )
 
-from .optima import Problem, Terms, least, minimiser
+from .optima import Problem, Terms, determined, least, minimiser
 from .solving import arguments_of, as_tuple, derived
 
+_OLDER = "brent fmin fmin_bfgs fmin_cg fmin_l_bfgs_b fmin_powell fminbound golden"
+_CONSTRAINED = "slsqp", "trust-constr", "cobyla", "cobyqa"
+_BOUNDED = "l-bfgs-b", "tnc", "nelder-mead", "powell"
 _OPEN = -np.inf, np.inf
 _LOSSES: dict[str, Callable[[Any], Any]] = {
     "linear": lambda z: z,
@@ -31,7 +34,7 @@ _LOSSES: dict[str, Callable[[Any], Any]] = {
 
 
 class _Model(NamedTuple):
-    """`function(x)` is the objective, or with `loss` the residuals. `bounds` is a pair of arrays."""
+    """`function(x)` is the objective, or with `loss` the residuals. `bounds` is a pair."""
 
     function: Any
     bounds: Any = _OPEN
@@ -81,7 +84,7 @@ class _Solved:
         return derived(stop_gradient(plain) * 1.0, formula, self.leaves, self.problem, *more)
 
     def point(self, plain: Any) -> Any:
-        return self.of(minimiser, plain)
+        return determined(self.problem, self.of(minimiser, plain))
 
     def value(self, plain: Any) -> Any:
         return least(self.problem, self.leaves, stop_gradient(plain))
@@ -153,7 +156,12 @@ def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.minimize, args, kwargs)
     form = _first_of if given["jac"] is True else _called
     objective = functools.partial(form, given["fun"], as_tuple(given["args"]))
-    limits = _from_pairs(given["bounds"]), _constraints(given["constraints"])
+    # SciPy only warns of limits that a method ignores.
+    method = given["method"].lower() if isinstance(given["method"], str) else _CONSTRAINED[0]
+    limits = (
+        _from_pairs(given["bounds"] if method in (*_CONSTRAINED, *_BOUNDED) else None),
+        _constraints(given["constraints"] if method in _CONSTRAINED else None),
+    )
     return _minimum(optimize.minimize, given, _Model(objective, *limits, start=given["x0"]))
 
 
@@ -186,7 +194,7 @@ def _older_rule(name: str) -> None:
         return solved.point(result[0]), second, *result[2:]
 
 
-for _name in "brent fmin fmin_bfgs fmin_cg fmin_l_bfgs_b fmin_powell fminbound golden".split():
+for _name in _OLDER.split():
     _older_rule(_name)
 
 

@@ -16,6 +16,8 @@ from adcompiler import (
     grad,
     hvp,
     jacobian,
+    jvp,
+    jvp_rule,
     nondifferentiable,
     pullback,
     pullback_rule,
@@ -101,7 +103,8 @@ class _Curvature:
     """Solves with the Hessian of the Lagrangian. It has no solution along a flat direction."""
 
     def __init__(self, problem: Problem, lagrangian: Lagrangian, z: Any) -> None:
-        self.z, self.falls, self.vectors = z, 0, None
+        self.z, self.falls, self.vectors, self.may_be_flat = z, 0, None, True
+        self.is_soft = False
         product = hvp(lagrangian, **problem.settings)
         self.product: Callable[[Any], Any] = lambda v: product(z, v, problem.leaves)
         if not 0 < len(z) <= _LARGEST_DENSE:
@@ -118,6 +121,7 @@ class _Curvature:
         values, vectors = np.linalg.eigh(self.units[:, None] * matrix * self.units)
         is_curved = np.abs(values) > _FLAT * np.abs(values).max()
         self.values, self.vectors = values[is_curved], vectors[:, is_curved]
+        self.may_be_flat, self.is_soft = not is_curved.all(), np.abs(values).min() < 1e-5
         self.flat, self.falls = vectors[:, ~is_curved], np.count_nonzero(values < -1e-6)
 
     def solve(self, b: Any) -> tuple[Any, float]:
@@ -145,7 +149,8 @@ class Optimum:
             self.normals = jacobian(_constraints, **problem.settings)(x, problem.converted, leaves)
         self.reach = np.abs(self.normals * problem.scale).max(axis=1, initial=0)
         sides = Sides(
-            _near(x, terms.bounds, problem.scale), _near(terms.constraints, terms.limits, self.reach)
+            _near(x, terms.bounds, problem.scale),
+            _near(terms.constraints, terms.limits, self.reach),
         )
         if not len(terms.constraints):
             sides.bounds[(sides.bounds * self.slope > 0) & _is_wide(terms.bounds)] = 0
@@ -172,7 +177,8 @@ class Optimum:
             if (crossed := self._crossed(sides)) is not None:
                 return crossed
             lengths.append(self._length(step))
-            if not self._length(self.z[: len(free)] - problem.start[free]) <= _FARTHEST:
+            moved = self.lagrangian.point(self.z, leaves) - problem.start
+            if not np.all(np.abs(moved) <= _FARTHEST * problem.scale):
                 return self._released(sides, "Newton's method leads far from its result")
         level = np.abs(self.slope).max(initial=0) + abs(self.terms.objective) / problem.scale.max()
         if unsolved > 1e-3 and np.abs(slope).max() > 1e-9 * level + 1e-3 * self._first(free):
@@ -181,11 +187,22 @@ class Optimum:
             return self._released(sides, "it has a kink there, or is flat to second order")
         if (released := self._released(sides, None)) is not None:
             return released
-        if self._length(self.z - self.curvature.z) > _SETTLED * 100:
+        # Along a curved valley, the curvature is zero only at the very bottom.
+        if self._length(self.z - self.curvature.z) > (0 if self.curvature.is_soft else 1e-8):
             self.curvature = _Curvature(problem, self.lagrangian, self.z)
+        if self._is_on_a_kink(slope_at):
+            raise problem.not_converged("it has a kink there")
         if self.curvature.falls > len(held):
             raise problem.not_converged("it has stopped on a saddle or a maximum")
         return None
+
+    def _is_on_a_kink(self, slope_at: Any) -> bool:
+        """A solver that starts on one may stay there, and its slope then counts as zero."""
+        free, nudge = self.lagrangian.free, np.zeros(len(self.z))
+        x = self.z[: len(free)]
+        nudge[: len(free)] = _SETTLED * np.where(x == 0, 1, x)
+        step = self.curvature.solve(np.nan_to_num(slope_at(self.z + nudge, self.problem.leaves)))[0]
+        return self._length(step) > 10 * _NOISIEST
 
     def _first(self, free: Any) -> float:
         """The slope at the solver's result."""
@@ -223,7 +240,7 @@ class Optimum:
                 for own, pull, limit in zip(sides, pulls, limits, strict=True)
             ]
             if any(map(np.any, loose)):
-                return Sides(*(np.where(*pair, own) for own, *pair in zip(sides, loose, (0, 0))))
+                return Sides(*(own * ~gone for own, gone in zip(sides, loose, strict=True)))
         if failure:
             raise problem.not_converged(failure)
         return None
@@ -232,9 +249,10 @@ class Optimum:
         x, unsolved = self.curvature.solve(b)
         if unsolved > 1e-6:
             raise self.problem.refusal(
-                "the minimum is not the only one, since the objective is flat along some direction,"
-                " and the result depends on which is found",
-                "Fix the redundant unknowns, add a small penalty, or use only the least value.",
+                "the objective is flat along some direction, or all but flat, and the result"
+                " depends on where along it the solver stops",
+                "Fix redundant unknowns, centre the data, add a small penalty, or use only the"
+                " least value.",
             )
         return x
 
@@ -292,6 +310,14 @@ def _(problem: Problem, leaves: Any) -> Any:
     return z, back
 
 
+@jvp_rule(stationary)
+def _(primals: Any, tangents: Any) -> Any:
+    (problem, leaves), z = primals, stationary(*primals)
+    slope = grad(optimum_of(problem).lagrangian, **problem.settings)
+    moved = jvp(slope, (z, leaves), (None, tangents[1]), **problem.settings)[1]
+    return z, uncurved(problem, leaves, z, -moved)
+
+
 def _slope_along(z: Any, leaves: Any, problem: Problem, u: Any) -> Any:
     return u @ grad(optimum_of(problem).lagrangian, **problem.settings)(z, leaves)
 
@@ -322,6 +348,28 @@ def minimiser(leaves: Any, problem: Problem) -> Any:
     return optimum_of(problem).lagrangian.point(stationary(problem, leaves), leaves)
 
 
+def determined(problem: Problem, x: Any) -> Any:
+    """A copy of the point. Its tangent along a flat direction is arbitrary, and may not be used."""
+    return x * 1.0
+
+
+@pullback_rule(determined)
+def _(problem: Problem, x: Any) -> Any:
+    def back(dx: Any) -> Any:
+        _require_determined(problem, dx)
+        return None, dx
+
+    return determined(problem, x), back
+
+
+@nondifferentiable
+def _require_determined(problem: Problem, dx: Any) -> None:
+    optimum = optimum_of(problem)
+    if optimum.curvature.may_be_flat:
+        free, held = optimum.lagrangian.free, optimum.lagrangian.held
+        uncurved(problem, None, None, np.append(np.ravel(dx)[free], np.zeros(len(held))))
+
+
 def least(problem: Problem, leaves: Any, known: Any) -> Any:
     """The least value. Its slope is the Lagrangian's, and needs none of the point."""
     return known * 1.0
@@ -331,6 +379,16 @@ def least(problem: Problem, leaves: Any, known: Any) -> Any:
 def _(problem: Problem, leaves: Any, known: Any) -> Any:
     def back(dy: Any) -> Any:
         lagrangian, z = optimum_of(problem).lagrangian, stationary(problem, leaves)
-        return None, pullback(lagrangian, z, leaves, argnums=1, **problem.settings)[1](np.sum(dy))[1]
+        return None, pullback(lagrangian, z, leaves, argnums=1, **problem.settings)[1](np.sum(dy))[
+            1
+        ]
 
     return least(problem, leaves, known), back
+
+
+@jvp_rule(least)
+def _(primals: Any, tangents: Any) -> Any:
+    problem, leaves, known = primals
+    given = stationary(problem, leaves), leaves
+    moved = jvp(optimum_of(problem).lagrangian, given, (None, tangents[1]), **problem.settings)[1]
+    return least(*primals), moved + np.zeros_like(known)[()]

@@ -24,7 +24,15 @@ from adcompiler import (
 from ..helpers import Layout, call_site, is_device, show_switches, to_host
 from .courses import NEGLIGIBLE, Course, defined
 from .jumps import moving_jump, sharp_places
-from .solving import arguments_of, as_tuple, derived, gradient_of, require_converged, require_repeatable, unseen
+from .solving import (
+    arguments_of,
+    as_tuple,
+    derived,
+    gradient_of,
+    require_converged,
+    require_repeatable,
+    unseen,
+)
 
 # Up to so many slopes are integrated one by one, with extrapolation. More share their subintervals.
 _MOST_SEPARATE = 8
@@ -84,6 +92,7 @@ class _Integral:
         self.units = (1.0, 1j)[: 1 + bool(given["complex_func"])]
         self.where = call_site()
         self.gradients: Any = None
+        self.weight_moves = False  # whether its parameters, or the limits, are differentiated
 
     def height(self, end: int) -> Any:
         """The integrand at the first limit or at the second."""
@@ -117,6 +126,10 @@ class _Integral:
     def along(self, inputs: Any, directions: Any) -> Any:
         """The tangent, as an integral that can be differentiated."""
         (leaves, limits), (d_leaves, d_limits) = inputs, directions
+        if self.weight_moves:
+            cause = "the rule for scipy.integrate.quad covers no limit or wvar, given a weight"
+            raise MissingRuleError(cause, "Put the weight into the integrand.", self.where())
+        limits = limits if self.options["weight"] is None else stop_gradient(limits)
         total = self.at_limits(leaves, limits, d_limits)
         if not leaves:
             return total
@@ -248,8 +261,13 @@ def _(primals: Any, tangents: Any) -> Any:
     if np.any(d_wvar):
         cause = "the rule for scipy.integrate.quad has no derivative in wvar"
         raise MissingRuleError(cause, "Put the weight into the integrand.", problem.where())
-    limits, d_limits = np.array([a, b], float), np.array([0.0 if d is None else d for d in (da, db)])
-    inside = derived(unseen(problem, "tangent", d_leaves), _inside, (leaves, limits, d_leaves), problem)
+    limits, d_limits = (
+        np.array([a, b], float),
+        np.array([0.0 if d is None else d for d in (da, db)]),
+    )
+    inside = derived(
+        unseen(problem, "tangent", d_leaves), _inside, (leaves, limits, d_leaves), problem
+    )
     return integral(*primals), inside + problem.at_limits(leaves, limits, d_limits)
 
 
@@ -275,6 +293,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     if len(samples):
         require_repeatable(converted, constants, [((float(samples[-1]),), stop_gradient(last))])
         show_switches(converted, leaves, float(samples[0]))
+    ends, wvar = (given["a"], given["b"]), given["wvar"]
     problem = _Integral(converted, constants, stop_gradient(given), samples)
-    y = integral(problem, leaves, given["a"], given["b"], given["wvar"], stop_gradient(result[0]))
+    if given["weight"] is not None:
+        problem.weight_moves = bool(closure_convert(lambda: (ends, wvar))[1])
+    y = integral(problem, leaves, *ends, wvar, stop_gradient(result[0]))
     return (y, *result[1 : None if given["full_output"] else 2])

@@ -10,6 +10,7 @@ from adcompiler import (
     NonFiniteError,
     UnsupportedError,
     closure_convert,
+    jvp,
     jvp_rule,
     nondifferentiable,
     pullback,
@@ -68,6 +69,13 @@ def derived(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
     return stop_gradient(known)
 
 
+@jvp_rule(derived)
+def _(primals: Any, tangents: Any) -> Any:
+    known, formula, *rest = primals
+    moved = jvp(formula, rest, [tangents[2]] + [None] * (len(rest) - 1))[1]
+    return derived(*primals), np.reshape(moved, np.shape(known))[()]
+
+
 @pullback_rule(derived)
 def _(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
     def back(dy: Any) -> Any:
@@ -93,11 +101,21 @@ def gradient_of(problem: Any, varied: Any, ends: Any, dy: Any) -> Any:
     return unseen(problem, "cotangents", ends, dy)
 
 
+def _second_order(problem: Any, inputs: Any, directions: Any, dy: Any) -> tuple[Any, Any]:
+    """The tangent, and the cotangents that it gives to the inputs."""
+    try:
+        moved, pull = pullback(problem.along, inputs, directions, argnums=0)
+        return moved, pull(dy)[0]
+    except (NonFiniteError, UnsupportedError) as error:
+        cause = f"in the equation of the first derivative, {error.cause}"
+        raise type(error)(cause, error.remedy, problem.where()) from None
+
+
 @pullback_rule(gradient_of)
 def _(problem: Any, varied: Any, ends: Any, dy: Any) -> Any:
     def back(u: Any) -> Any:
-        moved, pull = pullback(problem.along, (varied, ends), (u, 0 * ends), argnums=0)
-        return None, *pull(dy)[0], moved
+        moved, curved = _second_order(problem, (varied, ends), (u, np.zeros(len(ends))), dy)
+        return None, *curved, moved
 
     return gradient_of(problem, varied, ends, dy), back
 
@@ -105,6 +123,6 @@ def _(problem: Any, varied: Any, ends: Any, dy: Any) -> Any:
 @jvp_rule(gradient_of)
 def _(primals: Any, tangents: Any) -> Any:
     (problem, varied, ends, dy), (_, u, d_ends, d_dy) = primals, tangents
-    curved = pullback(problem.along, (varied, ends), (u, d_ends), argnums=0)[1](dy)[0][0]
+    curved = _second_order(problem, (varied, ends), (u, d_ends), dy)[1][0]
     straight = gradient_of(problem, varied, ends, d_dy)
     return gradient_of(*primals), [a + b for a, b in zip(curved, straight, strict=True)]

@@ -116,7 +116,11 @@ def _(a: Any, b: Any = None, **options: Any) -> Any:
 def _eigh(a: Any, b: Any, eigvals_only: bool, options: dict[str, Any]) -> Any:
     options = options | {"overwrite_a": False, "overwrite_b": False}
     lower, kind = options.get("lower", True), options.get("type", 1)
-    a = hermitian_apart(split_in_force(), a, lower) if b is None else pencil_apart(split_in_force(), a, b, lower, kind)
+    a = (
+        hermitian_apart(split_in_force(), a, lower)
+        if b is None
+        else pencil_apart(split_in_force(), a, b, lower, kind)
+    )
     y, site = la.eigh(a, b, eigvals_only=eigvals_only, **options), call_site()
     first = options.get("subset_by_index")
 

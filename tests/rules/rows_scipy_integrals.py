@@ -1,4 +1,4 @@
-"""Rows for the adaptive integrators, which have first derivatives only."""
+"""Rows for the adaptive integrators. Their second derivatives are slow, and in `tests/solvers`."""
 
 import numpy as np
 import scipy.integrate as integrate
@@ -21,11 +21,13 @@ def by_odeint(p, y0, t):
     return integrate.odeint(decay, y0, np.cumsum(t), (p,), tfirst=True, rtol=1e-13, atol=1e-13)
 
 
+SHARED = [solving.gradient_of, solving.derived]
+SHARED += [initial_values.first_order_only, initial_values.final]
 ROWS = [
     Row(
         by_solve_ivp, PAIR, PAIR, PAIR, single=False, twice=False, covers=[initial_values.states_at]
     ),
-    Row(by_odeint, PAIR, PAIR, PAIR, single=False, twice=False, covers=[solving.final]),
+    Row(by_odeint, PAIR, PAIR, PAIR, single=False, twice=False, covers=SHARED),
     Row(
         lambda p, t: integrate.quad(lambda x: np.exp(-p[0] * x**2) * p[1], *t)[0],
         PAIR,

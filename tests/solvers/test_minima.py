@@ -65,6 +65,11 @@ def test_a_minimum_just_inside_a_bound():
     assert_gradient(f, -1e-4, 0)
 
 
+def test_a_bound_that_the_method_ignores():
+    with pytest.warns(RuntimeWarning, match="cannot handle"):
+        assert_gradient(lambda a: opt.minimize(bowl, 0, (a,), "CG", bounds=[(2, 3)]).x[0], 2.0, 0.5)
+
+
 def test_constraints():
     def on_disc(p):
         """The second constraint is slack."""
@@ -90,6 +95,16 @@ def test_a_flat_direction_matters_only_if_it_is_used():
     assert_gradient(lambda a: relaxed(a).fun, 2.0, -np.log(2))
     assert_gradient(lambda a: np.diff(relaxed(a).x)[0], 2.0, 0.5)
     assert_refused(lambda a: relaxed(a).x[0], 2.0, "flat along", "minimize")
+    with pytest.raises(ad.NonFiniteError, match="flat along"):
+        ad.jvp(lambda a: relaxed(a).x[0], (2.0,), (1.0,))
+
+
+def test_a_curved_valley():
+    def on_ring(a):
+        return opt.minimize(lambda x: (x @ x - a) ** 2, [1.0, 0.5]).x
+
+    assert_gradient(lambda a: np.sum(on_ring(a) ** 2), 2.0, 1)
+    assert_refused(lambda a: on_ring(a)[0], 2.0, "flat along", "minimize")
 
 
 def test_many_unknowns():
@@ -110,6 +125,7 @@ def test_many_unknowns():
         ("converge", lambda a: opt.minimize_scalar(lambda x: abs(x - a) + 0.1 * x**2).fun),
         ("no curvature", lambda a: opt.minimize_scalar(lambda x: abs(x - a / 3)).x),
         ("saddle", lambda a: opt.fmin_bfgs(lambda x: x[0] ** 4 - a * x[0] ** 2, 0.0, disp=0)[0]),
+        ("kink", lambda a: opt.fmin_powell(lambda x: abs(x) + (x - a + 2) ** 2, 0.0, disp=0)[0]),
         ("a solver", lambda a: opt.minimize(bowl, 0, (a,)).hess_inv[0, 0]),
     ],
 )

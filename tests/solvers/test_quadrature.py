@@ -70,6 +70,8 @@ def test_second_derivatives(inner, outer):
 def test_higher_derivatives_of_infinite_and_empty_integrals():
     assert np.isclose(ad.hessian(lambda a: quad(lambda t: np.exp(-a * t), 0, np.inf)[0])(2.0), 0.25)
     assert np.isclose(ad.hessian(lambda a: quad(lambda t: a * t, 1, a)[0])(1.0), 3)
+    waves = ad.hessian(lambda a: quad(lambda t: (a * t) ** 2, 0, np.pi, weight="sin", wvar=1)[0])
+    assert np.isclose(waves(1.0), 2 * (np.pi**2 - 4))
     third = ad.grad(ad.grad(ad.grad(lambda a: quad(lambda t: (a * t) ** 3, 0, a)[0])))
     assert np.isclose(third(1.0), 7 * 6 * 5 / 4)
 

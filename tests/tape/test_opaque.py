@@ -90,8 +90,7 @@ ESCAPES = {
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
     "ufunc": lambda v: scipy.special.struve(0, v),
     "nditer": lambda v: sum(np.nditer(np.array([v]))),
-    "minimize_scalar": lambda v: scipy.optimize.minimize_scalar(lambda t: (t - v) ** 2).x,
-    "simplex": lambda v: scipy.optimize.fmin(lambda t: (t[0] - v) ** 2, [0.0], disp=False)[0],
+    "brute": lambda v: scipy.optimize.brute(lambda t: (t[0] - v) ** 2, [(0, 2)])[0],
     "quad_vec": lambda v: scipy.integrate.quad_vec(lambda t: t * v, 0, 1)[0],
     "lsqr": lambda v: scipy.sparse.linalg.lsqr(np.eye(2), np.array([v, 1.0]))[0][0],
 }

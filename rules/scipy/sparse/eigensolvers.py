@@ -1,4 +1,4 @@
-"""`scipy.sparse.linalg`: eigenvalues and singular values, differentiated through their equations."""
+"""`scipy.sparse.linalg`: eigenvalues and singular values, through their equations."""
 
 import functools
 from typing import Any
@@ -189,5 +189,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     if not np.allclose(np.linalg.norm(x, axis=0), 1):
         return found[-1], y[1]  # their scaling is unknown
     unit = found[:-1] / np.linalg.norm(found[:-1], axis=0)
-    is_real = np.all(x.imag == 0, axis=0) & (np.result_type(a.dtype, getattr(m, "dtype", 0.0)).kind != "c")
+    is_real = np.all(x.imag == 0, axis=0) & (
+        np.result_type(a.dtype, getattr(m, "dtype", 0.0)).kind != "c"
+    )
     return found[-1], of_any_phase(with_value(x, unit), ~is_real)
