@@ -66,10 +66,10 @@ def field(size):
     return np.random.default_rng(0).uniform(1, 2, (size, size))
 
 
-def seconds(f, args, repeats):
+def seconds(f, args, repeats, warmings=1):
     """The plain call's time, and the gradient's."""
     calls = [functools.partial(function, *args) for function in (f, ad.grad(f))]
-    for compiling in calls:
+    for compiling in calls * warmings:
         compiling()
     return least_seconds(calls, repeats)
 
@@ -92,11 +92,12 @@ def main():
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         memory = [pool.apply(megabytes, (is_gradient, size)) for is_gradient in (False, True)]
     name, fit = f"Poisson, {size} by {size}", f"ODE fit, {len(p)} parameters"
+    warmed = (p, data), 5 * options.repeats, 20  # a right side is compiled once that repays
     rows = [
         (name, "s", seconds(poisson, [field(size)], options.repeats), 2),
         (name, "MB", memory, 2),
-        (f"{fit}, solve_ivp", "s", seconds(fit_by_solve_ivp, (p, data), 5 * options.repeats), 10),
-        (f"{fit}, odeint", "s", seconds(fit_by_odeint, (p, data), 5 * options.repeats), None),
+        (f"{fit}, solve_ivp", "s", seconds(fit_by_solve_ivp, *warmed), 4),
+        (f"{fit}, odeint", "s", seconds(fit_by_odeint, *warmed), 15),
     ]
     print(f"{'':40}{'plain':>12}{'gradient':>12}{'ratio':>8}{'limit':>7}")
     for title, unit, (plain, gradient), limit in rows:

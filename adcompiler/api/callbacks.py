@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.gradient import grad
-from adcompiler.driver.callback_pullbacks import CallbackPullback, is_varied
+from adcompiler.driver.callback_pullbacks import CallbackPullback, Recorded, is_varied
 from adcompiler.driver.general_forms import TapeCompiler
 from adcompiler.driver.options import Options, resolve_options
 from adcompiler.driver.surroundings import MOST_BYTES_PER_CALL, Surroundings
@@ -120,6 +121,15 @@ class Converted:
             parts = grad(_weighted, backend=self.options.backend)(leaves, self, dy, args)
             found = pullback.layout.joined(parts)
         return found
+
+    def compiled(self, driver: Callable[..., Any], *args: np.ndarray) -> Recorded | None:
+        """`driver(function, *args)` as machine code, or None. Call it in `surroundings.unseen()`.
+
+        Its array result comes with a pullback, which gives a vector like that of `gradient`.
+        """
+        function = functools.partial(driver, self.surroundings.copy)
+        options = self.options._replace(backend="native")
+        return CallbackPullback(function, self.constants, args, options).recorded(args)
 
 
 def _weighted(leaves: list[Any], converted: Converted, dy: Any, args: tuple[Any, ...]) -> Any:

@@ -16,6 +16,8 @@ from adcompiler.runtime.support import may_have_nan
 from adcompiler.structures import trees
 from adcompiler.structures.vectors import Layout
 
+Recorded = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray | None]]
+
 
 def is_varied(argument: Any) -> bool:
     """Whether an argument of a callback has a cotangent."""
@@ -52,11 +54,30 @@ class CallbackPullback:
         is_straight = not (program.has_loops or program.written)
         self.is_simple = is_straight and program.count == 1 and len(program.active) > 1
 
-    def typed(self, dy: Any, args: tuple[Any, ...]) -> np.ndarray | None:
-        inputs = self.inputs.copy()
+    def _inputs(self, args: tuple[Any, ...]) -> list[Any]:
+        inputs: list[Any] = self.inputs.copy()
         for position, k in self.places:
             inputs[position] = args[k]
-        if isinstance(parts := attempted(self._cotangents, inputs, dy), Stopped):
+        return inputs
+
+    def recorded(self, args: tuple[Any, ...]) -> Recorded | None:
+        """The value, and a pullback for one use. That gives None in place of a NaN."""
+        if not self.program or isinstance(
+            run := attempted(self._forward, self._inputs(args)), Stopped
+        ):
+            return None
+        y, pull = run
+
+        def joined(dy: np.ndarray) -> np.ndarray | None:
+            if isinstance(parts := attempted(pull, dy), Stopped):
+                return None
+            found = self.layout.joined([(*parts, None)[k] for k in self.order])
+            return None if may_have_nan(found) else found
+
+        return y, joined
+
+    def typed(self, dy: Any, args: tuple[Any, ...]) -> np.ndarray | None:
+        if isinstance(parts := attempted(self._cotangents, self._inputs(args), dy), Stopped):
             return None
         found = self.layout.joined([parts[k] for k in self.order])
         if self.program.careful or not may_have_nan(found):

@@ -329,7 +329,9 @@ def register_forward(
     """`transposed` becomes the function's `(y, back)` rule, unless it has one."""
     function = function.__wrapped__ if isinstance(function, Wrapper) else function
     with REGISTRY.lock:
-        if not isinstance(existing := find_rule(function), Pullback):
+        # A file of rules that is imported by name must not start loading those that import it.
+        existing = REGISTRY.rules.get(function) or find_rule(function)
+        if not isinstance(existing, Pullback):
             register((function,), Pullback(transposed))
         elif not str(getattr(rule, "__module__", "")).startswith(RULES_PACKAGE):
             register((function,), existing)  # as the user's, so that no typed code inlines it

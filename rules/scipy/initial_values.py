@@ -22,6 +22,7 @@ from adcompiler import (
 from ..helpers import show_switches
 from ..own import with_value
 from .calls import Calls, first_state, require_an_equation
+from .replays import history_of
 from .sensitivities import AUTOMATIC
 from .solving import (
     arguments_of,
@@ -31,11 +32,11 @@ from .solving import (
     require_converged,
     unseen,
 )
-from .trajectories import Steps, Trajectory, right_side
+from .trajectories import Run, Steps, Trajectory, right_side
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
-nondifferentiable(Trajectory)
+nondifferentiable(Trajectory, history_of)
 
 
 def states_at(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
@@ -128,11 +129,13 @@ def _vectorized(function: Any, extra: Any, t: Any, y: Any) -> Any:
     return np.ravel(function(t, y[:, None], *extra))
 
 
-def _stepped(given: dict[str, Any], events: list[Any]) -> tuple[Any, Calls, Steps | None]:
+def _stepped(
+    given: dict[str, Any], events: list[Any], wants_steps: bool
+) -> tuple[Any, Calls, Steps | None]:
     """The result of `solve_ivp`, its calls, and its steps if keeping them changes nothing."""
     # DOP853 calls the right side for an interpolant, and an event may leave an empty step.
     is_free = given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA") and not events
-    is_free, calls = is_free or given["dense_output"], Calls()
+    is_free, calls = (is_free and wants_steps) or given["dense_output"], Calls()
     noted = {"fun": calls.noting(given["fun"]), "dense_output": is_free}
     noted |= {"events": list(map(calls.watching, events))} if events else {}
     noted |= {"jac": calls.watching(given["jac"])} if "jac" in given else {}
@@ -194,7 +197,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     converted, leaves = closure_convert(functools.partial(form, fun, tuple(extra)))
     options = _options(given, extra)
     given_y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
-    result, calls, steps = call_opaque(_stepped, given, events)
+    history = history_of(fun)
+    wants_steps = history.needs_steps(converted.options.backend)
+    result, calls, steps = call_opaque(_stepped, given, events, wants_steps)
     require_converged(result.success, result.message)
     plain, calls, constants = stop_gradient((result, calls, leaves))
 
@@ -209,8 +214,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_an_equation(calls, converted, constants, rows, options.get("atol", 1e-6))
     y0 = first_state(calls, converted, leaves, constants, stop_gradient(first), given_y0)
     show_switches(converted, leaves, stop_gradient(first), y0.copy())
-    span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
-    path = Trajectory(converted, constants, span, start, options, known, calls.times)
+    span, start, *known = stop_gradient([(first, last), y0, (times, rows), steps])
+    path = Trajectory(converted, constants, span, start, options, Run(*known, calls.times, history))
     states = functools.partial(states_at, path, leaves, y0, first)
 
     found = [np.reshape(y, (-1, len(y0))) for y in plain.y_events or ()]
@@ -271,8 +276,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_an_equation(calls, converted, constants, rows, options["atol"])
     y0 = first_state(calls, converted, leaves, constants, span[0], given_y0)
     show_switches(converted, leaves, span[0], y0.copy())
-    known = fixed, rows
-    path = Trajectory(converted, constants, span, stop_gradient(y0), options, known, calls.times)
+    run = Run((fixed, rows), None, calls.times, history_of(func))
+    path = Trajectory(converted, constants, span, stop_gradient(y0), options, run)
     rows = states_at(path, leaves, y0, times[0], times, rows)
     if y0 is not given_y0:  # it calls the right side on a copy
         rows = np.concatenate([[given_y0], rows[1:]])

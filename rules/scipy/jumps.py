@@ -27,6 +27,10 @@ class Sharp(NamedTuple):
     def time(self) -> float:
         return float(self.point[0].real)
 
+    @property
+    def is_steep(self) -> bool:
+        return self.halvings >= _STEEP
+
 
 def moving_jump(fine: Course, coarse: Course, sharp: list[Sharp]) -> float | None:
     """A time at which the callback has such a jump, or a step too steep for the solver; or None.
@@ -36,7 +40,7 @@ def moving_jump(fine: Course, coarse: Course, sharp: list[Sharp]) -> float | Non
     """
     if (time := switching_jump(fine)) is not None:
         return time
-    for place in (place for place in sharp if place.halvings >= _STEEP):
+    for place in (place for place in sharp if place.is_steep):
         if (_moves if place.halvings == _HALVINGS else _is_steep)(coarse, place):
             return place.time
     return None
@@ -76,17 +80,21 @@ def _is_steep(course: Course, place: Sharp) -> bool:
     return False
 
 
-def sharp_places(course: Course) -> list[Sharp]:
-    """Where the values have a jump, a kink or a steep step."""
+def sharp_places(course: Course, sampled: Callable[[Any], Any] | None = None) -> list[Sharp]:
+    """Where the values have a jump, a kink or a steep step.
+
+    `sampled` is a faster way to the values at many points, which may give None.
+    """
     f, points = _along(course.function), course.times[:, None]
     points = points if course.states is None else np.column_stack([points, course.states])
     # Five points on each line give its second difference, and those of its halves.
     steps = np.diff(points, axis=0)[:, None] * np.arange(4)[:, None] / 4
     fine = np.concatenate([(points[:-1, None] + steps).reshape(-1, points.shape[1]), points[-1:]])
-    first = f(points[0])
-    values = np.empty((len(fine), len(first)), np.result_type(first, points))
-    for k, point in enumerate(fine):
-        values[k] = defined(f, point)
+    if (values := sampled(fine) if sampled else None) is None:
+        first = f(points[0])
+        values = np.empty((len(fine), len(first)), np.result_type(first, points))
+        for k, point in enumerate(fine):
+            values[k] = defined(f, point)
     floor = _SMALLEST * np.max(np.abs(values), 0, initial=1e-300, where=np.isfinite(values))
     scales = np.abs(_bend(values[::2])) + floor
     halves = np.nan_to_num(np.abs(_bend(values)) / np.repeat(scales, 2, axis=0)).max(axis=1)

@@ -13,8 +13,8 @@ _PROBES = 512  # over the whole span, for the steps in which the state is at res
 _LEAST_SHARE = 1e-3  # of a slope at its largest
 
 
-def quiet_pulses(fine: Course, coarse: Course) -> Any:
-    """The times of their peaks. `fine` has the solver's calls, and `coarse` its steps."""
+def quiet_pulses(fine: Course, coarse: Course, called: Any) -> Any:
+    """The times of their peaks. `coarse` has the solver's steps, and `fine` the best states."""
     rests = np.all(np.diff(coarse.states, axis=0) == 0, axis=1)
     is_resting, rng = bool(rests.any()), np.random.default_rng(0)
     if not is_resting and all(map(np.all, fine.leaves)):
@@ -31,7 +31,7 @@ def quiet_pulses(fine: Course, coarse: Course) -> Any:
         return np.searchsorted(coarse.times[1:-1], times)
 
     probes = np.linspace(coarse.times[0], coarse.times[-1], _PROBES)
-    times = np.union1d(fine.times, probes[rests[steps_of(probes)]])
+    times = np.union1d(called, probes[rests[steps_of(probes)]])
     found = (defined(response, t) + np.zeros(coarse.states.shape[1]) for t in times)
     sizes = np.nan_to_num(list(found))
     at_knots, steps = sizes[np.searchsorted(times, coarse.times)], steps_of(times)

@@ -69,13 +69,6 @@ def derived(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
     return stop_gradient(known)
 
 
-@jvp_rule(derived)
-def _(primals: Any, tangents: Any) -> Any:
-    known, formula, *rest = primals
-    moved = jvp(formula, rest, [tangents[2]] + [None] * (len(rest) - 1))[1]
-    return derived(*primals), np.reshape(moved, np.shape(known))[()]
-
-
 @pullback_rule(derived)
 def _(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
     def back(dy: Any) -> Any:
@@ -83,6 +76,13 @@ def _(known: Any, formula: Any, inputs: Any, *more: Any) -> Any:
         return None, None, pull(np.reshape(dy, np.shape(y))[()])[0]
 
     return derived(known, formula, inputs, *more), back
+
+
+@jvp_rule(derived)
+def _(primals: Any, tangents: Any) -> Any:
+    known, formula, *rest = primals
+    moved = jvp(formula, rest, [tangents[2]] + [None] * (len(rest) - 1))[1]
+    return derived(*primals), np.reshape(moved, np.shape(known))[()]
 
 
 @nondifferentiable

@@ -13,6 +13,7 @@ from ..helpers import Layout, call_site
 from .courses import NEGLIGIBLE, Course
 from .jumps import moving_jump, sharp_places
 from .pulses import quiet_pulses
+from .replays import History, replayed
 from .sensitivities import Adjoint, Tangent
 from .solving import unseen
 
@@ -43,6 +44,15 @@ class Steps(NamedTuple):
         return sum(x[:, None] ** n * self.coefficients[k, int(n)] for n in _POWERS)
 
 
+class Run(NamedTuple):
+    """What the user's call has shown."""
+
+    outputs: tuple[Any, Any]  # the times, and the state at each
+    steps: Steps | None
+    called: Any  # the times at which it called the right side
+    history: History
+
+
 def right_side(leaves: Any, t: Any, y: Any, converted: Any) -> Any:
     return np.zeros_like(y) + np.ravel(converted(leaves, t, y))
 
@@ -56,18 +66,18 @@ def _joint_rates(converted: Any, leaves: Any, d_leaves: Any, t: Any, z: Any) -> 
 class Trajectory:
     """The solution of `y' = converted(leaves, t, y)`. All that it holds is constant.
 
-    `options` are those of `solve_ivp`. `known` is the `Steps` of the user's call, or else
-    the times and states that it gave. `called` are the times at which it called the right side.
+    `options` are those of `solve_ivp`.
     """
 
     def __init__(
-        self, converted: Any, leaves: Any, span: Any, y0: Any, options: Any, known: Any, called: Any
+        self, converted: Any, leaves: Any, span: Any, y0: Any, options: Any, run: Run
     ) -> None:
-        self.converted, self.leaves, self.options, self.known = converted, leaves, options, known
+        self.converted, self.leaves, self.options = converted, leaves, options
+        self.outputs, self.known, self.called, self.history = run
         self.y0 = np.array(y0, complex if np.iscomplexobj(y0) else float, ndmin=1)
         self.span, self.direction = span, -1 if span[1] < span[0] else 1
         self.layout, self.count = Layout([self.y0, *leaves]), self.y0.view(float).size
-        self.where, self.called = call_site(), called
+        self.where = call_site()
         self.knots: list[float] = []
 
     def slopes(self, times: Any, states: Any) -> Any:
@@ -82,9 +92,17 @@ class Trajectory:
         z = np.full(self.layout.size, size and np.nan)
         if 0 < size < np.inf:
             with np.errstate(all="ignore"):
-                z = size * Adjoint(self._solved(), times, d_states / size).integrated()
+                z = size * self._gradient(times, d_states / size)
         d_y0, *d_leaves = self.layout.split(z)
         return [-np.vdot(d_y0, self._first_slope()).real, d_y0, *d_leaves]
+
+    def _gradient(self, times: Any, d_states: Any) -> Any:
+        found, history = None, self.history
+        if history.is_due(self.converted.options.backend):
+            found = history.tried(lambda: replayed(self, times, d_states))
+        if found is None:
+            found = history.timed(lambda: Adjoint(self._solved(), times, d_states).integrated())
+        return found
 
     def tangents(self, times: Any, d_t0: Any, d_y0: Any, *d_leaves: Any) -> Any:
         """Those of the states at fixed `times`."""
@@ -138,7 +156,7 @@ class Trajectory:
     def _solved(self) -> "Trajectory":
         if self.knots:
             return self
-        steps = self.known if isinstance(self.known, Steps) else self._solved_again()
+        steps = self.known or self._solved_again()
         states = np.vstack([self.y0, steps.coefficients.sum(axis=1)])
         fine, coarse = self._courses(steps, states)
         sharp = sharp_places(coarse)
@@ -151,7 +169,7 @@ class Trajectory:
                 self.where(),
             )
         self.steps, self.largest = steps, np.abs(states).max()
-        marks = np.r_[quiet_pulses(fine, coarse), [place.time for place in sharp]]
+        marks = np.r_[quiet_pulses(fine, coarse, fine.times), [place.time for place in sharp]]
         self.marks = [-np.inf, *sorted(self.direction * marks), np.inf]
         self.knots = (self.direction * steps.times).tolist()
         return self
@@ -165,7 +183,7 @@ class Trajectory:
         return course(times, steps.at(times)), course(knots, states[places])
 
     def _solved_again(self) -> Steps:
-        function, (times, states) = self.converted.bind(self.leaves), self.known
+        function, (times, states) = self.converted.bind(self.leaves), self.outputs
         times, states = times[times != self.span[0]], states[times != self.span[0]]
         found = integrate.solve_ivp(function, self.span, self.y0, dense_output=True, **self.options)
         rtol, atol = self.options.get("rtol", 1e-3), self.options.get("atol", 1e-6)

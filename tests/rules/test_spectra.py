@@ -184,6 +184,7 @@ def test_a_hidden_slope_beside_a_repeat():
     assert np.isclose(ad.jacobian(f)(0.0), np.trace(WEIGHTS) + 0.5)
 
 
+@pytest.mark.slow
 def test_complex_and_single_precision():
     unitary = np.linalg.qr(ROTATION + 1j * OTHER)[0]
 

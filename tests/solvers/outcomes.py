@@ -8,6 +8,14 @@ import pytest
 
 import adcompiler as ad
 
+# The modes of a second derivative, the inner one first.
+NESTINGS = [
+    ("reverse", "reverse"),
+    pytest.param("reverse", "forward", marks=pytest.mark.slow),
+    pytest.param("forward", "reverse", marks=pytest.mark.slow),
+    pytest.param("forward", "forward", marks=pytest.mark.slow),
+]
+
 
 def assert_gradient(f, x, expected, rtol=1e-7):
     """The value is the plain call's, and both modes give the gradient of a formula."""

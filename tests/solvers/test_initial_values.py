@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sparse
 from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
-from solvers.outcomes import assert_gradient, assert_refused
+from solvers.outcomes import NESTINGS, assert_gradient, assert_refused
 
 import adcompiler as ad
 
@@ -169,8 +169,7 @@ def test_refusals(words, f):
     assert_refused(f, 1.0, words, "lambda p")
 
 
-@pytest.mark.parametrize("inner", ["forward", "reverse"])
-@pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.parametrize(("inner", "outer"), NESTINGS)
 def test_second_derivatives(inner, outer):
     """In the rate, the first state and both ends of the span."""
 
@@ -188,7 +187,7 @@ def test_curvature_through_odeint():
         return odeint(lambda y, t: rate * y * (1 - y), [0.5], [0, 0.5, 1])[1:].sum()
 
     wanted = ad.hessian(lambda rate: np.sum(1 / (1 + np.exp(-rate * np.array([0.5, 1])))))(0.7)
-    assert np.isclose(ad.grad(ad.grad(logistic))(0.7), wanted, 1e-6)
+    assert np.isclose(ad.hessian(logistic)(0.7), wanted, 1e-6)
 
 
 def test_second_derivatives_of_an_event_are_refused():
@@ -199,6 +198,7 @@ def test_second_derivatives_of_an_event_are_refused():
         assert_refused(lambda p: f(p)[0][0], 1.0, "first derivatives only", "solve_ivp", derivative)
 
 
+@pytest.mark.slow
 def test_a_kink_that_moves_has_no_second_derivative():
     def f(p):
         return solve_ivp(lambda t, y: [max(t - p, 0.0)], (0, 1), [0], rtol=1e-6).y[0, -1]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.integrate import dblquad, quad
-from solvers.outcomes import assert_gradient, assert_refused
+from solvers.outcomes import NESTINGS, assert_gradient, assert_refused
 
 import adcompiler as ad
 
@@ -53,8 +53,7 @@ def test_refusals(words, f):
     assert_refused(f, 0.3, words, "quad")
 
 
-@pytest.mark.parametrize("inner", ["forward", "reverse"])
-@pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.parametrize(("inner", "outer"), NESTINGS)
 def test_second_derivatives(inner, outer):
     """In the integrand and both limits."""
 
@@ -67,6 +66,7 @@ def test_second_derivatives(inner, outer):
     np.testing.assert_allclose(found, wanted, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_higher_derivatives_of_infinite_and_empty_integrals():
     assert np.isclose(ad.hessian(lambda a: quad(lambda t: np.exp(-a * t), 0, np.inf)[0])(2.0), 0.25)
     assert np.isclose(ad.hessian(lambda a: quad(lambda t: a * t, 1, a)[0])(1.0), 3)
@@ -76,6 +76,7 @@ def test_higher_derivatives_of_infinite_and_empty_integrals():
     assert np.isclose(third(1.0), 7 * 6 * 5 / 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ramp", [lambda x: x if x > 0 else 0.0, np.abs])
 def test_a_kink_that_moves_has_no_second_derivative(ramp):
     def f(a):
