@@ -185,7 +185,7 @@ class Derived(Step):
 class Tangents(Derived):
     """From the tangents of the moving arrays, those of the outputs that are floats."""
 
-    def function(self, *arrays: Any) -> list[Any]:  # type: ignore[override]
+    def function(self, *arrays: Any) -> list[Any]:
         given = dict(zip(self.moving, arrays[self.count :], strict=True))
         tangents = [given.get(position) for position in range(self.count)]
         moved = jvp(self.step.function, arrays[: self.count], tangents, **self.settings)[1]
@@ -205,7 +205,7 @@ class Cotangents(Derived):
         given = iter(cotangents)
         return [next(given) if is_float else None for is_float in self.are_floats]
 
-    def function(self, *arrays: Any) -> list[Any]:  # type: ignore[override]
+    def function(self, *arrays: Any) -> list[Any]:
         pull = self.step.recorded(arrays[: self.count], self.moving)[1]
         found: list[Any] = pull(self.spread(arrays[self.count :]))
         return found
@@ -218,6 +218,6 @@ class ValueAndGradient(Derived):
         super().__init__(step, count, moving)
         self.gradient = value_and_grad(step.function, moving, **self.settings)
 
-    def function(self, *arrays: Any) -> list[Any]:  # type: ignore[override]
+    def function(self, *arrays: Any) -> list[Any]:
         value, gradients = self.gradient(*arrays)
         return [value, *gradients]

@@ -63,7 +63,7 @@ def _is_float(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-class _Operation(torch.autograd.Function):  # type: ignore[misc]
+class _Operation(torch.autograd.Function):
     @staticmethod
     def forward(use: _Use, *tensors: Any) -> tuple[Any, ...]:
         device = next((x.device for x in tensors if x.device.type != "cpu"), "cpu")
@@ -113,7 +113,7 @@ class _Operation(torch.autograd.Function):  # type: ignore[misc]
         return outputs, (0,) * len(outputs)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable
 def _applied(use: _Use, *tensors: Any) -> tuple[Any, ...]:
     outputs: tuple[Any, ...] = _Operation.apply(use, *tensors)
     return outputs

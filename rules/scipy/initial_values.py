@@ -214,8 +214,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_an_equation(calls, converted, constants, rows, options.get("atol", 1e-6))
     y0 = first_state(calls, converted, leaves, constants, stop_gradient(first), given_y0)
     show_switches(converted, leaves, stop_gradient(first), y0.copy())
-    span, start, *known = stop_gradient([(first, last), y0, (times, rows), steps])
-    path = Trajectory(converted, constants, span, start, options, Run(*known, calls.times, history))
+    span, start, outputs, steps = stop_gradient([(first, last), y0, (times, rows), steps])
+    run = Run(outputs, steps, calls.times, history)
+    path = Trajectory(converted, constants, span, start, options, run)
     states = functools.partial(states_at, path, leaves, y0, first)
 
     found = [np.reshape(y, (-1, len(y0))) for y in plain.y_events or ()]

@@ -298,7 +298,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     given = arguments_of(optimize.curve_fit, args, kwargs)
     x, y = given["xdata"], np.asarray(given["ydata"], float)
     x = np.asarray(x, float) if isinstance(x, (list, tuple, np.ndarray)) else x
-    sigma = 1.0 if given["sigma"] is None else np.asarray(given["sigma"], float)
+    sigma: Any = 1.0 if given["sigma"] is None else np.asarray(given["sigma"], float)
     if given["nan_policy"] == "omit":
         kept = ~np.isnan(stop_gradient(y + np.sum(np.reshape(x, (-1, len(y))), axis=0)))
         x, y = np.asarray(x)[..., kept], y[kept]

@@ -122,7 +122,7 @@ class _Curvature:
         is_curved = np.abs(values) > _FLAT * np.abs(values).max()
         self.values, self.vectors = values[is_curved], vectors[:, is_curved]
         self.may_be_flat, self.is_soft = not is_curved.all(), np.abs(values).min() < 1e-5
-        self.flat, self.falls = vectors[:, ~is_curved], np.count_nonzero(values < -1e-6)
+        self.flat, self.falls = vectors[:, ~is_curved], int(np.sum(values < -1e-6))
 
     def solve(self, b: Any) -> tuple[Any, float]:
         """A solution, and the share of `b` that it leaves unsolved."""

@@ -139,7 +139,7 @@ class _Integral:
         return total + size * integrate.quad(slope, limits[0], limits[1], **options)[0]
 
     def at_limits(self, leaves: Any, limits: Any, d_limits: Any) -> Any:
-        ends = np.flatnonzero(stop_gradient(d_limits))
+        ends = np.flatnonzero(stop_gradient(d_limits)).tolist()
         return sum((self.signed_height(leaves, limits, end) * d_limits[end] for end in ends), 0.0)
 
     def signed_height(self, leaves: Any, limits: Any, end: int) -> Any:

@@ -56,7 +56,7 @@ def _(
         cause = f"the rule for scipy.linalg.qr does not cover mode={mode!r}"
         raise MissingRuleError(cause, "Use mode='economic', or np.linalg.qr.")
     q, r, *pivots = y
-    order = np.argsort(pivots[0])[..., None, :] if pivoting else None
+    order: Any = np.argsort(pivots[0])[..., None, :] if pivoting else None
 
     def back(dy: Any) -> Any:
         d = qr_cotangent(q, r, dy[0], dy[1], site)
@@ -66,22 +66,37 @@ def _(
 
 
 @pullback_rule(la.eig)
-def _(a: Any, b: Any = None, left: bool = False, right: bool = True, **options: Any) -> Any:
-    if left or options.get("homogeneous_eigvals"):
-        cause = "the rule for scipy.linalg.eig covers neither left vectors nor homogeneous values"
-        raise MissingRuleError(cause, "The left vectors are the rows of the right ones' inverse.")
-    return _eig(a, b, right, options)
+def _(
+    a: Any,
+    b: Any = None,
+    left: bool = False,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    return _eig(a, b, right, check_finite, left or homogeneous_eigvals)
 
 
 @pullback_rule(la.eigvals)
-def _(a: Any, b: Any = None, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return _eig(a, b, False, {"check_finite": check_finite})
+def _(
+    a: Any,
+    b: Any = None,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    homogeneous_eigvals: bool = False,
+) -> Any:
+    return _eig(a, b, False, check_finite, homogeneous_eigvals)
 
 
-def _eig(a: Any, b: Any, right: bool, options: dict[str, Any]) -> Any:
+def _eig(a: Any, b: Any, right: bool, check_finite: bool, asks_more: bool) -> Any:
+    if asks_more:
+        cause = "the rule for scipy.linalg.eig covers neither left vectors nor homogeneous values"
+        raise MissingRuleError(cause, "The left vectors are the rows of the right ones' inverse.")
     a, site = general_apart(split_in_force(), a, b), call_site()
-    y = la.eig(a, b, right=right, **options | {"overwrite_a": False, "overwrite_b": False})
-    w, v = y if right else (y, None)
+    y = la.eig(a, b, right=right, check_finite=check_finite)
+    w, v = y if right else (y, y)
 
     def back(dy: Any) -> Any:
         if b is not None and np.any(np.linalg.matrix_rank(b) < np.shape(b)[-1]):

@@ -57,7 +57,7 @@ def _again(function: Any, given: dict[str, Any], /, **changed: Any) -> Any:
     """The call once more, with a start of its own, so that it draws nothing of the user's."""
     seeds = {name: 0 for name in ("rng", "random_state") if given.get(name) is not None}
     if given["v0"] is None and function is not sla.svds:
-        seeds["v0"] = np.random.default_rng(0).uniform(-1, 1, given["A"].shape[0])  # type: ignore[assignment]
+        seeds["v0"] = np.random.default_rng(0).uniform(-1, 1, given["A"].shape[0])
     return function(**given | seeds | changed)
 
 
@@ -88,8 +88,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
         raise MissingRuleError(cause, "Leave out Y, and ask for more vectors.")
     converted, leaves = closure_convert(functools.partial(_products, given["A"], given["B"]))
     y = call_opaque(sla.lobpcg, **given)
-    matrices = _matrices(given["A"], given["B"])
-    pencil = Pencil(converted, stop_gradient(leaves), matrices, *stop_gradient(y[:2]), False)
+    matrices, (w, x) = _matrices(given["A"], given["B"]), stop_gradient(y[:2])
+    pencil = Pencil(converted, stop_gradient(leaves), matrices, w, x, False)
     return with_pairs(y, pencil, *eigenpairs(pencil, leaves))
 
 
@@ -115,7 +115,7 @@ def _(*args: Any, **kwargs: Any) -> Any:
     given = {name: value for name, value in given.items() if name != "random_state" or value}
     a, wanted = given["A"], given["return_singular_vectors"]
     converted, leaves = closure_convert(functools.partial(_dilated, a))
-    whole = wanted is True or _second_run(sla.svds, given, return_singular_vectors=True)
+    whole: Any = wanted is True or _second_run(sla.svds, given, return_singular_vectors=True)
     y = call_opaque(sla.svds, **given)
     u, s, vh = stop_gradient(y) if wanted is True else whole
     x = np.concatenate([u, adjoint(vh)]) / np.sqrt(2, dtype=s.dtype)
