@@ -14,7 +14,7 @@ from adcompiler.driver.probes import Examination, Place, Sample
 from adcompiler.driver.split_limits import settled
 from adcompiler.driver.tape_calls import record_call
 from adcompiler.driver.watching import Watch
-from adcompiler.errors import ADError
+from adcompiler.errors import ADError, NonFiniteError
 from adcompiler.runtime.device import is_array, is_device, to_device
 from adcompiler.runtime.edges import NOTED, SEARCH, add_count
 from adcompiler.runtime.repeats import Doubting, Doubts, Split, put_off, splitting, suspect
@@ -55,7 +55,10 @@ def taken(
     with np.errstate(all="ignore"):
         if doubts:
             watch.splits = True
-            limit = _limit(doubts, values, derivative, apart, arguments, seeds or [1.0])
+            try:
+                limit = _limit(doubts, values, derivative, apart, arguments, seeds or [1.0])
+            except NonFiniteError as refusal:
+                raise _with_callers(refusal, watch, lambda: take(_copied(arguments))) from None
             derivative = derivative if limit is None else slopes.split(limit)
         look = Examination(watch, outputs.joined(values), sample, outputs.eps, weights, tangent)
         if not look.finds_edge():
@@ -66,6 +69,16 @@ def taken(
         if look.hides_slope(ran) and (correction := look.correction(ran, look.slope_at)):
             derivative = slopes.split(np.where(*correction, ran))
     return result, derivative
+
+
+def _with_callers(refusal: NonFiniteError, watch: Watch, run: Callable[[], Any]) -> NonFiniteError:
+    """Typed code knows only the line. Refused at once, it gives way to the tape."""
+    try:
+        with watch.unseen(0.0), Doubting(None):
+            run()
+    except NonFiniteError as fuller:
+        return fuller if fuller.cause == refusal.cause else refusal
+    return refusal
 
 
 def _copied(arguments: Arguments) -> Arguments:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
+import scipy.stats as st
 from adcompiler.rules.scipy import eigenpairs
 from adcompiler.rules.scipy.sparse import eigensolvers
 from rows_linalg import regular, spectral
@@ -43,6 +44,12 @@ def by_lobpcg(c):
 
 
 ROWS = [
+    row(
+        lambda p: st.multivariate_normal(p, p[0] * np.eye(2)).logpdf([[0.0, 1.0], [2.0, 0.5]]),
+        given([1.5, -0.3]),
+        twice=False,
+        covers=[type(st.multivariate_normal()).logpdf],
+    ),
     row(la.logm, regular(2, 2), complex=True),
     row(la.logm, given([[-1, 2], [0.5, 3]]), twice=False),
     row(lambda a: la.fractional_matrix_power(a, a[0, 1]), regular(2, 2), twice=False),
