@@ -103,7 +103,7 @@ def _regular(a: Any, name: str) -> None:
 
 
 def _double(a: Any) -> Any:
-    return np.asarray(a, np.result_type(np.asarray(a), float))
+    return np.asarray(a, complex if np.iscomplexobj(a) else float)
 
 
 @nondifferentiable
