@@ -50,6 +50,8 @@ __all__ = [
     "source",
     "sparsity",
     "stop_gradient",
+    "to_jax",
+    "to_torch",
     "tree_map",
     "value_and_grad",
     "value_and_jacobian",
