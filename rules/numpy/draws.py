@@ -23,7 +23,7 @@ from ..helpers import (
 )
 
 _OF_BOTH = """
-    beta binomial chisquare dirichlet f gamma geometric gumbel hypergeometric laplace logistic
+    beta binomial chisquare dirichlet f geometric gumbel hypergeometric laplace logistic
     multinomial multivariate_normal negative_binomial pareto poisson power rayleigh random
     standard_cauchy standard_exponential standard_gamma standard_normal standard_t triangular
     vonmises wald weibull zipf choice permutation
@@ -107,6 +107,12 @@ def _forms(cls: Any) -> None:
         _holds(scale >= 0)
         return scale * _standard(self.standard_exponential, size, scale, 0.0)
 
+    @typed_form(cls.gamma)
+    def _(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+        shape, scale = _double(shape), _double(scale)
+        _holds(scale >= 0)
+        return scale * _standard(lambda n=None: self.standard_gamma(shape, size=n), size, shape, scale)
+
     @typed_form(cls.shuffle)
     def _(self: Any, x: Any) -> Any:
         if not isinstance(x, np.ndarray):
@@ -125,5 +131,4 @@ draws_by("random_standard_uniform", RandomState.rand, given=by_lengths)
 draws_by("random_bounded_uint64", Generator.integers, given=in_range)
 for _name in ("poisson", "standard_gamma", "standard_t", "chisquare", "weibull", "pareto"):
     draws_by(f"random_{_name}", getattr(Generator, _name), given=positive(1))
-for _name in ("gamma", "beta"):
-    draws_by(f"random_{_name}", getattr(Generator, _name), given=positive(2))
+draws_by("random_beta", Generator.beta, given=positive(2))

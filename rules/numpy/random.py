@@ -6,40 +6,32 @@ A draw advances the generator, so each rule runs in place of the library's funct
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator, RandomState
 
 from adcompiler import composition_rule, stop_gradient
 
 from ..helpers import cupy, is_device
 from ..own import with_value
-from . import draws  # noqa: F401
+from . import draws, shaped_draws  # noqa: F401
+from .replaying import both, set_state, state_of
 
 
 def _drawn(rng: Any, name: str, parameters: Any, size: Any) -> tuple[Any, Any]:
     """The library's draw, and the one that the same bits give for the default parameters."""
-    legacy = isinstance(rng, RandomState)
-    state = rng.get_state(legacy=False) if legacy else rng.bit_generator.state
+    state = state_of(rng)
     y = getattr(rng, name)(*parameters, size)
-    if legacy:
-        rng.set_state(state)
-    else:
-        rng.bit_generator.state = state
+    set_state(rng, state)
     return y, getattr(rng, name)(size=np.shape(y))
 
 
-def _both(name: str) -> tuple[Any, Any]:
-    return getattr(Generator, name), getattr(RandomState, name)
-
-
 def _location_and_scale_rule(name: str) -> None:
-    @composition_rule(*_both(name), writes=True)
+    @composition_rule(*both(name), writes=True)
     def _(self: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         y, standard = _drawn(self, name, stop_gradient((loc, scale)), size)
         return with_value(y, np.add(loc, np.multiply(scale, standard)))
 
 
 def _scale_rule(name: str) -> None:
-    @composition_rule(*_both(name), writes=True)
+    @composition_rule(*both(name), writes=True)
     def _(self: Any, scale: Any = 1.0, size: Any = None) -> Any:
         y, standard = _drawn(self, name, stop_gradient((scale,)), size)
         return with_value(y, np.multiply(scale, standard))
@@ -51,26 +43,26 @@ for _name in ("exponential", "rayleigh"):
     _scale_rule(_name)
 
 
-@composition_rule(*_both("lognormal"), writes=True)
+@composition_rule(*both("lognormal"), writes=True)
 def _(self: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
     y, standard = _drawn(self, "lognormal", stop_gradient((mean, sigma)), size)
     return with_value(y, np.exp(np.add(mean, np.multiply(sigma, np.log(standard)))))
 
 
-@composition_rule(*_both("uniform"), writes=True)
+@composition_rule(*both("uniform"), writes=True)
 def _(self: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
     y, standard = _drawn(self, "uniform", stop_gradient((low, high)), size)
     return with_value(y, np.add(low, np.subtract(high, low) * standard))
 
 
-@composition_rule(*_both("permutation"), writes=True)
+@composition_rule(*both("permutation"), writes=True)
 def _(self: Any, x: Any, axis: int = 0) -> Any:
     x = np.asarray(x)
     length = np.moveaxis(x, axis, 0).shape[0]
     return np.take(x, self.permutation(length), axis)
 
 
-@composition_rule(*_both("shuffle"), writes=True)
+@composition_rule(*both("shuffle"), writes=True)
 def _(self: Any, x: Any, axis: int = 0) -> None:
     if is_device(x):  # NumPy swaps its items, which are views, and so repeats some
         places = cupy().arange(len(x))
@@ -87,7 +79,7 @@ def _(self: Any, x: Any, axis: int = 0) -> None:
         x[place] = item
 
 
-@composition_rule(*_both("choice"), writes=True)
+@composition_rule(*both("choice"), writes=True)
 def _(
     self: Any,
     a: Any,

@@ -3,7 +3,6 @@
 The constructors are SciPy's own Python code, which is followed.
 """
 
-import copy
 import itertools
 import math
 from typing import Any
@@ -21,6 +20,8 @@ from adcompiler import (
 
 from ..helpers import chain
 from ..own import with_value
+from .bsplines import period, plainly, tensor_values
+from .fitted_splines import through_grid
 
 
 def _piece_of(breaks: Any, x: Any) -> Any:
@@ -63,18 +64,7 @@ def _(c: Any, piece: Any, offsets: Any, nu: int) -> Any:
     return polynomials(c, piece, offsets, nu), back
 
 
-def _plainly(method: Any, spline: Any, /, *args: Any) -> Any:
-    """The library's value. The method may replace the arrays of the spline that it is given."""
-    return method(copy.copy(spline), *args)
-
-
-nondifferentiable(_piece_of, _factors, _plainly)
-
-
-def _period(breaks: Any, x: Any) -> tuple[Any, Any]:
-    """How many periods lie before each point, and the point in the first."""
-    turns = np.floor((x - breaks[0]) / (breaks[-1] - breaks[0]))
-    return turns, x - turns * (breaks[-1] - breaks[0])
+nondifferentiable(_piece_of, _factors)
 
 
 @composition_rule(interpolate.PPoly.__call__, writes=True)
@@ -82,10 +72,10 @@ def _(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     if not isinstance(self, interpolate.PPoly):
         cause = f"no derivative is known for {type(self).__name__}"
         raise MissingRuleError(cause, "Convert it with PPoly.from_bernstein_basis.")
-    plain = _plainly(interpolate.PPoly.__call__, self, x, nu, extrapolate)
+    plain = plainly(interpolate.PPoly.__call__, self, x, nu, extrapolate)
     extrapolate, points = self.extrapolate if extrapolate is None else extrapolate, np.ravel(x)
     breaks, c = self.x, self.c
-    points = _period(breaks, points)[1] if extrapolate == "periodic" else points
+    points = period(breaks, points)[1] if extrapolate == "periodic" else points
     piece = _piece_of(breaks, points)
     y = polynomials(c, piece, points - breaks[piece], nu)
     if not extrapolate:  # NaN outside is a constant, which the program may replace
@@ -104,11 +94,11 @@ def _areas_before(c: Any, breaks: Any) -> Any:
 
 @composition_rule(interpolate.PPoly.integrate, writes=True)
 def _(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
-    plain = _plainly(interpolate.PPoly.integrate, self, a, b, extrapolate)
+    plain = plainly(interpolate.PPoly.integrate, self, a, b, extrapolate)
     breaks, c, limits = self.x, self.c, np.array([a, b], float)
     areas, whole = _areas_before(c, breaks), 0
     if (self.extrapolate if extrapolate is None else extrapolate) == "periodic":
-        turns, limits = _period(breaks, limits)
+        turns, limits = period(breaks, limits)
         whole = (turns[1] - turns[0]) * areas[-1]
     piece = _piece_of(breaks, limits)
     ends = areas[piece] + polynomials(c, piece, limits - breaks[piece], -1)
@@ -138,8 +128,9 @@ def _(self: Any, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
     shape = xi.shape[:-1]
     points = np.reshape(xi, (-1, len(grid)))
     trailing = (-1,) + (1,) * (values.ndim - len(grid))
-    if method == "cubic":
-        y = _tensor_spline(grid, values, points, [0] * len(grid) if nu is None else nu)
+    if method in ("cubic", "quintic"):
+        orders = [0] * len(grid) if nu is None else nu
+        y = _tensor_spline(grid, values, points, orders, 3 if method == "cubic" else 5)
     elif method in ("linear", "slinear", "nearest") and nu is None:
         axes, y = [_corners(grid[k], points[:, k], method) for k in range(len(grid))], 0
         for corner in itertools.product(*axes):
@@ -147,7 +138,7 @@ def _(self: Any, xi: Any, method: Any = None, *, nu: Any = None) -> Any:
             y = y + np.reshape(weight, trailing) * values[tuple([place for place, _ in corner])]
     else:
         cause = f"the rule for RegularGridInterpolator does not cover this use of {method=}"
-        raise MissingRuleError(cause, 'Use "linear", "nearest" or "cubic".')
+        raise MissingRuleError(cause, 'Use "linear", "nearest", "cubic" or "quintic".')
     if not self.bounds_error and self.fill_value is not None:
         low, high = (np.array([axis[end] for axis in grid]) for end in (0, -1))
         is_outside = np.any((points < low) | (points > high), axis=1)
@@ -166,12 +157,10 @@ def _corners(axis: Any, x: Any, method: str) -> list[tuple[Any, Any]]:
     return [(piece, 1 - share), (piece + 1, share)]
 
 
-def _tensor_spline(grid: Any, values: Any, points: Any, orders: Any) -> Any:
-    y = interpolate.CubicSpline(grid[0], values)(points[:, 0], orders[0])
-    for k in range(1, len(grid)):
-        weights = interpolate.CubicSpline(grid[k], np.eye(len(grid[k])))(points[:, k], orders[k])
-        y = np.einsum("pi,pi...->p...", weights, y)
-    return y
+def _tensor_spline(grid: Any, values: Any, points: Any, orders: Any, degree: int) -> Any:
+    degrees = [degree] * len(grid)
+    knots, c = through_grid(grid, values, degrees)
+    return tensor_values(knots, c, degrees, points.T, orders)
 
 
 @composition_rule(interpolate.RegularGridInterpolator._construct_spline, writes=True)

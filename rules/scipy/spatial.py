@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 import scipy.spatial.distance as distance
+from scipy.spatial import transform
 from scipy.special import rel_entr
 
 from adcompiler import MissingRuleError, composition_rule, pullback_rule
 
 from ..helpers import RESULT, Tie, chain, edges_of
+
+if hasattr(transform, "_rotation_cy"):
+    from . import rotations  # noqa: F401
 
 _ALIASES = {
     "euclidean": ("euclid", "eu", "e"),

@@ -1,29 +1,48 @@
-"""`scipy.stats`: frozen distributions, such as `norm(loc, scale)`, which use its densities.
+"""`scipy.stats`: what lets SciPy's own Python be followed, and frozen distributions.
 
-Each holds a new instance of its family.
+A frozen one, such as `norm(loc, scale)`, holds a new instance of its family.
 """
 
 from typing import Any
 
+import numpy as np
+import scipy.special as sp
 import scipy.stats as st
+from scipy._lib._util import check_random_state
+from scipy.stats import _stats
 
-from adcompiler import composition_rule, stop_gradient
+from adcompiler import composition_rule, elementwise_rule, stop_gradient
 
-from ..helpers import PUBLIC_PATHS, beforehand, typed_form
-from . import densities  # noqa: F401
+from ..helpers import PUBLIC_PATHS, beforehand, composition_of, typed_form
+from . import densities, kernel_densities, tails  # noqa: F401
+from .special.stencil import in_positive
+
+_NAMED = {
+    name: family
+    for name, family in vars(st).items()
+    if isinstance(family, (st.rv_continuous, st.rv_discrete))
+}
+for _name in (*_NAMED, "multivariate_normal"):
+    PUBLIC_PATHS[id(getattr(st, _name))] = "scipy.stats", _name
+
+_OF_POINTS = ("logpdf", "pdf", "logpmf", "pmf", "cdf", "sf", "logcdf", "logsf", "ppf", "isf")
+_SUMMARIES = ("mean", "var", "std", "median", "entropy")
 
 
 def _kind(family: Any) -> Any:
     return type(family), family.a, family.b
 
 
-_NAMES = """
-    norm gamma beta t poisson expon uniform lognorm cauchy laplace logistic halfnorm halfcauchy chi2
-    invgamma weibull_min binom bernoulli nbinom
-"""
-_FAMILIES = {_kind(getattr(st, name)): getattr(st, name) for name in _NAMES.split()}
-for _name in (*_NAMES.split(), "multivariate_normal"):
-    PUBLIC_PATHS[id(getattr(st, _name))] = "scipy.stats", _name
+_FAMILIES = {_kind(family): family for family in _NAMED.values()}
+
+
+def _as_one_step(method: Any) -> None:
+    """The rule is the method's own code. Having one, a call leaves the code around it typed."""
+    family, code = method.__self__, method.__func__
+
+    @composition_rule(method)
+    def _(*args: Any, **kwds: Any) -> Any:
+        return code(family, *args, **kwds)
 
 
 class Frozen:
@@ -34,11 +53,12 @@ class Frozen:
 
 
 def _freezing(family: Any) -> None:
-    # SciPy reads the parameters with code that has no source, and here only to find the support.
+    # Making the instance takes long, and reads the parameters only to find the support.
     @composition_rule(family.freeze, writes=True)
     def _(*args: Any, **kwds: Any) -> Any:
         frozen = family.freeze(*stop_gradient(args), **stop_gradient(kwds))
         frozen.args, frozen.kwds = args, kwds
+        frozen.a, frozen.b = family._get_support(*family._parse_args(*args, **kwds)[0])
         return frozen
 
     @typed_form(family)
@@ -47,41 +67,61 @@ def _freezing(family: Any) -> None:
 
 
 def _family_of(frozen: Any) -> Any:
-    return _FAMILIES.get(_kind(frozen.dist), frozen.dist)
+    """The family's public instance has the formulas. One with options has them in its own."""
+    has_options = hasattr(frozen.dist, "parameterization")
+    return frozen.dist if has_options else _FAMILIES.get(_kind(frozen.dist), frozen.dist)
 
 
-def _unfrozen(frozen: Any, name: str, x: Any) -> Any:
-    return getattr(_family_of(frozen), name)(x, *frozen.args, **frozen.kwds)
+def _frozen_method(function: Any, name: str) -> None:
+    def call(self: Any, family: Any, points: Any, named: Any) -> Any:
+        return getattr(family, name)(*points, *named.values(), *self.args, **self.kwds)
 
+    @composition_rule(function)
+    def _(self: Any, *points: Any, **named: Any) -> Any:
+        return call(self, _family_of(self), points, named)
 
-def _typed_method(cls: type, name: str) -> None:
-    @typed_form(getattr(cls, name))
-    def method(self: Any, x: Any, /) -> Any:
+    @typed_form(function)
+    def _(self: Any, /, *points: Any) -> Any:
+        if len(points) != (name in _OF_POINTS):
+            return NotImplemented
         family = self.family if isinstance(self, Frozen) else beforehand(_family_of, self)
-        return getattr(family, name)(x, *self.args, **self.kwds)
+        return call(self, family, points, {})
 
-    setattr(Frozen, name, getattr(cls, name))
-
-
-def _frozen_method(name: str) -> None:
-    @composition_rule(getattr(type(st.norm()), name))
-    def _(self: Any, x: Any) -> Any:
-        return _unfrozen(self, name, x)
+    setattr(Frozen, name, function)
 
 
-@composition_rule(type(st.norm()).ppf)
-def _(self: Any, q: Any) -> Any:
-    return _unfrozen(self, "ppf", q)
+for _family in _NAMED.values():
+    if not hasattr(_family, "parameterization"):
+        _freezing(_family)
+        for _name in (*_OF_POINTS, *_SUMMARIES):
+            if hasattr(_family, _name) and not composition_of(getattr(_family, _name)):
+                _as_one_step(getattr(_family, _name))
+for _name in (*_OF_POINTS, *_SUMMARIES):
+    _frozen = st.poisson(1) if _name.endswith("pmf") else st.norm()
+    _frozen_method(getattr(type(_frozen), _name), _name)
 
 
-@composition_rule(type(st.poisson(1)).logpmf)
-def _(self: Any, k: Any) -> Any:
-    return _unfrozen(self, "logpmf", k)
+@composition_rule(st.rv_continuous.rvs, writes=True)
+def _(self: Any, *args: Any, **kwds: Any) -> Any:
+    """SciPy takes these arguments apart with code that has no source."""
+    generator, is_discrete = kwds.pop("random_state", None), kwds.pop("discrete", None)
+    count = len(tails.parameters_of(self))
+    size = args[count] if len(args) > count else kwds.pop("size", None)
+    shapes, loc, scale = self._parse_args(*args[:count], **kwds)
+    shapes, loc, scale, size = self._argcheck_rvs(*shapes, loc, scale, size=size)
+    if is_discrete or not np.all(self._argcheck(*shapes) & (scale >= 0)) or not np.any(scale):
+        # Counts are constants. The rest is an error, or takes nothing from the generator.
+        constants, options = stop_gradient((args[:count], kwds))
+        y = st.rv_continuous.rvs(
+            self, *constants, **options, size=size, random_state=generator, discrete=is_discrete
+        )
+        return y if is_discrete else loc * np.ones(size)
+    generator = self.random_state if generator is None else check_random_state(generator)
+    return self._rvs(*shapes, size=size, random_state=generator) * scale + loc
 
 
-for _family in _FAMILIES.values():
-    _freezing(_family)
-for _name in ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf"):
-    _frozen_method(_name)
-    _typed_method(type(st.norm()), _name)
-_typed_method(type(st.poisson(1)), "logpmf")
+elementwise_rule(
+    _stats.von_mises_cdf,
+    in_positive(_stats.von_mises_cdf, 0),
+    lambda y, kappa, x: np.exp(kappa * sp.cosm1(x)) / (2 * np.pi * sp.i0e(kappa)),
+)

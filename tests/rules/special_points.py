@@ -50,7 +50,7 @@ bdtr bdtrc bdtri nbdtr nbdtrc nbdtri _binom_pmf _binom_cdf _binom_sf: 2 5 0.3
 _nbinom_pmf _nbinom_cdf _nbinom_sf: 2 4.4 0.3 | bdtrik nbdtrik: 0.6 7.4 0.3 | bdtrin nbdtrin: 2.2 0.6 0.3
 chndtr chndtrix _ncx2_pdf _ncx2_sf _ncx2_isf: 0.7 2.3 1.4 | _ncx2_pdf chndtr: 41.0 2.3 38.0
 chndtridf: 3.0 0.4 1.4 | chndtrinc: 3.0 2.3 0.4 | ncfdtr ncfdtri: 2.3 4.4 1.4 0.7
-ncfdtridfn: 0.7 9.0 6.0 3.3 | ncfdtridfd: 2.0 0.7 0.25 2.3 | ncfdtrinc: 2.3 4.4 0.4 1.7
+ncfdtridfn: 0.7 9.0 6.0 3.3 | ncfdtridfd: 3.0 0.6 0.25 1.7 | ncfdtrinc: 2.3 4.4 0.4 1.7
 _ncf_pdf _ncf_sf _ncf_isf: 0.7 2.3 4.4 1.4 | nctdtr nctdtrit: 4.4 1.4 0.7
 nctdtridf: 0.8 0.25 1.3 | nctdtrinc: 4.4 0.3 0.7 | _nct_pdf _nct_sf _nct_isf: 0.7 4.4 1.4
 _nbinom_mean _nbinom_variance _nbinom_skewness _nbinom_kurtosis_excess: 4.4 0.3
@@ -94,3 +94,10 @@ def of_floats(function, args):
         return np.array(function(*given))
 
     return call, [args[k] for k in places]
+
+
+def roughness(name):
+    """The relative error of SciPy's own values, as far as differences of them show it."""
+    if name in ("ncfdtridfn", "ncfdtridfd", "ncfdtrinc"):  # a search with a loose tolerance
+        return 1e-3
+    return 1e-6 if name == "itairy" or name.endswith(("idf", "idfd", "inc")) else 1e-7

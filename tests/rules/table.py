@@ -81,6 +81,7 @@ class Row:
     `slack`: a factor on the tolerances, for a call that is itself ill-conditioned or inexact.
     `twice`: False if the call has no second derivative at these arguments, or refuses it.
     `since`: the first version of NumPy in which the plain call works, or as "scipy 1.16".
+    `slow`: True if only `make test-slow` runs it.
     """
 
     def __init__(
@@ -94,8 +95,10 @@ class Row:
         slack=1,
         twice=True,
         since="2.0",
+        slow=False,
     ):
         self.call, self.twice, self.is_too_new = call, twice, is_too_new(since)
+        self.slow = slow
         self.arguments = [normal(*a) if isinstance(a, tuple) else a for a in arguments]
         self.complex, self.single, self.any_shape, self.slack = complex, single, any_shape, slack
         self.is_written_here = isinstance(call, FunctionType) and not find_rule(call)

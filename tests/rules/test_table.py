@@ -62,7 +62,11 @@ def covered():
 
 @pytest.mark.parametrize(
     "row",
-    [pytest.param(row, id=f"{table}-{row}") for table, rows in TABLES.items() for row in rows],
+    [
+        pytest.param(row, id=f"{table}-{row}", marks=[pytest.mark.slow] * row.slow)
+        for table, rows in TABLES.items()
+        for row in rows
+    ],
 )
 def test_row(row):
     if row.is_too_new:
