@@ -17,11 +17,14 @@ from ..helpers import PUBLIC_PATHS, beforehand, composition_of, typed_form
 from . import densities, kernel_densities, tails  # noqa: F401
 from .special.stencil import in_positive
 
-_NAMED = {
-    name: family
-    for name, family in vars(st).items()
-    if isinstance(family, (st.rv_continuous, st.rv_discrete))
-}
+# Typed code knows these families. A function that uses another takes the general path.
+_NAMES = """
+    norm gamma beta t poisson expon uniform lognorm cauchy laplace logistic halfnorm halfcauchy chi2
+    invgamma weibull_min binom bernoulli nbinom
+    betabinom chi f fisk genextreme gennorm genpareto geom gompertz gumbel_l gumbel_r invgauss
+    nakagami pareto rayleigh skewnorm triang truncnorm vonmises
+"""
+_NAMED = {name: getattr(st, name) for name in _NAMES.split()}
 for _name in (*_NAMED, "multivariate_normal"):
     PUBLIC_PATHS[id(getattr(st, _name))] = "scipy.stats", _name
 
@@ -67,9 +70,7 @@ def _freezing(family: Any) -> None:
 
 
 def _family_of(frozen: Any) -> Any:
-    """The family's public instance has the formulas. One with options has them in its own."""
-    has_options = hasattr(frozen.dist, "parameterization")
-    return frozen.dist if has_options else _FAMILIES.get(_kind(frozen.dist), frozen.dist)
+    return _FAMILIES.get(_kind(frozen.dist), frozen.dist)
 
 
 def _frozen_method(function: Any, name: str) -> None:
@@ -91,11 +92,10 @@ def _frozen_method(function: Any, name: str) -> None:
 
 
 for _family in _NAMED.values():
-    if not hasattr(_family, "parameterization"):
-        _freezing(_family)
-        for _name in (*_OF_POINTS, *_SUMMARIES):
-            if hasattr(_family, _name) and not composition_of(getattr(_family, _name)):
-                _as_one_step(getattr(_family, _name))
+    _freezing(_family)
+    for _name in (*_OF_POINTS, *_SUMMARIES):
+        if hasattr(_family, _name) and not composition_of(getattr(_family, _name)):
+            _as_one_step(getattr(_family, _name))
 for _name in (*_OF_POINTS, *_SUMMARIES):
     _frozen = st.poisson(1) if _name.endswith("pmf") else st.norm()
     _frozen_method(getattr(type(_frozen), _name), _name)

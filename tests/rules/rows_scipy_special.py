@@ -45,13 +45,14 @@ SPECIAL = [
 OF_POINTS = ("logpdf", "pdf", "logpmf", "pmf", "cdf", "sf", "logcdf", "logsf", "ppf", "isf")
 SUMMARIES = ("mean", "var", "std", "median", "entropy")
 LEVELS = np.array([0.2, 0.55, 0.9])
-# These shapes are counts. Kappa's has a special case at zero.
-FIXED = {"binom": 0, "betabinom": 0, "betanbinom": 0, "boltzmann": 1, "zipfian": 1, "kappa4": 0}
-FIXED |= {"ksone": 0, "erlang": 0, "irwinhall": 0}
-# Compiled code computes these, or all of their shapes are counts.
-LEFT_OUT = """
-    levy_stable studentized_range kstwo genhyperbolic geninvgauss norminvgauss gausshyper irwinhall
-    poisson_binom nchypergeom_fisher nchypergeom_wallenius nhypergeom hypergeom randint
+FIXED = {"binom": 0, "betabinom": 0}  # these shapes are counts
+# The families that have rules, and some that are only followed.
+NAMES = """
+    norm gamma beta t poisson expon uniform lognorm cauchy laplace logistic halfnorm halfcauchy chi2
+    invgamma weibull_min binom bernoulli nbinom
+    betabinom chi f fisk genextreme gennorm genpareto geom gompertz gumbel_l gumbel_r invgauss
+    nakagami pareto rayleigh skewnorm triang truncnorm vonmises
+    betaprime gengamma ncx2 rice skellam tukeylambda zipf
 """
 
 
@@ -97,7 +98,7 @@ def within_a_subspace(root, z):
 FROZEN = [getattr(one, n, len) for one in (st.norm(), st.poisson(1)) for n in OF_POINTS + SUMMARIES]
 FAMILIES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if type(name) is str}
 DISTRIBUTIONS = [
-    *(family_row(*pair) for pair in FAMILIES.items() if pair[0] not in LEFT_OUT.split()),
+    *(family_row(name, FAMILIES[name]) for name in NAMES.split()),
     Row(summaries, SHAPE, covers=FROZEN, single=False, slow=True),
     Row(outside_the_support, SHAPE, single=False, slow=True),
     Row(within_a_subspace, (3, 2), (2,), single=False, slow=True),
