@@ -8,8 +8,9 @@ import numpy as np
 import scipy.interpolate as interpolate
 from scipy.interpolate import _fitpack_impl as fitpack
 
-from adcompiler import composition_rule, nondifferentiable, stop_gradient
+from adcompiler import composition_rule, nondifferentiable, pullback_rule, stop_gradient
 
+from ..helpers import chain
 from ..own import with_value
 from ..partials import ratio
 
@@ -26,31 +27,65 @@ def period(breaks: Any, x: Any) -> tuple[Any, Any]:
 
 
 def _interval_of(t: Any, k: int, x: Any) -> Any:
-    return np.clip(np.searchsorted(t, x, "right") - 1, k, len(t) - k - 2)
+    return np.minimum(np.maximum(np.searchsorted(t, x, "right") - 1, k), len(t) - k - 2)
 
 
-def _is_outside(t: Any, k: int, x: Any) -> Any:
-    return (x < t[k]) | (x > t[-k - 1])
+def _nearest_end(t: Any, k: int, x: Any) -> Any:
+    """For each point outside the spline's interval, the place of the knot that it is beyond."""
+    return np.where(x < t[k], k, np.where(x > t[-k - 1], len(t) - k - 1, -1))
 
 
-nondifferentiable(plainly, _interval_of, _is_outside)
+nondifferentiable(plainly, _interval_of, _nearest_end)
 
 
-def basis(t: Any, k: int, x: Any, nu: int = 0) -> tuple[Any, Any]:
-    """The `k + 1` B-splines that reach each point, as columns: their numbers, and their derivatives
-    of order `nu`. This is the recurrence of Cox and de Boor.
-    """
-    interval, edge = _interval_of(t, k, x), np.zeros((1, len(x)))
-    near, values = t[interval + np.arange(1 - k, k + 1)[:, None]], edge + (nu <= k)
+def _recurrence(near: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
+    """That of Cox and de Boor, on the knots around each point; and what each degree passed on."""
+    edge = np.zeros((1, len(x)))
+    values, passed = edge + (nu <= k), []
     for j in range(1, k + 1):
         left, right = near[k - j : k], near[k : k + j]
-        shares = ratio(values, right - left)
+        passed.append(shares := ratio(values, right - left))
         if j <= k - nu:
             falling, rising = shares * (right - x), shares * (x - left)
         else:
             falling, rising = -j * shares, j * shares
         values = np.concatenate([falling, edge]) + np.concatenate([edge, rising])
-    return interval + np.arange(-k, 1)[:, None], values
+    return values, passed
+
+
+def basis(t: Any, k: int, x: Any, nu: int = 0) -> tuple[Any, Any]:
+    """The `k + 1` B-splines that reach each point, as columns.
+
+    These are their numbers, and their derivatives of order `nu`.
+    """
+    return _basis(t, k, x, nu)[0]
+
+
+@pullback_rule(basis)
+def _basis(t: Any, k: int, x: Any, nu: int = 0) -> Any:
+    interval = _interval_of(t, k, x)
+    places = interval + np.arange(1 - k, k + 1)[:, None]
+    near = t[places]
+    values, passed = _recurrence(near, k, x, nu)
+
+    def back(dy: Any) -> Any:
+        d, d_near = dy[1], np.zeros(near.shape)
+        for j in range(k, 0, -1):
+            left, right, shares = near[k - j : k], near[k : k + j], passed[j - 1]
+            if j <= k - nu:
+                d_near[k : k + j] += chain(d[:-1], shares)
+                d_near[k - j : k] -= chain(d[1:], shares)
+                d = chain(d[:-1], right - x) + chain(d[1:], x - left)
+            else:
+                d = j * (d[1:] - d[:-1])
+            d = ratio(d, right - left)
+            d_width = chain(d, shares)
+            d_near[k : k + j] -= d_width
+            d_near[k - j : k] += d_width
+        # Moving a point is moving all of its knots the other way.
+        return lambda: np.bincount(places.ravel(), d_near.ravel(), len(t)), None, -d_near.sum(0)
+
+    return (interval + np.arange(-k, 1)[:, None], values), back
 
 
 def spline_values(t: Any, c: Any, k: int, x: Any, nu: int = 0) -> Any:
@@ -74,12 +109,13 @@ def tensor_values(
 
 
 def _zero_outside(t: Any, k: int, x: Any, y: Any) -> Any:
-    return np.where(np.reshape(_is_outside(t, k, x), (-1,) + (1,) * (y.ndim - 1)), 0, y)
+    return np.where(np.reshape(_nearest_end(t, k, x) < 0, (-1,) + (1,) * (y.ndim - 1)), y, 0)
 
 
 def _clamped(t: Any, k: int, x: Any) -> Any:
     """At an end itself, the slope is that from inside."""
-    return np.where(x < t[k], t[k], np.where(x > t[-k - 1], t[-k - 1], x))
+    ends = _nearest_end(t, k, x)
+    return np.where(ends < 0, x, t[ends]) if ends.max(initial=-1) >= 0 else x
 
 
 def _points(x: Any) -> Any:

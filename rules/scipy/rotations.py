@@ -9,10 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.special as sp
+from scipy.spatial.transform import _rotation
 from scipy.spatial.transform import _rotation_cy as compiled
 from scipy.spatial.transform import _rotation_xp as stacked
 
-from adcompiler import composition_rule, nondifferentiable, stop_gradient
+from adcompiler import composition_rule, elementwise_rule, nondifferentiable, stop_gradient
 
 from ..own import with_value
 from ..refusals import undefined_where
@@ -30,10 +32,8 @@ _PRODUCT = _product_table()
 _CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
 # A matrix is quadratic in its quaternion: column b of it is q e_b q*.
 _MATRIX = np.einsum("ibk,j,kja->ijab", _PRODUCT[:, :3], _CONJUGATE, _PRODUCT[:, :, :3])
-_MATRIX = ((_MATRIX + _MATRIX.swapaxes(0, 1)) / 2).reshape(16, 9)
-# sin(t / 2) / t and cos(t / 2) in t², and arctan(t) / t in t². The highest power comes first.
-_SINE = (1 / 185794560, -1 / 645120, 1 / 3840, -1 / 48, 1 / 2)
-_COSINE = (1 / 10321920, -1 / 46080, 1 / 384, -1 / 8, 1.0)
+_MATRIX = (_MATRIX + _MATRIX.swapaxes(0, 1)) / 2
+# arctan(t) / t in t², with the highest power first.
 _ARCTAN = (-1 / 11, 1 / 9, -1 / 7, 1 / 5, -1 / 3, 1.0)
 
 
@@ -83,9 +83,11 @@ nondifferentiable(_side, _canonical_side, _is_below)
 nondifferentiable(compiled.approx_equal, stacked.approx_equal)
 
 
-def _pairs(p: Any, q: Any) -> Any:
-    products = p[..., :, None] * q[..., None, :]
-    return np.reshape(products, (*products.shape[:-2], 16))
+@composition_rule(_rotation._promote)
+def _(*args: Any, xp: Any) -> Any:
+    """Following this conversion would take longer than any of the formulas."""
+    converted = [None if arg is None else np.asarray(arg, float) for arg in args]
+    return converted[0] if len(args) == 1 else converted
 
 
 def _unit(quat: Any) -> Any:
@@ -94,7 +96,7 @@ def _unit(quat: Any) -> Any:
 
 @_rule("compose_quat", is_signless=True)
 def _composed(p: Any, q: Any) -> Any:
-    return _pairs(p, q) @ _PRODUCT.reshape(16, 4)
+    return np.einsum("...i,...j,ijk->...k", p, q, _PRODUCT)
 
 
 @_rule("inv")
@@ -104,7 +106,7 @@ def _inverse(quat: Any) -> Any:
 
 @_rule("as_matrix")
 def _matrix(quat: Any) -> Any:
-    return np.reshape(_pairs(quat, quat) @ _MATRIX, (*quat.shape[:-1], 3, 3))
+    return np.einsum("...i,...j,ijab->...ab", quat, quat, _MATRIX)
 
 
 def _turned(quat: Any, vectors: Any, inverse: bool) -> Any:
@@ -136,15 +138,19 @@ def _(quat: Any, canonical: bool = False, *, scalar_first: bool = False) -> Any:
     return np.roll(quat, 1, -1) if scalar_first else quat
 
 
+def half_angle(order: int, square: Any) -> Any:
+    """A derivative of `cos(t / 2)` in t², each of which is smooth at zero."""
+    return sp.hyp0f1(order + 0.5, square / -16) / math.prod(-8 * (2 * k + 1) for k in range(order))
+
+
+elementwise_rule(half_angle, None, lambda y, order, square: half_angle(order + 1, square))
+
+
 @_rule("from_rotvec")
 def _from_vector(rotvec: Any, degrees: bool = False) -> Any:
     rotvec = np.radians(rotvec) if degrees else rotvec
     square = np.sum(rotvec * rotvec, -1, keepdims=True)
-    is_small = _is_below(square, 0.01)
-    angle = np.sqrt(np.where(is_small, 1.0, square))
-    sine = np.where(is_small, np.polyval(_SINE, square), np.sin(angle / 2) / angle)
-    cosine = np.where(is_small, np.polyval(_COSINE, square), np.cos(angle / 2))
-    return np.concatenate([sine * rotvec, cosine], -1)
+    return np.concatenate([-4 * half_angle(1, square) * rotvec, half_angle(0, square)], -1)
 
 
 @_rule("as_rotvec")
@@ -196,8 +202,7 @@ def _(seq: str, angles: Any, degrees: bool = False) -> Any:
 
 def _read_off(matrix: Any) -> Any:
     """`4 q q'`, which is linear in the matrix of a unit quaternion."""
-    flat = np.reshape(matrix, (*matrix.shape[:-2], 9))
-    return np.reshape(flat @ _MATRIX.T, (*matrix.shape[:-2], 4, 4)) + np.eye(4)
+    return np.tensordot(matrix, _MATRIX, ((-2, -1), (2, 3))) + np.eye(4)
 
 
 def _nearest(matrix: Any) -> Any:
@@ -254,7 +259,7 @@ _either_sign(compiled.mean, stacked.mean)
 
 
 @composition_rule(compiled.setitem, writes=True)
-def _(quat: Any, value: Any, indexer: Any) -> Any:
+def assigned(quat: Any, value: Any, indexer: Any) -> Any:
     quat[indexer] = value
     return quat
 

@@ -12,7 +12,7 @@ from adcompiler import MissingRuleError, composition_rule, pullback_rule
 from ..helpers import RESULT, Tie, chain, edges_of
 
 if hasattr(transform, "_rotation_cy"):
-    from . import rotations  # noqa: F401
+    from . import rigid_transforms, rotations  # noqa: F401
 
 _ALIASES = {
     "euclidean": ("euclid", "eu", "e"),

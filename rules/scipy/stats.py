@@ -9,11 +9,11 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as st
 from scipy._lib._util import check_random_state
-from scipy.stats import _stats
+from scipy.stats import _stats, _stats_pythran
 
 from adcompiler import composition_rule, elementwise_rule, stop_gradient
 
-from ..helpers import PUBLIC_PATHS, beforehand, composition_of, typed_form
+from ..helpers import PUBLIC_PATHS, beforehand, chain, composition_of, typed_form
 from . import densities, kernel_densities, tails  # noqa: F401
 from .special.stencil import in_positive
 
@@ -125,3 +125,24 @@ elementwise_rule(
     in_positive(_stats.von_mises_cdf, 0),
     lambda y, kappa, x: np.exp(kappa * sp.cosm1(x)) / (2 * np.pi * sp.i0e(kappa)),
 )
+
+
+def _orthant_slope(y: Any, h: Any, k: Any, r: Any) -> Any:
+    """That in `h` of the chance that two standard normal variables are above `h` and `k`."""
+    rest = sp.ndtr((chain(r, h) - k) / np.sqrt((1 - r) * (1 + r)))
+    return -chain(np.exp(-0.5 * h * h) / np.sqrt(2 * np.pi), rest)
+
+
+def _orthant_in_correlation(y: Any, h: Any, k: Any, r: Any) -> Any:
+    rest = (1 - r) * (1 + r)
+    density = np.exp(-0.5 * (h * h + (k - r * h) ** 2 / rest)) / (2 * np.pi * np.sqrt(rest))
+    return np.where(np.isinf(h) | np.isinf(k), 0, density)
+
+
+if hasattr(_stats_pythran, "_bvnu"):  # where `multivariate_normal.cdf` ends for two dimensions
+    elementwise_rule(
+        _stats_pythran._bvnu,
+        _orthant_slope,
+        lambda y, h, k, r: _orthant_slope(y, k, h, r),
+        _orthant_in_correlation,
+    )

@@ -152,8 +152,7 @@ _continuous(
 )
 
 
-def _counting(method: Any, inside: Formula, before: float) -> None:
-    """`inside` takes a count from zero on."""
+def _counted_tail(method: Any, inside: Formula, before: float, after: float) -> None:
     names = parameters_of(method.__self__)
 
     @composition_rule(method)
@@ -161,15 +160,24 @@ def _counting(method: Any, inside: Formula, before: float) -> None:
         shapes, loc, _ = _given(names, args, kwds)
         count = np.floor(double(k) - loc)
         y = inside(np.where(count < np.inf, np.maximum(count, 0), 0), *shapes)
-        return np.where(count < 0, before, np.where(count < np.inf, y, 1 - before))
+        return np.where(count < 0, before, np.where(count < np.inf, y, after))
 
 
-_counting(st.poisson.cdf, lambda k, mu: sp.pdtr(k, mu), 0.0)
-_counting(st.poisson.sf, lambda k, mu: sp.pdtrc(k, mu), 1.0)
-_counting(st.nbinom.cdf, lambda k, n, p: sp.betainc(n, k + 1, p), 0.0)
-_counting(st.nbinom.sf, lambda k, n, p: sp.betaincc(n, k + 1, p), 1.0)
-_counting(st.binom.cdf, lambda k, n, p: sp.bdtr(np.minimum(k, n), np.int64(n), p), 0.0)
-_counting(st.binom.sf, lambda k, n, p: sp.bdtrc(np.minimum(k, n), np.int64(n), p), 1.0)
+def _discrete(family: Any, cdf: Formula, sf: Formula) -> None:
+    """The formulas take a count from zero on."""
+    _counted_tail(family.cdf, cdf, 0.0, 1.0)
+    _counted_tail(family.sf, sf, 1.0, 0.0)
+    _counted_tail(family.logcdf, _logarithm(cdf, sf), -np.inf, 0.0)
+    _counted_tail(family.logsf, _logarithm(sf, cdf), 0.0, -np.inf)
+
+
+_discrete(st.poisson, lambda k, mu: sp.pdtr(k, mu), lambda k, mu: sp.pdtrc(k, mu))
+_discrete(st.nbinom, lambda k, n, p: sp.betainc(n, k + 1, p), lambda k, n, p: sp.betaincc(n, k + 1, p))
+_discrete(
+    st.binom,
+    lambda k, n, p: sp.bdtr(np.minimum(k, n), np.int64(n), p),
+    lambda k, n, p: sp.bdtrc(np.minimum(k, n), np.int64(n), p),
+)
 
 
 def _density(family: Any) -> None:
@@ -181,16 +189,23 @@ def _density(family: Any) -> None:
         return np.exp(logarithm(x, *args, **kwds))
 
 
-def _mass(family: Any) -> None:
-    logarithm = composition_of(family.logpmf)
+def _mass(family: Any, at_ends: Formula, highest: float = 1.0) -> None:
+    """At an end of the last shape's range a mass may be zero, and its logarithm hide its slope."""
+    names, logarithm = parameters_of(family), composition_of(family.logpmf)
     assert logarithm
 
     @composition_rule(family.pmf)
     def _(k: Any, *args: Any, **kwds: Any) -> Any:
-        return np.exp(logarithm(k, *args, **kwds))
+        shapes, loc, _ = _given(names, args, kwds)
+        count = np.floor(given := double(k) - loc)
+        is_end = ((shapes[-1] == 0) | (shapes[-1] == highest)) & (count >= 0) & (count == given)
+        y = np.exp(logarithm(k, *args, **kwds))
+        return np.where(is_end, at_ends(np.where(is_end, count, 0), *shapes), y)
 
 
+_mass(st.poisson, lambda k, mu: mu**k * np.exp(-mu) * sp.rgamma(k + 1), np.inf)
+_mass(st.binom, lambda k, n, p: sp.binom(np.floor(n), k) * p**k * (1 - p) ** (np.floor(n) - k))
+_mass(st.nbinom, lambda k, n, p: sp.binom(n + k - 1, k) * p**n * (1 - p) ** k)
+_mass(st.bernoulli, lambda k, p: (k == 0) * (1 - p) + (k == 1) * p)
 for _name in "gamma chi2 invgamma beta t lognorm weibull_min expon logistic cauchy laplace".split():
     _density(getattr(st, _name))
-for _family in (st.poisson, st.binom, st.nbinom, st.bernoulli):
-    _mass(_family)

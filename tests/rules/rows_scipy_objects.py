@@ -3,6 +3,8 @@
 import numpy as np
 import scipy.interpolate as si
 import scipy.stats as st
+from adcompiler.rules.scipy import spatial
+from adcompiler.rules.scipy.bsplines import basis
 from adcompiler.rules.scipy.fitted_splines import solution
 from scipy.interpolate import _fitpack_impl as fitpack
 from scipy.spatial import transform
@@ -84,7 +86,7 @@ def tensor(t, c, at):
 SPLINES = [
     row(evaluated, KNOTS, (2, 6), POINTS, covers=[si.BSpline.__call__, si.BSpline.integrate]),
     row(lambda t, c, x: si.BSpline(t.real, c, 2)(x), KNOTS, (6,), POINTS, complex=True),
-    row(calculus, KNOTS, (6,), POINTS),
+    row(calculus, KNOTS, (6,), POINTS, covers=[basis]),
     row(designed, KNOTS, (6,), POINTS, covers=[si.BSpline.design_matrix]),
     row(interpolated, SITES, (7,), POINTS, covers=[si.make_interp_spline, solution]),
     row(lambda y, x: si.interp1d(GRID, y, "cubic")(x), (2, 6), INNER, complex=True),
@@ -118,8 +120,9 @@ SPLINES = [
 
 
 def back_ends(names):
-    modules = [getattr(transform, name, None) for name in ("_rotation_cy", "_rotation_xp")]
-    return [getattr(module, name) for module in filter(None, modules) for name in names.split()]
+    homes = [getattr(transform, f"_rotation{end}", None) for end in ("", "_cy", "_xp")]
+    homes.append(getattr(spatial, "rotations", None))
+    return [getattr(home, name) for home in homes for name in names.split() if hasattr(home, name)]
 
 
 def turning(call, *arguments, covers="", **options):
@@ -165,6 +168,21 @@ def at_rest(w):
     return r.as_matrix(), (r * r).as_rotvec(), r.magnitude() ** 2
 
 
+def moved(v, points):
+    rigid = transform.RigidTransform
+    first, second = rigid.from_exp_coords(v[:6]), rigid.from_dual_quat(v)
+    third = rigid.from_components(v[:3], Rotation.from_rotvec(v[3:6]))
+    every = rigid.concatenate([first * second, third.inv(), rigid.from_matrix(first.as_matrix())])
+    every[2] = every[2] ** 0.75
+    forms = every.as_exp_coords(), every.as_dual_quat(), every.mean().as_matrix()
+    return *forms, third.apply(points), transform._rigid_transform.normalize_dual_quaternion(v)
+
+
+def rigid_rules():
+    module = getattr(transform, "_rigid_transform_cy", transform)
+    return [*filter(callable, vars(module).values())]
+
+
 FORMS = "from_rotvec as_quat inv pow compose_quat as_matrix as_rotvec as_mrp as_euler"
 MAKERS = "from_euler from_quat from_mrp from_davenport as_davenport magnitude setitem"
 ROTATIONS = [
@@ -177,7 +195,8 @@ ROTATIONS = [
     turning(averaged, (3, 3), uniform(1, 2, 3), covers="mean reduce"),
     turning(from_matrices, given([[0.1, 1, 0], [0, 0.2, 1.1], [1, 0, 0.1]]), covers="from_matrix"),
     turning(lambda m: Rotation.from_matrix(m).as_rotvec(), given(np.eye(3))),
-    turning(at_rest, given(np.zeros(3))),
+    turning(at_rest, given(np.zeros(3)), covers="_promote half_angle"),
+    row(moved, (8,), (2, 3), covers=rigid_rules(), since="scipy 1.17"),
 ]
 
 

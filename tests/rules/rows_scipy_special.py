@@ -95,6 +95,11 @@ def within_a_subspace(root, z):
     return st.multivariate_normal.logpdf(root @ z, cov=root @ root.T, allow_singular=True)
 
 
+def bivariate(x, root):
+    lower = [x[0] - 1, -np.inf]
+    return st.multivariate_normal.cdf(x, cov=root @ root.T, lower_limit=lower)
+
+
 FROZEN = [getattr(one, n, len) for one in (st.norm(), st.poisson(1)) for n in OF_POINTS + SUMMARIES]
 FAMILIES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if type(name) is str}
 DISTRIBUTIONS = [
@@ -102,6 +107,14 @@ DISTRIBUTIONS = [
     Row(summaries, SHAPE, covers=FROZEN, single=False, slow=True),
     Row(outside_the_support, SHAPE, single=False, slow=True),
     Row(within_a_subspace, (3, 2), (2,), single=False, slow=True),
+    Row(
+        bivariate,
+        *((2,), (2, 2)),
+        covers=[getattr(st._stats_pythran, "_bvnu", len)],
+        single=False,
+        since="scipy 1.17",
+        slow=True,
+    ),
     Row(st._stats.von_mises_cdf, SHAPE, real(3), slack=10, single=False, slow=True),
 ]
 

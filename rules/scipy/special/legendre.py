@@ -15,12 +15,15 @@ from .declaring import Function, Numbers, slopes_rule, ufunc
 from .stencil import in_real
 
 
+def _signed(n: Numbers) -> Numbers:
+    return np.multiply(n, np.int8(1))
+
+
 def _lower(polynomials: Function, n: Numbers, *args: Numbers) -> Numbers:
     """That of the degree below `n`, which is zero below the first."""
-    n = np.multiply(n, np.int8(1))  # a signed type
     if np.issubdtype(np.result_type(n), np.inexact):
         return polynomials(n - 1, *args)
-    return np.where(n > 0, polynomials(np.maximum(n - 1, 0), *args), 0)
+    return np.where(n > 0, polynomials(np.maximum(n, 1) - 1, *args), 0)
 
 
 def _legendre_slope(n: Numbers, x: Numbers) -> Numbers:
@@ -45,7 +48,7 @@ def _shifted_jacobi_slope(n: Numbers, p: Numbers, q: Numbers, x: Numbers) -> Num
 
 def _family(polynomials: np.ufunc, slope: Function) -> None:
     parameters = [in_real(polynomials, k) for k in range(polynomials.nin - 1)]
-    elementwise_rule(polynomials, *parameters, lambda y, *args: slope(*args))
+    elementwise_rule(polynomials, *parameters, lambda y, n, *rest: slope(_signed(n), *rest))
 
 
 _family(sp.eval_legendre, _legendre_slope)

@@ -7,7 +7,7 @@ import scipy.special as sp
 
 from adcompiler import elementwise_rule, nondifferentiable
 
-from ...helpers import Quotient, chain, in_cuda, other_forms
+from ...helpers import Quotient, chain, in_cuda, other_forms, typed_form
 from ...partials import in_double, power_base, ratio
 from .declaring import Numbers, inverse_rule, polynomial, slopes_rule, ufunc
 
@@ -168,3 +168,9 @@ elementwise_rule(sp.lambertw, _lambert_slope)
 @other_forms(sp.lambertw)
 def _(z: Numbers, k: Numbers = 0, tol: float = 1e-8) -> Numbers:
     return _LAMBERT(z, np.asarray(k, np.long), tol)
+
+
+@typed_form(sp.lambertw)
+def _(z: Numbers, k: Numbers = 0, tol: float = 1e-8) -> Numbers:
+    """Machine code can call the ufunc."""
+    return _LAMBERT(z, np.long(k), tol) if isinstance(k, int) else NotImplemented
