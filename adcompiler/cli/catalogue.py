@@ -25,7 +25,7 @@ _NAMESPACES = {
     "numpy.random": "Generator RandomState",
     "scipy.fft": "",
     "scipy.integrate": "",
-    "scipy.interpolate": "PPoly RegularGridInterpolator",
+    "scipy.interpolate": "BSpline PPoly RegularGridInterpolator",
     "scipy.linalg": "",
     "scipy.ndimage": "",
     "scipy.optimize": "",
@@ -34,7 +34,7 @@ _NAMESPACES = {
     "scipy.sparse.linalg": "SuperLU",
     "scipy.spatial.distance": "",
     "scipy.special": "",
-    "scipy.stats": "beta gamma multivariate_normal norm poisson t",
+    "scipy.stats": "beta gamma gaussian_kde multivariate_normal norm poisson t",
 }
 # These are read, not called, and the runtime follows them itself.
 _ATTRIBUTES = [f"numpy.ndarray.{name}" for name in ("T", "flat", "imag", "mT", "real")]

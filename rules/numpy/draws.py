@@ -111,7 +111,9 @@ def _forms(cls: Any) -> None:
     def _(self: Any, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
         shape, scale = _double(shape), _double(scale)
         _holds(scale >= 0)
-        return scale * _standard(lambda n=None: self.standard_gamma(shape, size=n), size, shape, scale)
+        return scale * _standard(
+            lambda n=None: self.standard_gamma(shape, size=n), size, shape, scale
+        )
 
     @typed_form(cls.shuffle)
     def _(self: Any, x: Any) -> Any:

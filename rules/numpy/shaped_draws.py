@@ -60,7 +60,9 @@ elementwise_rule(gamma_draw, None, _gamma_slope)
 
 
 def _gammas(rng: Any, shapes: Any, size: Any, *dtype: Any) -> Any:
-    return gamma_draw(rng.standard_gamma(stop_gradient(shapes), size, *dtype), _away_from_one(shapes))
+    return gamma_draw(
+        rng.standard_gamma(stop_gradient(shapes), size, *dtype), _away_from_one(shapes)
+    )
 
 
 def _double(x: Any) -> Any:
@@ -185,7 +187,7 @@ def _(self: Any, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
 
 @composition_rule(*both("wald"), writes=True)
 def _(self: Any, mean: Any, scale: Any, size: Any = None) -> Any:
-    """A draw is one of the two roots for which `(y - mean)² scale / (mean² y)` is a given square."""
+    """For a draw `y`, `(y - mean)² scale / (mean² y)` is the square of a normal one."""
     mean, scale = _double(mean), _double(scale)
     fixed_mean, fixed_scale = stop_gradient((mean, scale))
     y = self.wald(fixed_mean, fixed_scale, size)
@@ -218,4 +220,6 @@ def _(
         return _double(mean) + self.standard_normal(size) @ factor.T
 
     named = {"method": method} if is_new or method != "svd" else {}
-    return _replayed(self, "multivariate_normal", (mean, cov, size, check_valid, tol), again, **named)
+    return _replayed(
+        self, "multivariate_normal", (mean, cov, size, check_valid, tol), again, **named
+    )

@@ -1,4 +1,4 @@
-"""B-splines that interpolate data or fit it on given knots, by the linear equations that they solve.
+"""B-splines that interpolate data or fit it on given knots, by the equations that they solve.
 
 Each rule takes the library's spline, and gives its knots and coefficients their derivatives.
 """
@@ -106,7 +106,9 @@ def _like(plain: Any, followed: Any) -> Any:
     """FITPACK's arrays have room to spare, which is a constant."""
     if not np.allclose(plain[: len(followed)], stop_gradient(followed), 0, 1e-6 * abs(plain).max()):
         cause = "no derivative is known for the way in which this spline was fitted"
-        raise MissingRuleError(cause, "Use make_interp_spline or make_lsq_spline, with given knots.")
+        raise MissingRuleError(
+            cause, "Use make_interp_spline or make_lsq_spline, with given knots."
+        )
     return with_value(plain, np.concatenate([followed, plain[len(followed) :]]))
 
 
@@ -155,7 +157,9 @@ def _(
     check_finite: bool = True,
     **method: Any,
 ) -> Any:
-    spline = interpolate.make_lsq_spline(*stop_gradient((x, y, t, k, w)), axis, check_finite, **method)
+    spline = interpolate.make_lsq_spline(
+        *stop_gradient((x, y, t, k, w)), axis, check_finite, **method
+    )
     t = _array(t)
     c = _fitted(t, k, _array(x), np.moveaxis(_array(y), axis, 0), w)
     spline.t, spline.c = with_value(spline.t, t), with_value(spline.c, c)
@@ -303,7 +307,9 @@ def _(
     ext: Any = 0,
     check_finite: bool = False,
 ) -> None:
-    plain = interpolate.LSQUnivariateSpline(*stop_gradient((x, y, t, w, bbox)), k, ext, check_finite)
+    plain = interpolate.LSQUnivariateSpline(
+        *stop_gradient((x, y, t, w, bbox)), k, ext, check_finite
+    )
     _adopt(self, plain, x, y, w, bbox, t)
 
 

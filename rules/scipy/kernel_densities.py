@@ -15,9 +15,9 @@ from .spatial import euclidean_distances
 def _exponents(kde: Any, points: Any) -> Any:
     """The logarithm of each kernel at each point, with a row for a point."""
     points = np.reshape(np.atleast_2d(points), (kde.d, -1))
-    white = [la.solve_triangular(kde.cho_cov, x, lower=True).T for x in (points, kde.dataset)]
+    a, b = [la.solve_triangular(kde.cho_cov, x, lower=True).T for x in (points, kde.dataset)]
     constant = np.sum(np.log(np.diagonal(kde.cho_cov))) + kde.d / 2 * np.log(2 * np.pi)
-    return -0.5 * euclidean_distances(*white, True) - constant
+    return -0.5 * euclidean_distances(a, b, True) - constant
 
 
 @composition_rule(st.gaussian_kde.evaluate)

@@ -28,7 +28,9 @@ def _following(function: Callable[..., Any], formula: Callable[..., Any]) -> Non
 for _name in _ALIKE.split():
     _following(getattr(compiled, _name), getattr(stacked, _name))
 # The library's has short cuts for some powers, which would hide the slope in the exponent.
-_following(compiled.pow, lambda matrix, n: stacked.from_exp_coords(n * stacked.as_exp_coords(matrix)))
+_following(
+    compiled.pow, lambda matrix, n: stacked.from_exp_coords(n * stacked.as_exp_coords(matrix))
+)
 
 
 @composition_rule(compiled.from_matrix)

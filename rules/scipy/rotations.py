@@ -65,7 +65,7 @@ def _like(plain: Any, quat: Any) -> Any:
 
 
 def _side(p: Any, q: Any) -> Any:
-    return np.sign(np.sum(p * q, -1, keepdims=True))
+    return np.copysign(1.0, np.sum(p * q, -1, keepdims=True))
 
 
 def _canonical_side(quat: Any) -> Any:

@@ -172,7 +172,9 @@ def _discrete(family: Any, cdf: Formula, sf: Formula) -> None:
 
 
 _discrete(st.poisson, lambda k, mu: sp.pdtr(k, mu), lambda k, mu: sp.pdtrc(k, mu))
-_discrete(st.nbinom, lambda k, n, p: sp.betainc(n, k + 1, p), lambda k, n, p: sp.betaincc(n, k + 1, p))
+_discrete(
+    st.nbinom, lambda k, n, p: sp.betainc(n, k + 1, p), lambda k, n, p: sp.betaincc(n, k + 1, p)
+)
 _discrete(
     st.binom,
     lambda k, n, p: sp.bdtr(np.minimum(k, n), np.int64(n), p),
@@ -207,5 +209,6 @@ _mass(st.poisson, lambda k, mu: mu**k * np.exp(-mu) * sp.rgamma(k + 1), np.inf)
 _mass(st.binom, lambda k, n, p: sp.binom(np.floor(n), k) * p**k * (1 - p) ** (np.floor(n) - k))
 _mass(st.nbinom, lambda k, n, p: sp.binom(n + k - 1, k) * p**n * (1 - p) ** k)
 _mass(st.bernoulli, lambda k, p: (k == 0) * (1 - p) + (k == 1) * p)
-for _name in "gamma chi2 invgamma beta t lognorm weibull_min expon logistic cauchy laplace".split():
+_DENSITIES = "gamma chi2 invgamma beta t lognorm weibull_min expon logistic cauchy laplace"
+for _name in _DENSITIES.split():
     _density(getattr(st, _name))

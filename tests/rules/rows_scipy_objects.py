@@ -156,7 +156,11 @@ def aligned(a, b, w):
 def averaged(w, weights):
     r, group = Rotation.from_rotvec(w), Rotation.create_group("C3")
     between = Slerp([0, 1, 2], r)(weights / 2)
-    return r.mean(weights).as_matrix(), r.reduce(group, group * Rotation.from_mrp([0.1, 0.2, 0.3])).as_quat(), between.as_quat()
+    return (
+        r.mean(weights).as_matrix(),
+        r.reduce(group, group * Rotation.from_mrp([0.1, 0.2, 0.3])).as_quat(),
+        between.as_quat(),
+    )
 
 
 def from_matrices(m):

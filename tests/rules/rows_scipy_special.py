@@ -13,7 +13,9 @@ SHAPE, SMALL, UNIT = uniform(1.2, 4, 3), uniform(0.3, 0.9, 3), uniform(0.1, 0.9,
 
 
 def near(x, is_complex):
-    return Draw(lambda rng, size: x + rng.uniform(0, 0.01, size) * (x % 1 != 0), (2,), 0.3 * is_complex)
+    return Draw(
+        lambda rng, size: x + rng.uniform(0, 0.01, size) * (x % 1 != 0), (2,), 0.3 * is_complex
+    )
 
 
 def special_row(name, function, args, turned):
@@ -64,7 +66,9 @@ def family_row(name, shapes):
     family = getattr(st, name)
     is_continuous = isinstance(family, st.rv_continuous)
     start = [*(1.013 * shape for shape in shapes), *[0.1, 1.3] * is_continuous]
-    names = [n for n in OF_POINTS if hasattr(family, n) and (is_continuous or n[1:3] not in "pf sf")]
+    names = [
+        n for n in OF_POINTS if hasattr(family, n) and (is_continuous or n[1:3] not in "pf sf")
+    ]
 
     def frozen(p):
         return family(*[shapes[k] if k == FIXED.get(name) else p[k] for k in range(len(start))])
@@ -87,7 +91,7 @@ def summaries(a):
 
 def outside_the_support(a):
     x = np.array([-1, 0, 0.4, 1, 2, np.inf])
-    tails = st.gamma.cdf(x, a[0]), st.beta.logsf(x, a[0], a[1]), st.weibull_min.sf(x, c=a[0])
+    tails = st.gamma.cdf(x, a[0]), st.beta.sf(x, a[0], a[1]), st.weibull_min.sf(x, c=a[0])
     return *tails, st.poisson.cdf(x, a[0]), st.binom.sf(x, 1, 1 / a[0]), st.nbinom.sf(x, a[0], 0.3)
 
 
@@ -102,8 +106,8 @@ def bivariate(x, root):
 
 FROZEN = [getattr(one, n, len) for one in (st.norm(), st.poisson(1)) for n in OF_POINTS + SUMMARIES]
 FAMILIES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if type(name) is str}
-DISTRIBUTIONS = [
-    *(family_row(name, FAMILIES[name]) for name in NAMES.split()),
+BY_FAMILY = {name: family_row(name, FAMILIES[name]) for name in NAMES.split()}
+GENERAL = [
     Row(summaries, SHAPE, covers=FROZEN, single=False, slow=True),
     Row(outside_the_support, SHAPE, single=False, slow=True),
     Row(within_a_subspace, (3, 2), (2,), single=False, slow=True),
@@ -117,6 +121,7 @@ DISTRIBUTIONS = [
     ),
     Row(st._stats.von_mises_cdf, SHAPE, real(3), slack=10, single=False, slow=True),
 ]
+COMMON = [*GENERAL, *(BY_FAMILY[name] for name in ("gamma", "beta", "t", "lognorm", "nbinom"))]
 
 # Draws
 
@@ -161,4 +166,4 @@ DRAWS = [
 DRAWS += [correlated(np.random.default_rng, method=method) for method in ("eigh", "cholesky")]
 DRAWS += [Row(variates, SHAPE, covers=[st.rv_continuous.rvs], single=False, slow=True)]
 
-ROWS = [*SPECIAL, *DISTRIBUTIONS, *DRAWS]
+ROWS = [*SPECIAL, *BY_FAMILY.values(), *GENERAL, *DRAWS]

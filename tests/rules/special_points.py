@@ -25,7 +25,8 @@ airy airye: 0.7j | airy: -2.3 | ber bei berp beip ker kei kerp keip kelvin: 1.3
 ber bei berp beip: -1.3 | struve modstruve: 1.4 2.3 | pbdv pbvv pbwa: 1.4 0.7
 mathieu_a mathieu_b: 2 1.3 | mathieu_cem mathieu_sem: 2 1.3 25.0
 mathieu_modcem1 mathieu_modcem2 mathieu_modsem1 mathieu_modsem2: 2 1.3 0.7
-exp1 expi spence sici shichi: 0.7j | sici shichi spence _scaled_exp1: 2.3 | expn: 2 0.7 | expn: 0 0.7
+exp1 expi spence sici shichi: 0.7j | sici shichi spence _scaled_exp1: 2.3
+expn: 2 0.7 | expn: 0 0.7
 itairy itj0y0 iti0k0 it2j0y0 it2i0k0 itstruve0 it2struve0 itmodstruve0: 0.7
 itairy it2j0y0 it2i0k0 it2struve0: 2.3 | besselpoly: 0.7 1.3 2.4
 hyp0f1: 1.4 0.7j | hyp1f1: 1.4 2.3 0.7j | hyperu: 1.4 2.3 0.7 | hyp2f1: 1.4 0.6 2.3 0.4j
@@ -47,7 +48,8 @@ betainc betaincc betaincinv betainccinv btdtr btdtri fdtr fdtrc fdtri gdtr gdtrc
 btdtria gdtria: 0.3 1.4 0.4 | btdtrib gdtrib: 2.3 0.3 0.4 | _beta_pdf _beta_ppf: 0.3 2.3 1.4
 fdtridfd: 3.0 0.8 2.3 | pdtr pdtrc pdtri: 2 0.7 | pdtrik: 0.6 2.3
 bdtr bdtrc bdtri nbdtr nbdtrc nbdtri _binom_pmf _binom_cdf _binom_sf: 2 5 0.3
-_nbinom_pmf _nbinom_cdf _nbinom_sf: 2 4.4 0.3 | bdtrik nbdtrik: 0.6 7.4 0.3 | bdtrin nbdtrin: 2.2 0.6 0.3
+_nbinom_pmf _nbinom_cdf _nbinom_sf: 2 4.4 0.3
+bdtrik nbdtrik: 0.6 7.4 0.3 | bdtrin nbdtrin: 2.2 0.6 0.3
 chndtr chndtrix _ncx2_pdf _ncx2_sf _ncx2_isf: 0.7 2.3 1.4 | _ncx2_pdf chndtr: 41.0 2.3 38.0
 chndtridf: 3.0 0.4 1.4 | chndtrinc: 3.0 2.3 0.4 | ncfdtr ncfdtri: 2.3 4.4 1.4 0.7
 ncfdtridfn: 0.7 9.0 6.0 3.3 | ncfdtridfd: 3.0 0.6 0.25 1.7 | ncfdtrinc: 2.3 4.4 0.4 1.7

@@ -29,7 +29,7 @@ def polynomial(coefficients: tuple[float, ...], x: Numbers) -> Numbers:
 def ufunc(name: str) -> Any:
     """One that only some versions of SciPy have, or that it keeps for its own Python code."""
     found = getattr(sp._ufuncs, name, None)
-    if found is not None and not hasattr(sp, name):
+    if found is not None and name.startswith("_"):
         PUBLIC_PATHS[id(found)] = sp._ufuncs.__name__, name
     return found
 

@@ -45,7 +45,9 @@ inverse_rule(sp.pdtri, "k p", sp.pdtr, "k y")
 
 def _t_density(y: Numbers, df: Numbers, t: Numbers) -> Numbers:
     df, t = in_double(df), in_double(t)
-    heavy = sp.poch(df / 2, 0.5) * np.exp(-(df + 1) / 2 * np.log1p(t * t / df)) / np.sqrt(np.pi * df)
+    heavy = (
+        sp.poch(df / 2, 0.5) * np.exp(-(df + 1) / 2 * np.log1p(t * t / df)) / np.sqrt(np.pi * df)
+    )
     return np.where(df == np.inf, np.exp(-0.5 * t * t) / np.sqrt(2 * np.pi), heavy)
 
 
@@ -197,7 +199,7 @@ def _f_in_noncentrality(y: Numbers, m: Numbers, n: Numbers, nc: Numbers, x: Numb
 
 def _by_differences(function: np.ufunc | None, kinds: str) -> None:
     """A letter for each argument: `r` for a real one, `p` for a positive one, `-` for a count."""
-    makers = {"r": in_real, "p": in_positive, "-": lambda *_: None}
+    makers: dict[str, Function] = {"r": in_real, "p": in_positive, "-": lambda *_: None}
     if function is not None:
         slopes_rule(function, *(makers[kind](function, k) for k, kind in enumerate(kinds)))
 

@@ -7,7 +7,15 @@ import numpy as np
 import scipy.special as sp
 
 from ...partials import in_double
-from .declaring import Numbers, inverse_rule, opposite_rule, polynomial, same_rule, slopes_rule, ufunc
+from .declaring import (
+    Numbers,
+    inverse_rule,
+    opposite_rule,
+    polynomial,
+    same_rule,
+    slopes_rule,
+    ufunc,
+)
 from .stencil import difference
 
 _STIRLING = (-1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
@@ -64,9 +72,7 @@ def beta_in_shape(position: int, a: Numbers, b: Numbers, x: Numbers) -> Numbers:
     return difference(_beta_tail, position, 0.05 / rate, a, b, low, high)
 
 
-slopes_rule(
-    sp.gammainc, lambda y, a, x: gamma_in_shape(a, x), lambda y, a, x: gamma_density(a, x)
-)
+slopes_rule(sp.gammainc, lambda y, a, x: gamma_in_shape(a, x), lambda y, a, x: gamma_density(a, x))
 slopes_rule(
     sp.betainc,
     lambda y, a, b, x: beta_in_shape(0, a, b, x),

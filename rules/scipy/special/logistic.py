@@ -9,7 +9,7 @@ from adcompiler import elementwise_rule, nondifferentiable
 
 from ...helpers import Quotient, chain, in_cuda, other_forms, typed_form
 from ...partials import in_double, power_base, ratio
-from .declaring import Numbers, inverse_rule, polynomial, slopes_rule, ufunc
+from .declaring import Numbers, polynomial, slopes_rule, ufunc
 
 _EXPREL_SERIES = tuple((k + 1) / math.factorial(k + 2) for k in reversed(range(9)))
 

@@ -50,7 +50,9 @@ def settled_step(function: Function, position: int, reach: Numbers, *args: Numbe
             if not left.size:
                 break
             step = first[left] / 4**turn
-            slope, error, noise = _trial(function, position, [a[left] for a in flat], step, y[:, left])
+            slope, error, noise = _trial(
+                function, position, [a[left] for a in flat], step, y[:, left]
+            )
             error = np.where(error > 0, error / (slope + noise * 4.0**-turn), error)
             is_better = error < least[left]
             best[left[is_better]], least[left[is_better]] = step[is_better], error[is_better]
@@ -61,7 +63,7 @@ def settled_step(function: Function, position: int, reach: Numbers, *args: Numbe
 
 def _trial(function: Function, position: int, args: Any, step: Any, y: Any) -> tuple[Any, Any, Any]:
     """The size of the slope, a bound on its error, and a slope that is small beside the values."""
-    offsets = np.multiply.outer([[1, -1]] * np.arange(1.0, 6)[:, None], step)
+    offsets = np.multiply.outer(np.outer(np.arange(1, 6), [1, -1]), step)
     values = np.reshape(_moved(function, position, args, offsets), (len(y), 5, 2, len(step)))
     rises = (values[:, :, 0] - values[:, :, 1]) / step
     fine, coarse = np.matmul(_TENTH, rises), np.matmul(_EIGHTH, rises[:, :4])
