@@ -239,7 +239,7 @@ def _(matrix: Any, assume_valid: bool = False) -> Any:
 
 
 @composition_rule(compiled.as_euler)
-def _(quat: Any, seq: str, degrees: bool = False, *, suppress_warnings: bool = False) -> Any:
+def _(quat: Any, seq: str, degrees: bool = False, suppress_warnings: bool = False) -> Any:
     angles = stacked.as_euler(quat, seq, suppress_warnings=True)
     leeway = (np.sin if seq[0] == seq[2] else np.cos)(stop_gradient(angles)[..., 1:2])
     cause = "Euler angles have no derivative in gimbal lock"
@@ -249,7 +249,7 @@ def _(quat: Any, seq: str, degrees: bool = False, *, suppress_warnings: bool = F
 
 @composition_rule(compiled.as_davenport)
 def _(
-    quat: Any, axes: Any, order: str, degrees: bool = False, *, suppress_warnings: bool = False
+    quat: Any, axes: Any, order: str, degrees: bool = False, suppress_warnings: bool = False
 ) -> Any:
     return stacked.as_davenport(quat, axes, order, degrees, suppress_warnings=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special as sp
 import scipy.stats as st
 from scipy._lib._util import check_random_state
-from scipy.stats import _stats, _stats_pythran
+from scipy.stats import _qmvnt, _stats
 
 from adcompiler import composition_rule, elementwise_rule, stop_gradient
 
@@ -139,9 +139,9 @@ def _orthant_in_correlation(y: Any, h: Any, k: Any, r: Any) -> Any:
     return np.where(np.isinf(h) | np.isinf(k), 0, density)
 
 
-if hasattr(_stats_pythran, "_bvnu"):  # where `multivariate_normal.cdf` ends for two dimensions
+if hasattr(_qmvnt, "_bvnu"):  # where `multivariate_normal.cdf` ends for two dimensions
     elementwise_rule(
-        _stats_pythran._bvnu,
+        _qmvnt._bvnu,
         _orthant_slope,
         lambda y, h, k, r: _orthant_slope(y, k, h, r),
         _orthant_in_correlation,

@@ -6,7 +6,7 @@ import scipy.stats as st
 from adcompiler.rules.numpy.shaped_draws import gamma_draw
 from adcompiler.rules.refusals import undefined_where
 from scipy.stats._distr_params import distcont, distdiscrete
-from special_points import of_floats, points, roughness
+from special_points import SINCE, of_floats, points, roughness
 from table import Draw, Row, given, real, uniform
 
 SHAPE, SMALL, UNIT = uniform(1.2, 4, 3), uniform(0.3, 0.9, 3), uniform(0.1, 0.9, 3)
@@ -28,6 +28,7 @@ def special_row(name, function, args, turned):
         complex=turned is not None,
         single=False,
         slack=max(1, roughness(name) * 1e7),
+        since=SINCE.get(name, "2.0"),
         slow=True,
     )
 
@@ -108,13 +109,13 @@ FROZEN = [getattr(one, n, len) for one in (st.norm(), st.poisson(1)) for n in OF
 FAMILIES = {name: shapes for name, shapes in reversed(distcont + distdiscrete) if type(name) is str}
 BY_FAMILY = {name: family_row(name, FAMILIES[name]) for name in NAMES.split()}
 GENERAL = [
-    Row(summaries, SHAPE, covers=FROZEN, single=False, slow=True),
+    Row(summaries, SHAPE, covers=FROZEN, single=False, since="scipy 1.14", slow=True),
     Row(outside_the_support, SHAPE, single=False, slow=True),
     Row(within_a_subspace, (3, 2), (2,), single=False, slow=True),
     Row(
         bivariate,
         *((2,), (2, 2)),
-        covers=[getattr(st._stats_pythran, "_bvnu", len)],
+        covers=[getattr(st._qmvnt, "_bvnu", len)],
         single=False,
         since="scipy 1.17",
         slow=True,

@@ -66,10 +66,13 @@ _skewnorm_cdf _skewnorm_ppf _skewnorm_isf: 0.3 0.7 2.3 1.4
 _gen_harmonic: 5 1.4 | _normalized_gen_harmonic: 1 3 5 1.4
 """
 
+# Before this version, SciPy's values of these are wrong or rough.
+SINCE = dict.fromkeys(["modfresnelp", "hyp1f1", "eval_laguerre", "ncfdtri", "nctdtr"], "scipy 1.16")
+
 
 def special(name):
     """None if this version of SciPy lacks it."""
-    return getattr(sp, name, None) or getattr(sp._ufuncs, name, None)
+    return getattr(sp._ufuncs, name, None) or getattr(sp, name, None)
 
 
 def number(word):

@@ -16,7 +16,7 @@ import scipy.interpolate as si
 import scipy.special as sp
 import scipy.stats as st
 from scipy.spatial.transform import Rotation
-from special_points import of_floats, points, roughness
+from special_points import SINCE, of_floats, points, roughness
 from table import is_too_new
 
 import adcompiler as ad
@@ -56,6 +56,8 @@ def assert_slope(function, args, tolerance, step):
 @pytest.mark.parametrize("point", list(points()), ids=lambda point: point[0])
 def test_special_function(point):
     name, function, args, turned = point
+    if is_too_new(SINCE.get(name, "2.0")):
+        pytest.skip("it needs a later SciPy")
     if turned is not None:
         args = [x + 0.3j if k == turned else x for k, x in enumerate(args)]
     call, floats = of_floats(function, args)
@@ -165,6 +167,7 @@ def test_quantiles_keep_the_digits_of_a_far_tail():
         (lambda m: sp.ellipk(m) - sp.ellipe(m), 0.0, np.pi / 4),
         (lambda x: sp.lpmv(0, 4, -x) + sp.lpmv(2, 2, x), 1.0, 4),
         (lambda x: sp.eval_legendre(np.arange(3, dtype=np.uint8), x).sum(), 1.0, 4),
+        (lambda x: sp.eval_legendre(200, x), 1.0, 20100),
         (lambda x: sp.lambertw(x).real + sp.spence(1 + x), 0.0, 0),
         (lambda gamma: sp.voigt_profile(0.0, 0.0, gamma), 0.5, -4 / np.pi),
         (lambda z: sp.poch(z, 2), -3.0, -5),

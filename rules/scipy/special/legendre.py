@@ -16,7 +16,7 @@ from .stencil import in_real
 
 
 def _signed(n: Numbers) -> Numbers:
-    return np.multiply(n, np.int8(1))
+    return np.multiply(n, np.int64(1))
 
 
 def _lower(polynomials: Function, n: Numbers, *args: Numbers) -> Numbers:
