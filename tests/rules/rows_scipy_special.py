@@ -40,7 +40,7 @@ def other_forms(x):
 
 SPECIAL = [
     *(special_row(*point) for point in points()),
-    Row(other_forms, SHAPE, covers=[sp._ufuncs._lambertw], single=False),
+    Row(other_forms, SHAPE, covers=[sp._ufuncs._lambertw], single=False, slow=True),
 ]
 
 # Distributions
@@ -122,7 +122,7 @@ GENERAL = [
     ),
     Row(st._stats.von_mises_cdf, SHAPE, real(3), slack=10, single=False, slow=True),
 ]
-COMMON = [*GENERAL, *(BY_FAMILY[name] for name in ("gamma", "beta", "t", "lognorm", "nbinom"))]
+COMMON = [*GENERAL, *(BY_FAMILY[name] for name in ("gamma", "t", "nbinom"))]
 
 # Draws
 

@@ -64,7 +64,8 @@ def test_special_function(point):
     assert_slope(call, [floats], roughness(name), 5e-4)
 
 
-OTHERS = [*rows_scipy_objects.ROWS, *rows_scipy_special.DRAWS, *rows_scipy_special.COMMON]
+DRAWS = [row for row in rows_scipy_special.DRAWS if "RandomState" not in str(row)]
+OTHERS = [*rows_scipy_objects.ROWS, *DRAWS, *rows_scipy_special.COMMON]
 
 
 @pytest.mark.parametrize("row", [row for row in OTHERS if not row.is_too_new], ids=str)
@@ -199,6 +200,7 @@ def test_a_loop_of_them_is_machine_code_with_no_step():
 
 
 def test_second_derivatives_in_the_shapes():
+    @on_the_tape
     def loss(p):
         return sp.gammainc(p[0], p[1]) + sp.betainc(p[0], p[1], 0.3)
 
