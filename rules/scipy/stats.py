@@ -1,29 +1,51 @@
-"""`scipy.stats`: frozen distributions, such as `norm(loc, scale)`, which use its densities.
+"""`scipy.stats`: what lets SciPy's own Python be followed, and frozen distributions.
 
-Each holds a new instance of its family.
+A frozen one, such as `norm(loc, scale)`, holds a new instance of its family.
 """
 
 from typing import Any
 
+import numpy as np
+import scipy.special as sp
 import scipy.stats as st
+from scipy._lib._util import check_random_state
+from scipy.stats import _qmvnt, _stats
 
-from adcompiler import composition_rule, stop_gradient
+from adcompiler import composition_rule, elementwise_rule, stop_gradient
 
-from ..helpers import PUBLIC_PATHS, beforehand, typed_form
-from . import densities  # noqa: F401
+from ..helpers import PUBLIC_PATHS, beforehand, chain, composition_of, typed_form
+from . import densities, kernel_densities, tails  # noqa: F401
+from .special.stencil import in_positive
+
+# Typed code knows these families. A function that uses another takes the general path.
+_NAMES = """
+    norm gamma beta t poisson expon uniform lognorm cauchy laplace logistic halfnorm halfcauchy chi2
+    invgamma weibull_min binom bernoulli nbinom
+    betabinom chi f fisk genextreme gennorm genpareto geom gompertz gumbel_l gumbel_r invgauss
+    nakagami pareto rayleigh skewnorm triang truncnorm vonmises
+"""
+_NAMED = {name: getattr(st, name) for name in _NAMES.split()}
+for _name in (*_NAMED, "multivariate_normal"):
+    PUBLIC_PATHS[id(getattr(st, _name))] = "scipy.stats", _name
+
+_OF_POINTS = ("logpdf", "pdf", "logpmf", "pmf", "cdf", "sf", "logcdf", "logsf", "ppf", "isf")
+_SUMMARIES = ("mean", "var", "std", "median", "entropy")
 
 
 def _kind(family: Any) -> Any:
     return type(family), family.a, family.b
 
 
-_NAMES = """
-    norm gamma beta t poisson expon uniform lognorm cauchy laplace logistic halfnorm halfcauchy chi2
-    invgamma weibull_min binom bernoulli nbinom
-"""
-_FAMILIES = {_kind(getattr(st, name)): getattr(st, name) for name in _NAMES.split()}
-for _name in (*_NAMES.split(), "multivariate_normal"):
-    PUBLIC_PATHS[id(getattr(st, _name))] = "scipy.stats", _name
+_FAMILIES = {_kind(family): family for family in _NAMED.values()}
+
+
+def _as_one_step(method: Any) -> None:
+    """The rule is the method's own code. Having one, a call leaves the code around it typed."""
+    family, code = method.__self__, method.__func__
+
+    @composition_rule(method)
+    def _(*args: Any, **kwds: Any) -> Any:
+        return code(family, *args, **kwds)
 
 
 class Frozen:
@@ -34,11 +56,12 @@ class Frozen:
 
 
 def _freezing(family: Any) -> None:
-    # SciPy reads the parameters with code that has no source, and here only to find the support.
+    # Making the instance takes long, and reads the parameters only to find the support.
     @composition_rule(family.freeze, writes=True)
     def _(*args: Any, **kwds: Any) -> Any:
         frozen = family.freeze(*stop_gradient(args), **stop_gradient(kwds))
         frozen.args, frozen.kwds = args, kwds
+        frozen.a, frozen.b = family._get_support(*family._parse_args(*args, **kwds)[0])
         return frozen
 
     @typed_form(family)
@@ -50,38 +73,76 @@ def _family_of(frozen: Any) -> Any:
     return _FAMILIES.get(_kind(frozen.dist), frozen.dist)
 
 
-def _unfrozen(frozen: Any, name: str, x: Any) -> Any:
-    return getattr(_family_of(frozen), name)(x, *frozen.args, **frozen.kwds)
+def _frozen_method(function: Any, name: str) -> None:
+    def call(self: Any, family: Any, points: Any, named: Any) -> Any:
+        return getattr(family, name)(*points, *named.values(), *self.args, **self.kwds)
 
+    @composition_rule(function)
+    def _(self: Any, *points: Any, **named: Any) -> Any:
+        return call(self, _family_of(self), points, named)
 
-def _typed_method(cls: type, name: str) -> None:
-    @typed_form(getattr(cls, name))
-    def method(self: Any, x: Any, /) -> Any:
+    @typed_form(function)
+    def _(self: Any, /, *points: Any) -> Any:
+        if len(points) != (name in _OF_POINTS):
+            return NotImplemented
         family = self.family if isinstance(self, Frozen) else beforehand(_family_of, self)
-        return getattr(family, name)(x, *self.args, **self.kwds)
+        return call(self, family, points, {})
 
-    setattr(Frozen, name, getattr(cls, name))
-
-
-def _frozen_method(name: str) -> None:
-    @composition_rule(getattr(type(st.norm()), name))
-    def _(self: Any, x: Any) -> Any:
-        return _unfrozen(self, name, x)
+    setattr(Frozen, name, function)
 
 
-@composition_rule(type(st.norm()).ppf)
-def _(self: Any, q: Any) -> Any:
-    return _unfrozen(self, "ppf", q)
-
-
-@composition_rule(type(st.poisson(1)).logpmf)
-def _(self: Any, k: Any) -> Any:
-    return _unfrozen(self, "logpmf", k)
-
-
-for _family in _FAMILIES.values():
+for _family in _NAMED.values():
     _freezing(_family)
-for _name in ("logpdf", "pdf", "cdf", "sf", "logcdf", "logsf"):
-    _frozen_method(_name)
-    _typed_method(type(st.norm()), _name)
-_typed_method(type(st.poisson(1)), "logpmf")
+    for _name in (*_OF_POINTS, *_SUMMARIES):
+        if hasattr(_family, _name) and not composition_of(getattr(_family, _name)):
+            _as_one_step(getattr(_family, _name))
+for _name in (*_OF_POINTS, *_SUMMARIES):
+    _frozen = st.poisson(1) if _name.endswith("pmf") else st.norm()
+    _frozen_method(getattr(type(_frozen), _name), _name)
+
+
+@composition_rule(st.rv_continuous.rvs, writes=True)
+def _(self: Any, *args: Any, **kwds: Any) -> Any:
+    """SciPy takes these arguments apart with code that has no source."""
+    generator, is_discrete = kwds.pop("random_state", None), kwds.pop("discrete", None)
+    count = len(tails.parameters_of(self))
+    size = args[count] if len(args) > count else kwds.pop("size", None)
+    shapes, loc, scale = self._parse_args(*args[:count], **kwds)
+    shapes, loc, scale, size = self._argcheck_rvs(*shapes, loc, scale, size=size)
+    if is_discrete or not np.all(self._argcheck(*shapes) & (scale >= 0)) or not np.any(scale):
+        # Counts are constants. The rest is an error, or takes nothing from the generator.
+        constants, options = stop_gradient((args[:count], kwds))
+        y = st.rv_continuous.rvs(
+            self, *constants, **options, size=size, random_state=generator, discrete=is_discrete
+        )
+        return y if is_discrete else loc * np.ones(size)
+    generator = self.random_state if generator is None else check_random_state(generator)
+    return self._rvs(*shapes, size=size, random_state=generator) * scale + loc
+
+
+elementwise_rule(
+    _stats.von_mises_cdf,
+    in_positive(_stats.von_mises_cdf, 0),
+    lambda y, kappa, x: np.exp(kappa * sp.cosm1(x)) / (2 * np.pi * sp.i0e(kappa)),
+)
+
+
+def _orthant_slope(y: Any, h: Any, k: Any, r: Any) -> Any:
+    """That in `h` of the chance that two standard normal variables are above `h` and `k`."""
+    rest = sp.ndtr((chain(r, h) - k) / np.sqrt((1 - r) * (1 + r)))
+    return -chain(np.exp(-0.5 * h * h) / np.sqrt(2 * np.pi), rest)
+
+
+def _orthant_in_correlation(y: Any, h: Any, k: Any, r: Any) -> Any:
+    rest = (1 - r) * (1 + r)
+    density = np.exp(-0.5 * (h * h + (k - r * h) ** 2 / rest)) / (2 * np.pi * np.sqrt(rest))
+    return np.where(np.isinf(h) | np.isinf(k), 0, density)
+
+
+if hasattr(_qmvnt, "_bvnu"):  # where `multivariate_normal.cdf` ends for two dimensions
+    elementwise_rule(
+        _qmvnt._bvnu,
+        _orthant_slope,
+        lambda y, h, k, r: _orthant_slope(y, k, h, r),
+        _orthant_in_correlation,
+    )
