@@ -1,6 +1,6 @@
-"""Dense Jacobians, a Hessian and gradients for each example, beside jitted JAX: dense.py [NAME ...].
+"""Dense Jacobians, a Hessian and gradients by example, beside jitted JAX: dense.py [NAME ...].
 
-Each function is written once for both, with `xp` for NumPy or JAX's, unless it has a loop.
+Each function is written once for both, with `xp` for NumPy or JAX's.
 """
 
 import functools

@@ -1,7 +1,7 @@
 """A derivative for each slice, as one derivative of the whole loop.
 
 That holds where the calls are independent. The gradient of their sum, in a row of its own for each
-call, has each call's gradient. Their Jacobian in a step that all rows take has each call's Jacobian.
+call, has each call's gradient. Their Jacobian in a step that all rows take has each Jacobian.
 """
 
 from __future__ import annotations

@@ -72,28 +72,27 @@ class Jacobian(Nestable):
         self.kind, self.mode, self.has_aux, self.form = kind, mode, has_aux, form
 
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from adcompiler.matrices import typed_matrices  # slow to import
+        from adcompiler.matrices import planners, typed_matrices  # slow to import
 
-        arguments = self._arguments(args)
-        call = undecorated(self.function), arguments, kwargs, self.options
-        is_hessian, is_cut = self.kind == "hessian", self.form == "blocks"
-        wants_value = (
-            self.has_aux or self.kind == "value_and_jacobian" or (is_cut and not is_hessian)
+        arguments, function = self._arguments(args), undecorated(self.function)
+        is_hessian, wants_value = self.kind == "hessian", self.kind == "value_and_jacobian"
+        kinds = 1 + is_hessian, self.form in _SPARSE, wants_value or self.has_aux
+        call = function, arguments, kwargs, self.options
+        typed = (
+            function
+            if tape
+            else typed_matrices.typed_matrix(call, planners.Request(*kinds, self._rows))
         )
-        request = typed_matrices.Request(
-            1 + is_hessian, self.form in _SPARSE, wants_value, self._rows
-        )
-        if not tape and (typed := typed_matrices.typed_matrix(call, request)):
+        if isinstance(typed, typed_matrices.Found):
             result, found = typed
             y, *aux = split_aux(result) if self.has_aux else (result,)
-            if is_cut:
+            if self.form == "blocks":
                 y = self.structured(None, arguments, arguments.leaves) if is_hessian else y
-                found = self._in_structure(
-                    None, arguments, y, cut_up(found, float_leaves(y), arguments.leaves)
-                )
+                blocks = cut_up(found, float_leaves(y), arguments.leaves)
+                found = self._in_structure(None, arguments, y, blocks)
         else:
-            with typed_matrices.on_general_path(call[0]):
-                y, aux, found = self._recorded(tape, call)
+            with typed_matrices.on_general_path(function):
+                y, aux, found = self._recorded(tape, (typed, *call[1:]))
         if self.form == "pattern":
             found.data = np.ones(found.nnz, bool)
         y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))

@@ -12,7 +12,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from adcompiler.ir.nodes import (
     map_operand,
     operand_key,
 )
-from adcompiler.ir.types import Scalar, is_complex, is_inexact
+from adcompiler.ir.types import INT, Scalar, is_complex, is_inexact
 from adcompiler.ops import effects
 from adcompiler.ops.record import operation_of
 from adcompiler.ops.scalars import Scalars, constant
@@ -43,7 +43,8 @@ from adcompiler.typed.specialise.state import Mode
 from adcompiler.typed.specialise.values import Group
 
 DOUBLE = Scalar(np.dtype(np.float64))
-UNIT = Const(np.float64(1))
+_COMPLEX = Scalar(np.dtype(np.complex128))
+UNIT, _IMAGINARY = Const(np.float64(1)), Const(np.complex128(1j))
 
 
 class Jet(NamedTuple):
@@ -88,9 +89,32 @@ class Jets(Scalars):
     def read(self, operand: Operand) -> Operand:
         return map_operand(operand, lambda value: self.renamed.get(value, value))
 
-    def of_node(self, number: Value) -> Jet:
-        self.ranks.setdefault(number, len(self.ranks))
-        return Jet({number: UNIT}, {})
+    def of_node(self, number: Value, is_pair: bool) -> Jet:
+        """The imaginary part of a complex number is the node after its own, if it has one."""
+        first: dict[Value, Operand] = {number: UNIT}
+        if is_pair:
+            following = self.op(operator.add, INT, number, self.op(np.minimum, INT, number, 1))
+            first[following] = _IMAGINARY
+        for node in first:
+            self.ranks.setdefault(node, len(self.ranks))
+        return Jet(first, {})
+
+    def part(self, function: Any, jet: Jet) -> Jet:
+        """The jet of a real or an imaginary part, or of a conjugate."""
+
+        def of(terms: Mapping[Any, Operand]) -> dict[Any, Operand]:
+            found = {key: self._part(function, t) for key, t in terms.items()}
+            return {key: t for key, t in found.items() if t is not None}
+
+        return Jet(of(jet.first), of(jet.second))
+
+    def _part(self, function: Any, t: Operand) -> Operand | None:
+        if not is_complex(t.type):
+            return None if function is np.imag else t
+        if isinstance(t, Const):
+            part = function(t.value)
+            return _number(_kind(Const(part)), part) if part else None
+        return self.op(function, _COMPLEX if function is np.conj else DOUBLE, t)
 
     def copy(self, op: Call) -> None:
         """Add a call of the original code or of a rule, unless its number is at hand."""
@@ -112,11 +136,10 @@ class Jets(Scalars):
         flowing = [arg for arg in effects.differentiable_operands(op) if arg in self.jets]
         if not flowing or not any(is_inexact(result.type) for result in op.results):
             return
-        if any(is_complex(value.type) for value in (*op.results, *op.args)):
-            raise Declined("complex numbers are not traced")
         record, rule = operation_of(op.function).pointwise, find_rule(op.function)
         if op.function is same_value or (record and record.instruction == "conj"):
-            self.jets[op.result] = self.jets[flowing[0]]
+            jet = self.jets[flowing[0]]
+            self._give(op.result, jet if op.function is same_value else self.part(np.conj, jet))
             return
         if not (isinstance(rule, Elementwise) and effects.takes(rule, op.args, op.kwargs)):
             raise Declined(f"{dotted_name(op.function)} has no rule for numbers")
@@ -125,11 +148,16 @@ class Jets(Scalars):
         for slope in slopes:
             for node, t in self.jets[slope.operand].first.items():
                 first[node] = self._sum(first.get(node), self._scaled(t, *slope.factors))
-        self.jets[op.result] = Jet(first, {})
+        self._give(op.result, Jet(first, {}))
         if order > 1:
-            for step in steps:
+            for step in _leading_to([slope.whole for slope in slopes], steps):
                 self.differentiate(step, 1)
-            self.jets[op.result] = Jet(first, self._curvatures(slopes))
+            self._give(op.result, Jet(first, self._curvatures(slopes)))
+
+    def _give(self, result: Value, jet: Jet) -> None:
+        jet = jet if is_complex(result.type) else self.part(np.real, jet)
+        if jet.first:
+            self.jets[result] = jet
 
     def _curvatures(self, slopes: list[_Slope]) -> dict[tuple[Value, Value], Operand]:
         """The sum is symmetric, though its terms are not, so one triangle of each is enough."""
@@ -174,28 +202,48 @@ class Jets(Scalars):
         return replace(op, callee=callee, effect=Effect.NONE if op.results else op.effect)
 
     def _in_double(self, operand: Operand) -> Operand:
-        if isinstance(operand, Const) or not is_inexact(operand.type) or operand.type == DOUBLE:
+        kind = _kind(operand)
+        if isinstance(operand, Const) or not is_inexact(operand.type) or operand.type == kind:
             return operand
-        return self.rules.call(np.float64, operand, kind=DOUBLE)
+        return self.rules.call(kind.dtype.type, operand, kind=kind)
 
     def _scaled(self, t: Operand, *factors: Operand) -> Operand:
         for factor in map(self.read, factors):
             assert factor.type is not None
-            a, b = constant(t), constant(factor)
+            a, b, kind = constant(t), constant(factor), _kind(t, factor)
             if a is not None and b is not None:
-                t = Const(np.float64(float(a) * float(b) if a and b else 0))
+                t = _number(kind, a.item() * np.asarray(b).item() if a and b else 0)
             elif b == 1:
                 continue
             elif factor.type.dtype.kind == "b":
-                t = self.select(factor, t, np.float64(0), DOUBLE)
-            elif a == 1 and factor.type.dtype == DOUBLE.dtype:
+                t = self.select(factor, t, _number(kind, 0), kind)
+            elif a == 1 and factor.type.dtype == kind.dtype:
                 t = factor
             else:
                 is_plain = not self.careful or 0 < abs(a or b or 0) < math.inf
-                t = self.op(operator.mul if is_plain else chain, DOUBLE, t, factor)
+                t = self.op(operator.mul if is_plain else chain, kind, t, factor)
         return t
 
     def _sum(self, a: Operand | None, b: Operand) -> Operand:
         if isinstance(a, Const) and isinstance(b, Const):
-            return Const(np.float64(float(a.value) + float(b.value)))
-        return b if a is None else self.op(operator.add, DOUBLE, a, b)
+            return _number(_kind(a, b), a.value + b.value)
+        return b if a is None else self.op(operator.add, _kind(a, b), a, b)
+
+
+def _leading_to(results: list[Operand], steps: list[Call]) -> list[Call]:
+    """Those from which a derivative flows. A call that stands beside its composition is none."""
+    needed, found = set(results), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.results):
+            needed.update(effects.differentiable_operands(step))
+            found.append(step)
+    return found[::-1]
+
+
+def _kind(*operands: Operand) -> Scalar:
+    return _COMPLEX if any(is_complex(operand.type) for operand in operands) else DOUBLE
+
+
+def _number(kind: Scalar, value: complex) -> Const:
+    """The units are known by their identity."""
+    return UNIT if value == 1 else _IMAGINARY if value == 1j else Const(kind.dtype.type(value))

@@ -72,8 +72,8 @@ def traced_pair(
         temporaries, empty = _unshadowed(part), replace(part, body=Region())
         part = replace(part, body=without_needless_logs(part.body, own, set()))
         paired = Paired(with_products_expanded(part, temporaries), empty, [], None, temporaries, [])
-        forward, *rest = legalise(paired, memories, (), exact, choices.vectorised)
-        return remove_dead_code(forward), *rest
+        forward, empty, counted = legalise(paired, memories, (), exact, choices.vectorised)
+        return remove_dead_code(forward), empty, counted
 
     # Only the edges look out for signals. The weights take the same path, in less time.
     weights, _, counted = in_loop_ir(made.weights)

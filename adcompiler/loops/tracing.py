@@ -90,7 +90,9 @@ def traced(
     Also gives the numbers that are to be rounded as they are written.
     """
     out, body = _Tracer(function, facts, steering, order, careful), function.body
-    followed = [param for param in body.params if out.is_followed(param)]
+    followed = [param for param in body.params if param in facts.active]
+    if any(is_complex(value.type) for value in (*followed, *(body.yields[at] for at in wanted))):
+        raise Declined("a complex argument or result is not traced")
     arrays = [out.nodes_for(param) for param in followed if isinstance(param.type, Buffered)]
     with out.s.inside() as region:
         out.begin([param for param in followed if isinstance(param.type, Scalar)])
@@ -128,13 +130,8 @@ class _Tracer:
         self.constants: dict[float, int] = {1.0: 0}
         self.expectations: set[Operand] = set()
         self.settled: set[Op] = set()  # checks that cannot fail once the edges are known
-        self.slots = _Slots(None)
+        self.slots, self.branches = _Slots(None), 0
         self.loads: dict[Any, Value] = {}  # since the last write, in this region
-
-    def is_followed(self, value: Value) -> bool:
-        if value in self.facts.active and is_complex(value.type):
-            raise Declined("complex numbers are not traced")
-        return value in self.facts.active
 
     def nodes_for(self, buffer: Value) -> Value:
         self.nodes[buffer] = Value(_NUMBERS, buffer.name and f"nodes_{buffer.name}")
@@ -149,7 +146,7 @@ class _Tracer:
         for cell, start in zip(cells, (0, self.peek(self.numbers), 0), strict=True):
             s.do(Buffer.write, cell, 0, start)
         for place, number in enumerate(numbers, 1):
-            s.jets[number] = s.of_node(self.peek(self.numbers, place))
+            s.jets[number] = s.of_node(self.peek(self.numbers, place), False)
         self.opening = len(s.region.ops)
 
     def peek(self, buffer: Value, index: Any = 0) -> Value:
@@ -181,29 +178,34 @@ class _Tracer:
                 self.s.do(Buffer.write, slots.columns[-1], slots.index, weight)
         return slots.places[weight]
 
-    def node_of(self, operand: Operand) -> Operand:
+    def node_of(self, operand: Operand, is_pair: bool) -> Operand:
+        """With `is_pair` it is taken as a complex number, whose imaginary part is the next node."""
         if operand not in self.s.jets:
             return _NOTHING
-        if (key := (Jet, operand)) not in self.s.known:
-            self.s.known[key] = self.new_node(self.s.jets[operand])
+        if (key := (Jet, operand, is_pair)) not in self.s.known:
+            self.s.known[key] = self.new_node(self.s.jets[operand], is_pair)
         found: Operand = self.s.known[key]
         return found
 
-    def new_node(self, jet: Jet) -> Value:
-        if not jet.second and [*map(constant, jet.first.values())] == [1]:
-            return next(iter(jet.first))
-        node = self.advanced(self.next_node)
-        for source, weight in jet.first.items():
-            self.record(node, source, _NOTHING, self.place_of(weight))
-        for (a, b), weight in jet.second.items():
-            for source, other in {(a, b): 0, (b, a): 0}:
-                self.record(node, source, self.s.plus(other, 1), self.place_of(weight))
+    def new_node(self, jet: Jet, is_pair: bool) -> Value:
+        first = next(iter(jet.first))
+        if jet.first == self.s.of_node(first, is_pair).first and not jet.second:
+            return first
+        node = self.advanced(self.next_node, 1 + is_pair)
+        for offset, part in enumerate((np.real, np.imag)[: 1 + is_pair]):
+            own, (slopes, curvatures) = self.s.plus(node, offset), self.s.part(part, jet)
+            for source, weight in slopes.items():
+                self.record(own, source, _NOTHING, self.place_of(weight))
+            for (a, b), weight in curvatures.items():
+                for source, other in {(a, b): 0, (b, a): 0}:
+                    self.record(own, source, self.s.plus(other, 1), self.place_of(weight))
         return node
 
     def shorten(self, values: Sequence[Operand], most: int) -> None:
         for value in values:
             if value in self.s.jets and len(self.s.jets[value].first) > most:
-                self.s.jets[value] = self.s.of_node(self.node_of(value))  # type: ignore[arg-type]
+                node: Any = self.node_of(value, is_pair := is_complex(value.type))
+                self.s.jets[value] = self.s.of_node(node, is_pair)
 
     def witness(self, *given: Operand) -> None:
         s = self.s
@@ -260,11 +262,12 @@ class _Tracer:
             self.slots, self.loads = slots, {}
         return slots
 
-    def flowing(self, values: list[Value]) -> list[int]:
-        return [i for i, value in enumerate(values) if self.is_followed(value)]
+    def flowing(self, values: list[Value]) -> dict[int, Value]:
+        return {i: value for i, value in enumerate(values) if value in self.facts.active}
 
-    def passed(self, item: Operand) -> Operand:
-        return self.nodes[item] if isinstance(item.type, Buffered) else self.node_of(item)
+    def passed(self, item: Operand, into: Value) -> Operand:
+        is_array = isinstance(item.type, Buffered)
+        return self.nodes[item] if is_array else self.node_of(item, is_complex(into.type))
 
     def results(self, yields: list[Operand], wanted: Mapping[int, int]) -> list[Operand]:
         """An array that has proved constant is one element, with no offset and no strides."""
@@ -276,7 +279,7 @@ class _Tracer:
             elif isinstance(yields[at].type, Buffered):
                 found[at] = self.nodes[yields[at]]
             else:
-                found[at] = self.s.op(np.float64, DOUBLE, self.node_of(yields[at]))
+                found[at] = self.s.op(np.float64, DOUBLE, self.node_of(yields[at], False))
         return found
 
     def cleared(self, nodes: Value, size: Operand) -> Value:
@@ -287,17 +290,25 @@ class _Tracer:
     def received(self, value: Value) -> Value:
         if isinstance(value.type, Buffered):
             return self.nodes_for(value)
-        self.s.jets[value] = self.s.of_node(number := Value(INT, "node"))
-        return number
+        return Value(INT, "node")
+
+    def take_in(self, values: list[Value], numbers: list[Value]) -> None:
+        for value, number in zip(values, numbers, strict=True):
+            if not isinstance(value.type, Buffered):
+                self.s.jets[value] = self.s.of_node(number, is_complex(value.type))
 
     def region(
-        self, region: Region, flowing: list[int], index: Operand | None, last: Callable[[], None]
+        self,
+        region: Region,
+        flowing: dict[int, Value],
+        index: Operand | None,
+        last: Callable[[], None],
     ) -> _Slots:
         s, outer = self.s, self.slots
         slots = self.run(region.ops, index)
         last()
         s.region.yields = [*map(s.read, region.yields)]
-        s.region.yields += [self.passed(region.yields[i]) for i in flowing]
+        s.region.yields += [self.passed(region.yields[i], into) for i, into in flowing.items()]
         if index is None:
             self.claim_within(slots)
         self.slots = outer
@@ -308,36 +319,43 @@ class _Tracer:
         if op.condition in self.loose:
             self.loose.add(holds := s.op(bool, BOOL, s.read(op.condition)))
             self.witness(holds)
+        self.branches += 1
         for side in (op.then, op.orelse):
             with s.inside() as region:
                 self.region(side, flowing, None, lambda: None)
             sides.append(region)
-        results = [*op.results, *(self.received(op.results[i]) for i in flowing)]
-        s.exact.update(op.results)
-        s.add(If(results, s.read(op.condition), sides[0], sides[1], op.at))
+        self.branches -= 1
+        self.add(If([*op.results], s.read(op.condition), sides[0], sides[1], op.at), flowing)
+
+    def add(self, op: If | Loop, flowing: dict[int, Value]) -> None:
+        """It also gives the nodes of its active results."""
+        active = [op.results[i] for i in flowing]
+        op.results += (numbers := [*map(self.received, active)])
+        self.s.add(op)
+        self.take_in(active, numbers)
 
     def loop(self, op: Loop) -> None:
         s, flowing = self.s, self.flowing(op.carried)
         guards = [] if op.guard is None else [op.guard]
         self.witness(*(op.inits[i] for i in guards), *([op.source] if op.source else ()))
         self.shorten(free_values([replace(op, inits=[])]), _MOST_INTO_LOOPS)
-        inits = [*map(s.read, op.inits), *(self.passed(op.inits[i]) for i in flowing)]
+        inits = [*map(s.read, op.inits), *(self.passed(op.inits[i], flowing[i]) for i in flowing)]
         source: Any = op.source and s.read(op.source)
         is_flat = all(isinstance(inner, Call) for inner in op.body.ops) and not guards
         before = len(self.expectations)
         with s.inside(Region([*op.body.params])) as body:
-            body.params += [self.received(op.carried[i]) for i in flowing]
+            body.params += (numbers := [*map(self.received, flowing.values())])
             index = None
             if is_flat and constant(source.items[2]) == 1:
                 index = s.call(operator.sub, body.params[0], source.items[0], kind=INT)
+            self.take_in([*flowing.values()], numbers)
             following = [op.body.yields[i] for i in guards]
             slots = self.region(op.body, flowing, index, lambda: self.witness(*following))
         if slots.columns:
             self.claim_columns(slots, s.minus(source.items[1], source.items[0]), body)
-        results = [*op.results, *(self.received(op.results[i]) for i in flowing)]
         # Choices are checked in order.
         is_free = op.unordered and len(self.expectations) == before
-        s.add(Loop(results, source, inits, body, op.guard, op.at, is_free))
+        self.add(Loop([*op.results], source, inits, body, op.guard, op.at, is_free), flowing)
 
     # Calls
 
@@ -351,7 +369,7 @@ class _Tracer:
         s.copy(op)
         if op.function is require and subject not in self.loose:
             self.settled.add(s.region.ops[-1])
-        elif op.function is access.allocate and self.is_followed(op.result):
+        elif op.function is access.allocate and op.result in self.facts.active:
             self.cleared(self.nodes_for(op.result), s.read(op.args[1]))
         elif op.function is getattr and subject in self.nodes:
             self.nodes[op.result] = self.nodes[subject]
@@ -361,6 +379,12 @@ class _Tracer:
             self.shorten(op.args, _MOST_SLOPES[s.order])
             s.differentiate(op, s.order)
 
+    def untraced(self) -> None:
+        """A loop form may leave large operands to the library, in a branch that is never taken."""
+        if not self.branches:
+            raise Declined("a call that has no machine code is not traced")
+        self.s.do(require, False, effect=Effect.RAISES)
+
     def load(self, op: Call) -> None:
         s, nodes, index = self.s, self.nodes[op.args[0]], self.s.read(op.args[1])
         if (key := (nodes, operand_key(index))) in self.loads:
@@ -368,16 +392,20 @@ class _Tracer:
             return
         self.witness(op.args[1])
         s.copy(op)
-        self.loads[key], s.jets[op.result] = op.result, s.of_node(self.peek(nodes, index))
+        self.loads[key] = op.result
+        s.jets[op.result] = s.of_node(self.peek(nodes, index), is_complex(op.result.type))
 
     def store(self, op: Call) -> None:
         s, (buffer, index, value, *_) = self.s, op.args
-        if op.function not in access.ELEMENT_WRITES:
-            raise Declined("a call that has no machine code is not traced")
+        if op.function not in access.ELEMENT_WRITES:  # a step, or a transform
+            flowing = effects.differentiable_operands(op)
+            if self.facts.is_active(*flowing):
+                self.untraced()
+            return
         self.witness(index)
         nodes, index = self.nodes[buffer], s.read(index)
         if op.function is not access.accumulate:
-            s.do(Buffer.write, nodes, index, self.node_of(value))
+            s.do(Buffer.write, nodes, index, self.node_of(value, is_complex(buffer.type)))
         elif value in s.jets:
             first = {self.peek(nodes, index): UNIT, **s.jets[value].first}
-            s.do(Buffer.write, nodes, index, self.new_node(Jet(first, s.jets[value].second)))
+            s.do(Buffer.write, nodes, index, self.new_node(Jet(first, s.jets[value].second), False))

@@ -59,7 +59,7 @@ def _colours(rows: Numbers, columns: Numbers, height: int, width: int, backend: 
 
 
 def _greedy(starts: np.ndarray, rows: Numbers, height: int) -> Numbers:
-    """Each column takes the first colour that none of its rows has. A row's are the bits of a word."""
+    """Each column takes the first colour that none of its rows has among the bits of its word."""
     colours = np.full(len(starts) - 1, -1, np.int32)
     taken = np.zeros(height, np.int64)
     least, left = 0, 1

@@ -20,7 +20,7 @@ _DONE, _NO_ROOM, _TOO_LONG = range(3)
 
 
 class Terms:
-    """Additions `numbers[d] += numbers[a] * numbers[b]`, in order. Places from `free` are unused."""
+    """Additions `numbers[d] += numbers[a] * numbers[b]`, in order. Places from `free` are new."""
 
     def __init__(self, free: int) -> None:
         self.free, self.parts = free, [np.zeros((0, 3), np.int32)]

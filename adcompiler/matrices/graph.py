@@ -79,7 +79,7 @@ class Graph(NamedTuple):
         return np.concatenate([[0], np.cumsum(np.bincount(self.targets, minlength=self.nodes))])
 
     def equals(self, other: Graph) -> bool:
-        return all(map(np.array_equal, self, other))
+        return self[:3] == other[:3] and all(map(np.array_equal, self[3:], other[3:]))
 
 
 def _tidied(

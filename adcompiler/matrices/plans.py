@@ -31,7 +31,7 @@ class Plan:
     def __init__(
         self, trace: Trace, rows: Numbers, order: int, is_sparse: bool, memory: float
     ) -> None:
-        before = Terms(len(trace.constants) + trace.length)
+        self.rows, before = rows, Terms(len(trace.constants) + trace.length)
         graph = graph_of(trace, rows, order, before)
         self.shape = height, width = graph.outputs, graph.inputs
         groups = 2 * -(-min(self.shape) // lanes.MANY)

@@ -53,7 +53,7 @@ class Sets:
         return self.linked(count, positions, numbers).reshape(shape)
 
     def all_of(self, *given: Any) -> float:
-        return self.union(*(self.over(part).item() for part in given))  # type: ignore[no-any-return]
+        return self.union(*(self.over(part).item() for part in given))
 
     def running(self, numbers: np.ndarray, axis: int) -> np.ndarray:
         """Each with those before it along an axis."""

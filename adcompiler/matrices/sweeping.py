@@ -111,8 +111,11 @@ def _lanes(lanes: int, out: _Writer) -> None:
             terms = [out.times(weight, out.load(row, word(lane))) for lane in range(lanes)]
             return list(map(functools.partial(out.floats, "add"), totals, terms))
 
-        ends = (out.load(starts, out.words("add", number, step)) for step in (0, 1))
-        totals, home = out.over(*ends, edge, [_ZERO] * lanes), moved(own, out.load(homes, number))
+        start, stop = (out.load(starts, out.words("add", number, step)) for step in (0, 1))
+        totals, home = (
+            out.over(start, stop, edge, [_ZERO] * lanes),
+            moved(own, out.load(homes, number)),
+        )
         for lane, total in enumerate(totals):
             out.emit(ir.Store(), home, word(lane), total)
         with out.inside() as copying:

@@ -175,7 +175,8 @@ def _traced(given: Given, sources: list[int], seeds: Any, targets: list[int]) ->
     sizes = [np.size(given.inputs[position]) for position in sources]
     *starts, count = [0, *itertools.accumulate(sizes)]
     firsts = dict(zip(sources, starts, strict=True))
-    trace = tracer_for(given.program, 1 if seeds is None else 2).trace(given.inputs, firsts, count)
+    tracer = tracer_for(given.program, given.inputs, 1 if seeds is None else 2)
+    trace = tracer.trace(given.inputs, firsts, count)
     rows = joined((), *(np.ravel(trace.results[position]) for position in seeds or targets)) - 1
     graph = trace.graph.giving(rows)
     if seeds is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from adcompiler.driver.programs import Program
 from adcompiler.driver.tangent_programs import derived
 from adcompiler.ir.nodes import Declined, Function, Value, calls
 from adcompiler.ir.types import FLOAT, Array, is_complex, is_either
+from adcompiler.locations import Location
 from adcompiler.loops.array_calls import why_not_lowered
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.loops.orders import shows_order
@@ -31,7 +31,7 @@ from adcompiler.matrices.graph import Graph, Numbers
 from adcompiler.ops import effects
 from adcompiler.ops.pointwise import VECTORISED
 from adcompiler.runtime import layout
-from adcompiler.runtime.speculation import require
+from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.typed.edge_counts import without_idle_ties
 from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.hoisting import with_views_hoisted
@@ -59,18 +59,23 @@ class Trace:
     fixed: list[Any]
 
     def has_edges_of(self, other: Trace) -> bool:
-        parts = zip((*self.bends, *self.results), (*other.bends, *other.results), strict=True)
         is_alike = self.length == other.length and self.graph.equals(other.graph)
-        return is_alike and all(itertools.starmap(np.array_equal, parts))
+        return is_alike and all(map(np.array_equal, self.bends, other.bends))
 
 
 class Tracer(Kernel):
-    """Without `wants_value`, the weights' kernel gives no results, and skips what only they need."""
+    """Without `wants_value`, the weights come with no results, nor the work that those need."""
 
     def __init__(
-        self, program: Program, order: int, wants_value: bool, careful: bool, memory: float
+        self,
+        program: Program,
+        composed: set[Location],
+        order: int,
+        wants_value: bool,
+        careful: bool,
+        memory: float,
     ) -> None:
-        function, facts = _prepared(program)
+        function, facts = _prepared(program, composed, wants_value)
         every = list(calls(without_compositions(function).body.ops))
         for op in every:
             reason = why_not_lowered(op, facts)
@@ -85,7 +90,8 @@ class Tracer(Kernel):
             if why_not_lowered(op, facts) or (wants_value and not effects.is_array_pass(op))
         ]
         ours = tuple(sorted({*VECTORISED, "logaddexp"} - elementary(theirs)))
-        choices = Choices(careful, False, shows_order(function, facts), ours)
+        seen = replace(function.body, yields=function.body.yields if wants_value else [])
+        choices = Choices(careful, False, shows_order(replace(function, body=seen), facts), ours)
         super().__init__(function, facts, choices, _no_derivative, program.memory)
         self.memory = min(program.memory / _COPIES, memory)
         self.key = modules.key_of(function, self.key, order, wants_value)
@@ -167,37 +173,57 @@ _COUNT = replace(FLOAT, dtype=np.dtype(np.int64))
 
 def tracer_for(
     program: Program,
+    inputs: Sequence[Any],
     order: int,
     wants_value: bool = False,
     careful: bool = False,
     memory: float = math.inf,
 ) -> Tracer:
-    """Raises Declined for a program that cannot be traced."""
-    settings = order, wants_value, careful, memory
-    made: Tracer = derived(program, (Tracer, *settings), lambda: Tracer(program, *settings))
+    """One that has compiled for such inputs. Raises Declined if the program cannot be traced."""
+
+    def make() -> Tracer:
+        composed: set[Location] = set()
+        while True:
+            tracer = Tracer(program, composed, order, wants_value, careful, memory)
+            try:
+                tracer.prepared_for(tracer.copied(inputs))
+                return tracer
+            except Refused as refusal:
+                if composed.issuperset(refusal.args[0]):
+                    raise Declined(refusal.args[1]) from None
+                composed.update(refusal.args[0])
+            except Abandoned:
+                return tracer  # these inputs are the cause, or LLVM is
+
+    made: Tracer = derived(program, (Tracer, order, wants_value, careful, memory), make)
     return made
 
 
-def _prepared(program: Program) -> tuple[Function, Facts]:
-    """A call that has no machine code gives way to its composition."""
-    if program.on_device or program.effects is not None:
-        raise Declined("a program that has effects, or is on the device, is not traced")
+def _prepared(
+    program: Program, composed: set[Location], wants_value: bool
+) -> tuple[Function, Facts]:
+    """A call that has no machine code gives way to its composition, as do those at `composed`."""
+    if program.on_device:
+        raise Declined("a program on the device is not traced")
 
     def known(function: Function) -> Facts:
-        return analyse(function, program.typed.active, moving=program.typed.moving)
+        facts = analyse(function, program.typed.active, moving=program.typed.moving)
+        for storage in () if wants_value else facts.storage.values():
+            storage.exposed = False
+        return facts
 
-    function, facts = program.function, program.facts
-    active = (op for op in calls(function.body.ops) if facts.is_active(*op.results))
-    function = without_compositions(
-        function, (), {op for op in active if why_not_lowered(op, facts)}
-    )
+    function, facts = program.function, known(program.function)
+    active = [op for op in calls(function.body.ops) if facts.is_active(*op.results)]
+    replaced = {op for op in active if op.at.location in composed or why_not_lowered(op, facts)}
+    function = without_compositions(function, (), replaced)
     function = with_comparisons_followed(function, known(function))
     facts = known(function)
     return with_views_hoisted(without_idle_ties(function, facts), facts), facts
 
 
 def _no_derivative(*_: Any) -> Any:
-    raise Declined("a step is not traced")
+    """A step that a derivative flows through abandons the kernel, if it is ever reached."""
+    return lambda *_: require(False), None, ()
 
 
 def _of_nodes(item: Any) -> Value:

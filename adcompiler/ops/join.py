@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Declined, Operand
+from adcompiler.ir.nodes import Const, Declined, Operand
 from adcompiler.ir.types import Scalar
 from adcompiler.ops.record import Operation, Result, declare, lowers, named
 from adcompiler.ops.scalars import wrapped
@@ -24,6 +24,8 @@ from adcompiler.ops.tensors import (
     is_small,
 )
 from adcompiler.ops.view import expand_dims, reshape
+
+_DOTS = Const(...)
 
 
 @lowers(np.concatenate, result=Result.NEW, linear=[0])
@@ -50,6 +52,18 @@ def _vstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
     return s.joined(result, _parts(s, result, arrays, 2), 0)
 
 
+@lowers(np.column_stack, linear=[0])
+def _column_stack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    parts = _parts(s, result, arrays, 1)
+    return s.joined(result, [x if x.shape[1:] else s.indexed(x, [_DOTS, NONE]) for x in parts], 1)
+
+
+@lowers(np.dstack, linear=[0])
+def _dstack(s: Tensors, result: Dtype, arrays: Any) -> Tensor:
+    parts = _parts(s, result, arrays, 2)
+    return s.joined(result, [x if x.shape[2:] else s.indexed(x, [_DOTS, NONE]) for x in parts], 2)
+
+
 def _parts(s: Tensors, result: Dtype, arrays: Any, ndim: int = 0) -> list[Tensor]:
     """Each array in the dtype of the result, and with at least `ndim` axes."""
     if not isinstance(arrays, (tuple, list)) or not arrays:
@@ -61,6 +75,12 @@ def _parts(s: Tensors, result: Dtype, arrays: Any, ndim: int = 0) -> list[Tensor
 @lowers(np.roll, result=Result.NEW, linear=[0])
 def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Tensor:
     source = s.computed(s.tensor(a))
+    if isinstance(axis, tuple) and isinstance(shift, tuple) and len(axis) == len(shift):
+        for pair in zip(shift, axis, strict=True):
+            source = _roll(s, result, source, *pair)
+        return source
+    if fixed(axis) is None and len(source.shape) > 1:
+        return reshape(s, result, _roll(s, result, reshape(s, result, source), shift), source.shape)
     along = 0 if fixed(axis) is None and len(source.shape) == 1 else fixed(axis)
     if not isinstance(along, int) or not isinstance(getattr(shift, "type", None), Scalar):
         raise Declined("this form of np.roll is not compiled")
@@ -85,5 +105,5 @@ def _roll(s: Tensors, result: Dtype, a: Any, shift: Any, axis: Any = NONE) -> Te
     return s.rearranged(source, source.shape, where)
 
 
-declare(named("dstack column_stack tile tril triu"), Operation(linear=[0]))
+declare(named("tile tril triu"), Operation(linear=[0]))
 declare(named("fftshift ifftshift", np.fft), Operation(linear=[0]))

@@ -13,7 +13,7 @@ LONGEST_RANKED = 32  # up to which each element is compared with all others
 
 # The compositions of these are NumPy's own arithmetic, but for the order of a sum.
 _AS_COMPOSED = """
-    append column_stack diff ediff1d gradient inner polyval select trapezoid
+    append diff ediff1d gradient inner polyval select trapezoid
     vecdot
 """
 for _function in (*named(_AS_COMPOSED, np), np.add.outer, np.subtract.outer, np.multiply.outer):
@@ -237,6 +237,15 @@ def _(a: Any, v: Any, mode: Any = "full") -> Any:
     if len(v) > min(len(a), 9):
         return np.convolve(a, v, mode)
     return _filtered(np.asarray(a), np.asarray(v)[::-1], mode)
+
+
+@loop_form(np.correlate, only_in_loops=True)
+def _(a: Any, v: Any, mode: Any = "valid") -> Any:
+    if not _is_double(a, v) or mode not in ("full", "same", "valid"):
+        return NotImplemented
+    if len(v) > min(len(a), 9):
+        return np.correlate(a, v, mode)
+    return _filtered(np.asarray(a), np.asarray(v), mode)
 
 
 @loop_form(np.argsort, np.ndarray.argsort, only_in_loops=True)

@@ -6,10 +6,11 @@ import numpy as np
 
 from adcompiler import composition_rule
 
-from ..helpers import cupy, is_array, is_device, namespace
+from ..helpers import cupy, is_array, is_device, namespace, typed_form
 from .operands import placed
 
 _CLIP, _WRAP = 0, 1  # the numbers that NumPy also takes for these modes
+_LARGEST = float(np.finfo(float).max)
 
 
 def in_range(indices: Any, length: int, mode: Any) -> Any:
@@ -105,6 +106,15 @@ def _(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     if not np.iscomplexobj(x):
         return _replaced(x, nan, posinf, neginf)
     return _replaced(x.real, nan, posinf, neginf) + 1j * _replaced(x.imag, nan, posinf, neginf)
+
+
+@typed_form(np.nan_to_num)
+def _(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if copy is not True or not isinstance(x, np.ndarray) or x.dtype != np.float64 or not x.ndim:
+        return NotImplemented
+    y = np.where(x == np.inf, _LARGEST if posinf is None else posinf, x)
+    is_nan = (np.where(x == x, x, 0.0) == 0) & (x != 0)  # as a tie, since NaN may hide a slope
+    return np.where(is_nan, nan, np.where(x == -np.inf, -_LARGEST if neginf is None else neginf, y))
 
 
 @composition_rule(np.nan_to_num, writes=True)

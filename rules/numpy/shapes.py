@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler import composition_rule, pullback_rule
 
-from ..helpers import holds_device, is_device, namespace, view_rule
+from ..helpers import holds_device, is_device, namespace, require, typed_form, view_rule
 from .operands import placed, shape_of
 from .reductions import summed
 from .selection import along, with_axis
@@ -114,3 +114,17 @@ def _(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
     now = np.argwhere(trimmed)[0]
     corner = np.argwhere(array != 0)[0] - now
     return array[tuple([slice(i, i + n) for i, n in zip(corner, trimmed.shape, strict=True)])]
+
+
+@typed_form(np.split)
+def _(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    """As slices, which machine code has."""
+    if not isinstance(ary, np.ndarray) or not isinstance(indices_or_sections, (int, list, tuple)):
+        return NotImplemented
+    cuts, before = indices_or_sections, (slice(None),) * (axis % ary.ndim)
+    require(-ary.ndim <= axis < ary.ndim)
+    if isinstance(cuts, int):
+        require(cuts > 0 and ary.shape[axis] % cuts == 0)
+        cuts = [k * (ary.shape[axis] // cuts) for k in range(1, cuts)]
+    ends = (0, *cuts, None)
+    return [ary[(*before, slice(ends[k], ends[k + 1]))] for k in range(len(ends) - 1)]

@@ -38,6 +38,10 @@ NATIVE = """
     np.pad(a, ((1, 0), (0, 2)), constant_values=1.5) ; np.pad(v, 2, "reflect")
     np.pad(v, (1, 2), "symmetric") ; np.pad(a, 1, mode="wrap") ; np.pad(v, 1, "edge")
     np.convolve(u, v) ; np.convolve(u, u[:4], "same") ; np.convolve(u, v, mode="valid")
+    np.correlate(u, v) ; np.correlate(u, u[:4], "same") ; np.column_stack([v, a])
+    np.dstack([a, m])
+    np.dstack([v, v]) ; np.roll(a, (1, -1), (0, 1)) ; np.roll(a, 2) ; a.ravel("F") ; a.flatten("F")
+    np.reshape(u, (2, 4), order="F") ; np.split(u, 2)[1] ; np.split(a, [1], 1)[1] ; np.nan_to_num(v)
     u[np.argsort(u)] ; np.append(v, s) ; np.gradient(u) ; np.trapezoid(u, dx=0.1) ; np.diff(u, 2)
     np.cross(v, u[3:6]) ; np.take(u, [1, 1, 7]) ; np.r_[v, s] ; a[np.ix_([0, 2], [1, 1])]
     np.sort(u) ; np.median(u) ; np.median(np.array([s, v[1], s]))

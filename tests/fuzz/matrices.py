@@ -13,7 +13,7 @@ from fuzz.judge import Rereads, everything_fused, imported, outcome_of
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, state_of
 
 import adcompiler as ad
-from adcompiler.matrices import elimination, plans, typed_matrices
+from adcompiler.matrices import elimination, planners, plans
 
 _SAME_LAYOUTS = 5 * 7 * 8 * 11 * 13  # seeds so far apart give other numbers, and the same n
 _CALLS = 6
@@ -56,7 +56,7 @@ def _watching_plans(way):
     with contextlib.ExitStack() as stack:
         for (module, name), value in way.items():
             stack.enter_context(mock.patch.object(module, name, value))
-        stack.enter_context(mock.patch.object(typed_matrices, "Plan", plan))
+        stack.enter_context(mock.patch.object(planners, "Plan", plan))
         yield made
 
 
@@ -125,7 +125,7 @@ def _mapped(program, f, backend):
 def _is_robust_loop(f, program):
     """Calls that write to what they share can amplify rounding, each that of the one before."""
     exact, moved = _rows(program), _rows(program)
-    for array in (moved[0], moved[1], moved[3]):
+    for array in (moved[0], moved[1], moved[3], moved[-1].v):
         array *= 1 + 8 * np.finfo(array.dtype).eps
     sides = (_looped(f, *args) + state_of(args) for args in (exact, moved))
     return agree(*sides, _tolerance(program) / 1e3) and _is_sound(program, f)

@@ -10,7 +10,7 @@ import scipy.sparse
 from allocation import warm_peak
 
 import adcompiler as ad
-from adcompiler.matrices import elimination, plans, typed_matrices
+from adcompiler.matrices import elimination, planners, plans, typed_matrices
 
 both = pytest.mark.parametrize("backend", ["numpy", "native"])
 X = np.random.default_rng(0).uniform(0.5, 1.5, 12)
@@ -20,9 +20,7 @@ X = np.random.default_rng(0).uniform(0.5, 1.5, 12)
 def made(monkeypatch):
     """The plans that typed code makes. The general path is an error."""
     found = []
-    monkeypatch.setattr(
-        typed_matrices, "Plan", lambda *a: found.append(plans.Plan(*a)) or found[-1]
-    )
+    monkeypatch.setattr(planners, "Plan", lambda *a: found.append(plans.Plan(*a)) or found[-1])
     monkeypatch.setattr(typed_matrices, "on_general_path", None)
     return found
 
@@ -243,3 +241,39 @@ def test_misuse(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.sparse", None)
     with pytest.raises(ImportError, match="pip install scipy"):
         ad.jacobian(chain, sparse=True)
+
+
+class Counted:
+    calls = 0
+
+    def residual(self, x, rng):
+        self.calls += 1
+        print("once")
+        return chain(x) * rng.uniform(1, 2) + (np.maximum(x, 1) - np.minimum(x, 1))
+
+
+@pytest.mark.parametrize("x", [X, np.ones(12)], ids=["typed", "at a tie"])
+def test_effects_happen_once(x, capsys):
+    model, rng = Counted(), np.random.default_rng(0)
+    found = ad.jacobian(model.residual, sparse=True, backend="native")(x, rng)
+    first, second = np.random.default_rng(0).uniform(1, 2, 2)
+    assert (model.calls, capsys.readouterr().out, rng.uniform(1, 2)) == (1, "once\n", second)
+    wanted = differences(chain, x) * first + np.diag(np.sign(x - 1))
+    np.testing.assert_allclose(found.toarray(), wanted, atol=1e-8)
+
+
+def test_complex_numbers_on_the_way(made):
+    def power(x):
+        voltage = x[:6] * np.exp(1j * x[6:])
+        current = (1 - 2j) * (voltage - np.roll(voltage, 1))
+        current[0] = x[0]
+        return np.concatenate([(voltage * np.conj(current)).imag, abs(current / voltage)])
+
+    def loss(x):
+        return np.sum(power(x) ** 2)
+
+    found = ad.jacobian(power, sparse=True, backend="native")(X)
+    np.testing.assert_allclose(found.toarray(), differences(power, X), atol=1e-7)
+    found = ad.hessian(loss, sparse=True, backend="native")(X)
+    wanted = differences(ad.grad(loss, backend="numpy"), X)
+    np.testing.assert_allclose(found.toarray(), wanted, atol=1e-6)

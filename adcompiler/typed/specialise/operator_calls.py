@@ -356,18 +356,31 @@ def _asarray(s: Specialiser, a: Abstract, dtype: Abstract = _NONE) -> Abstract:
     return s.run(copy, a) if wanted is None else s.run(copy, a, dtype)
 
 
+_BY_ROWS = Const("C")
+
+
 @handles(np.ndarray.flatten)
-def _flatten(s: Specialiser, a: Abstract, /) -> Abstract:
+def _flatten(s: Specialiser, a: Abstract, /, order: Abstract = _BY_ROWS) -> Abstract:
+    if s.static(order) not in ("C", "F"):
+        return NotImplemented
+    a = a if s.static(order) == "C" else s.run(getattr, a, "T")
     copy = s.invoke(s.run(getattr, a, "copy"), [], {})
     return s.run(np.ndarray.ravel, copy)
 
 
-def _reshaped(function: Any, s: Specialiser, a: Abstract, /, *shape: Abstract) -> Abstract:
+def _reshaped(
+    function: Any, s: Specialiser, a: Abstract, /, *shape: Abstract, order: Abstract = _BY_ROWS
+) -> Abstract:
     kind = array_type(a)
-    if kind is None:
+    if shape and isinstance(getattr(shape[-1], "value", None), str):
+        order, shape = shape[-1], shape[:-1]
+    if kind is None or s.static(order) not in ("C", "F"):
         return NotImplemented
     packed = s.elements(shape[0]) if len(shape) == 1 else None
     lengths = shape if packed is None else packed
+    if s.static(order) == "F":  # the transpose is a view or a copy where the original is
+        turned = [Group(tuple, (*reversed(lengths),))] if shape else []
+        return s.run(getattr, _reshaped(function, s, s.run(getattr, a, "T"), *turned), "T")
     if not all(_is_number(n) and n.type.dtype.kind in "iu" for n in lengths):
         raise Declined("the order of this reshape is followed only at run time")
     result = replace(kind, ndim=len(lengths) if shape else 1)

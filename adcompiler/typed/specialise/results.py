@@ -87,6 +87,10 @@ class Results:
                 intrinsics.store_cell(owner, value)
         return self.result(outputs, exports, made)
 
+    def built(self, outputs: list[Any], exports: list[Any], call: Any = operator.call) -> Any:
+        """The result alone, with nothing changed."""
+        return self.result(outputs, exports, {_CALL: call})
+
     def _recipe(self, value: Abstract) -> Recipe:
         if isinstance(value, Const):
             constant = value.value

@@ -4,4 +4,4 @@ SciPy's own Python code is followed. The methods that call compiled kernels have
 those that drop an entry whose value is zero, since its derivative need not be.
 """
 
-from . import assembly, patterns, products, structure  # noqa: F401
+from . import assembly, patterns, products, stored, structure  # noqa: F401
