@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from adcompiler.ir.nodes import Const, Function, Loop, Operand, Value, calls, walk
 from adcompiler.ir.simplify import simplify
@@ -72,9 +72,9 @@ def scalarise(
         _array(b, param, mains[param], layout)
     lower(b, body.ops)
     starts, is_reordered = [], any(orders != ROWS for orders in (b.orders or {}).values())
-    for original, item in zip(function.body.yields, body.yields, strict=True):
+    originals: list[Any] = function.body.yields  # a whole function may give constants
+    for original, item in zip(originals, body.yields, strict=True):
         starts.append(len(s.region.yields))
-        assert isinstance(original, Value)
         found = b.flowing(item, original)
         if isinstance(item.type, Array):
             is_moved = is_reordered and has_order(item) and not facts.is_pinned(original)

@@ -112,10 +112,8 @@ def _lanes(lanes: int, out: _Writer) -> None:
             return list(map(functools.partial(out.floats, "add"), totals, terms))
 
         start, stop = (out.load(starts, out.words("add", number, step)) for step in (0, 1))
-        totals, home = (
-            out.over(start, stop, edge, [_ZERO] * lanes),
-            moved(own, out.load(homes, number)),
-        )
+        totals = out.over(start, stop, edge, [_ZERO] * lanes)
+        home = moved(own, out.load(homes, number))
         for lane, total in enumerate(totals):
             out.emit(ir.Store(), home, word(lane), total)
         with out.inside() as copying:

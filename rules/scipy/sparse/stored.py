@@ -23,7 +23,7 @@ _FORMATS = ("csr", "csc", "coo", "dia")
 _FEWEST_BY_SCIPY = 5000  # entries; for fewer, making a matrix takes longer than NumPy's product
 
 
-def _entries(form: str, first: Any, second: Any, data: Any, shape: tuple[int, int]) -> Any:
+def _entries(form: str, first: Any, second: Any, data: Any, shape: tuple[int, ...]) -> Any:
     """The row, the column and the value of each, in the order in which SciPy adds them."""
     if form == "dia":
         columns = np.broadcast_to(np.arange(data.shape[1]), data.shape)
@@ -36,7 +36,7 @@ def _entries(form: str, first: Any, second: Any, data: Any, shape: tuple[int, in
 
 def _product(x: Any, form: str, first: Any, second: Any, data: Any, length: int, order: int) -> Any:
     """With an `order` of -1, by the transpose."""
-    shape: Any = (length, len(x))[::order]
+    shape = (length, len(x))[::order]
     if data.size < _FEWEST_BY_SCIPY:
         *ends, values = _entries(form, first, second, data, shape)
         targets, sources = ends[::order]
