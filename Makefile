@@ -7,7 +7,7 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-slow test-all test-gpu test-cupy lint fuzz bench
+.PHONY: demo test test-slow test-all test-gpu test-cupy test-frameworks lint fuzz bench
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
@@ -40,6 +40,10 @@ test-gpu: $(if $(filter file,$(origin GPU_PYTHON)),.venv/$(CUPY)/installed)
 test-cupy: .venv/test-cupy/installed
 	.venv/test-cupy/bin/python -m pytest tests/gpu/package $(ARGS)
 
+# The bridges to PyTorch and JAX, which are large to install.
+test-frameworks: .venv/frameworks/installed
+	.venv/frameworks/bin/python -m pytest tests/frameworks $(ARGS)
+
 lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -63,7 +67,7 @@ $(BIN)/pip:
 	$(BIN)/python -m pip install --disable-pip-version-check --quiet --editable ".[$*]"
 	@touch $@
 
-# An environment of its own for an extra with CuPy, so that the other targets never see CuPy.
+# An environment of its own for an extra, so that the other targets never see CuPy or PyTorch.
 .venv/%/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/python -m pip install --disable-pip-version-check --quiet pytest --editable ".[scipy,$*]"

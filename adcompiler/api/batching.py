@@ -16,7 +16,7 @@ from adcompiler.api.derivative import Derivative
 from adcompiler.api.nesting import computes_nothing, outermost
 from adcompiler.driver.options import Options
 from adcompiler.driver.plain_calls import compiled_call, if_pure
-from adcompiler.driver.tape_calls import _offered as offered
+from adcompiler.driver.tape_calls import offered_call
 from adcompiler.ir.nodes import Const
 from adcompiler.runtime.threads import thread_count
 from adcompiler.structures import batches, trees
@@ -92,7 +92,7 @@ def _on_tape(tape: Tape, mapped: Mapped, /, *args: Any, **kwargs: Any) -> Any:
     batch = (
         found[0]
         if found
-        else tape.call(offered, batches.over_rows, options, f, given, marks, count)
+        else tape.call(offered_call, batches.over_rows, options, f, given, marks, count)
     )
     return tape.call(batches.placed, batch, mapped.out_axes)
 

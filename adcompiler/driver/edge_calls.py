@@ -13,6 +13,7 @@ from adcompiler.driver.forward_mode import Call, hessian_product
 from adcompiler.driver.probes import Examination, Place, Sample
 from adcompiler.driver.split_limits import settled
 from adcompiler.driver.tape_calls import record_call
+from adcompiler.driver.usual_calls import unless_on_edge
 from adcompiler.driver.watching import Watch
 from adcompiler.errors import ADError, NonFiniteError
 from adcompiler.runtime.device import is_array, is_device, to_device
@@ -107,22 +108,7 @@ def _limit(
 
 def typed_hessian_product(call: Call, seeds: Sequence[Any]) -> tuple[Any, Leaves] | None:
     """None unless the call is typed, and meets only its usual edges."""
-    function, arguments, kwargs, options = call
-
-    def counted(given: Arguments) -> Sample:
-        found = hessian_product((function, given, kwargs, options), seeds, lambda: True)
-        return Sample(np.zeros(1 if found else 0), np.zeros(0))
-
-    def is_usual() -> bool:
-        if any(site.kind == SEARCH for site in watch.unusual()):
-            return False
-        with np.errstate(all="ignore"):
-            return not (
-                watch.unusual() and Examination(watch, np.zeros(1), counted, 0).finds_edge()
-            )
-
-    with Watch(function, arguments, kwargs) as watch:
-        return hessian_product(call, seeds, is_usual)
+    return unless_on_edge(call, lambda given, is_usual: hessian_product(given, seeds, is_usual))
 
 
 class Linearisation:

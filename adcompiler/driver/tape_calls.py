@@ -31,13 +31,13 @@ def record_call(outer: Tape | None, call: Call, walked: bool = False) -> Pass:
     check_parameters(function, arguments)
     where = functools.partial(location_of, function)
     if outer is None:
-        offered = functools.partial(_offered, function, options)
+        offered = functools.partial(offered_call, function, options)
         return Recording(TapeCompiler(options), offered, arguments, kwargs, True, where, walked)
     compiler = outer.compiler
     assert isinstance(compiler, TapeCompiler)
     if options.mutation == "reject":
         outer.compiler = TapeCompiler(compiler.options._replace(mutation="reject"))
-    offered = functools.partial(_offered, function, outer.compiler.options)  # type: ignore[attr-defined]
+    offered = functools.partial(offered_call, function, outer.compiler.options)  # type: ignore[attr-defined]
     try:
         return Inner(outer, offered, arguments, kwargs, where)
     finally:
@@ -47,7 +47,7 @@ def record_call(outer: Tape | None, call: Call, walked: bool = False) -> Pass:
 def stream_call(call: Call, seeds: Sequence[Any]) -> Streamed:
     """Run the function with a tangent beside each value, from `seeds` for the leaves."""
     function, arguments, kwargs, options = call
-    offered = functools.partial(_offered, function, options)
+    offered = functools.partial(offered_call, function, options)
     where = functools.partial(location_of, function)
     return Streamed(TapeCompiler(options), offered, arguments, kwargs, where, seeds)
 
@@ -65,11 +65,11 @@ def at_run_time(function: Any) -> Callable[[F], F]:
 at_run_time(trees.hook)
 
 
-def _offered(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:
+def offered_call(function: Any, options: Options, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
 
-@handles(_offered)
+@handles(offered_call)
 def _typed_if_possible(
     tape: Tape, function: Any, options: Options, /, *args: Any, **kwargs: Any
 ) -> Any:

@@ -23,7 +23,7 @@ from adcompiler.loops.wellformed import verify_loops
 from adcompiler.ops import access
 from adcompiler.typed.edge_counts import with_edges_counted
 from adcompiler.typed.facts import Facts
-from adcompiler.typed.reverse import Paired, _unshadowed
+from adcompiler.typed.reverse import Paired, unshadowed
 from adcompiler.typed.reverse.logs import without_needless_logs
 
 
@@ -69,7 +69,7 @@ def traced_pair(
         columns = (op.result for op in calls(part.body.ops) if op.function is access.column)
         memories = memories_of(own, mains, outer)
         memories.update((column, f"weights {n}") for n, column in enumerate(columns))
-        temporaries, empty = _unshadowed(part), replace(part, body=Region())
+        temporaries, empty = unshadowed(part), replace(part, body=Region())
         part = replace(part, body=without_needless_logs(part.body, own, set()))
         paired = Paired(with_products_expanded(part, temporaries), empty, [], None, temporaries, [])
         forward, empty, counted = legalise(paired, memories, (), exact, choices.vectorised)

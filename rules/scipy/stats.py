@@ -14,7 +14,7 @@ from scipy.stats import _qmvnt, _stats
 from adcompiler import composition_rule, elementwise_rule, stop_gradient
 
 from ..helpers import PUBLIC_PATHS, beforehand, chain, composition_of, typed_form
-from . import densities, kernel_densities, tails  # noqa: F401
+from . import densities, kernel_densities, multivariate, tails  # noqa: F401
 from .special.stencil import in_positive
 
 # Typed code knows these families. A function that uses another takes the general path.

@@ -9,6 +9,7 @@ from fuzz.edges import generate_on_edge, judge_on_edge
 from fuzz.exact import EXACT, judge_exactly
 from fuzz.habits import with_habits, with_sharing
 from fuzz.judge import in_small_pieces, judge, private_cache
+from fuzz.matrices import judge_matrices
 from fuzz.oracle import Mismatch
 from fuzz.programs import SMOOTH, Program, generate
 from hypothesis import HealthCheck, given, seed, settings
@@ -92,6 +93,16 @@ def test_a_hidden_slope_is_caught(monkeypatch):
     with pytest.raises(Mismatch, match="gradient"):
         for program in programs_on_edges(20):
             judge_on_edge(program, ["numpy"])
+
+
+def smooth_programs(count):
+    return (generate(random.Random(number).randrange) for number in range(count))
+
+
+def test_matrices_and_batches():
+    verdicts = [judge_matrices(program).get("fused", []) for program in smooth_programs(8)]
+    assert sum("vmap" in words for words in verdicts) > 4
+    assert sum("sums" in words or "lanes" in words for words in verdicts) > 1
 
 
 def programs_with_habits(count):
@@ -212,7 +223,6 @@ def test_a_broken_mechanism_is_caught_by_a_wrong_gradient(sabotage):
                 return fault.kind == "gradient"
         return False
 
-    drawn = (generate(random.Random(number).randrange) for number in range(400))
-    caught = next(filter(is_wrong, drawn), None)
+    caught = next(filter(is_wrong, smooth_programs(400)), None)
     assert caught is not None
     judge(caught, "numpy")

@@ -67,7 +67,7 @@ def reverse(
     saved values and then the cotangents. With `careful`, zero cancels infinity in each product.
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
-    out = Cotangents(function.at, facts, careful, _unshadowed(function))
+    out = Cotangents(function.at, facts, careful, unshadowed(function))
     out.on_device = uses_device(function)
     reverser = Reverser(out, function.body, is_scalar)
     forward, numbered = reverser.forward(function.body)
@@ -119,7 +119,7 @@ def reverse(
     )
 
 
-def _unshadowed(function: Function) -> set[Value]:
+def unshadowed(function: Function) -> set[Value]:
     """The Buffers that scalar code allocates and never hands on."""
     passed: list[Operand] = list(function.body.yields)
     for op in walk(function.body.ops):
