@@ -34,13 +34,17 @@ def source(
     """The code that is generated for `f`, given arguments of these types. `f` is not run."""
     try:
         options = options_for(f, backend, mutation, memory)
-        if mismatch := call_mismatch(f, args, kwargs or {}):
-            raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
+        check_call(f, args, kwargs or {})
         arguments = Arguments(args, positions_in(args, checked_argnums(argnums)))
         return describe(undecorated(f), arguments, kwargs or {}, options)
     except BaseException as error:
         tidied(error)
         raise
+
+
+def check_call(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if mismatch := call_mismatch(f, args, kwargs):
+        raise TypeError(f"{mismatch}. Pass the arguments of a call, with keywords as kwargs=.")
 
 
 def call_mismatch(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:

@@ -5,12 +5,14 @@
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
+from adcompiler.api.exporting import export
 from adcompiler.api.flattening import flatten, tree_map
 from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.gradient import grad, value_and_grad
 from adcompiler.api.implicit import implicit
 from adcompiler.api.inspection import cache_info, clear_cache, source
 from adcompiler.api.jacobians import elementwise_grad, hessian, hvp, jacobian, value_and_jacobian
+from adcompiler.api.profiling import Profile, profile
 from adcompiler.api.pullback import pullback
 from adcompiler.driver.description import Source
 from adcompiler.errors import (

@@ -78,15 +78,19 @@ def notes_on(lines: Iterable[DynamicLine], verdict: str) -> list[str]:
     return [f"{os.path.basename(name)}:{lineno} {verdict}: {why}" for name, lineno, why in lines]
 
 
-def describe(
-    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
-) -> Source:
+def check_has_source(function: Any) -> None:
     if entry.python_function(function) is None or find_rule(function) is not None:
         has = "a rule" if find_rule(function) else "no Python source"
         raise SourceError(
             f"{dotted_name(function)} has {has}, so no code is generated for it",
             "Ask for the source of a Python function that calls it.",
         )
+
+
+def describe(
+    function: Any, arguments: Arguments, kwargs: dict[str, Any], options: Options
+) -> Source:
+    check_has_source(function)
     try:
         return _typed(typed_program(function, arguments, kwargs), options)
     except Declined as failure:

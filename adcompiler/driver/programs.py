@@ -143,7 +143,11 @@ class Program:
         with modules.compiling():
             return remembered(self.codes, key, lambda: self._compile(*key))
 
-    def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+    def pair(self, seeded: tuple[int, ...], careful: bool) -> list[Function]:
+        """The forward function and the pullback that NumPy runs, as IR."""
+        return self._paired(*self._prepared(), seeded, careful)
+
+    def _prepared(self) -> tuple[Function, Facts]:
         function, facts = self.function, self.facts
         if not self.on_device:
             if self.counts_edges:
@@ -151,8 +155,10 @@ class Program:
             if function is not self.function:
                 facts = analyse(function, self.typed.active, moving=self.typed.moving)
             function = mark_first_writes(function, facts)
-        function = with_views_hoisted(without_idle_ties(function, facts), facts)
-        facts = facts.copy()
+        return with_views_hoisted(without_idle_ties(function, facts), facts), facts.copy()
+
+    def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
+        function, facts = self._prepared()
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")
@@ -195,9 +201,9 @@ class Program:
             function, facts, careful, fusing, refused, differentiate, self.memory, opened
         )
 
-    def _generate(
-        self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
-    ) -> Module:
+    def _paired(
+        self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool
+    ) -> list[Function]:
         wanted = [function.body.params[i] for i in self.active]
         buffered = verify(introduce_buffers(function, facts))
         paired = reverse(
@@ -205,7 +211,12 @@ class Program:
         )
         if self.counts_edges:
             paired = replace(paired, forward=with_edges_counted(paired.forward, facts))
-        pair = as_python(paired)
+        return as_python(paired)
+
+    def _generate(
+        self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
+    ) -> Module:
+        pair = self._paired(function, facts, seeded, careful)
         if tier == "cuda":
             pair = [fuse(part, c_source.covers, c_source.kernel_call) for part in pair]
         forward, pullback = map(verify, map(on_cupy, pair) if self.on_device else pair)

@@ -18,6 +18,7 @@ from adcompiler.backends.python.spelling import Speller
 from adcompiler.ir.nodes import (
     Call,
     Const,
+    Declined,
     Function,
     If,
     Loop,
@@ -50,16 +51,22 @@ class Module:
 
 def write_module(title: str, functions: list[Function]) -> Module:
     speller = Speller()
-    writers = [_Writer(function, speller) for function in functions]
-    reserved = {*speller.names, *(function.name for function in functions)}
+    written = write_functions(functions, speller)
     heading = [comment(title), *speller.imports(), *speller.definitions()]
     lines: list[Line] = [(line, None) for line in heading]
-    texts = []
-    for writer in writers:
-        own = writer.lines(reserved)
-        texts.append("".join(f"{text}\n" for text, _ in own))
+    for own in written:
         lines += [("", None), ("", None), *own]
-    return Module("".join(f"{text}\n" for text, _ in lines), texts, [at for _, at in lines])
+    return Module(_text(lines), [*map(_text, written)], [at for _, at in lines])
+
+
+def write_functions(functions: list[Function], speller: Speller) -> list[list[Line]]:
+    writers = [_Writer(function, speller) for function in functions]
+    reserved = {*speller.names, *(function.name for function in functions)}
+    return [writer.lines(reserved) for writer in writers]
+
+
+def _text(lines: list[Line]) -> str:
+    return "".join(f"{text}\n" for text, _ in lines)
 
 
 @dataclass
@@ -106,6 +113,13 @@ class _Writer:
         return self.call(self.nested[operand]) if operand in self.nested else self.variable(operand)
 
     def call(self, op: Call) -> Any:
+        try:
+            return self._call(op)
+        except Declined as failure:
+            failure.at = failure.at or op.at
+            raise
+
+    def _call(self, op: Call) -> Any:
         args = [self.expression(arg) for arg in op.args]
         kwargs = {name: self.expression(arg) for name, arg in op.kwargs.items()}
         if isinstance(op.callee, Const):

@@ -1,0 +1,1 @@
+Profile = profile = None
