@@ -15,7 +15,7 @@ from adcompiler.api.conventions import (
 from adcompiler.api.inspection import check_call
 from adcompiler.driver import entry
 from adcompiler.driver.description import check_has_source
-from adcompiler.driver.exported_modules import DERIVATIVES, Exporter
+from adcompiler.driver.exported_modules import DERIVATIVES, exported_module
 from adcompiler.errors import UnsupportedError
 from adcompiler.ir.nodes import Declined
 from adcompiler.locations import is_ours
@@ -34,7 +34,8 @@ def export(
     It defines `grad` and `value_and_grad`, or for "jacobian" and "hessian" the function of that
     name, with the parameters of `f`. They take arguments with the types, ranks and structures of
     `args`, and arrays of any lengths. Constants that `f` reads from outside are written into it.
-    A line that needs the tape raises `UnsupportedError`. `f` is not run.
+    A line that needs the tape raises `UnsupportedError`. Exporting has none of the effects
+    of `f`.
     """
     try:
         options_for(f, None, None, None)
@@ -48,7 +49,7 @@ def export(
             raise ValueError(f"argnums is {argnums!r}; name each differentiated argument once")
         chosen = tuple(positions) if isinstance(numbers, tuple) else positions[0]
         try:
-            return Exporter(function, args, kwargs or {}, chosen, derivative).text()
+            return exported_module(function, args, kwargs or {}, chosen, derivative)
         except Declined as failure:
             raise _refusal(function, failure) from None
     except BaseException as error:

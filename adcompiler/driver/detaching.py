@@ -10,12 +10,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
+from adcompiler.backends.export.bundle import Datum
 from adcompiler.driver import exported_calls
 from adcompiler.ir.builder import Builder
 from adcompiler.ir.nodes import (
     Call,
     Const,
     Declined,
+    Effect,
     Function,
     If,
     Operand,
@@ -26,6 +28,7 @@ from adcompiler.ir.nodes import (
     map_regions,
     substitute,
 )
+from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.locations import BELIEVED
 from adcompiler.runtime import intrinsics
 from adcompiler.runtime.edges import count_edges
@@ -53,7 +56,9 @@ def detached(
             if not isinstance(op, Call):
                 out.add(map_regions(op, visit))
             elif op.function is rule_of:
-                rules[op.result] = Const(rule_of(op.args[0].value))  # type: ignore[union-attr]
+                ruled = op.args[0].value  # type: ignore[union-attr]
+                name = f"{dotted_name(ruled).rpartition('.')[2]}_rule"
+                rules[op.result] = Const(Datum(rule_of(ruled), name))
             else:
                 _detach(out, op, edges)
         return Region(region.params, out.region.ops, region.yields)
@@ -63,7 +68,7 @@ def detached(
         body.ops.insert(0, Call([], Const(exported_calls.Edges.start), (edges,), {}, function.at))
     body = substitute(body, {**constants, **rules})
     body.params = [param for param in body.params if param not in constants]
-    return replace(function, body=body)
+    return remove_dead_code(replace(function, body=body))
 
 
 def _detach(out: Builder, op: Call, edges: Value | None) -> None:
@@ -85,8 +90,8 @@ def _detach(out: Builder, op: Call, edges: Value | None) -> None:
             out.do(intrinsics.throw, out.call(*error))
         made = out.region.ops[-1] if out.region.ops else None
         if isinstance(made, Call) and made.function is operator.not_ and made.result is op.args[0]:
+            out.region.ops[-1] = replace(made, effect=Effect.NONE)
             condition = made.args[0]
-            out.region.ops[-1] = replace(made, results=[]) if made.result.name else made
         else:
             condition = out.call(operator.not_, op.args[0])
         out.add(If([], condition, raising, Region(), op.at))

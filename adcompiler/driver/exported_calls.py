@@ -45,6 +45,15 @@ class NotCovered(ValueError):
         )
 
 
+def address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def call_site() -> Callable[[], list[Any]]:
+    """The traceback of an error shows the step, which has the user's line above it."""
+    return list
+
+
 class Run:
     """Calls forward functions. Only the first call stands for the function's own."""
 
@@ -272,7 +281,9 @@ def gradient_on_edges(
     value, gradient = take_gradient(run, variables, pairs)
     if edges.are_unusual(run, variables):
         places = Layout(variables)
-        gradient = places.split(edges.mended(take, ([value], places.joined(gradient)[None]), True)[0])
+        gradient = places.split(
+            edges.mended(take, ([value], places.joined(gradient)[None]), True)[0]
+        )
     return value, gradient
 
 
@@ -281,7 +292,9 @@ def jacobian_on_edges(
 ) -> Matrix:
     take = functools.partial(take_jacobian, run, pair=pair, tangents=tangents)
     found = take(variables)
-    return (found[0], edges.mended(take, found, True)) if edges.are_unusual(run, variables) else found
+    return (
+        (found[0], edges.mended(take, found, True)) if edges.are_unusual(run, variables) else found
+    )
 
 
 def hessian_on_edges(run: Run, variables: Leaves, pair: Pair, edges: Edges) -> Matrix:

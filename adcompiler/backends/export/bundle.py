@@ -11,6 +11,7 @@ import builtins
 import collections
 import copy
 import functools
+import importlib
 import inspect
 import re
 import sys
@@ -65,7 +66,7 @@ class Bundle(Speller):
         return super()._global(wanted, module, member)
 
     def _free_name(self, wanted: str) -> str:
-        stem = name = wanted if is_name(wanted) and wanted.strip("_") else "helper"
+        stem = name = wanted if is_name(wanted) else "value"
         count = 1
         while name in self.names or name in self.locals or hasattr(builtins, name):
             name = f"{stem}_{(count := count + 1)}"
@@ -110,7 +111,8 @@ class Bundle(Speller):
         if (node := literal(value, self)) is not None:
             return node
         if type(value) is FunctionType and not import_path(value):
-            return self.named(value, value.__name__, None)
+            is_named = value.__name__ not in ("_", "<lambda>")
+            return self.named(value, value.__name__ if is_named else "rule", None)
         try:
             return super().constant(value)
         except Declined:
@@ -127,19 +129,22 @@ class Bundle(Speller):
         if key in self.own:
             return ast.Name(self.own[key][0])
         path = import_path(value)
+        if path and "._" in path[0] and home and _definitions_of(wanted, home):
+            path = None  # our own way to a library's private name holds in more of its versions
         if isinstance(value, ModuleType) or (path and not self.is_copied(path[0])):
             return self.constant(value)
-        if path and "." not in path[1]:
+        if path and "." not in path[1] and path[1] != "_":
             wanted, home = path[1], vars(sys.modules[path[0]])
         if path and _ENGINES.match(path[0]):
             raise Declined("its derivative is followed only at run time")
         self.own[key] = (name := self.defined(wanted)), value
         if type(value) is FunctionType and self.is_copied(value.__globals__.get("__name__", "")):
             self.helpers.append(self._function(value, name))
-        elif (callable(value) or not self._datum(value, name)) and not self._statements(
-            wanted, name, home
-        ):
-            raise Declined(f"it needs {dotted_name(value)}, which has no source form")
+        elif path or callable(value) or not self._datum(value, name):
+            if not (home and (nodes := _definitions_of(wanted, home))):
+                raise Declined(f"it needs {dotted_name(value)}, which has no source form")
+            for node in nodes:
+                self._copy(*node, name)
         return ast.Name(name)
 
     # Definitions
@@ -150,7 +155,9 @@ class Bundle(Speller):
         except Declined:
             return False
         is_long = any(len(str(getattr(part, "value", ""))) > 1000 for part in ast.walk(node))
-        (self.data if is_long else self.helpers).append(ast.Assign([ast.Name(name)], node, lineno=0))
+        (self.data if is_long else self.helpers).append(
+            ast.Assign([ast.Name(name)], node, lineno=0)
+        )
         return True
 
     def _function(self, function: FunctionType, name: str) -> ast.stmt:
@@ -170,32 +177,15 @@ class Bundle(Speller):
         )
         return self._linked(ast.FunctionDef(name, node.args, body, [], lineno=0), scope)
 
-    def _statements(self, original: str, name: str, home: Scope | None) -> bool:
-        """Copy what defines a global of ours, such as a class, and what then sets its attributes."""
-        if home is None or not is_ours(home.get("__file__") or ""):
-            return False
-        found = False
-        for node in copy.deepcopy(_parsed(home["__name__"]).body):
-            match node:
-                case ast.ClassDef(own) | ast.FunctionDef(own) if own == original:
-                    node.name = name
-                case ast.Assign([ast.Name(own) as target]) if own == original:
-                    target.id = name
-                case ast.AnnAssign(ast.Name(own) as target) if own == original:
-                    target.id = name
-                case ast.Assign([ast.Attribute(ast.Name(own))]) if own == original:
-                    pass
-                case ast.ImportFrom(_, aliases) if original in (alias.name for alias in aliases):
-                    source = "." * node.level + (node.module or "")
-                    module = __import__("importlib").import_module(source, home["__package__"])
-                    return self._statements(original, name, vars(module))
-                case _:
-                    continue
-            if isinstance(node, ast.ClassDef):
-                self._set_methods_aside(node, home)
-            self.helpers.append(self._linked(node, home))
-            found = True
-        return found
+    def _copy(self, statement: Any, home: Scope, name: str) -> None:
+        node = copy.deepcopy(statement)
+        if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+            node.name = name
+        elif isinstance(target := vars(node).get("target") or node.targets[0], ast.Name):
+            target.id = name
+        if isinstance(node, ast.ClassDef):
+            self._set_methods_aside(node, home)
+        self.helpers.append(self._linked(node, home))
 
     def _set_methods_aside(self, node: ast.ClassDef, home: Scope) -> None:
         for part in [*node.body]:
@@ -255,6 +245,24 @@ def _is_plain(node: ast.stmt) -> bool:
     """Whether it assigns a value that takes no other global."""
     parts = ast.walk(node.value) if isinstance(node, ast.Assign) else [ast.Name("")]
     return not any(isinstance(part, ast.Name) for part in parts)
+
+
+def _definitions_of(name: str, home: Scope) -> list[tuple[ast.stmt, Scope]]:
+    """What defines a global of ours, such as a class, and what then sets its attributes."""
+    found: list[tuple[ast.stmt, Scope]] = []
+    for node in _parsed(home["__name__"]).body if is_ours(home.get("__file__") or "") else ():
+        match node:
+            case (
+                ast.ClassDef(own)
+                | ast.FunctionDef(own)
+                | ast.Assign([ast.Name(own) | ast.Attribute(ast.Name(own))])
+                | ast.AnnAssign(ast.Name(own))
+            ) if own == name:
+                found.append((node, home))
+            case ast.ImportFrom(module, aliases, level) if name in (x.name for x in aliases):
+                source = importlib.import_module("." * level + (module or ""), home["__package__"])
+                return _definitions_of(name, vars(source))
+    return found
 
 
 @functools.cache

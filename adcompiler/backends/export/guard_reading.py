@@ -106,7 +106,9 @@ class GuardReader:
 
     def _derived(self, node: ast.expr, actual: Any) -> Part:
         labels = [self.parts[name].label for name in sorted(_names(node) & self.parts.keys())]
-        if not _names(node) & {"active", "texts"} and not isinstance(node, (ast.Name, ast.Attribute)):
+        if not _names(node) & {"active", "texts"} and not isinstance(
+            node, (ast.Name, ast.Attribute)
+        ):
             shown = self._written(node, lambda part: part.label, lambda value: repr(value)[:40])
         else:
             shown = f"the form of {labels[0]}" if isinstance(node, ast.Call) else labels[0]

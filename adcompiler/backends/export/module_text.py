@@ -8,12 +8,16 @@ import textwrap
 from collections.abc import Iterator
 
 from adcompiler.backends.export.bundle import Bundle
-from adcompiler.backends.python.wrapping import STRING, WIDTH, wrapped
+from adcompiler.backends.python.wrapping import STRING, WIDTH, outline, wrapped
 from adcompiler.ir.printer import comment
 
 _DOCSTRING = re.compile(r'(?ms)(^ *""".*?"""$)')
-# The steps keep the names, the branches and the order of the function that they come from.
-_EXEMPT = "B007, E741, N8, RUF001, RUF002, RUF003, RUF100, SIM108"
+_GROUP = re.compile(r"(?<=[ (])\(")
+# Rules of style that do not suit it. Its steps keep the user's names, branches and order, it finds
+# NaN by `x != x`, compares arrays with truth values, and probes where the function may raise.
+_EXEMPT = """\
+# ruff: noqa: B002, B007, B015, B018, BLE001, E712, E741, FURB163, PLR0124, PLR0133, PLR1730
+# ruff: noqa: RUF001, RUF002, RUF003, RUF059, RUF100, SIM102, SIM108, SIM114, SIM300, UP018"""
 
 
 def docstring(paragraphs: list[str], indent: str = "") -> str:
@@ -41,14 +45,16 @@ def module_text(about: list[str], public: dict[str, str], steps: list[str], bund
     tidy = "".join(_tidied(part) for part in _DOCSTRING.split(f"{body}\n"))
     # A later Python prints some f-strings in a way that the patterns here would misread.
     is_same = ast.dump(ast.parse(tidy)) == ast.dump(ast.parse(body))
-    return f"{docstring(about)}\n\n# ruff: noqa: {_EXEMPT}\n\n{tidy if is_same else body}"
+    return f"{docstring(about)}\n\n{_EXEMPT}\n\n{tidy if is_same else body}"
 
 
 def _definitions(nodes: list[ast.stmt]) -> Iterator[str]:
     """Assignments that follow one another make one block."""
     block: list[str] = []
     for node in nodes:
-        text = ast.unparse(ast.fix_missing_locations(node))
+        parts = _DOCSTRING.split(ast.unparse(ast.fix_missing_locations(node)))
+        parts[::2] = ("\n".join(map(_with_fewer_brackets, x.split("\n"))) for x in parts[::2])
+        text = "".join(parts)
         if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
             yield from ["\n".join(block)] * bool(block)
             yield text
@@ -56,6 +62,26 @@ def _definitions(nodes: list[ast.stmt]) -> Iterator[str]:
         else:
             block.append(text)
     yield from ["\n".join(block)] * bool(block)
+
+
+def _with_fewer_brackets(line: str) -> str:
+    """`ast.unparse` puts them around each tuple and generator, and many an operand."""
+
+    def meaning(text: str) -> str | None:
+        try:
+            return ast.dump(ast.parse(text.strip().removeprefix("el") + " 0" * text.endswith(":")))
+        except SyntaxError:
+            return None
+
+    for found in reversed([*_GROUP.finditer(line)] if len(line) < 4 * WIDTH else []):
+        start = found.start()
+        stop = outline(line[start:]).find(")") + start
+        inside, is_doubled = outline(line[start + 1 : stop]), line[start - 1] == "("
+        shorter = line[:start] + line[start + 1 : stop] + line[stop + 1 :]
+        is_clearer = re.search(" (and|or|:=|[&|]) ", inside) and not is_doubled
+        if not is_clearer and (wanted := meaning(line)) and meaning(shorter) == wanted:
+            line = shorter
+    return line
 
 
 def _tidied(text: str) -> str:
@@ -75,4 +101,6 @@ def _lines(line: str) -> list[str]:
 
 def _double_quoted(match: re.Match[str]) -> str:
     inside = match[1][1:-1]
-    return match[0] if '"' in inside or "\\" in inside else f'{match[0][: -len(match[1])]}"{inside}"'
+    return (
+        match[0] if '"' in inside or "\\" in inside else f'{match[0][: -len(match[1])]}"{inside}"'
+    )

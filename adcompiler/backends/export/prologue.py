@@ -74,7 +74,9 @@ class Prologue:
         if kind is None or kind.device or getattr(kind, "declared", False):
             found = f"{type(part.actual).__module__}.{type(part.actual).__name__}"
             raise Declined(f"{part.label} is a {found}, and no number or plain array of NumPy's")
-        given = part._replace(text=f"{self.spelled(expect.widened)}({part.text})") if widens else part
+        given = (
+            part._replace(text=f"{self.spelled(expect.widened)}({part.text})") if widens else part
+        )
         if isinstance(kind, Array):
             made = self.call(expect.as_array, given, kind.dtype, kind.ndim)
         else:

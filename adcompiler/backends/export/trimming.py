@@ -69,13 +69,6 @@ def _truth(node: ast.expr) -> bool | None:
     return node.value if isinstance(node, ast.Constant) and type(node.value) is bool else None
 
 
-def _is_read(name: str, node: ast.AST) -> bool:
-    return any(
-        isinstance(part, ast.Name) and part.id == name and isinstance(part.ctx, ast.Load)
-        for part in ast.walk(node)
-    )
-
-
 class _Trimmer(ast.NodeTransformer):
     def __init__(self, resolve: Resolve, never: Collection[Any]) -> None:
         self.resolve, self.never = resolve, never
@@ -108,6 +101,8 @@ class _Trimmer(ast.NodeTransformer):
     def visit_Assign(self, node: ast.Assign) -> Any:
         self.generic_visit(node)
         match node:
+            case ast.Assign([ast.Name(name)], ast.Name(other)) if name == other:
+                return None
             case ast.Assign([ast.Name() as target], value) if self._is_library(target, value):
                 return None
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
@@ -176,7 +171,9 @@ class _Trimmer(ast.NodeTransformer):
         self.generic_visit(node)
         if (truth := _truth(node.test)) is not None:
             return node.body if truth else node.orelse
-        same = [x.value if isinstance(x, Known) else self.resolve(x) for x in (node.body, node.orelse)]
+        same = [
+            x.value if isinstance(x, Known) else self.resolve(x) for x in (node.body, node.orelse)
+        ]
         return Known(np) if all(x is np for x in same) else node
 
     def visit_If(self, node: ast.If) -> Any:

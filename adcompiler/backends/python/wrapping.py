@@ -25,7 +25,7 @@ def wrapped(line: str) -> list[str]:
     indent = line[: len(line) - len(text)]
     if len(line) <= WIDTH or text.startswith("#"):
         return [line]
-    if not (parts := _STATEMENT.fullmatch(_outline(text))):
+    if not (parts := _STATEMENT.fullmatch(outline(text))):
         return _opened(text, indent)
     head, value, tail = (text[slice(*parts.span(n))] for n in (1, 2, 3))
     if head.endswith(" = ") and "," in parts[1] and len(head) > len(value):
@@ -36,7 +36,7 @@ def wrapped(line: str) -> list[str]:
     return _opened(text, indent)
 
 
-def _outline(text: str) -> str:
+def outline(text: str) -> str:
     """The text with a filler for all that lies in a string or between brackets."""
     out, depth = [], 0
     for letter in STRING.sub(lambda match: "_" * len(match[0]), text):
@@ -50,13 +50,13 @@ def _expression(text: str, indent: str) -> list[str]:
     """The lines of what lies between two brackets."""
     if len(indent + text) <= WIDTH:
         return [indent + text]
-    outline = _outline(text)
+    shape = outline(text)
     for pattern in _BREAKS:
-        if places := [match.start() for match in pattern.finditer(outline)]:
+        if places := [match.start() for match in pattern.finditer(shape)]:
             ends = zip([-1, *places], [*places, None], strict=True)
             pieces = _packed([text[start + 1 : stop] for start, stop in ends], WIDTH - len(indent))
             return [line for piece in pieces for line in _expression(piece, indent)]
-    return _opened(text, indent) if re.search(r"[(\[{]", outline) else _string(text, indent)
+    return _opened(text, indent) if re.search(r"[(\[{]", shape) else _string(text, indent)
 
 
 def _packed(pieces: list[str], room: int) -> Iterator[str]:
@@ -72,7 +72,7 @@ def _packed(pieces: list[str], room: int) -> Iterator[str]:
 
 def _opened(text: str, indent: str) -> list[str]:
     """The text with the contents of its fullest brackets on lines of their own."""
-    groups = re.finditer(r"(?<=[(\[{])_+(?=[)\]}])", _outline(text))
+    groups = re.finditer(r"(?<=[(\[{])_+(?=[)\]}])", outline(text))
     found = max(groups, key=lambda match: len(match[0]), default=None)
     if found is None or len(indent + text) <= WIDTH:
         return [indent + text]
