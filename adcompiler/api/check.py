@@ -81,14 +81,14 @@ def _float_leaves(value: Any) -> list[Any]:
     return list(map(to_host, float_leaves(value)))
 
 
-def _copied(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """A deep copy, so that a random generator repeats. What cannot be copied is shared."""
     try:
         return copy.deepcopy(value)
     except (TypeError, copy.Error):
         if trees.children(value) is None:
             return value
-        return trees.rebuild(value, _copied)
+        return trees.rebuild(value, copied)
 
 
 def _comparable(y: Any) -> Any:
@@ -189,7 +189,7 @@ class _Call:
 
     def _plain(self, number: int, shift: Any) -> Any:
         """The plain call, on copies in which one leaf has been shifted."""
-        args, kwargs = _copied((self.args, self.kwargs))
+        args, kwargs = copied((self.args, self.kwargs))
         arguments = Arguments(args, self.positions)
         leaves = list(map(trees.fresh, arguments.leaves))
         if shift is not None and is_array(leaves[number]):
@@ -202,12 +202,12 @@ class _Call:
 
     def gradients(self, options: dict[str, Any]) -> list[list[Any]]:
         """The leaves of the gradient from `pullback`, and for a loss from `value_and_grad` too."""
-        args, kwargs = _copied((self.args, self.kwargs))
+        args, kwargs = copied((self.args, self.kwargs))
         y, back = pullback(self.f, *args, argnums=self.positions, kwargs=kwargs, **options)
         self._compare_value(y)
         found = [back(self.dy)]
         if self.is_loss:
-            args, kwargs = _copied((self.args, self.kwargs))
+            args, kwargs = copied((self.args, self.kwargs))
             y, gradient = value_and_grad(self.f, self.positions, **options)(*args, **kwargs)
             self._compare_value(y)
             found.append(dict(zip(self.positions, gradient, strict=True)))
@@ -215,7 +215,7 @@ class _Call:
 
     def slopes(self, number: int, direction: Any, options: dict[str, Any]) -> list[float]:
         """The slope as one leaf moves, from forward mode, if the rules have that."""
-        args, kwargs = _copied((self.args, self.kwargs))
+        args, kwargs = copied((self.args, self.kwargs))
         arguments = Arguments(args, self.positions)
         moved = [direction if i == number else None for i in range(len(arguments.leaves))]
         tangents = [

@@ -1,4 +1,4 @@
-"""The command line: `dump`, `check` and `rules`."""
+"""The command line: `dump`, `check`, `export`, `profile` and `rules`."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from typing import Any
 
 from adcompiler.api.check import check
 from adcompiler.api.decorator import Differentiable
+from adcompiler.api.exporting import export
 from adcompiler.api.inspection import source
+from adcompiler.api.profiling import profile
 from adcompiler.backends.python.highlighting import for_terminal
 from adcompiler.cli.assumptions import assumed_arguments
 from adcompiler.cli.catalogue import rule_names
 from adcompiler.cli.targets import Call, UsageError, evaluate_arguments, load_target
 from adcompiler.driver.description import DYNAMIC, NOT_NATIVE, notes_on
+from adcompiler.driver.exported_modules import DERIVATIVES
 from adcompiler.driver.options import BACKENDS, MUTATIONS
 from adcompiler.errors import ADError
 from adcompiler.ir.printer import comment
@@ -40,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # What the user's code prints must not become part of a dumped module.
         with contextlib.redirect_stdout(sys.stderr):
             text = options.run(options)
-        is_shown = options.command == "dump" and options.output is None
+        is_shown = options.command in ("dump", "export") and options.output is None
         _write(for_terminal(text) if is_shown and _has_colours() else text, options.output)
     except ADError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
@@ -79,6 +82,19 @@ def _parser() -> argparse.ArgumentParser:
     checking.add_argument("--order", type=int, default=1, metavar="N", help="default: 1")
     checking.set_defaults(run=_check)
 
+    exporting = commands.add_parser("export", help="write a derivative that needs no adcompiler")
+    _add_call(exporting, needs_arguments=False)
+    exporting.add_argument(
+        "--derivative", choices=DERIVATIVES, default="grad", help="default: grad"
+    )
+    exporting.add_argument("-o", "--output", metavar="FILE", type=Path, help="write to a file")
+    exporting.set_defaults(run=_export)
+
+    profiling = commands.add_parser("profile", help="time each line of a gradient")
+    _add_call(profiling, needs_arguments=True)
+    profiling.add_argument("--backend", choices=BACKENDS)
+    profiling.set_defaults(run=_profile)
+
     rules = commands.add_parser("rules", help="list the functions that have rules")
     rules.add_argument("word", nargs="?", default="", metavar="WORD", help="part of a name")
     rules.set_defaults(run=_rules)
@@ -107,13 +123,34 @@ def _argnums_for(f: Any, given: tuple[int, ...] | None) -> tuple[int, ...] | Non
     return given
 
 
-def _dump(options: argparse.Namespace) -> str:
+def _call_of(options: argparse.Namespace) -> tuple[Any, Call, tuple[int, ...], str]:
+    """The function, its arguments, `argnums`, and a comment on what had to be assumed."""
     module, f = load_target(options.target)
     argnums = _argnums_for(f, options.argnums) or (0,)
     if options.args is None:
-        (args, kwargs), header = _assumed(f, argnums)
-    else:
-        (args, kwargs), header = evaluate_arguments(options.args, module, f), ""
+        call, header = _assumed(f, argnums)
+        return f, call, argnums, header
+    return f, evaluate_arguments(options.args, module, f), argnums, ""
+
+
+def _export(options: argparse.Namespace) -> str:
+    f, (args, kwargs), argnums, header = _call_of(options)
+    chosen = argnums if argnums[1:] else argnums[0]
+    try:
+        text = export(f, *args, argnums=chosen, derivative=options.derivative, kwargs=kwargs)
+    except (ADError, TypeError):
+        print(header, end="", file=sys.stderr)
+        raise
+    return header + text
+
+
+def _profile(options: argparse.Namespace) -> str:
+    f, (args, kwargs), argnums, _ = _call_of(options)
+    return f"{profile(f, *args, argnums=argnums, kwargs=kwargs, backend=options.backend)}\n"
+
+
+def _dump(options: argparse.Namespace) -> str:
+    f, (args, kwargs), argnums, header = _call_of(options)
     settings = {"backend": options.backend, "mutation": options.mutation}
     found = source(f, *args, argnums=argnums, kwargs=kwargs, **settings)
     if header and found.dynamic_lines:

@@ -164,7 +164,7 @@ def take_jacobian(
     rows, columns = Layout(outputs), Layout(variables)
     matrix = np.zeros((rows.size, columns.size))
     if tangents and columns.size <= rows.size:
-        with contextlib.suppress(NotCovered):
+        with contextlib.suppress(NotCovered, np.linalg.LinAlgError):
             for column, seeds in enumerate(units(variables)):
                 matrix[:, column] = rows.joined(listed(run(tangents, variables, *seeds)[0]))
             return outputs, matrix
