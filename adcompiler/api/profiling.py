@@ -65,7 +65,7 @@ def profile(
 ) -> Profile:
     """The cost of each line in one warm gradient of `f`, where it ran, and why.
 
-    The gradient is taken about twenty times, or fewer if it is slow, on copies of the arguments.
+    The gradient is taken several times, on copies of the arguments, and prints only the first time.
     Lines that were fused share their kernel's time and memory by an estimate.
     """
     try:
@@ -77,13 +77,13 @@ def profile(
             return Gradient(f, argnums, False, False, options._replace(backend=backend))
 
         original = args, kwargs or {}
-        call = copied(original)
+        gradient(options.backend)(*(first := copied(original))[0], **first[1])
+        # A new copy is not in the processor's caches, so that is made only if the call needs it.
+        is_reusable = _are_alike(first, original)
 
         def prepare(backend: str) -> Callable[[], Any]:
-            nonlocal call
-            # A new copy is not in the processor's caches, so one is kept for as long as it serves.
-            call = call if _are_alike(call, original) else copied(original)
-            return functools.partial(gradient(backend), *call[0], **call[1])
+            given, named = first if is_reusable else copied(original)
+            return functools.partial(gradient(backend), *given, **named)
 
         home = location_of(undecorated(f))
         on_device = any(map(is_device, trees.leaves((args, kwargs))))

@@ -7,7 +7,6 @@ import linecache
 import math
 import os
 import re
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from adcompiler.tracebacks import LOCATIONS
 
 Prepare = Callable[[str], Callable[[], Any]]  # for a back end, a call on fresh arguments
 _FEWEST_CALLS = 5  # by which a shortcut is taken, and "auto" has timed its machine code
-_MOST_TIMED, _ENOUGH_SECONDS = 9, 1.0
+_MOST_TIMED, _ENOUGH_SECONDS, _QUICK_SECONDS = 24, 0.6, 0.02
 _PER_LEVEL = 16  # how many more times an operation is taken to run for each loop or axis
 _KERNEL = re.compile(r"\b(kernel_\d+)(?:_pullback\w*)?\(")
 
@@ -56,7 +55,7 @@ def _kernel_runs() -> int:
 
 
 def _warm_seconds(prepare: Prepare, backend: str, on_device: bool) -> tuple[float, bool]:
-    """The median time of calls that compile nothing, and whether they run machine code."""
+    """The time of an undisturbed call that compiles nothing, and whether it runs machine code."""
     times, count, was_native = list[float](), 0, False
     while True:
         run, before = prepare(backend), (cache.COUNTS.compiled, cache.COUNTS.disk_hits)
@@ -71,7 +70,7 @@ def _warm_seconds(prepare: Prepare, backend: str, on_device: bool) -> tuple[floa
         elif count >= _FEWEST_CALLS or seconds > _ENOUGH_SECONDS / _FEWEST_CALLS:
             times.append(seconds)
         if len(times) >= _MOST_TIMED or sum(times) > _ENOUGH_SECONDS:
-            return statistics.median(times), is_native
+            return sorted(times)[len(times) // 3], is_native
         was_native = is_native
 
 
@@ -88,15 +87,14 @@ class Costs:
         return not is_library(filename) or (is_beside and not is_ours(filename))
 
     def lines(self, prepare: Prepare) -> list[ProfiledLine]:
-        """Only the first of the calls shows anything."""
-        prepare(self.backend)()
+        """The gradient has been taken once. These further calls show nothing."""
         with muted(), silenced():
             if self.backend == "auto" and (meter := meter_of(prepare("auto"))):
                 meter.spent = math.inf  # as after many calls: machine code gets its trial now
             seconds, self.is_native = _warm_seconds(prepare, self.backend, self.on_device)
             # A traced run is slow, which must not make "auto" change its mind.
             backend = self.backend if self.is_native or self.on_device else "numpy"
-            is_quick = seconds < _ENOUGH_SECONDS / _MOST_TIMED / _FEWEST_CALLS
+            is_quick = seconds < _QUICK_SECONDS
             for _ in range(_FEWEST_CALLS if is_quick else backend != self.backend):
                 prepare(backend)()
             tries = [Steps(self.is_users, self.on_device) for _ in range(3 if is_quick else 1)]
