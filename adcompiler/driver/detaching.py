@@ -77,6 +77,7 @@ def _detach(out: Builder, op: Call, edges: Value | None) -> None:
         raise Declined(op.args[0].value, op.at)  # type: ignore[union-attr]
     if function is on_tape:
         name = dotted_name(op.args[0].value)  # type: ignore[union-attr]
+        name = name.rpartition(".")[2] if name.startswith("adcompiler.") else name
         raise Declined(f"the derivative of {name} is followed only at run time", op.at)
     if function is count_edges:
         out.do(exported_calls.Edges.count, edges, *op.args, _place(op.at))

@@ -176,7 +176,7 @@ def take_jacobian(
 
 
 def take_hessian(run: Run, variables: Leaves, pair: Pair) -> Matrix:
-    """The forward function gives the value and its tangent. The outputs are that and the gradient."""
+    """The forward function gives a value and a tangent. The outputs are that and the gradient."""
     forward, pullback = pair
     places = Layout(variables)
     value, gradient, matrix = 0.0, np.zeros(places.size), np.zeros((places.size, places.size))
@@ -219,7 +219,7 @@ class Edges:
     """
 
     def start(self) -> None:
-        self.counts: dict[Site, int] = {}
+        self.counts: dict[Any, int] = {}
 
     def count(self, kind: str, hits: Any, where: str) -> None:
         if hits is False or hits is np.False_:

@@ -12,6 +12,7 @@ import numpy as np
 
 from adcompiler import errors
 from adcompiler.backends.export.bundle import Bundle
+from adcompiler.backends.export.guard_reading import never
 from adcompiler.backends.export.module_text import docstring, module_text
 from adcompiler.backends.export.prologue import Prologue
 from adcompiler.backends.export.public_signature import Signature
@@ -41,7 +42,7 @@ DERIVATIVES: dict[str, tuple[Any, Any]] = {
 _WORDS = {"grad": "gradient", "value_and_grad": "value and the gradient"}
 _MOST_LISTED = 30
 # The guard asks these only of the items of long lists, for kinds of item that are not exported.
-_NEVER = (trees.is_record, is_plain_named_tuple, spells_fraction)
+_NEVER = (trees.is_record, is_plain_named_tuple)
 
 
 def _substitutes() -> Iterator[tuple[Any, Any]]:
@@ -55,6 +56,7 @@ def _substitutes() -> Iterator[tuple[Any, Any]]:
     yield trees.stop_gradient, trees.fresh  # typed code gives it only numbers and arrays
     yield usual_edges.on_host, dict
     yield stand_ins.STAND_INS, ()
+    yield spells_fraction, never
     yield by_class, functools.cache
 
 
@@ -110,9 +112,15 @@ class _Exporter:
         steps = []
         for function in functions:
             edges = Value(name="edges") if has_edges else None
-            steps.append(step := detached(function, self.source.constants, edges))
+            is_forward = not function.name.endswith("_pullback")
+            pairs = zip(
+                self.source.program.function.body.params, function.body.params, strict=False
+            )
+            known = self.source.constants if is_forward else {}
+            constants = {own: known[param] for param, own in pairs if param in known}
+            steps.append(step := detached(function, constants, edges))
             step.name = self.bundle.defined(step.name)
-            if edges and not function.name.endswith("_pullback"):
+            if edges and is_forward:
                 step.body.params.insert(count, edges)
         texts = ["\n".join(x for x, _ in lines) for lines in write_functions(steps, self.bundle)]
         first: dict[str, str] = {}
@@ -152,9 +160,10 @@ class _Exporter:
         def row(n: int) -> str:
             return self._like_arguments(lambda column: f"{d}[{n}][{column}]")
 
-        is_hessian = kind == "hessian"
-        yield f"{d} = {spelled(shipped.blocks_of)}({d}, {variables if is_hessian else value}, {variables})"
-        yield f"return {self._like_arguments(row) if is_hessian else self._like(source.result, row)}"
+        rows = variables if kind == "hessian" else value
+        yield f"{d} = {spelled(shipped.blocks_of)}({d}, {rows}, {variables})"
+        whole = self._like_arguments(row) if kind == "hessian" else self._like(source.result, row)
+        yield f"return {whole}"
 
     def _like_arguments(self, leaf: Callable[[int], str]) -> str:
         parts, shapes = self.signature.given[0], self.arguments.shapes

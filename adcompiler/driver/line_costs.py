@@ -136,9 +136,9 @@ class Costs:
 
     def _reason(self, at: Location, runs_on: str, step: Step) -> str:
         causes = self.source.dynamic_lines if runs_on == "tape" else self.source.numpy_loops
-        if own := [x.reason for x in causes if (x.filename, x.lineno) == (at.filename, at.lineno)]:
-            if runs_on == "tape" or self.backend != "numpy":
-                return own[0]
+        for filename, lineno, reason in causes:
+            if (filename, lineno) == (at.filename, at.lineno):
+                return reason
         if runs_on == "tape" and step.scope:
             return "only the tape has the derivative of a call here"
         if runs_on == "tape":

@@ -18,6 +18,7 @@ from types import FrameType
 from typing import Any
 
 from adcompiler.driver.tiers import Meter
+from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.device import cupy, is_device
 from adcompiler.tape.memory import Memory
 from adcompiler.tape.one_call import on_tape
@@ -107,8 +108,8 @@ class Steps:
         code, follow = frame.f_code, None
         if code is _BACKWARD:
             follow = self._undoing(frame.f_locals["self"].entries)
-        elif LOCATIONS in frame.f_globals and code.co_name.endswith(("_forward", "_pullback")):
-            follow = self._in_step
+        elif LOCATIONS in frame.f_globals:
+            follow = self._in_step if code.co_name.endswith(("_forward", "_pullback")) else None
         elif code.co_varnames[:2] == ("tape", "function") and self.is_users(code.co_filename):
             follow = self._in_step
         self.step.is_on_tape |= code is on_tape.__code__
@@ -169,7 +170,7 @@ class Steps:
 
     def _note_arrays(self, frame: FrameType, step: Step | None) -> None:
         for value in frame.f_locals.values():
-            for array in (value, getattr(value, "data", None), getattr(value, "shadow", None)):
+            for array in (value.data, value.shadow) if type(value) is Buffer else (value,):
                 known = self.on_the_device.get(id(array))
                 if is_device(array) and array.base is None and not (known and known[0]() is array):
                     self.on_the_device[id(array)] = weakref.ref(array), step

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from adcompiler.backends.cuda import c_source
 from adcompiler.backends.cuda.chains import fuse
 from adcompiler.backends.cuda.retarget import on_cupy
+from adcompiler.backends.python.idioms import as_people_write
 from adcompiler.backends.python.writer import Module, write_module
 from adcompiler.driver import modules
 from adcompiler.driver.cache import COUNTS
@@ -211,7 +212,7 @@ class Program:
         )
         if self.counts_edges:
             paired = replace(paired, forward=with_edges_counted(paired.forward, facts))
-        return as_python(paired)
+        return as_people_write(as_python(paired), paired.primals)
 
     def _generate(
         self, function: Function, facts: Facts, seeded: tuple[int, ...], careful: bool, tier: str
@@ -224,7 +225,9 @@ class Program:
             f"{param.name or 'input'}: {param.type}" for param in function.body.params
         )
         title = f"The derivative of {function.name}({signature})"
-        return write_module(title, [metered(forward) if tier == "metered" else forward, pullback])
+        return write_module(
+            title, [metered(forward) if tier == "metered" else forward, pullback], wraps=True
+        )
 
 
 def _on_numpy(careful: bool, step: Function, active: list[Value]) -> tuple[Any, Any, Any]:

@@ -310,7 +310,7 @@ def handed_over(cotangents: list[Any], leaves: list[Any]) -> list[Any]:
     return gradients
 
 
-def received(entry: Any, real: bool) -> Any:
+def received(entry: Any, real: bool = True) -> Any:
     """An entry that came from a rule's `back`, as a number or an array."""
     d = force(entry)
     d = namespace(d).asarray(d)

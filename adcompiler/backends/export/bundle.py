@@ -107,7 +107,9 @@ class Bundle(Speller):
         if isinstance(value, ModuleType):
             if self.is_copied(name := value.__name__):
                 raise Declined(f"it needs the module {name} as a whole")
-            return self._global("np" if name == "numpy" else name.rpartition(".")[2], name, None)
+            parent, _, last = name.rpartition(".")
+            source = (parent, last) if parent else (name, None)
+            return self._global("np" if name == "numpy" else last, *source)
         if (node := literal(value, self)) is not None:
             return node
         if type(value) is FunctionType and not import_path(value):
@@ -221,7 +223,7 @@ class Bundle(Speller):
                 owner.body.append(self._linked(method, home))
                 owner.body = [part for part in owner.body if not isinstance(part, ast.Pass)]
                 owner.body.sort(key=lambda part: part.lineno * isinstance(part, ast.FunctionDef))
-                # What it takes goes first if it is plain, since a default or a decorator may need it.
+                # A plain constant goes first, since a default may need it when the class is made.
                 plain = [part for part in self.helpers if _is_plain(part)]
                 self.helpers = [*plain, *later, *(x for x in self.helpers if x not in plain)]
 
@@ -235,7 +237,9 @@ class Bundle(Speller):
         for line in sorted(super().imports(), key=order):
             head, _, members = line.partition(" import ")
             kinds = sorted(members.split(", "), key=lambda n: (not n.isupper(), n.islower(), n))
-            lines.append(f"{head} import {', '.join(kinds)}" if members else line)
+            plain = ", ".join(name for name in kinds if " as " not in name)
+            groups = filter(None, [plain, *(name for name in kinds if " as " in name)])
+            lines += [f"{head} import {group}" for group in groups] or [line]
         standard = [x for x in lines if x.split()[1].partition(".")[0] in sys.stdlib_module_names]
         others = [line for line in lines if line not in standard]
         return [*standard, *[""] * bool(standard and others), *others]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import re
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Any
@@ -21,7 +22,7 @@ from adcompiler.runtime.naming import import_path
 from adcompiler.typed.specialise.outside import World
 
 
-def _never(value: Any) -> bool:
+def never(value: Any) -> bool:
     return False
 
 
@@ -29,6 +30,14 @@ def _is_literal(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_literal, value))
     return value is None or isinstance(value, (str, int, float, type, np.number))
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether typed code has it compiled in."""
+    if isinstance(value, (type(np.sum), type(len))):
+        return import_path(value) is not None
+    kinds = (str, bool, type(None), FunctionType, type, enum.Enum, np.ufunc, np.dtype, type(np))
+    return isinstance(value, kinds)
 
 
 class GuardReader:
@@ -116,18 +125,25 @@ class GuardReader:
             text = self._written(node, lambda part: part.text, self.out.spelled)
         except Declined:
             kind = type(self.parts[min(_names(node) & self.parts.keys())].actual).__name__
-            raise Declined(f"{labels[0]} is a {kind}, which is read by code that is ours") from None
+            raise Declined(
+                f"{labels[0]} is a {kind}, which only adcompiler can take apart; pass arrays"
+            ) from None
         return Part(text, shown if "<" not in shown else labels[0], actual)
 
     def _written(
         self, node: ast.expr, of_part: Callable[[Part], str], of_value: Callable[[Any], str]
     ) -> str:
-        copy = ast.parse(ast.unparse(node), mode="eval")
+
+        def item(match: re.Match[str]) -> str:
+            self.known[name := f"{match[1]}_{match[2]}"] = self.known[match[1]][int(match[2])]
+            return name
+
+        copy = ast.parse(re.sub(r"\b(k\d+)\[(\d)\]", item, ast.unparse(node)), mode="eval")
         for name in (part for part in ast.walk(copy) if isinstance(part, ast.Name)):
             if name.id in self.parts:
                 name.id = of_part(self.parts[name.id])
             elif name.id in self.known:
-                name.id = of_value(_never if name.id == "active" else self.known[name.id])
+                name.id = of_value(never if name.id == "active" else self.known[name.id])
             elif name.id != "key" and of_value is self.out.spelled:
                 name.id = of_value(eval(name.id))
         return ast.unparse(copy)
@@ -137,18 +153,14 @@ class GuardReader:
         out, actual = self.out, part.actual
         if type_of(actual) and type(actual) is not bool:
             self.parts[name] = out.taken(part)
-        elif _is_literal(actual) and type(actual) is not tuple and not isinstance(actual, type):
-            self._fix(part)
-        elif isinstance(actual, (FunctionType, type, enum.Enum, np.ufunc, np.dtype, type(np))):
-            self._fix(part)
-        elif isinstance(actual, (type(np.sum), type(len))) and import_path(actual):
+        elif _is_fixed(actual):
             self._fix(part)
         else:
             if not part.text.endswith(")") or part.text.startswith("getattr"):
                 out.check_type(part)
             elif isinstance(actual, (tuple, list)):  # so that it is computed once
                 out.lines.append(f"{(local := out.bundle.local('columns'))} = {part.text}")
-                part = part._replace(text=local)
+                part = Part(local, f"columns({part.label})", actual)
             self.parts[name] = part
 
     def _fix(self, part: Part) -> None:
@@ -180,7 +192,9 @@ class GuardReader:
                 return
             case ast.Compare(ast.Name(), [ast.Is()]):
                 raise Declined(f"{part.label} is also an object that the function reads otherwise")
-            case ast.BoolOp(_, [ast.Compare(left, _, [right]), _]) | ast.Compare(left, [ast.Eq()], [right]):  # fmt: skip
+            case ast.BoolOp(_, [ast.Compare(left, _, [right]), _]) | ast.Compare(
+                left, [ast.Eq()], [right]
+            ):
                 if part.text in self.out.whole:
                     return
                 found, wanted = self._derived(left, None), self._value(right)

@@ -22,7 +22,7 @@ _PACKED_WIDTH = 88
 
 def unpacked_array(text: str) -> np.ndarray:
     """The array of a compressed .npy file, which is given in base 64."""
-    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))  # type: ignore[no-any-return]
+    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))
 
 
 def generator_at(state: dict[str, Any]) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""The statements with which an exported function begins, which check and take apart its arguments."""
+"""The first statements of an exported function, which check its arguments and take them apart."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Prologue:
     # The differentiated arguments
 
     def take_apart(self, part: Part, shape: Any, arguments: Arguments, written: set[int]) -> None:
-        """Check the whole structure, since the gradient has it. `written` are positions of leaves."""
+        """Check all of the structure, which the gradient has. `written` are places of leaves."""
         branches: dict[Branch, Part] = {}
         is_plain = not isinstance(shape, Branch) or is_flat(shape.original)
 

@@ -54,7 +54,7 @@ class Signature:
             if name not in bound.arguments and _is_plain(parameter.default):
                 bound.arguments[name] = parameter.default
         self.passed = passed = bound.arguments
-        self.left_out = [name for name, p in parameters.items() if name not in passed and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]  # fmt: skip
+        self.left_out: list[str] = []
         positional, named, is_in_order = list[Part](), dict[Any, Part](), True
         for name, parameter in parameters.items():
             found = passed.get(name, ())
@@ -64,6 +64,7 @@ class Signature:
                 named |= {key: _item(name, key, found[key]) for key in found}
             elif name not in passed:
                 is_in_order = False
+                self.left_out.append(name)
             elif parameter.kind is not Parameter.KEYWORD_ONLY and is_in_order:
                 positional.append(Part(name, name, _apart(found)))
             elif parameter.kind is not Parameter.POSITIONAL_ONLY:
@@ -103,7 +104,7 @@ class Signature:
         """A call that hands on all the parameters."""
         if name in self.signature.parameters:
             raise Declined(f"a parameter is called {name}")
-        forms = {Parameter.VAR_POSITIONAL: "*{}", Parameter.VAR_KEYWORD: "**{}"}
+        forms: dict[Any, str] = {Parameter.VAR_POSITIONAL: "*{}", Parameter.VAR_KEYWORD: "**{}"}
         forms[Parameter.KEYWORD_ONLY] = "{0}={0}"
         parameters = self.signature.parameters.values()
         return f"{name}({', '.join(forms.get(p.kind, '{}').format(p.name) for p in parameters)})"

@@ -1,4 +1,4 @@
-"""Takes a helper's syntax tree, and returns it without annotations and without its code for CuPy."""
+"""Takes a helper's syntax tree, and returns it without annotations or code for CuPy."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from adcompiler.backends.cuda.c_source import KernelText
 from adcompiler.backends.python.out_of_ssa import Allocation, nested_calls
 from adcompiler.backends.python.printing import first_line
 from adcompiler.backends.python.spelling import Speller
+from adcompiler.backends.python.wrapping import wrapped
 from adcompiler.ir.nodes import (
     Call,
     Const,
@@ -49,9 +50,12 @@ class Module:
     locations: list[Location | None]
 
 
-def write_module(title: str, functions: list[Function]) -> Module:
+def write_module(title: str, functions: list[Function], wraps: bool = False) -> Module:
+    """With `wraps`, a long statement takes several lines."""
     speller = Speller()
     written = write_functions(functions, speller)
+    if wraps:
+        written = [[(part, at) for line, at in own for part in wrapped(line)] for own in written]
     heading = [comment(title), *speller.imports(), *speller.definitions()]
     lines: list[Line] = [(line, None) for line in heading]
     for own in written:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from adcompiler.ir.nodes import (
     Call,
@@ -27,7 +27,7 @@ from adcompiler.runtime import intrinsics
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts, Storage
 from adcompiler.typed.placement import uses_device
-from adcompiler.typed.reverse.cotangents import Cotangents, cotangent_name
+from adcompiler.typed.reverse.cotangents import Cotangents
 from adcompiler.typed.reverse.logs import fuse_unwrites, without_needless_logs
 from adcompiler.typed.reverse.saving import Plan, add_saves, hoist_shapes, reuse_results
 from adcompiler.typed.reverse.sweep import Reverser
@@ -39,7 +39,7 @@ class Paired:
     """The pullback takes `saved`, among them any `tape`, and then the outputs' cotangents.
 
     It makes the cotangents of the `unshadowed` Buffers itself, and gives those of values whose
-    types are `cotangents`.
+    types are `cotangents`. `primals` has the value that each cotangent is named after.
     """
 
     forward: Function
@@ -48,6 +48,7 @@ class Paired:
     tape: Value | None
     unshadowed: set[Value]
     cotangents: list[Type | None]
+    primals: dict[Value, Value] = field(default_factory=dict)
 
 
 def reverse(
@@ -67,7 +68,7 @@ def reverse(
     saved values and then the cotangents. With `careful`, zero cancels infinity in each product.
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
-    out = Cotangents(function.at, facts, careful, _unshadowed(function))
+    out = Cotangents(function, facts, careful, _unshadowed(function))
     out.on_device = uses_device(function)
     reverser = Reverser(out, function.body, is_scalar)
     forward, numbered = reverser.forward(function.body)
@@ -82,7 +83,7 @@ def reverse(
         pullback.yields = [out.pop_or_zero(param) for param in wanted]
     for param, d in zip(wanted, pullback.yields, strict=True):
         if isinstance(d, Value) and d not in seeds:
-            d.name = cotangent_name(param)
+            out.named_after(d, param)
 
     layout, tape = Layout(forward, reverser.originals, facts), Value(name="tape")
 
@@ -116,6 +117,7 @@ def reverse(
         tape if taped else None,
         out.unshadowed,
         [param.type for param in wanted],
+        out.primals,
     )
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from adcompiler.ir.nodes import Call, Const, Op, Operand, Origin, Pack, Value
+from adcompiler.ir.nodes import Call, Const, Function, Op, Operand, Pack, Value
 from adcompiler.ir.types import (
     Array,
     Buffered,
@@ -28,6 +28,7 @@ from adcompiler.runtime.device import to_device
 from adcompiler.runtime.precision import at_least_single, is_narrow
 from adcompiler.runtime.support import add_at, add_into, unbroadcast, unbroadcast_number
 from adcompiler.typed.facts import Facts
+from adcompiler.typed.reverse.extents import Extents
 from adcompiler.typed.specialise.calls import Specialiser
 from adcompiler.typed.specialise.outside import World
 from adcompiler.typed.specialise.state import Mode
@@ -62,8 +63,12 @@ def cotangent_name(value: Value) -> str | None:
 class Cotangents(Specialiser):
     """A builder that can also inline rules. `unshadowed` Buffers get a cotangent like a value's."""
 
-    def __init__(self, at: Origin, facts: Facts, careful: bool, unshadowed: set[Value]) -> None:
-        super().__init__(at, World(lambda _: False), Mode.RULE)
+    def __init__(
+        self, function: Function, facts: Facts, careful: bool, unshadowed: set[Value]
+    ) -> None:
+        super().__init__(function.at, World(lambda _: False), Mode.RULE)
+        self.extents = Extents(function.body)
+        self.primals: dict[Value, Value] = {}  # for a cotangent, the value that it is named after
         self.facts, self.careful, self.unshadowed = facts, careful, unshadowed
         self.definitions: dict[Value, Call] = {}
         self.shapes: dict[Value, Operand | None] = {}  # for each array, one of the same shape
@@ -108,8 +113,19 @@ class Cotangents(Specialiser):
             self.shapes[op.result] = sources.pop() if len(sources) == 1 else operand
         return self.shapes[op.result]
 
+    def has_shape_of(self, operand: Operand, result: Operand) -> bool:
+        """Whether an operand is certain not to be broadcast to the result of its operation."""
+        source, whole = self.shape_source(operand), self.shape_source(result)
+        return source is whole or self.extents.are_equal(source, result)
+
+    def named_after(self, d: Value, primal: Value) -> Value:
+        d.name, self.primals[d] = cotangent_name(primal), primal
+        return d
+
     def shape(self, value: Operand) -> Operand:
         """It is asked of an operand that has the same, so that a temporary need not be named."""
+        if lengths := self.extents.numbers(value):
+            return Pack(tuple, tuple(map(Const, lengths)))
         source = self.shape_source(value)
         return self.call(
             getattr, source if source and isinstance(source.type, Array) else value, "shape"
@@ -122,7 +138,7 @@ class Cotangents(Specialiser):
         allocation = self.made_by(value, access.allocate)
         shape = allocation[1] if allocation else self.shape(value) if kind.ndim else Pack(tuple, ())
         dtype = () if kind.dtype == np.float64 else (kind.dtype.type,)
-        return self.call(np.zeros, shape, *dtype, kind=kind, name=cotangent_name(value))
+        return self.named_after(self.call(np.zeros, shape, *dtype, kind=kind), value)
 
     def pop(self, value: Value) -> Operand | None:
         """The finished cotangent of a value, or None if it is zero."""
@@ -206,7 +222,7 @@ class Cotangents(Specialiser):
                 kind = array_of(kind)
             d = self._sum(self.d[target], d, kind)
         if isinstance(d, Value) and not d.name and d in self.definitions:
-            d.name = cotangent_name(target)
+            self.named_after(d, target if target.name else self.primals.get(d, target))
         self.d[target] = d
         exact = d.type is not None and d.type.dtype == at_least_single(target.type.dtype)
         if fresh and exact and target.type.ndim and not is_complex(target.type):

@@ -48,6 +48,7 @@ from adcompiler.typed.specialise.values import Abstract, Closure, Group, is_none
 
 # A longer rule, such as a decomposition's, is called: inlined, it is slow to compile and to read.
 _LONGEST_INLINED = 1200
+_MAKE_ARRAYS = (np.zeros, np.matmul, operator.matmul, chain_matmul, long_matmul)
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Back:
 
 
 def pull_elementwise(out: Cotangents, op: Call, rule: Elementwise, d: Operand) -> None:
-    y, whole = op.result, out.shape_source(op.result)
+    y = op.result
     narrow, precise = out.unspread(d), [_as_precise(out, x, y) for x in (y, *op.args)]
     if narrow.type is None or narrow.type.ndim:
         narrow = d
@@ -79,10 +80,10 @@ def pull_elementwise(out: Cotangents, op: Call, rule: Elementwise, d: Operand) -
         if is_quotient:
             share = _over(out, share, factors[1])
         fresh = share is not narrow
-        if narrow is not d and whole not in map(out.shape_source, factors):
+        if narrow is not d and not any(out.has_shape_of(factor, y) for factor in factors):
             kind = promoted(share, d)
             share, fresh = out.call(np.broadcast_to, share, out.shape(y), kind=kind), False
-        out.send_broadcast(arg, share, out.shape_source(arg) is whole, fresh)
+        out.send_broadcast(arg, share, out.has_shape_of(arg, y), fresh)
 
 
 def _factor(out: Cotangents, op: Call, part: Abstract) -> Operand:
@@ -262,9 +263,12 @@ def _entry(out: Cotangents, target: Operand, entry: Abstract) -> list[tuple[Oper
         parts = [(i, item) for i, item in enumerate(target.items) if out.facts.is_active(item)]
         return [pair for i, item in parts for pair in _entry(out, item, _part(out, entry, i))]
     d = out.operand(entry)
+    made = out.definitions.get(d) if isinstance(d, Value) else None
+    if made and made.function is functools.partial:  # an entry that was put off until needed
+        d = out.call(*made.args, kwargs=made.kwargs)
     assert target.type is not None
     if d.type is None or d.type.ndim != target.type.ndim:
-        real: dict[str, Operand] = {"real": Const(not is_complex(target.type))}
+        real: dict[str, Operand] = {"real": Const(False)} if is_complex(target.type) else {}
         d = out.call(received, d, kwargs=real, kind=out.type_for(target.type))
         if out.on_device:
             d = out.call(to_device, d, kind=d.type)
@@ -296,9 +300,9 @@ def _is_dense(out: Cotangents, d: Operand) -> bool:
     op = out.definitions.get(d) if isinstance(d, Value) else None
     if op is None:
         return False
-    if op.function is unbroadcast:
+    if op.function is unbroadcast or (op.function is getattr and effects.viewed(op)):
         return _is_dense(out, op.args[0])
-    return op.function is np.zeros or effects.is_elementwise(op.function)
+    return op.function in _MAKE_ARRAYS or effects.is_elementwise(op.function)
 
 
 def _is_moderate(factor: Operand) -> bool:

@@ -225,7 +225,7 @@ class Plan:
         function, kind = op.function, op.result.type
         if op.unpack or op.kwargs or op.effect is Effect.WRITES:
             return False
-        if function is getattr:
+        if function is getattr or function is np.transpose:
             return effects.viewed(op) is not None
         if frame.key == TOP:
             return False

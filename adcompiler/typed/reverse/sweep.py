@@ -309,10 +309,8 @@ class Reverser:
 
     def _like(self, values: list[Value]) -> list[Value]:
         kinds = (_in_double(v.type) if v in self.out.widened else v.type for v in values)
-        return [
-            Value(self.out.type_for(k), cotangent_name(v))
-            for k, v in zip(kinds, values, strict=True)
-        ]
+        made = (Value(self.out.type_for(kind)) for kind in kinds)
+        return [*map(self.out.named_after, made, values)]
 
     def _widen(self, op: Loop) -> list[Value]:
         """Sum in double precision the cotangents of what a loop only reads, and return those.
