@@ -244,3 +244,29 @@ def test_the_dump_says_what_is_slow_and_why(run, tmp_path, part):
     for name, note in notes.items():
         text = run("dump", f"slow.py:{name}", "--args", "np.ones((2, 2))", "--show", part)[1]
         assert text.count(note) == 1
+
+
+def test_export_writes_a_module_for_assumed_or_given_arguments(run, tmp_path):
+    assert run("export", "model.py:smooth", "-o", "slope.py")[:2] == (0, "")
+    text = (tmp_path / "slope.py").read_text()
+    assert text.startswith("# Types are assumed") and "import adcompiler" not in text
+    exec(text, module := {})
+    assert module["grad"](0.5, module["np"].array([1.0, 2.0, 3.0])) == 16
+
+    words = "--args", "0.5, np.ones(3)", "--argnums", "0,1", "--derivative", "hessian"
+    exec(run("export", "model.py:smooth", *words)[1], module := {})
+    assert module["hessian"](0.5, module["np"].array([1.0, 2.0, 3.0]))[0][0] == 8
+
+
+def test_export_of_a_line_that_needs_the_tape_is_a_refusal(run, tmp_path):
+    (tmp_path / "sets.py").write_text("def f(x):\n    return x.sum() / len(set(x))\n")
+    status, text, errors = run("export", "sets.py:f", "--args", "np.ones(3)")
+    assert (status, text) == (1, "")
+    assert errors.startswith("UnsupportedError") and "sets.py:2" in errors
+
+
+def test_profile_prints_a_table_beside_the_source(run):
+    words = "--args", "0.5, np.ones(SIZE)", "--backend", "numpy"
+    status, text, _ = run("profile", "model.py:smooth", *words)
+    assert status == 0 and re.search(r"numpy \[\d\] +y\[i\] = rate \* y\[i - 1\]", text)
+    assert run("profile", "model.py:smooth")[0] == 2

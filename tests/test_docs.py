@@ -29,7 +29,7 @@ def program_of(page):
     return "\n".join(lines)
 
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FAILING = ROOT / "docs" / "troubleshooting.md"  # each of its examples raises
 ON_CUPY = ROOT / "docs" / "gpu.md"
 PROGRAMS = [page for page in PAGES if page not in (FAILING, ON_CUPY) and program_of(page).strip()]

@@ -15,11 +15,12 @@ from adcompiler.api.conventions import (
 from adcompiler.api.inspection import check_call
 from adcompiler.driver import entry
 from adcompiler.driver.description import check_has_source
-from adcompiler.driver.exported_modules import DERIVATIVES, exported_module
 from adcompiler.errors import UnsupportedError
 from adcompiler.ir.nodes import Declined
 from adcompiler.locations import is_ours
 from adcompiler.tracebacks import tidied
+
+DERIVATIVES = ("grad", "jacobian", "hessian")
 
 
 def export(
@@ -37,6 +38,8 @@ def export(
     A line that needs the tape raises `UnsupportedError`. Exporting has none of the effects
     of `f`.
     """
+    from adcompiler.driver.exported_modules import exported_module  # slow to import
+
     try:
         options_for(f, None, None, None)
         if derivative not in DERIVATIVES:

@@ -13,7 +13,7 @@ from typing import Any
 
 from adcompiler.api.check import check
 from adcompiler.api.decorator import Differentiable
-from adcompiler.api.exporting import export
+from adcompiler.api.exporting import DERIVATIVES, export
 from adcompiler.api.inspection import source
 from adcompiler.api.profiling import profile
 from adcompiler.backends.python.highlighting import for_terminal
@@ -21,7 +21,6 @@ from adcompiler.cli.assumptions import assumed_arguments
 from adcompiler.cli.catalogue import rule_names
 from adcompiler.cli.targets import Call, UsageError, evaluate_arguments, load_target
 from adcompiler.driver.description import DYNAMIC, NOT_NATIVE, notes_on
-from adcompiler.driver.exported_modules import DERIVATIVES
 from adcompiler.driver.options import BACKENDS, MUTATIONS
 from adcompiler.errors import ADError
 from adcompiler.ir.printer import comment

@@ -34,7 +34,7 @@ from adcompiler.typed.specialise.outside import is_plain_named_tuple
 from adcompiler.version import VERSION
 
 # For each kind, what takes it; and what does so for a function that has edges.
-DERIVATIVES: dict[str, tuple[Any, Any]] = {
+_TAKERS: dict[str, tuple[Any, Any]] = {
     "grad": (shipped.take_gradient, shipped.gradient_on_edges),
     "jacobian": (shipped.take_jacobian, shipped.jacobian_on_edges),
     "hessian": (shipped.take_hessian, shipped.hessian_on_edges),
@@ -151,7 +151,7 @@ class _Exporter:
             yield f"{run} = {spelled(shipped.WritingRun)}([{given}], written={written})"
         else:
             yield f"{run} = {spelled(shipped.Run)}([{given}])"
-        yield f"{value}, {d} = {spelled(DERIVATIVES[kind][has_edges])}({', '.join(operands)})"
+        yield f"{value}, {d} = {spelled(_TAKERS[kind][has_edges])}({', '.join(operands)})"
         yield from [f"{run}.finish()"] * bool(written)
         if kind == "grad":
             yield f"return {value}, {self._like_arguments(lambda n: f'{d}[{n}]')}"

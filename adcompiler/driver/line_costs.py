@@ -106,7 +106,7 @@ class Costs:
         for place, step in [(None, steps.around), *steps.steps.items()]:
             for line in self._shares(place, step):
                 parts[line.filename, line.lineno].append(line)
-        return [_total(parts[place]) for place in sorted(parts)]
+        return [_total(parts[place], seconds) for place in sorted(parts)]
 
     def _shares(self, place: Place | None, step: Step) -> Iterator[ProfiledLine]:
         at, weights, runs_on, reason = self.home, None, "cupy" if self.on_device else "numpy", ""
@@ -190,14 +190,16 @@ def _scale(steps: list[Step], seconds: float) -> None:
         step.seconds = [factor * max(time - low * events, time / 10) for time, events in both]
 
 
-def _total(parts: list[ProfiledLine]) -> ProfiledLine:
-    """A line runs on the tape if that is much of it, and else natively if any of it does."""
-    seconds = sum(part.seconds for part in parts)
-    on_tape = sum(part.seconds for part in parts if part.runs_on == "tape")
-    order = ("tape", "native") if on_tape > seconds / 2 else ("native", "numpy", "cupy")
-    ranked = (part for kind in order for part in parts if part.runs_on == kind)
+def _total(parts: list[ProfiledLine], whole: float) -> ProfiledLine:
+    """A line runs where most of its time goes. Calling a kernel takes a little of NumPy's."""
+    seconds = collections.defaultdict[str, float](float)
+    for part in parts:
+        seconds[part.runs_on] += part.seconds
+    if "native" in seconds:
+        seconds["native"] += whole / 10
+    runs_on = max(seconds, key=seconds.__getitem__)
     return replace(
-        next(ranked, parts[0]),
+        max((part for part in parts if part.runs_on == runs_on), key=lambda part: part.seconds),
         forward_seconds=sum(part.forward_seconds for part in parts),
         pullback_seconds=sum(part.pullback_seconds for part in parts),
         saved_bytes=sum(part.saved_bytes for part in parts),
