@@ -68,9 +68,13 @@ _UNCHANGED = (support.unbroadcast, support.received, np.broadcast_to, Buffer.ado
 def as_people_write(pair: list[Function], primals: Mapping[Value, Value]) -> list[Function]:
     """`primals` has the value that each cotangent belongs to."""
     pair = [*map(_plainly, pair)]
-    names = _Names(pair, primals)
-    renamed = {value: Value(value.type, name) for value, name in names.chosen.items()}
-    return [replace(function, body=_renamed(function.body, renamed)) for function in pair]
+    nested = [*map(nested_calls, pair)]
+    chosen = _Names(pair, nested, primals).chosen
+    renamed = {value: Value(value.type, name) for value, name in chosen.items()}
+    return [
+        replace(f, body=_renamed(f.body, {v: renamed[v] for v in renamed.keys() - own.keys()}))
+        for f, own in zip(pair, nested, strict=True)
+    ]
 
 
 def _renamed(region: Region, renamed: Mapping[Value, Value]) -> Region:
@@ -148,7 +152,9 @@ def _defaults(function: Any) -> dict[str, Any]:
 class _Names:
     """`chosen` has a name for each value that needs a variable."""
 
-    def __init__(self, pair: list[Function], primals: Mapping[Value, Value]) -> None:
+    def __init__(
+        self, pair: list[Function], nested: list[dict[Value, Call]], primals: Mapping[Value, Value]
+    ) -> None:
         forward, pullback = (function.body for function in pair)
         self.primals, self.chosen = primals, dict[Value, str]()
         self.taken = collections.Counter[str]()
@@ -165,16 +171,13 @@ class _Names:
                         self.variables[start] = variable
                     if variable.name and getattr(end, "name", "") is None:
                         self.variables.setdefault(end, variable)
-        nested = {**nested_calls(pair[0]), **nested_calls(pair[1])}
-        later = [value for value in definitions(pullback.ops) if value not in nested]
+        later = [value for value in definitions(pullback.ops) if value not in nested[1]]
         named = {primals.get(d) for d in later}
         for value in (*forward.params, *definitions(forward.ops)):
-            if value not in nested or value in named:
+            if value not in nested[0] or value in named:
                 self.choose(value, True)
         for value in later:
             self.choose(value, False)
-        for value in nested:
-            self.chosen.pop(value, None)
 
     def choose(self, value: Value, is_unique: bool) -> None:
         """The pullback's own variables share their names where they do not meet."""
