@@ -18,10 +18,19 @@ from adcompiler.backends.export.guard_reading import GuardReader
 from adcompiler.backends.export.prologue import Part, Prologue, name_for
 from adcompiler.backends.export.public_signature import Signature
 from adcompiler.driver import entry, exported_calls, tangent_programs
-from adcompiler.driver.fallback import attempted, compiled
+from adcompiler.driver.fallback import compiled
 from adcompiler.driver.programs import Program
 from adcompiler.driver.tiers import OutOfTime
-from adcompiler.ir.nodes import Const, Declined, Function, Operand, Origin, Value, substitute
+from adcompiler.ir.nodes import (
+    Const,
+    Declined,
+    Function,
+    Operand,
+    Origin,
+    Value,
+    definitions,
+    substitute,
+)
 from adcompiler.ir.types import Array, Scalar, is_complex, is_inexact, type_of
 from adcompiler.runtime import layout
 from adcompiler.runtime.speculation import Abandoned, require
@@ -33,6 +42,14 @@ from adcompiler.typed.specialise import Typed
 from adcompiler.typed.specialise.outside import World
 
 _TRIED_PASSES = 2000
+_OF_BAD_ARGUMENTS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class Output(NamedTuple):
@@ -69,7 +86,7 @@ class ExportedProgram:
         typed = self._with_variables_first(whole.typed, guard, out, written)
         self.result, outputs = self._outputs(typed, [owner.actual for owner in world.exported])
         self.program = compiled(lambda: Program(_with_body(typed, yields=outputs), False))
-        _try_example(whole, inputs)
+        _try_example(whole, inputs, roots)
 
     def _with_variables_first(
         self, typed: Typed, guard: GuardReader, out: Prologue, written: set[int]
@@ -135,6 +152,9 @@ class ExportedProgram:
         if self.kind == "grad":
             renamed = (replace(f, name=f"{name}_careful{f.name[len(name) :]}") for f in careful)
             return [*program.pair((0,), False), *renamed]
+        kinds = (value.type for value in definitions(program.function.body.ops))
+        if any(kind and kind.dtype == np.float16 for kind in kinds):
+            return careful  # a tangent would be in half precision too, which a cotangent is not
         with contextlib.suppress(Declined):
             along = self._with_tangents()
             tangents = _with_body(along, yields=along.function.body.yields[program.count :])
@@ -184,28 +204,41 @@ class _FirstPasses:
             raise OutOfTime
 
 
-def _try_example(program: Program, inputs: list[Any]) -> None:
-    """Decline code that assumes a type or a layout that even the example does not have.
+def _try_example(program: Program, inputs: list[Any], roots: entry.Roots) -> None:
+    """Decline code that assumes a type, a length or a layout that even the example does not have.
 
-    The start of the forward pass runs on copies, and shows nothing. A check that the user's own
-    code may fail says nothing about other arguments.
+    The start of the forward pass runs on copies, and shows nothing. Where the function itself
+    fails too, that says nothing about other arguments.
     """
     given = [layout.private_copy(x) if isinstance(x, np.ndarray) else x for x in inputs]
     if program.effects is not None:
         given[program.effects].through = lambda *call: 0
-    forward, failures = program.code((), False, "metered").bare_forward, list[Declined]()
-
-    def run() -> None:
-        try:
-            with np.errstate(all="ignore"), contextlib.suppress(OutOfTime):
-                forward(*[_FirstPasses()] * program.has_loops, *given)
-        except Abandoned as error:
-            (frame, lineno), *inner = [*traceback.walk_tb(error.__traceback__)][1:]
+    forward = program.code((), False, "metered").bare_forward
+    try:
+        with np.errstate(all="ignore"), contextlib.suppress(OutOfTime):
+            forward(*[_FirstPasses()] * program.has_loops, *given)
+    except (Abandoned, *_OF_BAD_ARGUMENTS) as error:
+        (frame, lineno), *inner = [*traceback.walk_tb(error.__traceback__)][1:]
+        if program.effects is None:
+            is_ours = _succeeds(roots, inputs)
+        else:  # the plain call would have its effects
+            is_ours = type(error) is Abandoned and inner[0][0].f_code is not require.__code__
+        if is_ours:
             place = frame.f_globals[LOCATIONS][lineno - 1]
-            if place and inner[0][0].f_code is not require.__code__:
-                reason = "an array here is a view or of a type that is known only at run time"
-                failures.append(Declined(reason, Origin(place, place.lineno, "")))
+            reason = "a type, a length or a view here is known only at run time"
+            raise Declined(reason, place and Origin(place, place.lineno, "")) from None
 
-    attempted(run)
-    for failure in failures:
-        raise failure
+
+def _succeeds(roots: entry.Roots, inputs: list[Any]) -> bool:
+    """Whether the plain call does. What it writes is put back."""
+    before = [(x, x.copy()) for x in inputs if isinstance(x, np.ndarray) and x.flags.writeable]
+    function, args, kwargs = roots
+    try:
+        with np.errstate(all="ignore"):
+            function(*args, **kwargs)
+    except _OF_BAD_ARGUMENTS:
+        return False
+    finally:
+        for array, contents in before:
+            array[...] = contents
+    return True

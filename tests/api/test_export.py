@@ -159,6 +159,12 @@ def test_jacobians_by_columns_and_by_rows(argnums):
     np.testing.assert_allclose(wide(np.array([1.0, 2, 3])), [[7, 1, 1], [2, 8, 2]])
 
 
+def test_a_jacobian_through_half_precision_does_not_overflow():
+    x = np.array([1e-6])
+    jacobian = exported(lambda x: (x * 1e6).astype(np.float16), x, derivative="jacobian")
+    assert jacobian["jacobian"](x) == 1e6
+
+
 def test_a_hessian_has_every_block():
     def f(x, s):
         return np.sum(np.sin(s * x) * x[0])
@@ -244,7 +250,12 @@ def through_a_view(x):
     return y.sum()
 
 
-@pytest.mark.parametrize("f", [on_the_tape, with_a_step, through_a_view])
+def as_a_list(x):
+    y = np.repeat(x, 2)
+    return sum(y.tolist())
+
+
+@pytest.mark.parametrize("f", [on_the_tape, with_a_step, through_a_view, as_a_list])
 def test_a_line_that_needs_the_tape_is_refused(f):
     with pytest.raises(ad.UnsupportedError, match="cannot be exported") as caught:
         ad.export(f, np.ones(3))

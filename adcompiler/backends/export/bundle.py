@@ -30,6 +30,7 @@ from adcompiler.runtime.naming import dotted_name, import_path
 
 # What is the compiler itself, and so cannot be taken along.
 _ENGINES = re.compile(r"adcompiler\.(api|tape|frontend|runtime\.registry|driver\.switches)\b")
+_NARROWEST_LIMIT = 79
 Scope = Mapping[str, Any]
 
 
@@ -242,7 +243,14 @@ class Bundle(Speller):
             lines += [f"{head} import {group}" for group in groups] or [line]
         standard = [x for x in lines if x.split()[1].partition(".")[0] in sys.stdlib_module_names]
         others = [line for line in lines if line not in standard]
-        return [*standard, *[""] * bool(standard and others), *others]
+        return [*map(_upright, [*standard, *[""] * bool(standard and others), *others])]
+
+
+def _upright(line: str) -> str:
+    """A long import with a line for each name, which suits any limit on width."""
+    head, _, members = line.partition(" import ")
+    names = "".join(f"    {name},\n" for name in members.split(", "))
+    return f"{head} import (\n{names})" if len(line) > _NARROWEST_LIMIT and members else line
 
 
 def _is_plain(node: ast.stmt) -> bool:

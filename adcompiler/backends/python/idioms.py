@@ -37,7 +37,7 @@ from adcompiler.ir.nodes import (
     substitute,
     walk,
 )
-from adcompiler.ir.simplify import remove_dead_code
+from adcompiler.ir.simplify import simplify
 from adcompiler.ir.types import BOOL, Array
 from adcompiler.runtime import support
 from adcompiler.runtime.buffer import Buffer
@@ -95,13 +95,16 @@ def _renamed(region: Region, renamed: Mapping[Value, Value]) -> Region:
 def _plainly(function: Function) -> Function:
     transposes = {op.result: op.args[0] for op in calls(function.body.ops) if _is_transpose(op)}
     originals = {v: transposes[of] for v, of in transposes.items() if of in transposes}
+    for op in calls(function.body.ops):
+        if op.function in (operator.is_, operator.is_not) and {*map(type, op.args)} == {Const}:
+            originals[op.result] = Const(op.function(*(arg.value for arg in op.args)))  # type: ignore[union-attr]
 
     def visit(region: Region) -> Region:
         ops = [_call(op) if isinstance(op, Call) else map_regions(op, visit) for op in region.ops]
         return Region(region.params, ops, region.yields)
 
     plain = replace(function, body=visit(substitute(function.body, originals)))
-    return remove_dead_code(plain) if originals else plain
+    return simplify(plain) if originals else plain
 
 
 def _is_transpose(op: Call) -> bool:
