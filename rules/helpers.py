@@ -87,3 +87,6 @@ from adcompiler.tape.kept_zeros import note_kept_zeros
 
 # Methods that only move references.
 from adcompiler.tape.iteration import moves
+
+# Objects that are compiled from Python functions.
+from adcompiler.runtime.registry import compiled_from

@@ -11,7 +11,7 @@ import numpy as np
 from adcompiler.driver.options import Options, resolve_options
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.registry import Wrapper
-from adcompiler.structures import trees
+from adcompiler.structures import stand_ins, trees
 
 Argnums = int | Sequence[int]
 
@@ -66,6 +66,8 @@ def _described(value: Any) -> str:
 
 
 def real_scalar(value: Any) -> Any:
+    if type(value) in stand_ins.STAND_INS:
+        value = stand_ins.taken_apart(value)[1]
     if isinstance(value, (float, int, np.floating, np.integer, np.bool_)):
         return value
     if is_array(value) and not value.ndim and value.dtype.kind in "biuf":

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from adcompiler.errors import SourceError
 from adcompiler.frontend.bytecode import same_code
+from adcompiler.frontend.forwarding import forwarding_text
 from adcompiler.frontend.limits import check_size
 from adcompiler.frontend.recompiling import File, Manner, manners
 from adcompiler.frontend.syntax import converted
@@ -45,16 +46,24 @@ class Definition:
 
 def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None) -> Definition:
     """The definition of `code`, or a SourceError."""
-    filename, found_text = code.co_filename, False
-    own = ((filename, lines) for lines in texts_of(code, module_globals or {}) if lines)
+    filename, scope, may_be_edited = code.co_filename, module_globals or {}, False
+    own = ((filename, lines) for lines in texts_of(code, scope) if lines)
     for home, lines in itertools.chain(own, carried_texts(code)):
-        found_text = True
-        if (file := _parse("".join(lines))) and (found := _node_of(code, file)):
-            node, manner = found
+        file = _parse("".join(lines))
+        if file and (found := _definition(code, home, lines, file)):
             BELIEVED[home] = lines
-            check_size(code, node)
-            return Definition(converted(node), lines, file.classes[node], home, file, manner)
-    if not found_text or filename.startswith(ANONYMOUS):
+            return found
+        may_be_edited |= file is None or any(name == code.co_name for _, name in file.scopes)
+    # Code that `exec` made may claim any file.
+    is_made = filename.startswith(ANONYMOUS) or (scope and "__name__" not in scope)
+    text = forwarding_text(code)
+    if (
+        text
+        and (file := _parse("".join(text)))
+        and (found := _definition(code, filename, text, file))
+    ):
+        return found
+    if is_made or not may_be_edited:
         raise SourceError(
             f"the source of {code.co_qualname} ({filename}) cannot be found",
             "Define it in a file or a notebook, or give it a rule with ad.pullback_rule.",
@@ -66,6 +75,14 @@ def find_definition(code: CodeType, module_globals: dict[str, Any] | None = None
         "If an import hook or a decorator rewrote its code, turn that off, or give it a rule.",
         [Location.of_code(code), *running_locations()],
     )
+
+
+def _definition(code: CodeType, home: str, lines: list[str], file: File) -> Definition | None:
+    if (found := _node_of(code, file)) is None:
+        return None
+    node, manner = found
+    check_size(code, node)
+    return Definition(converted(node), lines, file.classes[node], home, file, manner)
 
 
 @functools.lru_cache(maxsize=32)

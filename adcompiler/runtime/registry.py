@@ -97,6 +97,7 @@ class _Registry:
         self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
         self.typed_forms: dict[Any, Callable[..., Any]] = {}
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
+        self.compiled: dict[type, Callable[[Any], Any]] = {}  # what gives an instance's source
         self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
@@ -260,6 +261,23 @@ def find_typed_form(function: Any) -> Callable[..., Any] | None:
         return None if is_users_rule(function) else REGISTRY.typed_forms.get(function)
     except TypeError:
         return None
+
+
+def compiled_from(cls: type, source_of: Callable[[Any], Any]) -> None:
+    """Declare that calling an instance does what the Python callable `source_of(instance)` does.
+
+    That is differentiated in its place, unless it is None.
+    """
+    REGISTRY.compiled[cls] = source_of
+
+
+def python_source(function: Any) -> Any:
+    """What `compiled_from` gives for a callable object, or None."""
+    if REGISTRY.compiled:
+        for base in type(function).__mro__:
+            if base in REGISTRY.compiled:
+                return REGISTRY.compiled[base](function)
+    return None
 
 
 def table_classes(classes: Sequence[type], methods: str) -> None:

@@ -1,13 +1,15 @@
 """What a differentiated function gets in place of a table, or of another library's array.
 
 A stand-in keeps the floats in a NumPy array, and gives access to that. For any other use it turns
-into the library's own object, which the tape refuses while the floats are active.
+into the library's own object, whose Python the tape follows if it is a table. Any other is
+refused while the floats are active.
 """
 
 from __future__ import annotations
 
 import array
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -24,6 +26,7 @@ _LABELS = frozenset(
     """.split()  # noqa: SIM905
 )
 _INDEXERS, _SELECTORS = ("loc", "iloc", "at", "iat"), ("sel", "isel")
+_CHANGING = ("insert", "isetitem", "pop", "update")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # In a library that follows the array API standard, these mean what NumPy's do.
@@ -72,11 +75,13 @@ class StandIn:
         raise MutationError(cause, "Write to a copy of its numbers, from np.array.")
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("__") or name in StandIn.__slots__:
             raise AttributeError(name)
         return self._attribute(name)
 
     def _attribute(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
         if name in ("shape", "ndim", "tolist", "item") and hasattr(self._like, name):
             return getattr(self._numbers, name)
         if name in ("numpy", "to_numpy") and hasattr(self._like, name):
@@ -194,6 +199,10 @@ class _Table(_Wrapping):
         like = self._like
         if name in _LABELS:
             return getattr(like, name)
+        if name in _CHANGING:
+            self[name] = None
+        if name.startswith("_"):
+            return getattr(like if name == "_typ" else realised(self), name)
         if not hasattr(type(like), name):
             return self._select("__getattr__", name)
         if name in ("values", "data") and trees.table_kind(type(like)) != "Dataset":
@@ -204,7 +213,13 @@ class _Table(_Wrapping):
             return functools.partial(self._select, name)
         if name == "items":
             return lambda: ((key, self[key]) for key in like.keys())  # noqa: SIM118
-        return super()._attribute(name)
+        found = super()._attribute(name)
+        return functools.partial(self._unless_in_place, found) if inspect.ismethod(found) else found
+
+    def _unless_in_place(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("inplace"):
+            self[...] = None
+        return method(*args, **kwargs)
 
     def _select(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
         part, index, dtype = _selection(self._like, self._numbers.shape, method, args, kwargs)
@@ -289,11 +304,11 @@ def within(value: Any) -> list[StandIn]:
     return [leaf for leaf in trees.leaves(value, whole=STAND_INS) if type(leaf) in STAND_INS]
 
 
-def realised(value: Any, use: str = "") -> Any:
+def realised(value: Any, use: str = "", make: Callable[..., Any] = foreign.holding) -> Any:
     """`value` with the library's own object for each stand-in. `use` is for the tape's refusal."""
 
     def real(leaf: Any) -> Any:
-        return foreign.holding(leaf._like, leaf._numbers) if type(leaf) in STAND_INS else leaf
+        return make(leaf._like, leaf._numbers) if type(leaf) in STAND_INS else leaf
 
     return trees.rebuild(value, real, whole=STAND_INS) if within(value) else value
 

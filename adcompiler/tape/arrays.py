@@ -18,10 +18,9 @@ from adcompiler.tape import text
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Assignment, ElementRead, Read
 from adcompiler.tape.memory import Slot, Window
-from adcompiler.tape.owners import is_detached
+from adcompiler.tape.owners import PLAIN_ON_HOST, bare, is_detached
 from adcompiler.tape.reach import reaches_active
 
-_PLAIN_ON_HOST = (np.ndarray, DeclaredBuffer, np.memmap)
 _NUMBERS = (float, int, complex, np.generic)
 _INTEGERS = {int, np.int64}
 _FIXED_INDICES = _INTEGERS | {bool, type(None), type(...)}
@@ -29,7 +28,7 @@ _FIXED_INDICES = _INTEGERS | {bool, type(None), type(...)}
 
 def is_plain_array(value: Any) -> bool:
     """Whether `value` is an array, and of no subclass that changes what its operations mean."""
-    return type(value) in _PLAIN_ON_HOST or (is_device(value) and type(value) is cupy().ndarray)
+    return type(value) in PLAIN_ON_HOST or (is_device(value) and type(value) is cupy().ndarray)
 
 
 def check_plain(value: Any) -> None:
@@ -91,6 +90,9 @@ def _names_one_element(index: Any) -> bool:
 
 
 def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
+    array, value = bare(array), value if array.dtype == object else bare(value)
+    if array.dtype == object:
+        return _write_references(tape, array, index, value)
     if tape.printed and array.dtype.kind in "fc":
         text.check_source("assignment to an array", value)
     numeric = not value.dtype.hasobject if is_array(value) else isinstance(value, _NUMBERS)
@@ -126,6 +128,26 @@ def write(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
     allocation = tape.allocation(array)
     allocation.active = True
     tape.entries.append(Assignment(Window(allocation, array), index, source))
+
+
+def _write_references(tape: Tape, array: np.ndarray, index: Any, value: Any) -> None:
+    target = array[index]
+    is_element = _names_one_element(index) and np.size(index) == array.ndim
+    if not is_element and reaches_active(tape, [value]):
+        value = as_references(tape, value, np.ndim(target))
+    write_with(tape, array, index, lambda: operator.setitem(array, index, value))
+
+
+def as_references(tape: Tape, value: Any, ndim: int) -> Any:
+    """`value`, in a form from which NumPy fills so many axes with objects that the tape knows."""
+    if type(value) in (list, tuple):
+        parts = (as_references(tape, x, ndim - 1) if ndim > 1 else x for x in value)
+        return type(value)(parts)
+    if not (isinstance(value, (np.ndarray, np.generic)) and tape.node(value)):
+        return value
+    objects = np.empty(value.size, object)
+    objects[:] = tape.call(np.ndarray.tolist, tape.call(np.ravel, bare(value)))
+    return objects.reshape(value.shape)
 
 
 def _check_target(tape: Tape, array: np.ndarray, receives_active: bool) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import inspect
 import types
 import weakref
 from types import FunctionType, ModuleType
@@ -16,8 +18,8 @@ from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.structures.links import CACHE, referent
-from adcompiler.tape import arrays, flat, kept_zeros, opaque
-from adcompiler.tape.core import Tape, handles, handles_each
+from adcompiler.tape import arrays, flat, kept_zeros, opaque, unknown_calls
+from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.elementwise import NUMERIC, is_numeric
 from adcompiler.tape.special import call_bound, is_customised, python_method, special_method
 
@@ -51,14 +53,19 @@ def is_plain(tape: Tape, kind: type, name: str) -> bool:
         return False
     if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in hooks):
         return False
-    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS:
+    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS and not _runs_code(lookup(kind, name)):
         return False
     if _runs_code(lookup(kind, name)) and not _is_cupys_own(kind, name):
         return False
-    if kept_zeros.is_storage(kind, name):
+    if kept_zeros.is_storage(kind, name) or (tape.sealed and _is_sealed_field(tape, kind, name)):
         return False
     tape.plain_attributes.setdefault(kind, set()).add(name)
     return True
+
+
+def _is_sealed_field(tape: Tape, kind: type, name: str) -> bool:
+    is_field = inspect.isdatadescriptor(found := lookup(kind, name)) and not _runs_code(found)
+    return is_field and kind in map(type, tape.sealed.values())
 
 
 def _is_cupys_own(kind: type, name: str) -> bool:
@@ -92,12 +99,15 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         return _getattr(tape, referent(owner), name)
     if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
         return tape.call(vars(owner)["__getattr__"], name)
-    if issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
+    is_part = issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS
+    if is_part and not _runs_code(lookup(type(owner), name)) and tape.node(owner):
         return _part_of_number(tape, owner, name)
     if is_device(owner) and name in _RAW_ON_DEVICE:
         return _refuse_memory(name) if tape.node(owner) else getattr(owner, name)
     if kept_zeros.is_storage(type(owner), name):
         kept_zeros.check_read(tape, owner, name)
+    if id(owner) in tape.sealed and _is_sealed_field(tape, type(owner), name):
+        return _sealed_field(tape, owner, name)
     try:
         if method := python_method(owner, "__getattribute__"):
             return tape.call(method, owner, name)
@@ -106,6 +116,13 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         if method := python_method(owner, "__getattr__"):
             return tape.call(method, owner, name)
         raise
+
+
+def _sealed_field(tape: Tape, owner: Any, name: str) -> Any:
+    """An object that it merely holds has been judged already."""
+    value = getattr(owner, name)
+    is_held = any(value is part for part in gc.get_referents(owner))
+    return value if is_held else unknown_calls.call(tape, getattr, (owner, name), {})
 
 
 def _refuse_memory(name: str) -> NoReturn:
@@ -151,6 +168,8 @@ def _get_stored(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
         return tape.call(lookup(type(found), "__get__"), found, instance, kind)
     if isinstance(found, property):
         return _get_property(tape, found, instance)
+    if (getter := HANDLERS.get(lookup(type(found), "__get__"))) is not None:
+        return getter(tape, found, instance, kind)
     return opaque.watch(tape, fetch, (owner, name), {})
 
 
@@ -176,7 +195,7 @@ def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None)
 @handles(setattr)
 def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
-    if is_array(owner) and hasattr(np.ndarray, name):
+    if is_array(owner) and hasattr(np.ndarray, name) and not _runs_code(lookup(kind, name)):
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)

@@ -8,7 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from adcompiler.structures.trees import finaliser_of
-from adcompiler.tape import opaque, unseen
+from adcompiler.tape import opaque, unknown_calls, unseen
 from adcompiler.tape.core import HANDLERS, Tape, handles
 from adcompiler.tape.special import lookup, special_method
 
@@ -26,7 +26,7 @@ def _instantiate(tape: Tape, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if cls not in type(instance).__mro__:
             return instance
     else:
-        return opaque.call(tape, cls, args, kwargs)
+        return unknown_calls.call(tape, cls, args, kwargs)
     if type(init) is not FunctionType or type(instance) is not cls:
         init = special_method(instance, "__init__")
     if init is not _INIT:

@@ -25,9 +25,9 @@ import numpy as np
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime import frames, intrinsics
 from adcompiler.runtime.device import is_device
-from adcompiler.structures import stand_ins, trees
+from adcompiler.structures import foreign, stand_ins, trees
 from adcompiler.structures.links import CACHE
-from adcompiler.tape import keys, opaque, special
+from adcompiler.tape import keys, opaque, special, unknown_calls
 from adcompiler.tape.core import Tape, handles, handles_each
 from adcompiler.tape.iteration import (
     CONTAINERS,
@@ -77,7 +77,8 @@ moves(*_methods([list, deque], "append appendleft pop popleft insert reverse rot
 moves(*_methods([dict, OrderedDict, defaultdict], f"{_BASICS} keys values items popitem"))
 moves(*_methods([set, frozenset, *_VIEWS], f"{_BASICS} pop"), deque.__setitem__)
 moves(*members(types.MappingProxyType, f"{_BASICS} keys values items"))
-moves(*members(np.ndarray, "__len__ setflags view"))
+moves(*members(np.ndarray, "__len__ __array_namespace__ setflags"))
+moves(*members(np.generic, "__array_namespace__"))
 moves(list, tuple, deque, iterates=FIRST)
 moves(*_methods([list, deque], "__init__ extend extendleft __iadd__"), iterates=SECOND)
 moves(tuple.__new__, iterates=SECOND)
@@ -91,9 +92,9 @@ def _compare_identities(function: Any, tape: Tape, a: Any, b: Any) -> Any:
 @handles(stand_ins.realised)
 def _realise(tape: Tape, value: Any, use: str = "") -> Any:
     for leaf in stand_ins.within(value):
-        if reaches_active(tape, [leaf]):
+        if not trees.table_kind(leaf.__class__) and reaches_active(tape, [leaf]):
             raise stand_ins.refusal(leaf, use)
-    return stand_ins.realised(value)
+    return stand_ins.realised(value, use, tape.through(foreign.holding))
 
 
 @handles(type)
@@ -108,7 +109,7 @@ def _introspect(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
     if not args or (runs_text and (*args, kwargs.get("globals"))[1] is None):
         cause = f"{function.__name__}() would see the variables of the transformed code"
         raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
-    return opaque.call(tape, function, args, kwargs) if runs_text else function(*args)
+    return unknown_calls.call(tape, function, args, kwargs) if runs_text else function(*args)
 
 
 @handles_each(
@@ -133,9 +134,8 @@ def _compares_key(function: Any, tape: Tape, owner: Any, /, *args: Any, **kwargs
 
 @handles(hash)
 def _hash(tape: Tape, value: Any) -> int:
-    if keys.holds_active(tape, value):
-        cause = "hash() of a differentiated value would let a memo return a constant for it"
-        raise UnsupportedError(cause, "Drop the memo, or hash ad.stop_gradient(value).")
+    if type(value) is not str and keys.holds_active(tape, value):
+        tape.is_hashed = tape.rounded = True  # so a lookup that finds an entry stands on an edge
     return int(special.compare(tape, [value], hash, value))
 
 
@@ -275,7 +275,10 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     keys.check_cache(tape, cache, args, kwargs)
     if tape.followed.get(id(cache)) is CACHE:
         return special.compare(tape, args, cache, *args, **kwargs)
-    return opaque.call(tape, cache, args, kwargs)
+    # What it kept would be a constant in the next call.
+    if (found := opaque.constants_within(tape, cache, args, kwargs)) is None:
+        raise unknown_calls.missing_rule(tape, cache, args, kwargs)()
+    return opaque.run_on_constants(tape, cache, args, kwargs, found)
 
 
 # Copies
@@ -289,7 +292,7 @@ def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
     if not tape.node(array):
         # The memo may reach active copies, and only an array of objects needs it.
         args = (array, *memo) if array.dtype.hasobject else (array,)
-        return opaque.call(tape, copy.deepcopy if memo else copy.copy, args, {})
+        return unknown_calls.call(tape, copy.deepcopy if memo else copy.copy, args, {})
     return (
         tape.call(np.copy, array)
         if is_device(array)
@@ -310,7 +313,7 @@ def _copy_scalar(tape: Tape, scalar: Any, *memo: Any) -> Any:
 @handles_each(object.__reduce_ex__, object.__reduce__, object.__getstate__)
 def _reduce(function: Any, tape: Tape, owner: Any, /, *args: Any) -> Any:
     if not (isinstance(owner, _COPIED_BY_REFERENCE) or trees.is_record(type(owner))):
-        return opaque.call(tape, function, (owner, *args), {})
+        return unknown_calls.call(tape, function, (owner, *args), {})
     custom = ("__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
     if any(python_method(owner, name) for name in custom):
         return opaque.watch(tape, function, (owner, *args), {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,27 @@ from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.mirrors import ruled_on_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
-from adcompiler.tape import arrays, flat, opaque, rule_calls, text
+from adcompiler.tape import (
+    arrays,
+    flat,
+    object_arrays,
+    opaque,
+    rule_calls,
+    subclasses,
+    text,
+    unknown_calls,
+)
 from adcompiler.tape.core import Tape
+from adcompiler.tape.destinations import out_by_name
 from adcompiler.tape.libraries import is_stateless
-from adcompiler.tape.reach import BUFFERS, reaches_active
+from adcompiler.tape.owners import is_subclassed
+from adcompiler.tape.reach import BUFFERS, constants_near, reaches_active
 from adcompiler.tape.special import ATOMS, lookup, python_method
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 _PLAIN = ATOMS | {slice, type, np.complex128, np.bool_}
 _RAW_ARRAYS = (*BUFFERS, memoryview)
-# These take an `np.matrix`, as SciPy's sparse matrices return, for the array that it is.
-_TO_PLAIN_ARRAY = (np.asarray, np.array, np.ravel)
 _MATH = ("math", "cmath")
 _SCALAR_LIBRARIES = (*_MATH, "builtins", "statistics")
 
@@ -36,28 +45,18 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         function = ruled_on_device(function)
     rule = find_rule(function)
     if rule is None:
-        return opaque.call(tape, function, args, kwargs)
+        return unknown_calls.call(tape, function, args, kwargs)
     if isinstance(rule, Composition) and getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
         # The function and its composition both go over the data.
         args = tuple(tape.call(list, arg) if isinstance(arg, Iterator) else arg for arg in args)
-    if (
-        args
-        and type(args[0]) is np.matrix
-        and function in _TO_PLAIN_ARRAY
-        and "subok" not in kwargs
-    ):
-        args = (args[0].view(np.ndarray), *args[1:])
     if on_device and (function is complex or getattr(function, "__module__", "") in _MATH):
         args = tuple(tape.call(to_host, arg) if _is_device_float(arg) else arg for arg in args)
     values = (*args, *kwargs.values())
-    if any(map(_is_foreign, values)) and not (is_users_rule(function) or _is_ours(function)):
-        if isinstance(rule, Constant):
-            return opaque.watch(tape, function, args, kwargs)
-        if not reaches_active(tape, values):
-            return opaque.call(tape, function, args, kwargs)
-        if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
+    is_unusual = any(map(_is_unusual, values))
+    if is_unusual and not (is_users_rule(function) or _is_ours(function)):
+        if (result := _unusual(tape, function, args, kwargs)) is not NotImplemented:
             return result
-        if not (isinstance(rule, Composition) and rule.writes):
+        if not (isinstance(rule, Constant) or (isinstance(rule, Composition) and rule.writes)):
             convert = functools.partial(_converted, tape, function)
             args, kwargs = tuple(map(convert, args)), {k: convert(v) for k, v in kwargs.items()}
     result = rule_calls.apply(tape, function, rule, args, kwargs)
@@ -71,12 +70,53 @@ def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's Python functions, which has no rule."""
     if holds_device((*args, *kwargs.values())):
         return apply_rule(tape, function, *args, **kwargs)  # CuPy's own version would run
-    if any(map(_is_foreign, (*args, *kwargs.values()))):
-        if not reaches_active(tape, (*args, *kwargs.values())):
-            return opaque.call(tape, function, args, kwargs)
-        if (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
-            return result
+    is_unusual = any(map(_is_unusual, (*args, *kwargs.values())))
+    if is_unusual and (result := _unusual(tape, function, args, kwargs)) is not NotImplemented:
+        return result
     return tape.call(function._implementation, *args, **kwargs)
+
+
+def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """A call with more than numbers and plain arrays; or NotImplemented, if a rule may serve."""
+    values, rule = (*args, *kwargs.values()), find_rule(function)
+    is_foreign, is_constant = any(map(_is_foreign, values)), isinstance(rule, Constant)
+    found = constants_near(tape, values, True) if is_foreign else None
+    if found is not None:
+        return opaque.run_on_constants(tape, function, args, kwargs, found)
+    # What an override computes with is not known, even if NumPy's own result is constant.
+    may_defer = is_foreign or any(map(_overrides, values))
+    if may_defer and (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
+        return result
+    if is_constant:
+        return opaque.watch(tape, function, args, kwargs) if is_foreign else NotImplemented
+    if not reaches_active(tape, values):
+        return unknown_calls.call(tape, function, args, kwargs) if is_foreign else NotImplemented
+    if object_arrays.is_involved(function, args, kwargs):
+        return object_arrays.apply(tape, function, args, kwargs)
+    if subclasses.holds_subclassed(values):
+        return subclasses.without_overrides(tape, function, args, kwargs)
+    return NotImplemented
+
+
+def _is_unusual(value: Any) -> bool:
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.dtype.hasobject)
+    if kind in _PLAIN:
+        return value is object
+    if kind is list or kind is tuple:
+        return not _PLAIN.issuperset(map(type, value)) and any(map(_is_unusual, value))
+    if isinstance(value, np.dtype):
+        return value.hasobject
+    return kind is dict or is_subclassed(value) or _is_foreign(value)
+
+
+def _overrides(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_overrides, value))
+    return bool(
+        python_method(value, "__array_ufunc__") or python_method(value, "__array_function__")
+    )
 
 
 def _is_device_float(value: Any) -> bool:
@@ -111,24 +151,46 @@ def _is_foreign(value: Any) -> bool:
 def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result of an operand's own version of a NumPy function, or else NotImplemented."""
     owner = getattr(function, "__self__", function)
-    for arg in args:
-        if isinstance(owner, np.ufunc) and python_method(arg, "__array_ufunc__"):
-            name = "__call__" if owner is function else function.__name__
-            # NumPy reads these two from the class, and then passes the operand itself.
-            method = tape.call(getattr, type(arg), "__array_ufunc__")
-            return tape.call(method, arg, owner, name, *args, **kwargs)
+    if isinstance(owner, np.ufunc):
+        name = "__call__" if owner is function else function.__name__
+        inputs, named = out_by_name(function, args, kwargs)
+        if (out := named.pop("out", None)) is not None:
+            named["out"] = out if type(out) is tuple else (out,)
+        if name in ("reduce", "accumulate"):
+            named |= dict(zip(("axis", "dtype"), inputs[1:], strict=False))
+            inputs = inputs[:1]
+        candidates = [*inputs, *named.get("out", ())]
+        return _asked(tape, candidates, "__array_ufunc__", owner, name, *inputs, **named)
     if not hasattr(function, "_implementation"):
         return NotImplemented
-    nested = [item for arg in args for item in (arg if type(arg) in (list, tuple) else [arg])]
-    for arg in (*nested, *kwargs.values()):
-        if python_method(arg, "__array_function__"):
-            method = tape.call(getattr, type(arg), "__array_function__")
-            types = dict.fromkeys(type(v) for v in nested if hasattr(v, "__array_function__"))
-            return tape.call(method, arg, function, tuple(types), args, kwargs)
+    given = (*args, *kwargs.values())
+    nested = [item for arg in given for item in (arg if type(arg) in (list, tuple) else [arg])]
+    types = tuple(dict.fromkeys(type(v) for v in nested if hasattr(type(v), "__array_function__")))
+    result = _asked(tape, nested, "__array_function__", function, types, args, kwargs)
+    if result is not NotImplemented:
+        return result
     keeps_type = function.__name__.startswith("poly") and np.poly1d in map(type, args)
     has_own = args and python_method(args[0], function.__name__)
     if (keeps_type or has_own) and type(function._implementation) is FunctionType:
         return tape.call(function._implementation, *args, **kwargs)
+    return NotImplemented
+
+
+def _asked(tape: Tape, operands: list[Any], name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Each class that overrides is asked once, and before those that it derives from."""
+    first = {type(x): x for x in reversed(operands) if python_method(x, name)}
+    ordered: list[type] = []
+    for kind in dict.fromkeys(type(x) for x in operands if type(x) in first):
+        bases = (at for at, other in enumerate(ordered) if issubclass(kind, other))
+        ordered.insert(next(bases, len(ordered)), kind)
+    for kind in ordered:
+        # NumPy reads the method from the class, and then passes the operand itself.
+        result = tape.call(tape.call(getattr, kind, name), first[kind], *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if ordered:
+        names = ", ".join(kind.__name__ for kind in ordered)
+        raise TypeError(f"{name} of {names} returned NotImplemented for {args[0].__name__}")
     return NotImplemented
 
 
@@ -139,13 +201,19 @@ def is_array_like(value: Any) -> bool:
     return hasattr(kind, "__array__") or (sized and not isinstance(value, (str, bytes, dict)))
 
 
+def _wraps(function: Any) -> bool:
+    """Whether a function may hand its result to an operand's `__array_wrap__`."""
+    is_compiled = type(getattr(function, "_implementation", function)) is BuiltinFunctionType
+    return not is_compiled or isinstance(getattr(function, "__self__", None), np.ufunc)
+
+
 def _converted(tape: Tape, function: Any, value: Any) -> Any:
     if not _is_foreign(value):
         return value
     if isinstance(value, np.flatiter):
         return flat.read(tape, value, slice(None))
     if issubclass(type(value), _RAW_ARRAYS):
-        return opaque.call(tape, np.array, (value,), {})
+        return unknown_calls.call(tape, np.array, (value,), {})
     if isinstance(value, (list, tuple)) and not hasattr(type(value), "__array__"):
         items = [_converted(tape, function, item) for item in tape.call(list, value)]
         return items if isinstance(value, list) else tuple(items)
@@ -156,7 +224,7 @@ def _converted(tape: Tape, function: Any, value: Any) -> Any:
             return tape.call(method, value)
         if python_method(value, "__iter__"):
             return _converted(tape, function, tape.call(list, value))
-    elif lookup(type(value), "__array_wrap__") is None:
+    elif lookup(type(value), "__array_wrap__") is None or not _wraps(function):
         if lookup(type(value), "__array__"):
             return tape.call(tape.call(getattr, value, "__array__"))
         if is_array_like(value):

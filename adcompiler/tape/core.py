@@ -88,6 +88,10 @@ class Tape(Memory):
         super().__init__(private)
         self.compiler = compiler
         self.printed = False  # whether an active value has been turned into text
+        self.is_encoded = False  # or into bytes
+        self.is_hashed = False  # or into what may be a key of any type
+        # Each differentiated parameter: its function, its position and the nodes of its leaves.
+        self.variables: list[tuple[Any, int, list[Any]]] = []
         self.owed = Outcomes()  # of the effects of typed code that was then abandoned
         self.keyed = False  # whether an active value has been made the key of a dict
         self.rounded = False  # whether one has been rounded finely, as for such a key
@@ -160,8 +164,11 @@ class Tape(Memory):
 
     @property
     def may_be_typed(self) -> bool:
-        """Typed code checks no derivative, and would inline the getter of a frozen memo."""
-        return not (self.is_debugging or self.frozen)
+        """Typed code checks no derivative or hash, and would inline the getter of a frozen memo."""
+        return not (self.is_debugging or self.frozen or self.is_hashed)
+
+    def note_encoded(self) -> None:
+        self.printed = self.is_encoded = self.is_hashed = self.rounded = True
 
     def note_raised(self, error: BaseException) -> None:
         if isinstance(error, ADError):
@@ -184,6 +191,7 @@ class Tape(Memory):
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
         self.slots, self.allocations, self.printed = {}, Allocations(), False
+        self.sealed, self.sealed_packages = {}, set()
         self.mortals.clear()
         self.threads.forget()
         self.forget_classes()

@@ -25,6 +25,7 @@ from adcompiler.runtime.registry import (
     find_rule,
     find_typed_form,
     is_users_rule,
+    python_source,
 )
 
 # Most of these are imported for the handlers that they register.
@@ -43,6 +44,8 @@ from adcompiler.tape import (  # noqa: F401
     operators,
     scalar_rules,
     squares,
+    subclasses,
+    unknown_calls,
     weak_references,
 )
 from adcompiler.tape.core import HANDLERS, Callee, Tape
@@ -110,12 +113,20 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.dispatch, tape, function)
     if isinstance(function, Wrapper):
         return tape.through(function.__wrapped__)
+    if source := python_source(function):
+        return functools.partial(_compiled_from, tape, function, source)
     if not callable(function):
         return function  # the call raises
     method = None if kind is np.ufunc else special_method(function, "__call__")
     if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
         return MethodType(tape.resolved.get(id(method)) or resolve(tape, method), function)
-    return lambda *args, **kwargs: opaque.call(tape, function, args, kwargs)
+    return lambda *args, **kwargs: unknown_calls.call(tape, function, args, kwargs)
+
+
+def _compiled_from(tape: Tape, function: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (found := opaque.constants_within(tape, source, args, kwargs)) is None:
+        return tape.call(source, *args, **kwargs)
+    return opaque.run_on_constants(tape, function, args, kwargs, found)
 
 
 def _unbound(method: Any) -> Any:

@@ -7,29 +7,37 @@ import dis
 import functools
 import inspect
 import re
+import sys
 import weakref
 from collections.abc import Callable
-from types import FunctionType
-from typing import Any
+from time import perf_counter
+from types import FunctionType, GeneratorType
+from typing import Any, NoReturn
 
 from adcompiler.errors import SourceError, UnsupportedError
 from adcompiler.locations import is_library
 from adcompiler.runtime.by_class import by_class
-from adcompiler.runtime.frames import check_depth, is_limit_unsafe
+from adcompiler.runtime.by_code import ByCode
+from adcompiler.runtime.frames import caller, check_depth, is_limit_unsafe
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.signatures import bind, parameter_names
-from adcompiler.tape import opaque, special
+from adcompiler.tape import journal, opaque, origins, special
 from adcompiler.tape.core import Tape
-from adcompiler.tape.libraries import Refusal, Treatment, treatment_of
+from adcompiler.tape.heap import package_of
+from adcompiler.tape.libraries import Refusal, Treatment, is_users, treatment_of
+from adcompiler.tape.reach import constants_near, holds_active, names_in, nearby
 
 Callee = Callable[..., Any]
 # A function of only these instructions packs its arguments, and so needs no source.
 _MOVES = re.compile("RESUME|RETURN_(VALUE|CONST)|LOAD_(FAST|CONST|SMALL_INT)|BUILD_(TUPLE|LIST)")
 _IRREGULAR = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_LOOKS_AT_FRAMES = frozenset(("eval", "exec", "globals", "currentframe", "_getframe", "f_back"))
+_SLOWDOWN = 10  # about how many times longer a call takes when it is followed
+_FOLLOWED: ByCode[bool] = ByCode()  # the packages' functions that are no longer searched
 
 
 def callee(tape: Tape, function: FunctionType) -> Callee:
-    """The user's functions are always transformed; a library's, if they can meet active values."""
+    """The user's functions are always transformed; a library's, unless they meet only constants."""
     code = function.__code__
     if code.co_filename == "<string>" and (rebuilt := _generated(tape, function)):
         return rebuilt
@@ -40,24 +48,105 @@ def callee(tape: Tape, function: FunctionType) -> Callee:
         run = opaque.show if treatment is Treatment.SHOWS else opaque.watch
         return lambda *args, **kwargs: run(tape, function, args, kwargs)
     if isinstance(treatment, Refusal):
-        return _unless_active(tape, function, lambda: _refuse(function, treatment))
+        return _unless_active(tape, function, functools.partial(_refuse, tape, function, treatment))
     if treatment is Treatment.ALWAYS or code.co_flags & inspect.CO_GENERATOR:
         return _transformed(tape, function)
-    return _unless_active(tape, function, functools.cache(lambda: _transformed(tape, function)))
+    if not names_in(code).isdisjoint(_LOOKS_AT_FRAMES):
+        return _unless_active(tape, function, _when_called(tape, function))
+    if is_users(function.__globals__.get("__name__")):
+        return _of_package(tape, function)
+    return _of_stateless(tape, function)
 
 
-def _unless_active(tape: Tape, function: FunctionType, otherwise: Callable[[], Callee]) -> Callee:
+def _when_called(tape: Tape, function: FunctionType) -> Callee:
+    """The transformed function, which is compiled at its first call."""
+    made: list[Callee] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not made:
+            made.append(_transformed(tape, function))
+        return made[0](*args, **kwargs)
+
+    return call
+
+
+def _unless_active(tape: Tape, function: FunctionType, otherwise: Callee) -> Callee:
     def call(*args: Any, **kwargs: Any) -> Any:
         found = opaque.constants_within(tape, function, args, kwargs)
         if found is None:
-            return otherwise()(*args, **kwargs)
+            return otherwise(*args, **kwargs)
         return opaque.run_on_constants(tape, function, args, kwargs, found)
 
     return call
 
 
-def _refuse(function: FunctionType, refusal: Refusal) -> Callee:
-    raise refusal.error(refusal.cause.format(dotted_name(function)), refusal.remedy)
+def _of_stateless(tape: Tape, function: FunctionType) -> Callee:
+    """Following a call is always right, so the search for an active value may be given up."""
+    follow = _when_called(tape, function)
+    is_numerical = package_of(function.__module__) not in sys.stdlib_module_names
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if holds_active(tape, args):
+            return follow(*args, **kwargs)
+        if journal.may_repeat(tape) or tape.sealed_packages:
+            found = opaque.constants_within(tape, function, args, kwargs)
+        else:
+            found = constants_near(tape, (*args, *kwargs.values(), function), is_numerical)
+        if found is None:
+            return follow(*args, **kwargs)
+        return opaque.run_on_constants(tape, function, args, kwargs, found)
+
+    return call
+
+
+def _of_package(tape: Tape, function: FunctionType) -> Callee:
+    """From a package's globals, most of the heap may be reached.
+
+    So only a call from the user's own code is searched, and only for as long as that takes less
+    time than following it would.
+    """
+    code = function.__code__
+    if _FOLLOWED.get(code) and not journal.may_repeat(tape):
+        return _transformed(tape, function)
+    follow = _when_called(tape, function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if journal.may_repeat(tape):
+            return _unless_active(tape, function, follow)(*args, **kwargs)
+        if _FOLLOWED.get(code) or is_library(caller(sys._getframe()).f_code.co_filename):
+            _FOLLOWED.put(code, True)
+            return follow(*args, **kwargs)
+        started = perf_counter()
+        is_near = any(holds_active(tape, found) for found in nearby((*args, *kwargs.values())))
+        found = None if is_near else opaque.constants_within(tape, function, args, kwargs)
+        if found is None:
+            _FOLLOWED.put(code, True)
+            return follow(*args, **kwargs)
+        searched = perf_counter()
+        result = opaque.run_on_constants(tape, function, args, kwargs, found)
+        if searched - started > _SLOWDOWN * (perf_counter() - searched):
+            _FOLLOWED.put(code, True)
+        return result
+
+    return call
+
+
+def _refuse(
+    tape: Tape, function: FunctionType, refusal: Refusal, /, *args: Any, **kwargs: Any
+) -> NoReturn:
+    depends = origins.dependence(tape, function, args, kwargs)()
+    raise refusal.error(refusal.cause.format(dotted_name(function)), f"{depends}\n{refusal.remedy}")
+
+
+def _without_source(tape: Tape, function: FunctionType, /, *args: Any, **kwargs: Any) -> NoReturn:
+    """Raise the refusal of a function's source again, from the line that calls it."""
+    try:
+        tape.compiler.transformed(function)
+    except SourceError as error:
+        if remedy := origins.library_remedy():
+            raise SourceError(error.cause, remedy) from None
+        raise
+    raise SourceError(f"the source of {dotted_name(function)} changed during the call")
 
 
 def _transformed(tape: Tape, function: FunctionType) -> Callee:
@@ -66,8 +155,7 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
     except (SourceError, UnsupportedError):
         if all(_MOVES.match(step.opname) for step in dis.get_instructions(function)):
             return function
-        # The refusal is raised again, with the caller's line, if an active value gets there.
-        return _unless_active(tape, function, lambda: tape.compiler.transformed(function))
+        return _unless_active(tape, function, functools.partial(_without_source, tape, function))
     code, alive = function.__code__, weakref.ref(function)
     for leaf, refusal in tape.frozen.pop(code, ()) if tape.frozen else ():
         opaque.distrust_with(tape, leaf, refusal)
@@ -77,6 +165,8 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         called: Any = alive()
+        if called.__code__ is not code:  # a library may compile a function at its first call
+            return callee(tape, called)(*args, **kwargs)
         if may_overflow:
             check_depth()
         if kwargs or len(args) != count:
@@ -84,7 +174,8 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
         return run(tape, called, *args)
 
     def start(*args: Any, **kwargs: Any) -> Any:
-        tape.generators.add(generator := call(*args, **kwargs))
+        if type(generator := call(*args, **kwargs)) is GeneratorType:
+            tape.generators.add(generator)
         return generator
 
     return start if code.co_flags & inspect.CO_GENERATOR else call

@@ -16,7 +16,7 @@ from adcompiler.tape.libraries import is_users
 from adcompiler.tape.special import python_method, special_method
 
 _SEQUENCES = {list, tuple, str, range, collections.deque}
-HANDLERS[np.ndarray.__getitem__], HANDLERS[np.ndarray.__setitem__] = arrays.read, arrays.write
+HANDLERS[np.ndarray.__setitem__] = arrays.write
 HANDLERS[np.flatiter.__getitem__], HANDLERS[np.flatiter.__setitem__] = flat.read, flat.write
 
 

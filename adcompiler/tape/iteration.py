@@ -17,7 +17,7 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.intrinsics import UNBOUND, new_template
-from adcompiler.tape import arrays, flat, opaque
+from adcompiler.tape import arrays, flat, opaque, unknown_calls
 from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.special import lookup, python_method
@@ -104,7 +104,7 @@ def iterate(tape: Tape, items: Any) -> Iterator[Any]:
         iter(items)  # raises, unless it is a sequence
         return followed(tape, _by_index(tape, items))
     elif lookup(type(items), "__next__") is None:
-        items = opaque.call(tape, iter, (items,), {})
+        items = unknown_calls.call(tape, iter, (items,), {})
     return items if follows(tape, items) else Steps(tape, items)
 
 

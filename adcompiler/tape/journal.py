@@ -87,6 +87,11 @@ def open_journal(tape: Tape) -> Journal | None:
     return journal if journal and journal.outside else None
 
 
+def may_repeat(tape: Tape) -> bool:
+    """Whether the calls that are now made must be made in the same way when code runs again."""
+    return open_journal(tape) is not None or vars(tape).get("shared") is not None
+
+
 def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Make an untouched call."""
     if tape.owed.pending and (outcome := tape.owed.take(function, args)):

@@ -44,7 +44,7 @@ def is_simple(tape: Tape, key: Any) -> bool:
     """Whether a lookup by `key` needs no check, and runs no Python code."""
     kind = type(key)
     if kind is str:
-        return not tape.printed
+        return not (tape.printed or tape.is_hashed)
     if tape.rounded:
         return False
     return not tape.keyed and (kind in _EXACT or (kind is tuple and set(map(type, key)) <= _EXACT))
@@ -56,7 +56,7 @@ def holds_active(tape: Tape, key: Any) -> bool:
 
 def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
     """Refuse a hit on an equal key, unless that is the same variable or both are constant."""
-    if tape.rounded and type(key) is not str:
+    if tape.rounded and (tape.is_hashed or type(key) is not str):
         count_edges(ZONE, special.compare(tape, [key], dict.__contains__, mapping, key))
     if tape.printed:
         _check_text(mapping, key)

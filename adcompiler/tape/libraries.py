@@ -13,8 +13,8 @@ from adcompiler.locations import is_library
 
 # No differentiated value is kept in these packages' globals or classes, so they are not searched.
 _STATELESS = sys.stdlib_module_names | {
-    "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "matplotlib", "sympy", "mpmath",
-    "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
+    "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "matplotlib", "sympy",
+    "mpmath", "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
     "cupy", "cupyx", "cupy_backends",
 }  # fmt: skip
 
@@ -61,10 +61,6 @@ _KERNELS = Refusal(
     "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient.",
     MissingRuleError,
 )
-_TABLES = Refusal(
-    "a differentiated value cannot be put in, or combined with, a pandas object",
-    "Take the columns out first, with .to_numpy().",
-)
 
 # By module or qualified name. The longest prefix decides.
 _DECLARED: dict[Treatment | Refusal, str] = {
@@ -85,7 +81,6 @@ _DECLARED: dict[Treatment | Refusal, str] = {
     """,
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
     _KERNELS: "cupy cupyx",
-    _TABLES: "pandas",
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate
         scipy.integrate._ode

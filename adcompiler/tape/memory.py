@@ -21,6 +21,7 @@ from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
 from adcompiler.runtime.precision import FEW_TERMS, at_least_single, is_narrow, loses_digits
 from adcompiler.runtime.support import add_at
 from adcompiler.tape.owners import (
+    bare,
     covering_array,
     detached,
     is_borrowed,
@@ -249,6 +250,9 @@ class Memory:
         self.allocations = Allocations()
         self.entries: list[Callable[[], None] | Write] = []
         self.has_detached = False
+        # Compiled objects, by identity, and libraries that have been given active values.
+        self.sealed: dict[int, Any] = {}
+        self.sealed_packages: set[str] = set()
         self.borrowers: list[Any] = []  # kept alive, since allocations are known by their identity
 
     def find(self, array: np.ndarray) -> Allocation | None:
@@ -278,6 +282,7 @@ class Memory:
         allocation = self.find(value)
         if allocation is None:
             return None
+        value = bare(value)
         for twin in allocation.twins or ():
             twin.reached = twin.reached or layout.overlap(value, twin.original)
         for other in allocation.aliases:
@@ -302,7 +307,7 @@ class Memory:
         if not is_array(value):
             self.slots[id(value)] = slot = Slot(value)
             return slot
-        allocation = self.allocation(value)
+        allocation = self.allocation(value := bare(value))
         allocation.active = True
         return allocation if value is allocation.primal else Window(allocation, value)
 

@@ -31,7 +31,11 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         y = callee(*args, **kwargs)
-        if tape.rounded and edge.equates and any(map(trees.is_float_leaf, args)):
+        if (
+            tape.rounded
+            and edge.equates
+            and (tape.is_hashed or any(map(trees.is_float_leaf, args)))
+        ):
             count_edges(ZONE, is_numeric(y) and y == (function not in edges.UNEQUAL))
         for arg in args:
             if type(arg) not in REALS or id(arg) in slots:

@@ -1,60 +1,68 @@
-"""Calls that are not transformed: when that is safe, and the refusal when it is not."""
+"""Calls that are not transformed: when that is safe, and what is noted of their writes."""
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterable
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
+from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
 from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.frames import call_site
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import journal, readings, text
+from adcompiler.tape.call_effects import module_of
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Assignment, Distrusted
+from adcompiler.tape.libraries import is_users
 from adcompiler.tape.memory import Allocation, Window
 from adcompiler.tape.owners import owner_of
 from adcompiler.tape.reach import BUFFERS, is_active, reachable, reaches_active
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-_STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
 _ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
-
-
-def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Run a function that has no rule and is not transformed, or refuse to."""
-    found = constants_within(tape, function, args, kwargs)
-    if found is None:
-        raise missing_rule(tape, function, args, kwargs)
-    return run_on_constants(tape, function, args, kwargs, found)
 
 
 def constants_within(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> list[Any] | None:
     """All that a call can reach, or None if some of it is active."""
-    found = []
-    for item in reachable((function, *kwargs.values(), *args)):
+    found, seen = [], dict[int, Any]()
+    for item in reachable((function, *kwargs.values(), *args), seen):
         if is_active(tape, item):
             return None
         found.append(item)
-    return found
+    return None if meets_sealed(tape, seen) else found
+
+
+def meets_sealed(tape: Tape, seen: dict[int, Any]) -> bool:
+    """Whether any of these objects may keep active numbers in compiled code."""
+    if tape.sealed and not tape.sealed.keys().isdisjoint(seen.keys()):
+        return True
+    packages = tape.sealed_packages
+    return bool(packages) and any(compiled_package(item) in packages for item in seen.values())
+
+
+def compiled_package(item: Any) -> str | None:
+    """The library of a compiled function or module, if that may keep what it is given."""
+    if isinstance(item, ctypes._CFuncPtr) or type(item).__name__ == "fortran":  # type: ignore[attr-defined]
+        return type(item).__name__
+    if isinstance(item, ModuleType):
+        module = item.__name__
+    elif callable(item) and not (type(item) is FunctionType or trees.is_record(type(item))):
+        module = module_of(item)
+    else:
+        return None
+    return module.partition(".")[0] if is_users(module) else None
 
 
 def run_on_constants(tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Any) -> Any:
     result = run_untouched(tape, function, args, kwargs, found)
     return text.unless_parsed(tape, function, args, kwargs, result)
-
-
-def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> MissingRuleError:
-    named = [*((str(n), arg) for n, arg in enumerate(args, 1)), *kwargs.items()]
-    active = [name for name, arg in named if reaches_active(tape, [arg])]
-    what = f"Its argument {active[0]} depends on" if active else "It can reach"
-    cause = f"no derivative is known for {dotted_name(function)}, which is compiled code"
-    return MissingRuleError(cause, f"{what} a value that is being differentiated.\n{_STOP}")
 
 
 def run_untouched(

@@ -13,11 +13,12 @@ import numpy as np
 from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.edges import ZONE, count_edges
 from adcompiler.runtime.frames import as_user
-from adcompiler.tape import arrays, opaque, special
+from adcompiler.tape import arrays, opaque, special, unknown_calls
 from adcompiler.tape.conversions import apply_rule, is_array_like
 from adcompiler.tape.core import HANDLERS, Tape, handles
 from adcompiler.tape.elementwise import REALS, is_numeric
 from adcompiler.tape.iteration import CONTAINERS
+from adcompiler.tape.owners import is_subclassed
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.special import lookup, python_method
 
@@ -56,6 +57,10 @@ def _holds_numbers(value: Any) -> bool:
     return isinstance(value, _NUMBERS)
 
 
+def _holds_objects(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == object
+
+
 class _Operator:
     """A binary operator, the special methods that implement it, and the ufunc of arrays."""
 
@@ -70,8 +75,19 @@ class _Operator:
         if any(python_method(side, name) for side, name in self._sought(a, b)):
             return self._by_methods(tape, a, b)
         if _holds_numbers(a) and _holds_numbers(b):
-            return apply_rule(tape, self.function, a, b)
+            return self.of_arrays(tape, a, b)
         return self._compiled(tape, a, b)
+
+    def of_arrays(self, tape: Tape, a: Any, b: Any) -> Any:
+        if is_subclassed(a) or is_subclassed(b) or not (_holds_numbers(a) and _holds_numbers(b)):
+            return tape.call(self.ufunc, a, b)
+        return apply_rule(tape, self.function, a, b)
+
+    def of_method(self, is_mirrored: bool, tape: Tape, this: Any, other: Any) -> Any:
+        """The method of `ndarray` itself, as a subclass calls it."""
+        if not is_array(other) and _defers_to(other):
+            return NotImplemented
+        return self.of_arrays(tape, *((other, this) if is_mirrored else (this, other)))
 
     def _sought(self, a: Any, b: Any) -> list[tuple[Any, str]]:
         """The methods that may decide. `!=` falls back on `==`."""
@@ -87,6 +103,9 @@ class _Operator:
         if function is operator.mul and any(_repeats(*side) for side in sides):
             return function(a, b)
         for this, other in sides:
+            if _holds_objects(this) and not self.compares and not isinstance(other, str):
+                return apply_rule(tape, function, a, b)
+        for this, other in sides:
             if _has_dtype(this) and _holds_numbers(this) and _meets_as_array(other):
                 return tape.call(self.ufunc, a, b)
         if self.compares or (isinstance(a, CONTAINERS) and isinstance(b, CONTAINERS)):
@@ -97,7 +116,7 @@ class _Operator:
                 count_edges(ZONE, is_data and (tape.rounded or reaches_active(tape, (a, b))))
             return result
         if _may_compute(a, self.name) or _may_compute(b, self.mirror):
-            return opaque.call(tape, function, (a, b), {})
+            return unknown_calls.call(tape, function, (a, b), {})
         return function(a, b)  # raises
 
     def _by_methods(self, tape: Tape, a: Any, b: Any) -> Any:
@@ -112,10 +131,10 @@ class _Operator:
             if method := python_method(this, name):
                 result = tape.call(method, this, other)
             elif _has_dtype(this) and not _defers_to(other):
-                if _meets_as_array(other):
+                if _meets_as_array(other) or (is_subclassed(this) and _holds_numbers(other)):
                     return tape.call(self.ufunc, a, b)
                 if is_array(this):
-                    return opaque.call(tape, self.function, (a, b), {})
+                    return unknown_calls.call(tape, self.function, (a, b), {})
                 continue
             elif is_numeric(this):
                 if _holds_numbers(other) and isinstance(other, (int, type(this))):
@@ -150,7 +169,7 @@ class _Operator:
             return tape.call(self.function, a, b)
         method = special.special_method(a, name := f"__i{self.name[2:]}")
         if is_array(a) and method and method is lookup(namespace(a).ndarray, name):
-            return self._update_array(update, tape, a, b)
+            return self.update(update, tape, a, b)
         if isinstance(a, _SEQUENCES) and _has_dtype(b) and not python_method(a, name):
             # NumPy gets in before the sequence's own update, unless that is a repetition.
             method = method if update is operator.imul and isinstance(b, np.integer) else None
@@ -160,12 +179,14 @@ class _Operator:
                 return result
         return tape.call(self.function, a, b)
 
-    def _update_array(self, update: Any, tape: Tape, a: np.ndarray, b: Any) -> Any:
+    def update(self, update: Any, tape: Tape, a: np.ndarray, b: Any) -> Any:
+        if is_subclassed(a) or (is_subclassed(b) and python_method(b, "__array_ufunc__")):
+            return tape.call(self.ufunc, a, b, out=(a,))
         known = tape.find(a)
         if not (known and known.active) and not reaches_active(tape, (a, b)):
             return arrays.write_with(tape, a, ..., lambda: as_user(update, (a, b), {}))
         result = tape.call(self.function, a, b)
-        if not _holds_numbers(result):
+        if not (_holds_numbers(result) or a.dtype == object):
             return result  # the other operand's reflected method took over
         if np.shape(result) != a.shape or not np.can_cast(result.dtype, a.dtype, "same_kind"):
             update(a.copy(), b)  # raises what the plain call does
@@ -205,10 +226,6 @@ def _unary(function: Any, name: str, tape: Tape, /, *args: Any, **kwargs: Any) -
     return apply_rule(tape, function, *args, **kwargs)
 
 
-def _of_array(function: Any, mirrored: bool, tape: Tape, *args: Any) -> Any:
-    return apply_rule(tape, function, *(args[::-1] if mirrored else args))
-
-
 for _name, _ufunc in _BINARY.items():
     _plain, _update = (getattr(operator, f"__{prefix}{_name}__") for prefix in ("", "i"))
     _operator = _Operator(_plain, _name, f"r{_name}", _ufunc)
@@ -216,10 +233,13 @@ for _name, _ufunc in _BINARY.items():
     HANDLERS[_update] = functools.partial(_operator.apply_in_place, _update)
     for _prefix in ("", "r"):
         _method = getattr(np.ndarray, f"__{_prefix}{_name}__")
-        HANDLERS[_method] = functools.partial(_of_array, _plain, _prefix == "r")
+        HANDLERS[_method] = functools.partial(_operator.of_method, _prefix == "r")
+    HANDLERS[getattr(np.ndarray, f"__i{_name}__")] = functools.partial(_operator.update, _update)
 for _name, (_mirror, _ufunc) in _COMPARISONS.items():
     _plain = getattr(operator, _name)
-    HANDLERS[_plain] = _Operator(_plain, _name, _mirror, _ufunc).apply
+    _operator = _Operator(_plain, _name, _mirror, _ufunc)
+    HANDLERS[_plain] = _operator.apply
+    HANDLERS[getattr(np.ndarray, f"__{_name}__")] = functools.partial(_operator.of_method, False)
 for _plain, _name in _UNARY.items():
     HANDLERS[_plain] = functools.partial(_unary, _plain, _name)
 HANDLERS[divmod] = _Operator(divmod, "divmod", "rdivmod", np.divmod).apply
@@ -260,3 +280,9 @@ def _count_of(tape: Tape, items: Any, item: Any) -> Any:
 @handles(operator.indexOf)
 def _index_of(tape: Tape, items: Any, item: Any) -> Any:
     return tape.call(list.index, tape.call(list, items), item)
+
+
+for _name, _ufunc in {"neg": np.negative, "pos": np.positive, "abs": np.absolute}.items():
+    HANDLERS[getattr(np.ndarray, f"__{_name}__")] = functools.partial(
+        lambda ufunc, tape, array: tape.call(ufunc, array), _ufunc
+    )

@@ -9,7 +9,20 @@ from typing import Any, cast
 import numpy as np
 
 from adcompiler.runtime import layout
+from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.device import IS_DEVICE, Marked, is_device, root_of_views
+
+PLAIN_ON_HOST = (np.ndarray, DeclaredBuffer, np.memmap)
+
+
+def is_subclassed(value: Any) -> bool:
+    """Whether `value` is of a subclass of `ndarray` that may change what its operations mean."""
+    return type(value) not in PLAIN_ON_HOST and issubclass(type(value), np.ndarray)
+
+
+def bare(value: Any) -> Any:
+    """A plain view of such an array; anything else as it is."""
+    return np.asarray(value) if type(value) is not np.ndarray and is_subclassed(value) else value
 
 
 def owner_of(array: np.ndarray) -> Any:
@@ -56,7 +69,7 @@ def may_share(a: np.ndarray, b: np.ndarray) -> bool:
 def covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
     """An array over all the memory of `owner`, in which `array` lies."""
     if isinstance(owner, np.ndarray):
-        return owner
+        return cast(np.ndarray, bare(owner))
     if is_device(array):
         root = root_of_views(array)
         return cast(np.ndarray, root) if layout.fills_its_memory(root) else layout.all_bytes(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 import ctypes
 import gc
 import logging
@@ -20,16 +21,20 @@ from adcompiler.runtime import layout
 from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE, is_array
+from adcompiler.runtime.registry import python_source
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
 from adcompiler.structures.trees import attributes, is_compilers, is_record
 from adcompiler.tape.libraries import is_users
 from adcompiler.tape.memory import Memory
 
-_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
+_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType}
 _SCALARS = {float, complex, np.float64, np.float32}
 BUFFERS = (bytearray, array.array, mmap.mmap)
 _LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
+_YIELDED = (*_LEAVES, np.ndarray)
+_SIZED: tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque)
+_NEAR, _DENSITY = 60, 4  # objects; and the items of a container that count as one
 _POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, ctypes.c_float)
 # A function that names one of these can read a variable that it does not name.
 REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
@@ -48,18 +53,77 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Itera
             yield item
         elif kind not in _INERT and id(item) not in seen:
             seen[id(item)] = item
-            if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
+            if issubclass(kind, _YIELDED) or IS_DEVICE[kind]:
                 yield item
-            elif issubclass(kind, np.ndarray):
-                yield item
-                pending += getattr(item, "__dict__", {}).values()
-                pending += np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
-            else:
-                pending += _referents(item, kind)
+            pending += _parts(item, kind)
+
+
+def nearby(roots: Iterable[Any], data_is_free: bool = False) -> Iterator[list[Any]]:
+    """The objects within reach, nearest first, in batches. The last is empty if that was all.
+
+    It gives up after a fixed number, so its time does not depend on the heap. With `data_is_free`,
+    the count starts only at code that may keep differentiated values.
+    """
+    level, seen, left = list(roots), set[int](), _NEAR
+    while level:
+        batch = {id(x): x for x in level if type(x) not in _INERT and id(x) not in seen}
+        seen.update(batch)
+        yield [*batch.values()] or [None]
+        level = []
+        for item in batch.values():
+            if (kind := type(item)) in _SCALARS:
+                continue
+            if data_is_free and _has_state(item, kind):
+                data_is_free = False
+            if not data_is_free and (left := left - 1 - _length(item, kind) // _DENSITY) < 0:
+                return
+            level += _parts(item, kind)
+    yield []
+
+
+def constants_near(tape: Memory, roots: Iterable[Any], data_is_free: bool) -> list[Any] | None:
+    """What `reachable` gives; or None if some of it is active, or it is too much to search."""
+    found: list[Any] = []
+    for batch in nearby(roots, data_is_free):
+        if not batch:
+            return found
+        for item in batch:
+            if issubclass(kind := type(item), _YIELDED) or IS_DEVICE[kind]:
+                if is_active(tape, item):
+                    return None
+                found.append(item)
+            elif id(item) in tape.sealed:
+                return None
+    return None
+
+
+def _has_state(item: Any, kind: type) -> bool:
+    if kind is FunctionType:
+        return is_users(item.__globals__.get("__name__"))
+    return bool(_bases_with_state(item)) if issubclass(kind, type) else kind is ModuleType
+
+
+def _length(item: Any, kind: type) -> int:
+    if issubclass(kind, np.ndarray):
+        return np.asarray(item).size if item.dtype.hasobject else 0
+    return next((base.__len__(item) for base in _SIZED if issubclass(kind, base)), 0)
+
+
+def _parts(item: Any, kind: type) -> Iterable[Any]:
+    if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
+        return ()
+    if not issubclass(kind, np.ndarray):
+        return _referents(item, kind)
+    objects = np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
+    return objects if kind is np.ndarray else [*objects, *getattr(item, "__dict__", {}).values()]
 
 
 def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
-    return any(is_active(tape, item) for item in reachable(roots))
+    seen: dict[int, Any] = {}
+    for item in reachable(roots, seen):
+        if is_active(tape, item):
+            return True
+    return bool(tape.sealed) and not tape.sealed.keys().isdisjoint(seen.keys())
 
 
 def is_active(tape: Memory, item: Any) -> bool:
@@ -109,6 +173,10 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return _seen_by(item)
     if is_compilers(kind):
         return ()
+    if kind is np.ufunc:  # that of `frompyfunc` calls a function
+        return gc.get_referents(item) if item.ntypes == 1 else ()
+    if source := python_source(item):
+        return [source]
     if kind is np.flatiter:
         return [item.base]
     if kind is np.broadcast:

@@ -13,7 +13,7 @@ from adcompiler.runtime.device import is_array
 from adcompiler.runtime.edges import NOTED, will_write
 from adcompiler.runtime.frames import HEADROOM
 from adcompiler.runtime.support import cotangent_like
-from adcompiler.structures import trees
+from adcompiler.structures import foreign, stand_ins, trees
 from adcompiler.structures.arguments import Arguments
 from adcompiler.structures.changes import restore_structures
 from adcompiler.structures.vectors import Layout, moved, neighbourhood
@@ -21,6 +21,7 @@ from adcompiler.tape import arrays, sweeps
 from adcompiler.tape.core import Compiler, Tape
 from adcompiler.tape.entries import Sum
 from adcompiler.tape.memory import Node, Twin, shared_write
+from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.routes import other_route
 from adcompiler.tape.streaming import StreamingTape
 from adcompiler.tape.sweeps import Nodes
@@ -62,12 +63,14 @@ class Pass:
         for twin in self.twins.values():
             allocation = self.tape.allocation(twin.original)
             allocation.twins = [*(allocation.twins or ()), twin]
+        spans = self.arguments.spans.items()
+        self.tape.variables += (own := [(function, at, self.inputs[span]) for at, span in spans])
         earlier = len(self.tape.hooks)
         try:
             with HEADROOM:
                 args = self.arguments.with_leaves(self.leaves)
                 self.tape.doubles.add(self.arguments.copies())
-                self.result = self.tape.call(function, *args, **kwargs)
+                self.result = self._opened(self.tape.call(function, *args, **kwargs))
             if self.tape.dropped:
                 raise self.tape.dropped
             self.hooks = {depth - self.tape.depth for depth in self.tape.hooks[earlier:]}
@@ -77,8 +80,27 @@ class Pass:
                 self.tape.slots.clear()
             raise
         finally:
+            del self.tape.variables[len(self.tape.variables) - len(own) :]
             is_written = any(self.tape.allocation(t.copy).written for t in self.twins.values())
             restore_structures(self.arguments, self.leaves, is_written, self.where)
+
+    def _opened(self, result: Any) -> Any:
+        """The result with a stand-in for each table, so that its floats are a leaf like others."""
+        if trees.is_float_leaf(result) or not any(
+            map(self._is_active_table, trees.leaves(result, whole=stand_ins.STAND_INS))
+        ):
+            return result
+        self.arguments.has_stand_ins = True
+
+        def opened(leaf: Any) -> Any:
+            if not self._is_active_table(leaf):
+                return leaf
+            return stand_ins.stand_in(leaf, self.tape.call(foreign.numbers, leaf))
+
+        return trees.rebuild(result, opened, whole=stand_ins.STAND_INS)
+
+    def _is_active_table(self, leaf: Any) -> bool:
+        return bool(trees.table_kind(type(leaf))) and reaches_active(self.tape, [leaf])
 
     def _write_back(self, write: Callable[..., None]) -> None:
         """Leave the arguments as the plain call would."""

@@ -23,7 +23,13 @@ from adcompiler.runtime.device import namespace
 from adcompiler.runtime.intrinsics import UNBOUND
 from adcompiler.runtime.mirrors import dispatches, original_of, ruled_on_device
 from adcompiler.runtime.naming import dotted_name, import_path
-from adcompiler.runtime.registry import Wrapper, find_rule, find_typed_form, is_users_rule
+from adcompiler.runtime.registry import (
+    Wrapper,
+    find_rule,
+    find_typed_form,
+    is_users_rule,
+    python_source,
+)
 from adcompiler.runtime.signatures import bind_with
 from adcompiler.typed.specialise.control import Control
 from adcompiler.typed.specialise.looping import Looping
@@ -122,6 +128,8 @@ class Specialiser(Control):
                 return self.invoke(part("{0}.func"), [*part("{0}.args").items, *args], keywords)
             if isinstance(callee.actual, Wrapper):
                 return self.invoke(part("{0}.__wrapped__"), args, kwargs)
+            if find_rule(callee.actual) is None and python_source(callee.actual):
+                return self.invoke(part("{1}({0})", python_source), args, kwargs)
             if find_rule(callee.actual) is not None:
                 self.world.test(f"{callee.name} is {self.world.constant(callee.actual)}")
                 raise Declined(
