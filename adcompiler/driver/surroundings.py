@@ -22,9 +22,10 @@ from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import is_array
 from adcompiler.structures import trees
 from adcompiler.tape import contents, opaque
-from adcompiler.tape.call_effects import is_installed, is_loud
+from adcompiler.tape.call_effects import is_loud
 from adcompiler.tape.copies import Copier
 from adcompiler.tape.heap import Heap
+from adcompiler.tape.libraries import is_installed
 from adcompiler.tape.muting import muted, silenced
 
 # A callback that keeps state in an array keeps it in a small one. Larger ones are its data.

@@ -38,6 +38,16 @@ class _Written:
     def signature(self) -> inspect.Signature:
         return signature_of(self.function)
 
+    @functools.cached_property
+    def shapes(self) -> dict[Any, Any]:
+        """How the calls that the tape has met fit the signature."""
+        return {}
+
+    @functools.cached_property
+    def may_overwrite(self) -> bool:
+        """Whether a parameter can ask for a write, as some of SciPy's do."""
+        return any(name.startswith(("overwrite_", "output")) for name in self.signature.parameters)
+
 
 @dataclass(frozen=True)
 class Pullback(_Written):

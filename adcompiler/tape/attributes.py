@@ -17,6 +17,7 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.registry import Wrapper
+from adcompiler.structures import trees
 from adcompiler.structures.links import CACHE, referent
 from adcompiler.tape import arrays, flat, kept_zeros, opaque, unknown_calls
 from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
@@ -34,6 +35,7 @@ _PLAIN_DESCRIPTORS = {
 _RAW_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _RAW_ON_DEVICE = ("data", "cstruct", "__cuda_array_interface__")
 _OF_NUMBERS = ("real", "imag", "flat", *_RAW_MEMORY)
+_HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 _FORWARDERS: tuple[Any, ...] = (type, super, ModuleType, *weakref.ProxyTypes)
 
 
@@ -43,15 +45,16 @@ def _runs_code(descriptor: Any) -> bool:
         return _runs_code(descriptor.__func__)
     if kind in _PLAIN_DESCRIPTORS or isinstance(descriptor, Wrapper):
         return False
-    return any(lookup(kind, name) for name in ("__get__", "__set__", "__delete__"))
+    return bool(lookup(kind, "__get__") or lookup(kind, "__set__") or lookup(kind, "__delete__"))
 
 
 def is_plain(tape: Tape, kind: type, name: str) -> bool:
     """Whether an attribute of instances of `kind` is got and set with no code run."""
-    hooks = ("__getattribute__", "__getattr__", "__setattr__")
+    if kind not in tape.plain_attributes:
+        if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in _HOOKS):
+            return False
+        tape.plain_attributes[kind] = set()
     if IS_DEVICE[kind] and name in _RAW_ON_DEVICE:
-        return False
-    if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in hooks):
         return False
     if issubclass(kind, NUMERIC) and name in _OF_NUMBERS and not _runs_code(lookup(kind, name)):
         return False
@@ -59,7 +62,7 @@ def is_plain(tape: Tape, kind: type, name: str) -> bool:
         return False
     if kept_zeros.is_storage(kind, name) or (tape.sealed and _is_sealed_field(tape, kind, name)):
         return False
-    tape.plain_attributes.setdefault(kind, set()).add(name)
+    tape.plain_attributes[kind].add(name)
     return True
 
 
@@ -80,11 +83,39 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
             return getattr(owner, name)
         if kind is ModuleType and name in owner.__dict__:
             return getattr(owner, name)  # which also carries out a lazy import
-        return getattr(owner, name) if is_plain(tape, kind, name) else _get(tape, owner, name)
+        getter = tape.getters.get((kind, name))
+        if getter is None:
+            if is_plain(tape, kind, name):
+                return getattr(owner, name)
+            getter = tape.getters[kind, name] = _getter(tape, kind, name)
+        return getter(tape, owner, name)
     except AttributeError:
         if default is _ABSENT:
             raise
         return default
+
+
+def _getter(tape: Tape, kind: type, name: str) -> Any:
+    """What reads an attribute that may run code: `_get`, or a short cut for an ordinary object."""
+    if not trees.is_record(kind) or is_customised(kind, "__getattribute__"):
+        return _get
+    if kept_zeros.is_storage(kind, name):
+        return _get
+    found = lookup(kind, name)
+    if type(found) is property and found.fget is not None:
+        return functools.partial(_or_else, functools.partial(tape.call, found.fget))
+    if _runs_code(found):
+        return _get
+    return functools.partial(_or_else, lambda owner: object.__getattribute__(owner, name))
+
+
+def _or_else(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
+    try:
+        return fetch(owner)
+    except AttributeError:
+        if not (method := python_method(owner, "__getattr__")):
+            raise
+    return tape.call(method, owner, name)
 
 
 @handles(hasattr)

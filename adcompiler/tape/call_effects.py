@@ -12,14 +12,13 @@ import random
 import sys
 import threading
 from collections.abc import Container
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.locations import is_library
 from adcompiler.tape.heap import COMPUTING, Heap, package_of
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.muting import Muffled
 
 
@@ -84,16 +83,6 @@ def _is_extension(cls: type) -> bool:
     return inspect.isbuiltin(vars(cls).get("__new__")) and is_users(cls.__module__)
 
 
-def module_of(function: Any) -> str:
-    function = function.__func__ if type(function) is MethodType else function
-    if type(function) is FunctionType:
-        return str(function.__globals__.get("__name__"))
-    owner = getattr(function, "__objclass__", None)
-    if owner is None and inspect.isbuiltin(function) and function.__module__ is None:
-        owner = function.__self__ if inspect.isclass(function.__self__) else type(function.__self__)
-    return str(getattr(owner or function, "__module__", None) or type(function).__module__)
-
-
 def may_be_unrepeatable(function: Any) -> bool:
     """Whether some call of it takes entropy or leaves a trace. This is the quick part of those."""
     name = getattr(function, "__name__", "")
@@ -103,15 +92,6 @@ def may_be_unrepeatable(function: Any) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _is_of_acting_package(module: str) -> bool:
     return package_of(module) in _ACTING | _SENDING | _SYSTEM or module.startswith("numpy.random")
-
-
-def is_installed(item: Any) -> bool:
-    """Whether this is a function, a class or a module of a package that is not known here."""
-    if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
-        return False
-    name = item.__name__ if isinstance(item, ModuleType) else module_of(item)
-    home = None if name == "__main__" else sys.modules.get(name)  # that may be a profiler's
-    return is_users(name) and is_library(getattr(home, "__file__", None) or "")
 
 
 def _is_console(stream: Any) -> bool:

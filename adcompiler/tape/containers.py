@@ -13,6 +13,7 @@ import functools
 import gc
 import io
 import operator
+import re
 import sys
 import types
 import warnings
@@ -23,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.locations import is_library
 from adcompiler.runtime import frames, intrinsics
 from adcompiler.runtime.device import is_device
 from adcompiler.structures import foreign, stand_ins, trees
@@ -40,7 +42,7 @@ from adcompiler.tape.iteration import (
     members,
     moves,
 )
-from adcompiler.tape.reach import reaches_active
+from adcompiler.tape.reach import is_near_active, reaches_active
 from adcompiler.tape.special import python_method
 
 _BASICS = "__len__ __iter__ __reversed__ __sizeof__ __reduce__ copy __copy__ clear"
@@ -275,6 +277,10 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     keys.check_cache(tape, cache, args, kwargs)
     if tape.followed.get(id(cache)) is CACHE:
         return special.compare(tape, args, cache, *args, **kwargs)
+    wrapped = getattr(cache, "__wrapped__", None)
+    is_librarys = type(wrapped) is types.FunctionType and is_library(wrapped.__code__.co_filename)
+    if is_librarys and not is_near_active(tape, (*args, *kwargs.values(), wrapped.__closure__)):
+        return opaque.run_on_constants(tape, cache, args, kwargs, ())  # it goes by its arguments
     # What it kept would be a constant in the next call.
     if (found := opaque.constants_within(tape, cache, args, kwargs)) is None:
         raise unknown_calls.missing_rule(tape, cache, args, kwargs)()
@@ -336,6 +342,11 @@ def _show(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
 
 
 moves(str.join, iterates=SECOND)
+_CALL_BACK = {"format", "format_map", "join", "translate"}
+moves(*(m for name, m in vars(str).items() if name[0] != "_" and name not in _CALL_BACK))
+moves(str.__contains__, str.__add__, str.__len__, str.__hash__)
+moves(*members(re.Pattern, "match fullmatch search findall split"))
+moves(*members(re.Match, "group groups groupdict start end span __getitem__"))
 
 
 @handles(warnings.warn)

@@ -41,7 +41,8 @@ _SCALAR_LIBRARIES = (*_MATH, "builtins", "statistics")
 
 def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function by its rule, or as opaque code if it has none."""
-    if on_device := holds_device((*args, *kwargs.values())):
+    values = (*args, *kwargs.values()) if kwargs else args
+    if on_device := holds_device(values):
         function = ruled_on_device(function)
     rule = find_rule(function)
     if rule is None:
@@ -49,11 +50,11 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(rule, Composition) and getattr(function, "__module__", None) in _SCALAR_LIBRARIES:
         # The function and its composition both go over the data.
         args = tuple(tape.call(list, arg) if isinstance(arg, Iterator) else arg for arg in args)
+        values = (*args, *kwargs.values())
     if on_device and (function is complex or getattr(function, "__module__", "") in _MATH):
         args = tuple(tape.call(to_host, arg) if _is_device_float(arg) else arg for arg in args)
-    values = (*args, *kwargs.values())
-    is_unusual = any(map(_is_unusual, values))
-    if is_unusual and not (is_users_rule(function) or _is_ours(function)):
+        values = (*args, *kwargs.values())
+    if any(map(_is_unusual, values)) and not (is_users_rule(function) or _is_ours(function)):
         if (result := _unusual(tape, function, args, kwargs)) is not NotImplemented:
             return result
         if not (isinstance(rule, Constant) or (isinstance(rule, Composition) and rule.writes)):
@@ -87,6 +88,10 @@ def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     may_defer = is_foreign or any(map(_overrides, values))
     if may_defer and (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
         return result
+    if is_foreign and all(map(_converts_itself, filter(_is_foreign, values))):
+        convert = functools.partial(_converted, tape, function)
+        named = {name: convert(value) for name, value in kwargs.items()}
+        return tape.call(function, *map(convert, args), **named)
     if is_constant:
         return opaque.watch(tape, function, args, kwargs) if is_foreign else NotImplemented
     if not reaches_active(tape, values):
@@ -96,6 +101,11 @@ def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if subclasses.holds_subclassed(values):
         return subclasses.without_overrides(tape, function, args, kwargs)
     return NotImplemented
+
+
+def _converts_itself(value: Any) -> bool:
+    is_wrapping = hasattr(type(value), "__array_wrap__")
+    return bool(python_method(value, "__array__")) and not is_wrapping
 
 
 def _is_unusual(value: Any) -> bool:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from types import (
     CodeType,
     FunctionType,
     MethodType,
+    ModuleType,
 )
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
@@ -24,6 +26,7 @@ from adcompiler.tape.walks import Outermost, Walk
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callee = Callable[..., Any]
+_PLAINLY_TRUE = {type(None), int, str, tuple, list, dict, set, frozenset}
 
 # Built-ins and special methods that the general path knows, each as `handler(tape, *args)`.
 HANDLERS: dict[Any, Callee] = {}
@@ -116,6 +119,7 @@ class Tape(Memory):
         self.resolved: dict[int, Callee] = {}
         self.kept: list[Any] = []
         self.plain_attributes: dict[type, set[str]] = {}
+        self.getters: dict[tuple[type, str], Callee] = {}  # what reads the other attributes
         # For each getter, the constants in its memo, with the refusal to depend on each.
         self.frozen: dict[CodeType, list[tuple[Any, Callable[[], ADError]]]] = {}
         self.doubles = Doubles()
@@ -125,8 +129,25 @@ class Tape(Memory):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
-        callee = self.resolved.get(id(function)) or self.compiler.resolve(self, function)
+        callee = self.resolved.get(id(function))
+        if callee is None:
+            callee = self.compiler.resolve(self, function)
         return callee(*args, **kwargs) if kwargs else callee(*args)
+
+    def truth(self, value: Any) -> Any:
+        """`call(operator.truth, value)`, which with the next makes up half of all calls."""
+        if value is True or value is False:
+            return value
+        return bool(value) if type(value) in _PLAINLY_TRUE else self.call(operator.truth, value)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        """`call(getattr, owner, name)`."""
+        if not self.ignoring:
+            if name in self.plain_attributes.get(type(owner), ()):
+                return getattr(owner, name)
+            if type(owner) is ModuleType and name in owner.__dict__:
+                return getattr(owner, name)
+        return self.call(getattr, owner, name)
 
     @property
     def stream(self) -> Walk | None:
@@ -152,7 +173,7 @@ class Tape(Memory):
     def hold(self, value: Any) -> Any:
         """An inner derivative rewinds nothing. It holds copies, which the outer one follows."""
         if not (self.depth and is_array(value)):
-            return super().hold(value)
+            return Memory.hold(self, value)
         source, copy = self.node(value), self.snapshot(value)
         if source and not self.node(copy):
             self.entries.append(Sum(self.activate(copy), [source]))
@@ -186,7 +207,11 @@ class Tape(Memory):
         """Drop what is known about functions and classes, since one may have changed."""
         self.resolved.clear()
         self.kept.clear()
+        self.forget_attributes()
+
+    def forget_attributes(self) -> None:
         self.plain_attributes.clear()
+        self.getters.clear()
 
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""

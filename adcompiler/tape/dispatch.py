@@ -13,7 +13,7 @@ from types import (
     ModuleType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from adcompiler.runtime.registry import (
 
 # Most of these are imported for the handlers that they register.
 from adcompiler.tape import (  # noqa: F401
+    array_rules,
     attributes,
     classes,
     containers,
@@ -57,6 +58,7 @@ _HASHED_BY_IDENTITY = {
     BuiltinFunctionType, FunctionType, type, MethodDescriptorType, WrapperDescriptorType,
     np.ufunc, _DISPATCHER,
 }  # fmt: skip
+_UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
 
@@ -66,9 +68,9 @@ def resolve(tape: Tape, function: Any) -> Callee:
         method = function.__func__ if kind is MethodType else _unbound(function)
         if method and not find_rule(function):
             callee = tape.resolved.get(id(method)) or resolve(tape, method)
-            return MethodType(callee, function.__self__)
+            return function if callee is method else MethodType(callee, function.__self__)
     callee = tape.watched(function, _callee(tape, function))
-    if isinstance(function, type) and find_typed_form(function):
+    if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
     if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
         callee = noticing(tape, function, callee)
@@ -91,6 +93,8 @@ def _unless_made(tape: Tape, cls: type, make: Callee, /, *args: Any, **kwargs: A
 
 def _callee(tape: Tape, function: Any) -> Callee:
     kind, rule = type(function), find_rule(function)
+    if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
+        return functions.callee(tape, function)
     is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ == "cython_function_or_method"
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
@@ -101,12 +105,15 @@ def _callee(tape: Tape, function: Any) -> Callee:
         by_rule = functools.partial(conversions.apply_rule, tape, function)
         general = MethodType(handler, tape) if handler else by_rule
         if isinstance(rule, Elementwise) and not is_mirror(function):
-            return scalar_rules.elementwise(tape, function, rule, general)
-        if handler and isinstance(rule, Constant):
+            return scalar_rules.elementwise(
+                tape, function, rule, array_rules.elementwise(tape, function, rule, general)
+            )
+        if isinstance(rule, Constant) and not is_mirror(function):
             return scalar_rules.constant(function, general)
         return general
     if handler:
-        return MethodType(handler, tape)
+        moves = getattr(handler, "__func__", None) is iteration.as_it_is and not is_mirror(function)
+        return cast(Callee, function) if moves else MethodType(handler, tape)
     if kind is FunctionType:
         return functions.callee(tape, function)
     if kind is _DISPATCHER and type(function._implementation) is FunctionType:
@@ -134,6 +141,10 @@ def _unbound(method: Any) -> Any:
     owner, name = method.__self__, method.__name__
     if owner is None or isinstance(owner, ModuleType):
         return None
+    if type(owner) in _UNCHANGING:
+        found = getattr(type(owner), name, None)
+        if type(found) is MethodDescriptorType or type(found) is WrapperDescriptorType:
+            return found
     if isinstance(owner, np.generic):
         shared = getattr(np.ndarray, name, None)
         if find_rule(shared):

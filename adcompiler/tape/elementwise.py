@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -47,8 +48,13 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, args: tuple[Any, .
         # CuPy's function of numbers alone: a partial may not mix them with its result.
         args = tuple(tape.call(to_device, arg) for arg in args)
     nodes = [partial and tape.node(arg) for partial, arg in zip(rule.partials, args, strict=True)]
-    if not any(nodes):
-        return y
+    return recorded(tape, function, rule, nodes, y, args) if any(nodes) else y
+
+
+def recorded(
+    tape: Tape, function: Any, rule: Elementwise, nodes: list[Any], y: Any, args: tuple[Any, ...]
+) -> Any:
+    """The result `y` of a call, or an equal one, with the entry that leads to `nodes`."""
     for value in (y, *args):
         arrays.check_plain(value)
     if not trees.is_float_leaf(y):
@@ -76,9 +82,17 @@ def _scalar(tape: Tape, rule: Elementwise, y: Any, args: tuple[Any, ...]) -> Any
 def _record(tape: Tape, rule: Elementwise, nodes: list[Any], y: Any, args: Any) -> None:
     tape.entries.append(entry := Slopes(tape.activate(y), rule.partials, nodes, [y, *args]))
     # Holding `y` may record a copy of it, which has to come after the entry that made it.
-    active = (partial for partial, node in zip(rule.partials, nodes, strict=True) if node)
-    unread = frozenset.intersection(*map(_unread, active))
-    entry.values = [None if i in unread else tape.hold(v) for i, v in enumerate(entry.values)]
+    active = functools.reduce(lambda bits, node: 2 * bits + bool(node), nodes, 0)
+    pairs = zip(entry.values, positions_read(rule.partials, active), strict=True)
+    entry.values = [tape.hold(value) if is_read else None for value, is_read in pairs]
+
+
+@functools.lru_cache(maxsize=1024)
+def positions_read(partials: tuple[Any, ...], active: int) -> tuple[bool, ...]:
+    """Which of the result and the operands are read. `active` has a bit for each operand."""
+    needed = (partial for bit, partial in enumerate(reversed(partials)) if active >> bit & 1)
+    unread = frozenset.intersection(*map(_unread, needed))
+    return tuple(position not in unread for position in range(len(partials) + 1))
 
 
 def _unread(partial: Any) -> frozenset[int]:
@@ -102,9 +116,12 @@ class Slopes(Entry):
             return
         for partial, source in zip(self.partials, self.sources, strict=True):
             if source and walk.wants(source):
-                factor, divisor = (_conjugate(walk, part) for part in self._slope(walk, partial))
-                product = _scaled(walk, chain, d, factor)
-                walk.send(source, _scaled(walk, chain_divide, product, divisor))
+                walk.send(source, self.careful_share(walk, d, partial))
+
+    def careful_share(self, walk: Outermost, d: Any, partial: Any) -> Any:
+        """An operand's cotangent, in which zero cancels infinity."""
+        factor, divisor = (_conjugate(walk, part) for part in self._slope(walk, partial))
+        return _scaled(walk, chain_divide, _scaled(walk, chain, d, factor), divisor)
 
     def push(self, walk: Walk) -> None:
         def term(t: Any, partial: Any) -> Any:

@@ -11,7 +11,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from time import perf_counter
-from types import FunctionType, GeneratorType
+from types import CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn
 
 from adcompiler.errors import SourceError, UnsupportedError
@@ -25,20 +25,23 @@ from adcompiler.tape import journal, opaque, origins, special
 from adcompiler.tape.core import Tape
 from adcompiler.tape.heap import package_of
 from adcompiler.tape.libraries import Refusal, Treatment, is_users, treatment_of
-from adcompiler.tape.reach import constants_near, holds_active, names_in, nearby
+from adcompiler.tape.reach import constants_near, holds_active, is_near_active, names_in
 
 Callee = Callable[..., Any]
 # A function of only these instructions packs its arguments, and so needs no source.
 _MOVES = re.compile("RESUME|RETURN_(VALUE|CONST)|LOAD_(FAST|CONST|SMALL_INT)|BUILD_(TUPLE|LIST)")
 _IRREGULAR = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _LOOKS_AT_FRAMES = frozenset(("eval", "exec", "globals", "currentframe", "_getframe", "f_back"))
+_BRIEF = 300  # bytes of code, which take less time to follow than its arguments to search
 _SLOWDOWN = 10  # about how many times longer a call takes when it is followed
-_FOLLOWED: ByCode[bool] = ByCode()  # the packages' functions that are no longer searched
+_FOLLOWED: ByCode[bool] = ByCode()  # the libraries' functions that are no longer searched
 
 
 def callee(tape: Tape, function: FunctionType) -> Callee:
     """The user's functions are always transformed; a library's, unless they meet only constants."""
     code = function.__code__
+    if _FOLLOWED.get(code) and not journal.may_repeat(tape):
+        return _transformed(tape, function)
     if code.co_filename == "<string>" and (rebuilt := _generated(tape, function)):
         return rebuilt
     if not is_library(code.co_filename):
@@ -93,10 +96,16 @@ def _of_stateless(tape: Tape, function: FunctionType) -> Callee:
         else:
             found = constants_near(tape, (*args, *kwargs.values(), function), is_numerical)
         if found is None:
+            if not is_numerical or _is_brief(function.__code__):
+                _FOLLOWED.put(function.__code__, True)
             return follow(*args, **kwargs)
         return opaque.run_on_constants(tape, function, args, kwargs, found)
 
     return call
+
+
+def _is_brief(code: CodeType) -> bool:
+    return len(code.co_code) <= _BRIEF
 
 
 def _of_package(tape: Tape, function: FunctionType) -> Callee:
@@ -105,10 +114,7 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
     So only a call from the user's own code is searched, and only for as long as that takes less
     time than following it would.
     """
-    code = function.__code__
-    if _FOLLOWED.get(code) and not journal.may_repeat(tape):
-        return _transformed(tape, function)
-    follow = _when_called(tape, function)
+    code, follow = function.__code__, _when_called(tape, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if journal.may_repeat(tape):
@@ -117,7 +123,7 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
             _FOLLOWED.put(code, True)
             return follow(*args, **kwargs)
         started = perf_counter()
-        is_near = any(holds_active(tape, found) for found in nearby((*args, *kwargs.values())))
+        is_near = is_near_active(tape, (*args, *kwargs.values()))
         found = None if is_near else opaque.constants_within(tape, function, args, kwargs)
         if found is None:
             _FOLLOWED.put(code, True)

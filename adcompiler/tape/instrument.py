@@ -109,6 +109,10 @@ class _Recorder:
             return replace(op, callee=Const(operator.setitem), args=(self.variables, *op.args))
         if _is_passive(op):
             return op
+        if op.function is operator.truth:
+            return replace(op, callee=Const(Tape.truth), args=(self.tape, *op.args))
+        if op.function is getattr and len(op.args) == 2:
+            return replace(op, callee=Const(Tape.attribute), args=(self.tape, *op.args))
         return replace(op, callee=Const(Tape.call), args=(self.tape, op.callee, *op.args))
 
     def reporting(self, op: Try) -> Try:

@@ -198,9 +198,6 @@ def moves(
     keywords that stand for those. With `lazy`, they return an iterator that does so.
     """
 
-    def plain(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
     def handler(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
         given = list(args)
         given[iterates] = [iterable(tape, arg) for arg in args[iterates]]
@@ -214,7 +211,11 @@ def moves(
         return followed(tape, result) if lazy else result
 
     simple = iterates is NONE and calls is None and not lazy
-    HANDLERS.update({f: MethodType(plain if simple else handler, f) for f in functions})
+    HANDLERS.update({f: MethodType(as_it_is if simple else handler, f) for f in functions})
+
+
+def as_it_is(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def members(owner: Any, names: str) -> list[Any]:

@@ -23,11 +23,11 @@ from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.frames import as_user
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.signatures import bind
-from adcompiler.tape.call_effects import Untouched, is_installed, is_loud, module_of
+from adcompiler.tape.call_effects import Untouched, is_loud
 from adcompiler.tape.contents import Held
 from adcompiler.tape.core import Tape, handles
 from adcompiler.tape.heap import Heap, package_of
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_installed, is_users, module_of
 from adcompiler.tape.once import Effects
 from adcompiler.tape.rewinding import Blocks
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import sys
-from types import FunctionType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
@@ -29,6 +30,25 @@ def is_stateless(module: str) -> bool:
 def is_users(module: Any) -> bool:
     """Whether the module of this name may keep differentiated values."""
     return not (isinstance(module, str) and is_stateless(module))
+
+
+def module_of(function: Any) -> str:
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        return str(function.__globals__.get("__name__"))
+    owner = getattr(function, "__objclass__", None)
+    if owner is None and inspect.isbuiltin(function) and function.__module__ is None:
+        owner = function.__self__ if inspect.isclass(function.__self__) else type(function.__self__)
+    return str(getattr(owner or function, "__module__", None) or type(function).__module__)
+
+
+def is_installed(item: Any) -> bool:
+    """Whether this is a function, a class or a module of a package that is not known here."""
+    if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
+        return False
+    name = item.__name__ if isinstance(item, ModuleType) else module_of(item)
+    home = None if name == "__main__" else sys.modules.get(name)  # that may be a profiler's
+    return is_users(name) and is_library(getattr(home, "__file__", None) or "")
 
 
 class Treatment(enum.Enum):

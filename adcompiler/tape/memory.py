@@ -58,13 +58,14 @@ class Allocation:
     """
 
     __slots__ = (
-        "active", "aliases", "d", "held", "last", "primal", "private", "snapshots", "terms",
-        "twins", "used", "written",
+        "active", "aliases", "d", "held", "is_simple", "last", "primal", "private", "snapshots",
+        "terms", "twins", "used", "written",
     )  # fmt: skip
 
     def __init__(self, primal: np.ndarray) -> None:
         self.primal = primal
         self.active = self.held = self.written = self.private = self.used = False
+        self.is_simple = False  # whether it is known to be an active array of floats
         self.d: Any = None
         self.terms = 0
         self.last: tuple[Any, Any, Any] = (None, None, None)  # `d`, a view and its shadow
@@ -263,7 +264,7 @@ class Memory:
         return found
 
     def allocation(self, array: np.ndarray) -> Allocation:
-        owner = owner_of(array)
+        owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)
         return self.allocations.get(id(owner)) or self.allocations.add(owner, array)
 
     def note_borrowed(self, array: np.ndarray, lenders: Iterable[np.ndarray]) -> None:
@@ -277,7 +278,15 @@ class Memory:
 
     def node(self, value: Any) -> Node | None:
         """Where the cotangent of `value` goes, or None if it is not active."""
-        if not (isinstance(value, np.ndarray) or IS_DEVICE[type(value)]):
+        if type(value) is np.ndarray:
+            allocation = self.allocations.get(id(value))
+            if allocation is None:
+                if value.base is None and self.allocations.regions is None and value.flags.owndata:
+                    return None
+            elif allocation.is_simple and not (allocation.aliases or allocation.twins):
+                allocation.used = True
+                return allocation
+        elif not (isinstance(value, np.ndarray) or IS_DEVICE[type(value)]):
             return self.slots.get(id(value))
         allocation = self.find(value)
         if allocation is None:
@@ -292,6 +301,7 @@ class Memory:
             return None
         allocation.used = True
         if value is allocation.primal and value.dtype.kind in "fc":
+            allocation.is_simple = value.base is None
             return allocation
         if value.dtype is not allocation.primal.dtype or value.dtype.kind not in "fc":
             allocation.check_dtype(value)
@@ -304,12 +314,24 @@ class Memory:
 
     def activate(self, value: Any) -> Node:
         """Make a scalar, or the allocation of an array, active."""
-        if not is_array(value):
+        if type(value) is np.ndarray and value.base is None and value.dtype.kind in "fc":
+            if id(value) not in self.allocations and value.flags.owndata:
+                return self.activate_new(value)
+        elif not is_array(value):
             self.slots[id(value)] = slot = Slot(value)
             return slot
         allocation = self.allocation(value := bare(value))
         allocation.active = True
         return allocation if value is allocation.primal else Window(allocation, value)
+
+    def activate_new(self, array: np.ndarray) -> Allocation:
+        """The same for a plain array of floats that a call has just made, and that has no base."""
+        if self.allocations.regions is None:
+            allocation = self.allocations[id(array)] = Allocation(array)
+        else:
+            allocation = self.allocation(array)
+        allocation.active = allocation.is_simple = True
+        return allocation
 
     def hold(self, value: Any) -> Any:
         """`value`, or a copy of it, for an entry to read in its pullback."""

@@ -16,13 +16,12 @@ from adcompiler.runtime.frames import call_site
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import journal, readings, text
-from adcompiler.tape.call_effects import module_of
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Assignment, Distrusted
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.memory import Allocation, Window
 from adcompiler.tape.owners import owner_of
-from adcompiler.tape.reach import BUFFERS, is_active, reachable, reaches_active
+from adcompiler.tape.reach import BUFFERS, held_by, holds_active, is_active, reachable
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -87,7 +86,8 @@ def run_untouched(
             tape.note_borrowed(result, (item for item in found if is_array(item)))
         return result
     finally:
-        tape.plain_attributes.clear()  # it may have patched a class
+        if is_users(module_of(function)) or any(map(callable, args)):  # it may have patched a class
+            tape.forget_attributes()
         for array, allocation, before in snapshots:
             if is_device(array) and not (allocation.active or allocation.twins):
                 tape.overwritten(allocation, array, ..., before)  # comparing would mean waiting
@@ -133,7 +133,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     is not on the tape. So the pullback refuses any cotangent for it, unless it is in `literals`.
     """
     roots = (function, *args, *kwargs.values())
-    before = list(reachable(roots))
+    before = list(held_by(roots))
     if not any(is_active(tape, item) for item in before):
         return run_on_constants(tape, function, args, kwargs, before)
     known = {id(storage_of(item)) for item in (*before, *literals)}
@@ -144,7 +144,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     finally:
         if any(changed_in(array, old).any() for array, old in snapshots):
             raise _wrote(function)
-        for item in list(reachable((result, *roots))):
+        for item in list(held_by((result, *roots))):
             if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
                 distrust(tape, item, function)
     return result
@@ -176,7 +176,7 @@ def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that turns values into text."""
     values = (*args, *kwargs.values())
-    tape.printed = tape.printed or reaches_active(tape, (function, *values))
+    tape.printed = tape.printed or holds_active(tape, held_by((function, *values)))
     if all(type(value) in _ATOMS or is_device(value) for value in values):
         return journal.run(tape, function, args, kwargs)
     return watch(tape, function, args, kwargs)

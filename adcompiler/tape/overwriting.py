@@ -22,6 +22,8 @@ from adcompiler.tape.muting import muted
 
 def options_set(rule: Pullback | Composition, args: Args, kwargs: Kwargs, prefix: str) -> list[str]:
     """The parameters of a call that start with `prefix`, and are neither None nor False."""
+    if not (rule.may_overwrite or kwargs):
+        return []
     given = dict(zip(rule.signature.parameters, args, strict=False)) | kwargs
     names = (name for name in given if name.startswith(prefix))
     return [name for name in names if given[name] is not None and given[name] is not False]

@@ -25,7 +25,7 @@ from adcompiler.runtime.registry import python_source
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
 from adcompiler.structures.trees import attributes, is_compilers, is_record
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_installed, is_users
 from adcompiler.tape.memory import Memory
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType}
@@ -56,6 +56,27 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Itera
             if issubclass(kind, _YIELDED) or IS_DEVICE[kind]:
                 yield item
             pending += _parts(item, kind)
+
+
+def held_by(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
+    """The same without the variables of installed packages, from which most of the heap is reached.
+
+    It serves where that code does not run, or only to compare or to spell a value.
+    """
+    pending, seen = list(roots), {} if seen is None else seen
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind in _SCALARS:
+            yield item
+        elif kind not in _INERT and id(item) not in seen:
+            seen[id(item)] = item
+            if issubclass(kind, _YIELDED) or IS_DEVICE[kind]:
+                yield item
+            if kind is FunctionType and is_installed(item):
+                pending.append(item.__closure__)
+            elif not (issubclass(kind, (type, ModuleType)) and is_installed(item)):
+                pending += _parts(item, kind)
 
 
 def nearby(roots: Iterable[Any], data_is_free: bool = False) -> Iterator[list[Any]]:
@@ -97,6 +118,11 @@ def constants_near(tape: Memory, roots: Iterable[Any], data_is_free: bool) -> li
     return None
 
 
+def is_near_active(tape: Memory, roots: Iterable[Any]) -> bool:
+    """Whether an active value lies within a few steps. If none does, one may still lie further."""
+    return any(holds_active(tape, batch) for batch in nearby(roots))
+
+
 def _has_state(item: Any, kind: type) -> bool:
     if kind is FunctionType:
         return is_users(item.__globals__.get("__name__"))
@@ -119,8 +145,17 @@ def _parts(item: Any, kind: type) -> Iterable[Any]:
 
 
 def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
+    others = []
+    for item in roots:
+        if (kind := type(item)) in _SCALARS or (kind is np.ndarray and not item.dtype.hasobject):
+            if tape.node(item) is not None:
+                return True
+        elif kind not in _INERT:
+            others.append(item)
+    if not others:
+        return False
     seen: dict[int, Any] = {}
-    for item in reachable(roots, seen):
+    for item in (reachable if any(map(callable, others)) else held_by)(others, seen):
         if is_active(tape, item):
             return True
     return bool(tape.sealed) and not tape.sealed.keys().isdisjoint(seen.keys())
@@ -169,6 +204,8 @@ def codes_run_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> lis
 
 
 def _referents(item: Any, kind: type) -> Iterable[Any]:
+    if kind is tuple or kind is list:
+        return item
     if kind is FunctionType:
         return _seen_by(item)
     if is_compilers(kind):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from typing import Any
 
@@ -28,6 +27,7 @@ from adcompiler.runtime.registry import (
 from adcompiler.structures import trees
 from adcompiler.tape import arrays, frozen, opaque
 from adcompiler.tape.adoption import adopt_value, unsupported_call
+from adcompiler.tape.call_shapes import shape_of
 from adcompiler.tape.core import Tape
 from adcompiler.tape.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.tape.elementwise import elementwise, is_numeric
@@ -35,7 +35,7 @@ from adcompiler.tape.overwriting import apply_overwriting, options_set, overwrit
 from adcompiler.tape.owners import is_detached
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.rule_entry import Ruled
-from adcompiler.tape.structure_nodes import Outputs, nodes_of
+from adcompiler.tape.structure_nodes import WORDS, Outputs, nodes_of
 from adcompiler.tape.users_rules import run_users_rule
 from adcompiler.tape.views import view
 
@@ -191,26 +191,24 @@ def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exce
 
 def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
     try:
-        bound = rule.signature.bind(*args, **kwargs)
+        shape = shape_of(rule, args, kwargs)
     except TypeError as error:
         if not rule.otherwise:
             raise _misfit(function, args, kwargs, error) from None
-        bound = None
-    if bound is None:
+        shape = None
+    if shape is None:
         assert rule.otherwise
         return _compose(tape, function, rule.otherwise, args, kwargs)
-    given = set(bound.arguments)
-    bound.apply_defaults()
-    users, name = is_users_rule(function), dotted_name(function)
-    for keyword, value in bound.kwargs.items():
-        if reaches_active(tape, [value]):
+    positional, named = shape.filled((*args, *kwargs.values()))
+    users, keywords = is_users_rule(function), {}
+    for keyword, value in named.items():
+        if type(value) not in WORDS and reaches_active(tape, [value]):
             raise unsupported_call(function, f"it has no derivative in {keyword}")
-    nodes = [nodes_of(tape, arg, name) for arg in bound.args]
-    hold = functools.partial(trees.rebuild, leaf=tape.hold)
-    pairs = zip(nodes, bound.args, strict=True)
-    held = [hold(arg) if node or _is_held(arg) else arg for node, arg in pairs]
-    keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
-    entry = Ruled(tape, function, rule, (held, keywords), given, nodes)
+        keywords[keyword] = _held(tape, value)
+    nodes = [None if type(arg) in WORDS else nodes_of(tape, arg, function) for arg in positional]
+    pairs = zip(nodes, positional, strict=True)
+    held = [_held(tape, arg) if node or _is_held(arg) else arg for node, arg in pairs]
+    entry = Ruled(tape, function, rule, (held, keywords), shape.given, nodes)
     if tape.stream and function in REGISTRY.forward:
         y, dy = entry.by_jvp_rule(tape.stream)
         entry.outputs = Outputs(tape, y, copy=True, inputs=held)
@@ -218,7 +216,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         return entry.outputs.value
     returned = run_users_rule(entry) if users else rule.function(*held, **keywords)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
-        cause = f"the rule for {name} returned {type(returned).__name__}"
+        cause = f"the rule for {entry.name} returned {type(returned).__name__}"
         remedy = "Return (y, back), where back(dy) gives a tuple."
         raise MissingRuleError(cause, remedy, entry.where())
     y, entry.back = returned
@@ -226,10 +224,10 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     if not users and _is_view_of(y, held):
         # A private copy is contiguous, so it may give a view where the argument itself does not.
         y = function(*args, **kwargs) if on_copies else y
-        if _is_view_of(y, bound.args):
+        if _is_view_of(y, positional):
             return y
-    elif on_copies and not users and any(map(_is_strided, bound.args)):
-        y = rule.function(*bound.args, **bound.kwargs)[0]  # the layout decides the rounding
+    elif on_copies and not users and any(map(_is_strided, positional)):
+        y = rule.function(*positional, **named)[0]  # the layout decides the rounding
     entry.outputs = Outputs(tape, y, copy=users or on_copies, inputs=held)
     tape.entries.append(entry)
     if entry.stand_ins is not None:
@@ -238,8 +236,16 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     return entry.outputs.value
 
 
+def _held(tape: Tape, value: Any) -> Any:
+    if type(value) in WORDS:
+        return value
+    return tape.hold(value) if type(value) is np.ndarray else trees.rebuild(value, tape.hold)
+
+
 def _is_held(value: Any) -> bool:
-    return type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
+    return type(value) not in WORDS and (
+        type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
+    )
 
 
 def _is_strided(value: Any) -> bool:
@@ -247,6 +253,8 @@ def _is_strided(value: Any) -> bool:
 
 
 def _is_view_of(y: Any, inputs: Any) -> bool:
+    if type(y) is np.ndarray and y.base is None and y.flags.owndata:
+        return any(y is value or y is getattr(value, "base", None) for value in inputs)
     return is_array(y) and any(
         is_array(value) and (y is value or layout.may_overlap(y, value)) for value in inputs
     )
@@ -254,7 +262,7 @@ def _is_view_of(y: Any, inputs: Any) -> bool:
 
 def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
     try:
-        rule.signature.bind(*args, **kwargs)
+        shape_of(rule, args, kwargs)
     except TypeError as error:
         raise _misfit(function, args, kwargs, error) from None
     if rule.writes:

@@ -27,13 +27,18 @@ def elementwise(tape: Memory, function: Any, rule: Elementwise, general: Callee)
 
 
 def constant(function: Any, general: Callee) -> Callee:
-    """The same for a function that has no derivative."""
+    """The same for a function that has no derivative, which is also quick for plain arrays."""
+    most = function.nin if type(function) is np.ufunc else 1 + (type(function) is type(len))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for arg in args:
-            if type(arg) not in _WIDE_REALS:
+            if type(arg) not in _WIDE_REALS and (
+                type(arg) is not np.ndarray or arg.dtype.char == "O"
+            ):
                 return general(*args, **kwargs)
-        return general(*args, **kwargs) if kwargs or not args else function(*args)
+        if kwargs or not args or len(args) > most:
+            return general(*args, **kwargs)
+        return function(*args)
 
     return call
 

@@ -19,7 +19,8 @@ from adcompiler.structures import trees
 from adcompiler.structures.links import CACHE
 from adcompiler.tape import opaque
 from adcompiler.tape.core import Tape
-from adcompiler.tape.libraries import is_stateless
+from adcompiler.tape.libraries import is_installed, is_stateless
+from adcompiler.tape.reach import is_near_active
 
 ATOMS = {str, int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64}
 _COLLECTIONS: tuple[Any, ...] = (tuple, list, set, frozenset, collections.deque)
@@ -69,9 +70,20 @@ def compare(
 ) -> Any:
     """Run a function that compares or hashes `subjects`, and otherwise moves references."""
     tape.doubles.check_comparison(args)
-    if _may_store(subjects, 0):
+    if _may_store(subjects, 0) and (_is_users(subjects) or is_near_active(tape, subjects)):
         return opaque.watch(tape, function, args, kwargs)
     return function(*args, **kwargs)
+
+
+def _is_users(values: Collection[Any]) -> bool:
+    """Whether some of these is more than an object of an installed package."""
+    for value in values:
+        if type(value) in _COLLECTIONS:
+            if _is_users(value):
+                return True
+        elif type(value) not in ATOMS and not is_installed(type(value)):
+            return True
+    return False
 
 
 def _may_store(values: Collection[Any], depth: int) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from adcompiler.errors import MissingRuleError, UnsupportedError
 from adcompiler.locations import Location
 from adcompiler.runtime.device import is_array, namespace
+from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import memos, trees
 from adcompiler.tape import arrays
 from adcompiler.tape.core import Tape
@@ -19,6 +20,7 @@ from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.walks import OUTERMOST, Outermost, Walk
 
 Where = Callable[[], list[Location]]
+WORDS = {type(None), bool, int, str, type}
 
 
 class Parts(NamedTuple):
@@ -28,22 +30,27 @@ class Parts(NamedTuple):
     nodes: dict[Any, Node | Parts]
 
 
-def nodes_of(tape: Tape, value: Any, name: str, depth: int = 0) -> Node | Parts | None:
+def nodes_of(tape: Tape, value: Any, function: Any, depth: int = 0) -> Node | Parts | None:
     """Where the cotangents of `value`'s leaves go, or None if none of them is active."""
     if trees.is_float_leaf(value):
         return tape.node(value)
-    if not reaches_active(tape, [value]):
+    if type(value) in (list, tuple) and depth < _FLAT:
+        each = enumerate(nodes_of(tape, item, function, depth + 1) for item in value)
+        found = {position: node for position, node in each if node}
+        return Parts(value, found) if found else None
+    if type(value) in WORDS or not reaches_active(tape, [value]):
         return None
     parts = trees.children(value)
     if parts is None or depth > _DEEPEST:
         raise UnsupportedError(
-            f"a differentiated value reaches {name} inside a {type(value).__name__}",
+            f"a differentiated value reaches {dotted_name(function)} inside a {type(value).__name__}",
             "Pass the value itself, or in a tuple, list, dict or dataclass.",
         )
-    nodes = {key: nodes_of(tape, item, name, depth + 1) for key, item in parts.items()}
+    nodes = {key: nodes_of(tape, item, function, depth + 1) for key, item in parts.items()}
     return Parts(value, {key: node for key, node in nodes.items() if node})
 
 
+_FLAT = 3  # levels of lists, as in the rows of a matrix
 _DEEPEST = 64  # beyond this, a structure is taken to contain itself
 
 
@@ -132,6 +139,10 @@ class Outputs:
     def __init__(self, tape: Tape, y: Any, copy: bool, inputs: list[Any]) -> None:
         self.nodes: list[Node] = []
         self.made: list[tuple[Any, Any]] = []
+        if type(y) is np.ndarray and y.dtype.kind in "fc" and not (copy or tape.find(y)):
+            self.nodes, self.made, self.value, self.shape = [tape.activate(y)], [(y, y)], y, True
+            tape.hold(y)  # `back` may read the result
+            return
         taken = set(map(id, trees.leaves(inputs)))
 
         def activate(own: Any) -> Any:
@@ -166,6 +177,9 @@ class Outputs:
 
     def take(self, walk: Outermost) -> Any:
         """The result's cotangent, with zeros for unused leaves; None if all are unused."""
+        if self.shape is True:
+            d = walk.take(node := self.nodes[0])
+            return None if d is None else walk.beside(d, node.primal)
         taken = [walk.take(node) for node in self.nodes]
         if all(d is None for d in taken):
             return None

@@ -19,11 +19,10 @@ from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import find_rule
 from adcompiler.structures import trees
 from adcompiler.tape import arrays, opaque
-from adcompiler.tape.call_effects import is_installed
 from adcompiler.tape.core import Tape, handles, handles_each
 from adcompiler.tape.destinations import Args, Kwargs, out_by_name
 from adcompiler.tape.entries import Sum
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_installed, is_users
 from adcompiler.tape.owners import bare, is_subclassed
 from adcompiler.tape.rule_calls import may_write
 from adcompiler.tape.special import lookup, python_method

@@ -27,10 +27,9 @@ from adcompiler.runtime.frames import call_site, caller
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import stand_ins, trees
 from adcompiler.tape import opaque, origins
-from adcompiler.tape.call_effects import module_of
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Distrusted
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.opaque import Args, Kwargs, storage_of
 from adcompiler.tape.reach import BUFFERS, is_active, reachable
 
@@ -94,7 +93,7 @@ def _run(
     try:
         result = tape.threads.run(tape, function, args, kwargs)
     finally:
-        tape.plain_attributes.clear()
+        tape.forget_attributes()
         unchanged = _note_writes(tape, arrays, refusal)
         if changed := [x for x, old in buffers if bytes(x) != old]:
             if any(id(x) in tape.allocations for x in changed):
@@ -114,6 +113,7 @@ def _run(
     for item in (getattr(function, "__self__", function), *given, *parts):
         if _may_hide_numbers(type(item)) and (item is not function or is_users(module_of(item))):
             tape.sealed[id(item)] = item
+            tape.forget_attributes()
     if package := opaque.compiled_package(function):
         tape.sealed_packages.add(package)
     return result

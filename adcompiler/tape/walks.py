@@ -81,6 +81,13 @@ class Outermost:
 
     def reduced(self, d: Any, primal: Any) -> Any:
         """A number's cotangent is in double precision, and stays on the device to spare a wait."""
+        if type(d) is np.ndarray and d.dtype is _DOUBLE and self.tape is None:
+            if type(primal) is float or type(primal) is np.float64:
+                return np.add.reduce(d, None)
+            if type(primal) is np.ndarray and primal.dtype is _DOUBLE:
+                return d if d.shape == primal.shape else np.asarray(unbroadcast(d, primal.shape))
+        elif type(d) is type(primal) and type(d) in _WIDE:
+            return d
         if not is_array(primal):
             d = self.call(np.sum, d, None, at_least_double(d.dtype)) if is_array(d) else d
             # Python's numbers do not widen the arrays that they meet.
@@ -119,6 +126,7 @@ class Outermost:
 
 
 OUTERMOST = Outermost()
+_DOUBLE, _WIDE = np.dtype(float), {float, np.float64, complex, np.complex128}
 _COMPLEX = (complex, np.complexfloating)
 _DOUBLES: dict[type, type] = {np.float16: float, np.float32: float, np.complex64: complex}
 
