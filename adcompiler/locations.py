@@ -120,6 +120,11 @@ def running_locations() -> list[Location]:
     interpreter's stack is the chain of the user's calls. If none of those lines is the user's, the
     list ends with the one that asked for the derivative.
     """
+    return [Location.of_instruction(*step) for step in running_steps()]
+
+
+def running_steps() -> list[tuple[CodeType, int]]:
+    """The same as code and offsets, which take less time to note."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     inside = 0
@@ -131,4 +136,4 @@ def running_locations() -> list[Location]:
         frame = frame.f_back
     own = (n for n, frame in enumerate(frames, 1) if not is_library(frame.f_code.co_filename))
     chain = frames[: max(inside, next(own, 1))]
-    return [Location.of_instruction(frame.f_code, frame.f_lasti) for frame in chain]
+    return [(frame.f_code, frame.f_lasti) for frame in chain]

@@ -90,3 +90,6 @@ from adcompiler.tape.iteration import moves
 
 # Objects that are compiled from Python functions.
 from adcompiler.runtime.registry import compiled_from
+
+# Python that stands in for a library's compiled function.
+from adcompiler.tape.substitutes import UNCOVERED, followed_as

@@ -107,7 +107,7 @@ class Arguments:
 
     def _flatten(self, position: int, value: Any) -> Any:
         """The shape of one argument. A mesh is too deep for recursion."""
-        if trees.is_float_leaf(value):
+        if trees.is_float_leaf(value) and not trees.is_subclassed(value):
             return self._add(value, value)
         known = self.branches[position] = {}
         top = Branch((), {0: value}, {})
@@ -121,7 +121,7 @@ class Arguments:
                 if type(item) in _WORDS:
                     branch.parts[key] = _Fixed(item, position)
                     continue
-                if trees.is_float_leaf(item):
+                if trees.is_float_leaf(item) and not trees.is_subclassed(item):
                     branch.parts[key] = self._add(item, item)
                     self._vary(branch)
                     continue
@@ -159,6 +159,9 @@ class Arguments:
         """The shape of an int or of another library's object, if that is a leaf."""
         if type(value := owner.contents[key]) in (tuple, list, dict):
             return None
+        if trees.is_subclassed(value) and trees.is_float_leaf(value):
+            self.converted[len(self.leaves)] = f"a {type(value).__name__}"
+            return _Foreign(value, value, self._add(numbers := trees.bare(value), numbers))
         is_foreign = type(value) not in stand_ins.STAND_INS and foreign.is_foreign(value)
         is_integer = foreign.is_integer(value) if is_foreign else parameters.is_integer(value)
         if is_integer and not self._takes(position, owner, key, others):

@@ -150,6 +150,8 @@ def holding(like: Any, floats: np.ndarray, is_gradient: bool = False) -> Any:
     if kind is None and is_gradient:
         return floats
     floats = floats.copy()
+    if trees.is_subclassed(like):
+        return np.ndarray.__array_wrap__(like, floats)
     match kind:
         case "Series":
             return type(like)(floats, index=like.index, name=like.name)

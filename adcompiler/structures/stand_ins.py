@@ -286,7 +286,9 @@ def _floats(part: Any) -> Any:
 STAND_INS = (StandIn, _Standard, _Wrapping, _Table)
 
 
-def stand_in(like: Any, numbers: Any) -> StandIn:
+def stand_in(like: Any, numbers: Any) -> Any:
+    if trees.is_subclassed(like):  # the tape follows a view of its own class
+        return np.ndarray.__array_wrap__(like, numbers)
     cls = type(like)
     if trees.table_kind(cls):
         return _Table(like, numbers)

@@ -13,12 +13,14 @@ import numpy as np
 
 from adcompiler.locations import is_library
 from adcompiler.runtime.by_class import by_class
+from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.device import IS_DEVICE, is_array
 
 _ATOMS = (
     str, bytes, int, float, complex, type(None), np.generic, np.ndarray, type, enum.Enum,
     types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType,
 )  # fmt: skip
+PLAIN_ON_HOST = (np.ndarray, DeclaredBuffer, np.memmap)
 _TABLES = ("Series", "DataFrame", "Index", "DataArray", "Dataset", "Variable")
 _HEAP_TYPE = 1 << 9
 _SEQUENCES = (tuple, list, collections.deque)
@@ -30,6 +32,16 @@ def is_float_leaf(value: Any) -> bool:
     if isinstance(value, (np.ndarray, np.generic)) or IS_DEVICE[type(value)]:
         return value.dtype.kind in "fc"
     return isinstance(value, (float, complex)) and not isinstance(value, enum.Enum)
+
+
+def is_subclassed(value: Any) -> bool:
+    """Whether `value` is of a subclass of `ndarray` that may change what its operations mean."""
+    return type(value) not in PLAIN_ON_HOST and issubclass(type(value), np.ndarray)
+
+
+def bare(value: Any) -> Any:
+    """A plain view of such an array; anything else as it is."""
+    return np.asarray(value) if type(value) is not np.ndarray and is_subclassed(value) else value
 
 
 @by_class

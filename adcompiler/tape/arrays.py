@@ -14,11 +14,12 @@ from adcompiler.runtime.declared import DeclaredBuffer, is_declared, rejected_wr
 from adcompiler.runtime.device import cupy, is_array, is_device, namespace, to_device, to_host
 from adcompiler.runtime.edges import will_write
 from adcompiler.runtime.support import is_basic, is_mask
+from adcompiler.structures.trees import PLAIN_ON_HOST, bare
 from adcompiler.tape import text
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Assignment, ElementRead, Read
 from adcompiler.tape.memory import Slot, Window
-from adcompiler.tape.owners import PLAIN_ON_HOST, bare, is_detached
+from adcompiler.tape.owners import is_detached
 from adcompiler.tape.reach import reaches_active
 
 _NUMBERS = (float, int, complex, np.generic)

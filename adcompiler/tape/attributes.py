@@ -19,6 +19,7 @@ from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.structures import trees
 from adcompiler.structures.links import CACHE, referent
+from adcompiler.structures.trees import is_subclassed
 from adcompiler.tape import arrays, flat, kept_zeros, opaque, unknown_calls
 from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.elementwise import NUMERIC, is_numeric
@@ -243,7 +244,7 @@ def _set_on_array(tape: Tape, array: np.ndarray, name: str, value: Any) -> None:
         flat.write(tape, array.flat, slice(None), value)
     elif name in ("real", "imag"):
         arrays.write(tape, getattr(array, name), ..., value)
-    elif tape.find(array):
+    elif tape.find(array) and not (name == "shape" and is_subclassed(array)):  # never held itself
         cause = f"assigning to an array's .{name} cannot be differentiated"
         raise UnsupportedError(cause, "Use reshape, or assign to its elements.")
     else:

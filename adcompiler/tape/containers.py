@@ -64,6 +64,7 @@ def _methods(kinds: Any, names: str) -> list[Any]:
     return [getattr(kind, name) for kind in kinds for name in names.split() if name in vars(kind)]
 
 
+moves(type.mro, type.__subclasses__, type.__instancecheck__, type.__subclasscheck__)
 moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices)
 moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))

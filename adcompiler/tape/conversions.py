@@ -14,6 +14,7 @@ from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.mirrors import ruled_on_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
+from adcompiler.structures.trees import is_subclassed
 from adcompiler.tape import (
     arrays,
     flat,
@@ -27,7 +28,6 @@ from adcompiler.tape import (
 from adcompiler.tape.core import Tape
 from adcompiler.tape.destinations import out_by_name
 from adcompiler.tape.libraries import is_stateless
-from adcompiler.tape.owners import is_subclassed
 from adcompiler.tape.reach import BUFFERS, constants_near, reaches_active
 from adcompiler.tape.special import ATOMS, lookup, python_method
 
@@ -81,14 +81,18 @@ def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """A call with more than numbers and plain arrays; or NotImplemented, if a rule may serve."""
     values, rule = (*args, *kwargs.values()), find_rule(function)
     is_foreign, is_constant = any(map(_is_foreign, values)), isinstance(rule, Constant)
-    found = constants_near(tape, values, True) if is_foreign else None
-    if found is not None:
+    is_convertible = is_foreign and all(map(_converts_itself, filter(_is_foreign, values)))
+    if (
+        is_foreign
+        and not is_convertible
+        and (found := constants_near(tape, values, True)) is not None
+    ):
         return opaque.run_on_constants(tape, function, args, kwargs, found)
     # What an override computes with is not known, even if NumPy's own result is constant.
     may_defer = is_foreign or any(map(_overrides, values))
     if may_defer and (result := _deferred(tape, function, args, kwargs)) is not NotImplemented:
         return result
-    if is_foreign and all(map(_converts_itself, filter(_is_foreign, values))):
+    if is_convertible:
         convert = functools.partial(_converted, tape, function)
         named = {name: convert(value) for name, value in kwargs.items()}
         return tape.call(function, *map(convert, args), **named)
@@ -104,7 +108,7 @@ def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _converts_itself(value: Any) -> bool:
-    is_wrapping = hasattr(type(value), "__array_wrap__")
+    is_wrapping = hasattr(type(value), "__array_wrap__") or hasattr(type(value), "__array_ufunc__")
     return bool(python_method(value, "__array__")) and not is_wrapping
 
 
@@ -113,7 +117,7 @@ def _is_unusual(value: Any) -> bool:
     if kind is np.ndarray:
         return bool(value.dtype.hasobject)
     if kind in _PLAIN:
-        return value is object
+        return value is object or (kind is str and value in ("object", "O"))
     if kind is list or kind is tuple:
         return not _PLAIN.issuperset(map(type, value)) and any(map(_is_unusual, value))
     if isinstance(value, np.dtype):
@@ -169,6 +173,7 @@ def _deferred(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         if name in ("reduce", "accumulate"):
             named |= dict(zip(("axis", "dtype"), inputs[1:], strict=False))
             inputs = inputs[:1]
+        named = {key: value for key, value in named.items() if value is not rule_calls.NO_VALUE}
         candidates = [*inputs, *named.get("out", ())]
         return _asked(tape, candidates, "__array_ufunc__", owner, name, *inputs, **named)
     if not hasattr(function, "_implementation"):

@@ -59,6 +59,7 @@ _HASHED_BY_IDENTITY = {
     np.ufunc, _DISPATCHER,
 }  # fmt: skip
 _UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
+_CYTHONS = ("cython_function_or_method", "fused_cython_function")
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
 
@@ -72,7 +73,10 @@ def resolve(tape: Tape, function: Any) -> Callee:
     callee = tape.watched(function, _callee(tape, function))
     if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
-    if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
+    is_lasting = (
+        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in _CYTHONS
+    )
+    if is_lasting or is_mirror(function):
         callee = noticing(tape, function, callee)
         callee = squares.watched(tape, function, callee) if tape.depth else callee
         if len(tape.kept) > _MOST_RESOLVED:
@@ -95,7 +99,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
     kind, rule = type(function), find_rule(function)
     if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
         return functions.callee(tape, function)
-    is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ == "cython_function_or_method"
+    is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ in _CYTHONS
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
         handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))

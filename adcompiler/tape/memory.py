@@ -20,8 +20,8 @@ from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
 from adcompiler.runtime.precision import FEW_TERMS, at_least_single, is_narrow, loses_digits
 from adcompiler.runtime.support import add_at
+from adcompiler.structures.trees import bare
 from adcompiler.tape.owners import (
-    bare,
     covering_array,
     detached,
     is_borrowed,

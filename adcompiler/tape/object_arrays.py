@@ -16,6 +16,7 @@ from adcompiler.structures import trees
 from adcompiler.tape import arrays
 from adcompiler.tape.core import Tape
 from adcompiler.tape.destinations import Args, Kwargs
+from adcompiler.tape.iteration import iterate
 from adcompiler.tape.reach import reaches_active
 
 _MOVING = {
@@ -26,6 +27,7 @@ _MOVING = {
 }  # fmt: skip
 # With the position of their `dtype`.
 _CONVERTING = {np.array: 1, np.asarray: 1, np.asanyarray: 1, np.ndarray.astype: 1, np.full: 2}
+_CONVERTING[np.fromiter] = 1
 _OPERATORS = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul,
     np.divide: operator.truediv, np.power: operator.pow, np.negative: operator.neg,
@@ -44,6 +46,8 @@ def is_involved(function: Any, args: Args, kwargs: Kwargs) -> bool:
         asked = (*args[_CONVERTING[function] :], kwargs.get("dtype"))[0]
         if _holds_records(args[0]) if asked is None else np.dtype(asked) == object:
             return True
+        if function is np.fromiter:
+            return False
     return any(map(_holds_objects, (*args, *kwargs.values())))
 
 
@@ -64,6 +68,8 @@ def _holds_objects(value: Any) -> bool:
 
 def apply(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result of such a call, or NotImplemented."""
+    if function is np.fromiter and args:
+        return function(iterate(tape, args[0]), *args[1:], **kwargs)
     if function in _CONVERTING and args:
         return _converted(tape, function, args, kwargs)
     if function in _MOVING or isinstance(find_rule(function), View):

@@ -13,12 +13,12 @@ import numpy as np
 from adcompiler.runtime.device import is_array, namespace
 from adcompiler.runtime.edges import ZONE, count_edges
 from adcompiler.runtime.frames import as_user
+from adcompiler.structures.trees import is_subclassed
 from adcompiler.tape import arrays, opaque, special, unknown_calls
 from adcompiler.tape.conversions import apply_rule, is_array_like
 from adcompiler.tape.core import HANDLERS, Tape, handles
 from adcompiler.tape.elementwise import REALS, is_numeric
 from adcompiler.tape.iteration import CONTAINERS
-from adcompiler.tape.owners import is_subclassed
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.special import lookup, python_method
 

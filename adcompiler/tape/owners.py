@@ -9,20 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from adcompiler.runtime import layout
-from adcompiler.runtime.declared import DeclaredBuffer
 from adcompiler.runtime.device import IS_DEVICE, Marked, is_device, root_of_views
-
-PLAIN_ON_HOST = (np.ndarray, DeclaredBuffer, np.memmap)
-
-
-def is_subclassed(value: Any) -> bool:
-    """Whether `value` is of a subclass of `ndarray` that may change what its operations mean."""
-    return type(value) not in PLAIN_ON_HOST and issubclass(type(value), np.ndarray)
-
-
-def bare(value: Any) -> Any:
-    """A plain view of such an array; anything else as it is."""
-    return np.asarray(value) if type(value) is not np.ndarray and is_subclassed(value) else value
+from adcompiler.structures.trees import bare
 
 
 def owner_of(array: np.ndarray) -> Any:

@@ -52,7 +52,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         if kwargs.get("out") is not None:
             return apply_into(tape, function, args, kwargs)
         kwargs.pop("out", None)
-        kwargs = {name: value for name, value in kwargs.items() if value is not _NO_VALUE}
+        kwargs = {name: value for name, value in kwargs.items() if value is not NO_VALUE}
     if isinstance(rule, Constant) and users:
         return frozen.run_constant(tape, function, args, kwargs)
     if isinstance(rule, Constant):
@@ -91,7 +91,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     return _compose(tape, function, rule, args, kwargs)
 
 
-_NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
+NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 
 
 def _from_host(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:

@@ -35,15 +35,16 @@ def nodes_of(tape: Tape, value: Any, function: Any, depth: int = 0) -> Node | Pa
     if trees.is_float_leaf(value):
         return tape.node(value)
     if type(value) in (list, tuple) and depth < _FLAT:
-        each = enumerate(nodes_of(tape, item, function, depth + 1) for item in value)
+        each = enumerate([nodes_of(tape, item, function, depth + 1) for item in value])
         found = {position: node for position, node in each if node}
         return Parts(value, found) if found else None
     if type(value) in WORDS or not reaches_active(tape, [value]):
         return None
     parts = trees.children(value)
     if parts is None or depth > _DEEPEST:
+        name = dotted_name(function)
         raise UnsupportedError(
-            f"a differentiated value reaches {dotted_name(function)} inside a {type(value).__name__}",
+            f"a differentiated value reaches {name} inside a {type(value).__name__}",
             "Pass the value itself, or in a tuple, list, dict or dataclass.",
         )
     nodes = {key: nodes_of(tape, item, function, depth + 1) for key, item in parts.items()}

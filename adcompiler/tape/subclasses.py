@@ -12,18 +12,19 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy._core import _methods  # type: ignore[attr-defined, unused-ignore]
 
 from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.frames import as_user, call_site
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.registry import find_rule
 from adcompiler.structures import trees
+from adcompiler.structures.trees import bare, is_subclassed
 from adcompiler.tape import arrays, opaque
 from adcompiler.tape.core import Tape, handles, handles_each
 from adcompiler.tape.destinations import Args, Kwargs, out_by_name
 from adcompiler.tape.entries import Sum
 from adcompiler.tape.libraries import is_installed, is_users
-from adcompiler.tape.owners import bare, is_subclassed
 from adcompiler.tape.rule_calls import may_write
 from adcompiler.tape.special import lookup, python_method
 
@@ -34,6 +35,11 @@ _UFUNCS = {
     operator.neg: np.negative, operator.pos: np.positive, operator.abs: np.absolute,
     abs: np.absolute,
 }  # fmt: skip
+# The methods that NumPy writes in Python, with ufuncs that a subclass may take over.
+_BY_UFUNCS = {
+    getattr(np.ndarray, name.removeprefix("a")): getattr(_methods, f"_{name}")
+    for name in ("sum", "prod", "amax", "amin", "mean", "var", "std", "clip")
+}
 _DROPPING = (np.asarray, np.ascontiguousarray, np.asfortranarray)
 
 
@@ -58,6 +64,8 @@ def without_overrides(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> 
         return tape.call(function, *_all_bare(args), **_all_bare(kwargs))
     if isinstance(getattr(function, "__self__", function), np.ufunc):
         return _wrapped_ufunc(tape, function, args, kwargs)
+    if function in _BY_UFUNCS and python_method(args[0], "__array_ufunc__"):
+        return tape.call(_BY_UFUNCS[function], *args, **kwargs)
     own = getattr(function, "_implementation", function)
     if own is not function and type(own) is FunctionType:
         is_whole = function in _WHOLE or function.__module__.startswith(_WHOLE_MODULES)
@@ -133,6 +141,15 @@ def _priority(array: Any) -> float:
 @handles_each(np.ndarray.view, np.ndarray.__array_wrap__)
 def _view(function: Any, tape: Tape, array: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _finalised(tape, function(array, *args, **kwargs), (array, *args[:1]))
+
+
+@handles(np.generic.view)
+def _view_of_scalar(tape: Tape, scalar: np.generic, /, *args: Any, **kwargs: Any) -> Any:
+    plain = scalar.view(*args, **kwargs)
+    if not tape.node(scalar):
+        return plain
+    view = _view(np.ndarray.view, tape, tape.call(np.array, scalar), *args, **kwargs)
+    return view if isinstance(plain, np.ndarray) else arrays.read(tape, bare(view), ())
 
 
 @handles(np.ndarray.__getitem__)

@@ -11,7 +11,6 @@ import datetime
 import numbers
 import os
 import re
-import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,11 +18,10 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import ADError, MissingRuleError
-from adcompiler.locations import Location, is_library
+from adcompiler.locations import Location, running_steps
 from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.device import IS_DEVICE, holds_device, is_array
 from adcompiler.runtime.edges import TIE, count_edges, will_write
-from adcompiler.runtime.frames import call_site, caller
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import stand_ins, trees
 from adcompiler.tape import opaque, origins
@@ -40,7 +38,7 @@ _OTHER_NUMBERS = (numbers.Number, datetime.date, datetime.timedelta)
 _TRANSPARENT = (
     tuple, list, dict, set, frozenset, slice, type, FunctionType, MethodType, BuiltinFunctionType,
     CellType, ModuleType, BaseException, str, bytes, int, float, complex, type(None), type(...),
-    type(NotImplemented), range, np.ndarray, np.generic, np.dtype, np.ufunc,
+    type(NotImplemented), range, np.ndarray, np.generic, np.dtype, np.ufunc, *BUFFERS,
 )  # fmt: skip
 
 
@@ -61,14 +59,12 @@ def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Callable[[], ADError]:
     """What makes the refusal of this call, now or in the pullback."""
-    depends, where = origins.dependence(tape, function, args, kwargs), call_site()
-    inner = caller(sys._getframe())
-    steps = [(inner.f_code, inner.f_lasti)] * is_library(inner.f_code.co_filename)
+    depends, steps = origins.dependence(tape, function, args, kwargs), running_steps()
     remedy = origins.library_remedy() or _STOP
 
     def refusal() -> ADError:
         cause = f"no derivative is known for {dotted_name(function)}, which is compiled code"
-        places = [*(Location.of_instruction(*step) for step in steps), *where()]
+        places = [Location.of_instruction(*step) for step in steps]
         return MissingRuleError(cause, f"{depends()}\n{remedy}", places)
 
     return refusal
@@ -83,6 +79,7 @@ def _run(
     refusal: Callable[[], ADError],
 ) -> Any:
     given, known = (*args, *kwargs.values()), {id(storage_of(item)) for item in before}
+    known -= tape.sealed.keys()
     # A view of a buffer would keep it from growing.
     watched = opaque.writable(x for x in before if is_array(x))
     arrays = [(array, array.copy()) for array in watched]

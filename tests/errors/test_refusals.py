@@ -2,9 +2,9 @@
 
 import linecache
 import pickle
+import struct
 import sys
 import traceback
-import zlib
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ MADE = eval("lambda v: v[0]")
 
 
 def compiled(x):
-    return len("größe") * zlib.crc32(x**2) * 2
+    return len("größe") * struct.unpack("d", x[:1] ** 2)[0] * 2
 
 
 def rejected(x):
@@ -38,7 +38,12 @@ def degenerate(x):
 
 
 REFUSALS = {
-    compiled: (ad.MissingRuleError, "zlib.crc32(x**2)", "zlib.crc32", "ad.pullback_rule"),
+    compiled: (
+        ad.MissingRuleError,
+        'struct.unpack("d", x[:1] ** 2)',
+        "struct.unpack",
+        "ad.pullback_rule",
+    ),
     rejected: (ad.MutationError, "y[1:] = x[:2]", "plain array", "ad.Buffer"),
     without_source: (ad.SourceError, "MADE(x)", "cannot be found", "in a file"),
     printed: (ad.UnsupportedError, "float(str(x[0]))", "from text", "Pass the number itself"),
@@ -90,7 +95,7 @@ def test_a_refusal_inside_a_library_points_at_the_users_call():
     assert marked(str(caught.value)) == "vq(x, x)" and caught.value.filename == __file__
     assert "That line leads into a library" in str(caught.value)
     with pytest.raises(ad.MissingRuleError) as caught:
-        ad.pullback(vq, X, X)
+        ad.pullback(vq, X, X)[1]((None, X))
     assert marked(str(caught.value)) == "ad.pullback(vq, X, X)"
 
 

@@ -80,7 +80,7 @@ def test_memoryview(x):
     return sum(x.data)
 
 
-@refused("object")
+@right
 def test_object_array_that_becomes_active(x):
     cells = np.empty(2, object)
     cells[0], cells[1] = np.zeros(2), np.zeros(2)
@@ -88,7 +88,7 @@ def test_object_array_that_becomes_active(x):
     return score(np.multiply(cells, 2)[0])
 
 
-@refused()
+@right
 def test_object_array_operator(x):
     cells = np.empty(1, object)
     cells[0] = np.zeros(2)
@@ -111,7 +111,7 @@ def test_masked_array(x):
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-@refused()
+@right
 def test_matrix(x):
     return (x.reshape(2, 2) * np.matrix([[1.0, 2.0], [3.0, 4.0]])).sum()
 

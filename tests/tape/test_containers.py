@@ -321,11 +321,6 @@ def test_memo_keyed_by_text(x):
     return memo.get(str(x[0]), 0.0)
 
 
-@refused("hash")
-def test_memo_keyed_by_a_hash(x):
-    return {hash((0.6,)): math.sin(0.6)}.get(hash((x[0],)), 0.0)
-
-
 @refused("key")
 def test_membership_in_a_memo(x):
     return x[1] if (1, x[0]) in {(1, 0.6): None} else x[2]

@@ -163,12 +163,12 @@ def test_runaway_recursion_is_an_error_and_the_limit_is_restored():
     assert sys.getrecursionlimit() == limit
 
 
-@refused("tobytes")
+@refused("as_integer_ratio")
 def test_handlers_do_not_swallow_a_refusal(x):
     with contextlib.suppress(Exception):
         try:
             with FailsOnExit():
-                x.tobytes()
+                x[0].as_integer_ratio()
         except KeyError:
             pass
     return x[0]

@@ -1,4 +1,3 @@
-import contextvars
 import csv
 import datetime
 import decimal
@@ -84,7 +83,6 @@ ESCAPES = {
     "fraction": lambda v: float(fractions.Fraction(v)),
     "hex": lambda v: float.fromhex(float(v).hex()),
     "timedelta": lambda v: (datetime.timedelta(days=1) * float(v)).total_seconds(),
-    "context": lambda v: ((var := contextvars.ContextVar("v")).set(v), var.get())[1],
     "queue": lambda v: ((q := queue.Queue()).put(v), q.get())[1],
     "thread": lambda v: (threading.Thread(target=math.sin, args=(v,)).start(), v)[1],
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),

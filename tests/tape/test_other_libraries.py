@@ -102,11 +102,26 @@ def test_columns_of_a_table():
         lambda t: t.to_numpy()[0, 0],
         lambda t: t.loc[lambda d: d.z > 1, "z"].iloc[0],
         lambda t: pd.concat([t.z]).iloc[0],
-        lambda t: (operator.setitem(t, "z", 1.0), 1.0)[1],
+        lambda t: (TABLE.z * t.z).iloc[0],
     ],
 )
-def test_the_rest_of_pandas_is_refused(f):
-    with pytest.raises(ad.ADError) as caught:
+def test_the_rest_of_pandas_is_followed(f):
+    moved = TABLE.assign(z=TABLE.z + [1e-7, 2e-7])
+    value, found = ad.value_and_grad(f)(TABLE)
+    assert value == f(TABLE)
+    assert found.z @ [1e-7, 2e-7] == pytest.approx(f(moved) - value, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda t: (operator.setitem(t, "z", 1.0), 1.0)[1],
+        lambda t: (t.fillna(0, inplace=True), 1.0)[1],
+        lambda t: t.pop("z").sum(),
+    ],
+)
+def test_change_to_a_differentiated_table_is_refused(f):
+    with pytest.raises(ad.MutationError) as caught:
         ad.grad(f)(TABLE)
     assert caught.value.filename == __file__
 
@@ -196,5 +211,4 @@ def test_objects_of_xarray():
     xr.testing.assert_identical(found.field, 9 * field**2 + [0, 0.5])
     assert ad.tree_map(operator.sub, data, found).gain == 3 - 9
     ad.check(f, data)
-    with pytest.raises(ad.UnsupportedError, match="mean"):
-        ad.grad(lambda a: float(a.mean()))(field)
+    xr.testing.assert_identical(ad.grad(lambda a: (a**2).mean())(field), field)

@@ -25,6 +25,7 @@ from adcompiler.runtime.intrinsics import LAZY_IMPORT, Missing
 from adcompiler.runtime.naming import PUBLIC_PATHS
 from adcompiler.runtime.registry import (
     REGISTRY,
+    computing_methods,
     find_rule,
     find_typed_form,
     is_users_rule,
@@ -32,7 +33,10 @@ from adcompiler.runtime.registry import (
 )
 from adcompiler.runtime.text_table import Texts
 from adcompiler.structures.stand_ins import STAND_INS
+from adcompiler.structures.trees import is_subclassed
+from adcompiler.tape.memory import Memory
 from adcompiler.tape.once import Effects, Frames
+from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.text import spells_fraction
 from adcompiler.typed.specialise.values import Abstract, Group, Outside
 
@@ -159,6 +163,14 @@ class World:
         else:
             if type(actual) in STAND_INS:
                 raise Declined(f"a {actual.__class__.__name__} is followed only at run time")
+            if is_subclassed(actual):
+                raise Declined(f"a {type(actual).__name__} is followed only at run time")
+            if computing_methods(type(actual)) is not None:
+                is_constant = _is_constant_table(self.is_active, actual)
+                check = f"{self.constant(_is_constant_table)}(active, {name})"
+                self.test(check if is_constant else f"not {check}")
+                if not is_constant:
+                    raise Declined("a table holds differentiated values")
             result = Outside(actual, name)
             if type(actual) is FunctionType and REGISTRY.users:
                 self.test(f"{name} not in {self.constant(REGISTRY.users)}")
@@ -238,6 +250,12 @@ class World:
         exec(compile(text, "<adcompiler guard>", "exec"), namespace)
         guard: Guard = namespace["guard"]
         return guard
+
+
+def _is_constant_table(is_active: Any, table: Any) -> bool:
+    """Only code on a tape can have put active values in one."""
+    tape = getattr(is_active, "__self__", None)
+    return not (isinstance(tape, Memory) and reaches_active(tape, [table]))
 
 
 def _is_constant(actual: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from .helpers import table_classes
+from ..helpers import table_classes
 
 _STATISTICS = "count first last max mean median min nunique quantile size std sum var cumsum"
 _METHODS = """

@@ -1,0 +1,123 @@
+"""Python in installed packages, and functions that libraries make as they run."""
+
+import importlib
+import sys
+
+import numpy as np
+import pytest
+from tape.verdicts import POINT, check
+
+import adcompiler as ad
+from adcompiler.tape import reach
+
+PACKAGE = """
+REGISTRY = {}
+
+class Unit:
+    registry = REGISTRY
+
+    def __init__(self, name):
+        self.name = name
+
+    def __hash__(self):
+        self.code = hash(self.name)
+        return self.code
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+def factor(name):
+    return {Unit("km"): REGISTRY.get("km", 1e3)}[Unit(name)]
+
+def convert(value, name):
+    return value * factor(name)
+
+exec("def hidden(v): return v * v")
+
+def through_hidden(value):
+    return hidden(value)
+"""
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "installed_units.py").write_text(PACKAGE)
+    monkeypatch.syspath_prepend(folder)
+    yield importlib.import_module("installed_units")
+    del sys.modules["installed_units"]
+
+
+def test_work_does_not_grow_with_the_heap(package, monkeypatch):
+    def f(x):
+        return package.convert(x, "km") * package.factor("km") * len(set([x // 1]))
+
+    package.REGISTRY.update({i: [float(i)] for i in range(100_000)})
+    gradient, visited, parts = ad.grad(f), [], reach._parts
+    gradient(1.5)
+    monkeypatch.setattr(reach, "_parts", lambda *args: visited.append(args) or parts(*args))
+    assert gradient(1.5) == 1e6
+    assert len(visited) < 500
+
+
+def test_value_that_a_package_keeps_is_still_found(package):
+    def f(x, is_kept):
+        package.REGISTRY["km"] = x[0] if is_kept else 3.0
+        return package.factor("km") * x[1]
+
+    for is_kept in (False, False, True, False, True):
+        check(lambda x, is_kept=is_kept: f(x, is_kept))
+
+
+def test_missing_source_in_a_package(package):
+    with pytest.raises(ad.SourceError, match="cannot be found") as caught:
+        ad.grad(lambda x: package.through_hidden(x))(1.0)
+    assert caught.value.filename == __file__
+    assert "installed_units on your line" in caught.value.remedy
+
+
+def inner(x, power=2, *, scale=1.0):
+    return scale * np.sum(x**power)
+
+
+WRAPPERS = [
+    "def made(x, power=3): return target(x, power=power)",
+    "def made(*args, **kwargs):\n    'Text.'\n    return target(*args, **kwargs)",
+    "def made(x, /, *rest, scale=2.0, **more): return box.target(x, *rest, scale=scale, **more)",
+    "made = lambda x: target(x, 3, scale=0.5)",
+    "def outer(call):\n    def made(x): return call(x)\n    return made\nmade = outer(target)",
+]
+
+
+@pytest.mark.parametrize("text", WRAPPERS)
+@pytest.mark.parametrize("filename", ["<string>", __file__])
+def test_wrapper_made_by_exec(text, filename):
+    exec(compile(text, filename, "exec"), scope := {"target": inner, "box": sys.modules[__name__]})
+    check(lambda x: scope["made"](x))
+
+
+target = inner
+
+
+@pytest.mark.parametrize("name", ["inner", "absent"])
+def test_missing_source_is_not_blamed_on_an_edit(name):
+    exec(compile(f"def {name}(x): return x * x", __file__, "exec"), scope := {})
+    with pytest.raises(ad.SourceError, match="cannot be found") as caught:
+        ad.grad(lambda x: scope[name](x))(1.0)
+    assert "edit" not in str(caught.value)
+
+
+def test_code_that_is_replaced_by_its_first_call():
+    def lazy(*args, **kwargs):
+        function = args[0]
+        function.__code__, function.__defaults__ = compiled.__code__, None
+        return function(*args, **kwargs)
+
+    def compiled(function, x):
+        return np.sum(x**2) if compiled else None
+
+    def f(x):
+        return lazy(lazy, x) * lazy(lazy, 2 * x)
+
+    x = np.array(POINT)
+    np.testing.assert_allclose(ad.grad(f)(x), 16 * np.sum(x**2) * x)
