@@ -91,5 +91,8 @@ from adcompiler.tape.iteration import moves
 # Objects that are compiled from Python functions.
 from adcompiler.runtime.registry import compiled_from
 
+# Objects in which no differentiated value need be looked for.
+from adcompiler.runtime.registry import without_numbers
+
 # Python that stands in for a library's compiled function.
 from adcompiler.tape.substitutes import UNCOVERED, followed_as

@@ -40,9 +40,10 @@ class Snapshot:
         self.objects, self.held, self.has_iterators = heap.seen, heap.held, bool(heap.iterators)
         # A library may draw unasked. So may another thread, whose draws have to stay.
         may_draw = (is_whole or heap.meets_package) and threading.active_count() == 1
-        if may_draw or not DRAWING.isdisjoint(heap.names):
+        is_named = not DRAWING.isdisjoint(heap.names)
+        self.draws = is_named or any(map(contents.is_generator, self.held))
+        if may_draw or is_named:
             self.held += contents.global_generators()
-        self.draws = "random" in heap.names or any(map(contents.is_generator, self.held))
         self.copies: rewinding.Copies = []
         self.large: dict[int, list[np.ndarray]] = {}
         for array in opaque.writable(filter(is_array, heap.leaves)):

@@ -8,6 +8,7 @@ import unicodedata
 from types import CodeType, FunctionType
 
 from adcompiler.frontend.lower import lower
+from adcompiler.frontend.texts import note_kept_text
 from adcompiler.ir.nodes import Function
 from adcompiler.ir.simplify import simplify
 from adcompiler.runtime.by_code import ByCode
@@ -43,6 +44,7 @@ def lowered_with_bindings(function: FunctionType) -> Function:
 
 def _lower(function: FunctionType, code: CodeType, marks_bindings: bool) -> Function:
     with LOCK, HEADROOM:
+        note_kept_text(function)
         result = simplify(lower(code, function.__globals__, marks_bindings))
         result.name = identifier(result.name)
         return result

@@ -13,7 +13,7 @@ import linecache
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from adcompiler.locations import BELIEVED
@@ -25,6 +25,15 @@ _OPTIONS = re.compile(r"^(\s*(-[nrp]\s*\d+|-[a-zA-Z]+|--[\w-]+)\s)+")
 # Texts that came with a pickle, by the name and first line of each function in them, and then by
 # their files. A function cannot say which is its own, since cloudpickle drops its file name.
 CARRIED: dict[tuple[str, int], dict[str, list[str]]] = {}
+
+
+def note_kept_text(function: FunctionType) -> None:
+    """A library that makes a function with `exec` may keep the text in an attribute of it."""
+    code = function.__code__
+    for text in vars(function).values():
+        if type(text) is str and f"def {code.co_name}(" in text:
+            key = code.co_qualname, code.co_firstlineno
+            CARRIED.setdefault(key, {})[code.co_filename] = _lines(text)
 
 
 def carried_texts(code: CodeType) -> Iterator[tuple[str, list[str]]]:

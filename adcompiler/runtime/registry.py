@@ -13,11 +13,14 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from adcompiler.locations import is_library
 from adcompiler.runtime.annotations import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 RULES_PACKAGE = "adcompiler.rules"
+_DISPATCHER: Any = type(np.sum)
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,8 @@ class _Registry:
         self.typed_forms: dict[Any, Callable[..., Any]] = {}
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
         self.compiled: dict[type, Callable[[Any], Any]] = {}  # what gives an instance's source
+        self.dispatchers: dict[Any, Any] = {}  # NumPy's functions, by their implementations
+        self.without_numbers: set[type] = set()
         self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
@@ -134,6 +139,8 @@ def register(targets: tuple[Any, ...], rule: Rule) -> None:
             if not ours:
                 REGISTRY.users.add(target)
                 REGISTRY.epoch += 1
+            if type(target) is _DISPATCHER:
+                REGISTRY.dispatchers[target._implementation] = target
             if not ours or target not in REGISTRY.users:
                 REGISTRY.rules[target] = rule
 
@@ -288,6 +295,11 @@ def python_source(function: Any) -> Any:
             if base in REGISTRY.compiled:
                 return REGISTRY.compiled[base](function)
     return None
+
+
+def without_numbers(*classes: type) -> None:
+    """Declare that no code gets a number by way of these classes' instances, whatever they hold."""
+    REGISTRY.without_numbers.update(classes)
 
 
 def table_classes(classes: Sequence[type], methods: str) -> None:

@@ -33,9 +33,21 @@ def bind_with(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> tuple[Any, ...]:
+    return tuple(echo_of(code, defaults, keyword_defaults)(*args, **kwargs))
+
+
+def echo_of(
+    code: CodeType, defaults: tuple[Any, ...] | None, keyword_defaults: dict[str, Any] | None
+) -> FunctionType:
+    """A function with these parameters, which returns their values."""
     echo = FunctionType(_echo(code), {}, None, defaults)
     echo.__kwdefaults__ = keyword_defaults
-    return tuple(echo(*args, **kwargs))
+    return echo
+
+
+def positional_count(code: CodeType) -> int:
+    """How many positional arguments need no binding; -1 if any do."""
+    return -1 if code.co_kwonlyargcount or code.co_flags & _STARS else code.co_argcount
 
 
 @per_code

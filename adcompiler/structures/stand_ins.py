@@ -268,6 +268,8 @@ def _selection(
         return None, None, np.dtype(float)
     positions = np.arange(np.prod(shape, dtype=int)).reshape(shape) + 1j
     part = _pick(like, method, args, kwargs)
+    if getattr(part, "dtype", None) == np.dtype(object):  # a row of numbers among other things
+        return None, None, np.dtype(float)
     found = _floats(_pick(foreign.holding(like, positions), method, args, kwargs))
     if found is None or found.dtype.kind != "c":
         return part, None, None

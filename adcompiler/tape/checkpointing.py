@@ -61,6 +61,7 @@ def run_checkpointed(tape: Tape, body: Body, roots: Iterable[Any], key: Any) -> 
     """`body(tape)`, which uses only what `roots` reach. `key` is the same for the same code."""
     if not can_replay(tape):
         return body(tape)
+    tape.is_ordinary = False
     log: Journal = vars(tape).setdefault("journal", Journal([]))
     if log.respites.get(key):
         log.respites[key] -= 1

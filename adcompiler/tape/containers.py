@@ -16,6 +16,7 @@ import operator
 import re
 import sys
 import types
+import typing
 import warnings
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -65,6 +66,7 @@ def _methods(kinds: Any, names: str) -> list[Any]:
 
 
 moves(type.mro, type.__subclasses__, type.__instancecheck__, type.__subclasscheck__)
+moves(typing.cast, *members(np.errstate, "__init__ __enter__ __exit__"))
 moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices)
 moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))

@@ -13,11 +13,12 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import holds_device, is_array, is_device, to_host
 from adcompiler.runtime.mirrors import ruled_on_device
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.registry import Composition, Constant, find_rule, is_users_rule
+from adcompiler.runtime.registry import REGISTRY, Composition, Constant, find_rule, is_users_rule
 from adcompiler.structures.trees import is_subclassed
 from adcompiler.tape import (
     arrays,
     flat,
+    functions,
     object_arrays,
     opaque,
     rule_calls,
@@ -60,6 +61,9 @@ def apply_rule(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not (isinstance(rule, Constant) or (isinstance(rule, Composition) and rule.writes)):
             convert = functools.partial(_converted, tape, function)
             args, kwargs = tuple(map(convert, args)), {k: convert(v) for k, v in kwargs.items()}
+            pairs = zip((*args, *kwargs.values()), values, strict=True)
+            if any(new is not old and is_array(new) and _is_unusual(new) for new, old in pairs):
+                return tape.call(function, *args, **kwargs)
     result = rule_calls.apply(tape, function, rule, args, kwargs)
     if tape.printed and not is_users_rule(function):
         writes = isinstance(rule, Composition) and rule.writes and result is None
@@ -75,6 +79,18 @@ def dispatch(tape: Tape, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_unusual and (result := _unusual(tape, function, args, kwargs)) is not NotImplemented:
         return result
     return tape.call(function._implementation, *args, **kwargs)
+
+
+def implement(tape: Tape, implementation: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call what one of NumPy's functions runs when no operand takes over, as an override may."""
+    function, values = REGISTRY.dispatchers[implementation], (*args, *kwargs.values())
+    if not any(map(_is_unusual, values)):
+        return tape.call(function, *args, **kwargs)
+    if type(implementation) is FunctionType:
+        return functions.callee(tape, implementation)(*args, **kwargs)
+    if subclasses.holds_subclassed(values):
+        return subclasses.without_overrides(tape, function, args, kwargs)
+    return unknown_calls.call(tape, implementation, args, kwargs)
 
 
 def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -98,8 +114,10 @@ def _unusual(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return tape.call(function, *map(convert, args), **named)
     if is_constant:
         return opaque.watch(tape, function, args, kwargs) if is_foreign else NotImplemented
-    if not reaches_active(tape, values):
-        return unknown_calls.call(tape, function, args, kwargs) if is_foreign else NotImplemented
+    if not reaches_active(tape, subclasses.all_bare(values)):
+        if is_foreign:
+            return unknown_calls.call(tape, function, args, kwargs)
+        return NotImplemented
     if object_arrays.is_involved(function, args, kwargs):
         return object_arrays.apply(tape, function, args, kwargs)
     if subclasses.holds_subclassed(values):
@@ -122,7 +140,7 @@ def _is_unusual(value: Any) -> bool:
         return not _PLAIN.issuperset(map(type, value)) and any(map(_is_unusual, value))
     if isinstance(value, np.dtype):
         return value.hasobject
-    return kind is dict or is_subclassed(value) or _is_foreign(value)
+    return kind is dict or kind is FunctionType or is_subclassed(value) or _is_foreign(value)
 
 
 def _overrides(value: Any) -> bool:

@@ -16,7 +16,11 @@ from types import (
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from adcompiler.errors import ADError
+from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.device import is_array
+from adcompiler.runtime.frames import is_limit_unsafe
+from adcompiler.runtime.registry import REGISTRY
+from adcompiler.runtime.signatures import echo_of, positional_count
 from adcompiler.tape.debugging import DEBUGGING, CheckedEntries
 from adcompiler.tape.entries import Sum
 from adcompiler.tape.memory import Allocations, Memory
@@ -48,6 +52,29 @@ def handles_each(*callees: Any) -> Callable[[F], F]:
         return handler
 
     return decorate
+
+
+class Followed:
+    """A library's function that is transformed whatever it meets, so that no tape need resolve it."""
+
+    __slots__ = ("count", "echo", "run")
+
+    def __init__(self, code: CodeType, run: Callee) -> None:
+        self.run, self.count = run, positional_count(code)
+        self.echo: Any = None
+
+    def bind(self, function: FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
+        echo, named = self.echo, function.__kwdefaults__
+        if not (
+            echo and echo.__defaults__ is function.__defaults__ and echo.__kwdefaults__ is named
+        ):
+            echo = echo_of(function.__code__, function.__defaults__, named)
+            self.echo = None if "<locals>" in function.__code__.co_qualname else echo
+        return echo(*args, **kwargs)
+
+
+FOLLOWED: ByCode[Followed] = ByCode()
+_RULES = REGISTRY.rules
 
 
 class Root(NamedTuple):
@@ -90,6 +117,8 @@ class Tape(Memory):
     def __init__(self, compiler: Compiler, private: bool) -> None:
         super().__init__(private)
         self.compiler = compiler
+        # Whether no call has to be watched, or to be made alike in code that runs again.
+        self.is_ordinary = type(self).watched is Tape.watched and not is_limit_unsafe()
         self.printed = False  # whether an active value has been turned into text
         self.is_encoded = False  # or into bytes
         self.is_hashed = False  # or into what may be a key of any type
@@ -131,6 +160,13 @@ class Tape(Memory):
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
         callee = self.resolved.get(id(function))
         if callee is None:
+            plain = function.__func__ if type(function) is MethodType else function
+            known = type(plain) is FunctionType and FOLLOWED.items.get(id(plain.__code__))
+            if known and self.is_ordinary and plain not in _RULES and function not in _RULES:
+                args = args if plain is function else (function.__self__, *args)
+                if kwargs or len(args) != known.count:
+                    args = known.bind(plain, args, kwargs)
+                return known.run(self, plain, *args)
             callee = self.compiler.resolve(self, function)
         return callee(*args, **kwargs) if kwargs else callee(*args)
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from adcompiler.runtime.mirrors import is_mirror, original_of
 from adcompiler.runtime.registry import (
+    REGISTRY,
     Constant,
     Elementwise,
     Wrapper,
@@ -60,6 +61,7 @@ _HASHED_BY_IDENTITY = {
 }  # fmt: skip
 _UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
 _CYTHONS = ("cython_function_or_method", "fused_cython_function")
+_PLAIN_FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
 
@@ -97,6 +99,8 @@ def _unless_made(tape: Tape, cls: type, make: Callee, /, *args: Any, **kwargs: A
 
 def _callee(tape: Tape, function: Any) -> Callee:
     kind, rule = type(function), find_rule(function)
+    if rule is None and kind in _PLAIN_FUNCTIONS and function in REGISTRY.dispatchers:
+        return functools.partial(conversions.implement, tape, function)
     if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
         return functions.callee(tape, function)
     is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ in _CYTHONS
@@ -131,7 +135,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
     method = None if kind is np.ufunc else special_method(function, "__call__")
     if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
         return MethodType(tape.resolved.get(id(method)) or resolve(tape, method), function)
-    return lambda *args, **kwargs: unknown_calls.call(tape, function, args, kwargs)
+    return unknown_calls.callee(tape, function)
 
 
 def _compiled_from(tape: Tape, function: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -51,6 +51,7 @@ def distrust_memos(tape: Tape, found: list[Any], seen: dict[int, Any]) -> None:
         refusal = functools.partial(_refusal, getter.__qualname__, where)
         if is_guarded:
             tape.frozen.setdefault(getter.__code__, []).extend((leaf, refusal) for leaf in new)
+            tape.is_ordinary = False
             tape.forget_classes()
         for leaf in () if is_guarded else new:
             opaque.distrust_with(tape, leaf, refusal)

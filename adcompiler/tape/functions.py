@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import dis
 import functools
@@ -17,31 +18,27 @@ from typing import Any, NoReturn
 from adcompiler.errors import SourceError, UnsupportedError
 from adcompiler.locations import is_library
 from adcompiler.runtime.by_class import by_class
-from adcompiler.runtime.by_code import ByCode
+from adcompiler.runtime.by_code import per_code
+from adcompiler.runtime.edges import EDGES
 from adcompiler.runtime.frames import caller, check_depth, is_limit_unsafe
 from adcompiler.runtime.naming import dotted_name
-from adcompiler.runtime.signatures import bind, parameter_names
-from adcompiler.tape import journal, opaque, origins, special
-from adcompiler.tape.core import Tape
+from adcompiler.runtime.signatures import bind, parameter_names, positional_count
+from adcompiler.tape import opaque, origins, special
+from adcompiler.tape.core import FOLLOWED, HANDLERS, Followed, Tape
 from adcompiler.tape.heap import package_of
 from adcompiler.tape.libraries import Refusal, Treatment, is_users, treatment_of
-from adcompiler.tape.reach import constants_near, holds_active, is_near_active, names_in
+from adcompiler.tape.reach import constants_near, is_near_active, names_in
 
 Callee = Callable[..., Any]
 # A function of only these instructions packs its arguments, and so needs no source.
 _MOVES = re.compile("RESUME|RETURN_(VALUE|CONST)|LOAD_(FAST|CONST|SMALL_INT)|BUILD_(TUPLE|LIST)")
-_IRREGULAR = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _LOOKS_AT_FRAMES = frozenset(("eval", "exec", "globals", "currentframe", "_getframe", "f_back"))
-_BRIEF = 300  # bytes of code, which take less time to follow than its arguments to search
 _SLOWDOWN = 10  # about how many times longer a call takes when it is followed
-_FOLLOWED: ByCode[bool] = ByCode()  # the libraries' functions that are no longer searched
 
 
 def callee(tape: Tape, function: FunctionType) -> Callee:
     """The user's functions are always transformed; a library's, unless they meet only constants."""
     code = function.__code__
-    if _FOLLOWED.get(code) and not journal.may_repeat(tape):
-        return _transformed(tape, function)
     if code.co_filename == "<string>" and (rebuilt := _generated(tape, function)):
         return rebuilt
     if not is_library(code.co_filename):
@@ -84,28 +81,29 @@ def _unless_active(tape: Tape, function: FunctionType, otherwise: Callee) -> Cal
 
 
 def _of_stateless(tape: Tape, function: FunctionType) -> Callee:
-    """Following a call is always right, so the search for an active value may be given up."""
-    follow = _when_called(tape, function)
+    """Following a call is always right, so the search for an active value may be given up.
+
+    A function without a loop that has been followed once is no longer searched.
+    """
+    follow, run = _when_called(tape, function), opaque.runner(tape, function)
     is_numerical = package_of(function.__module__) not in sys.stdlib_module_names
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if holds_active(tape, args):
-            return follow(*args, **kwargs)
-        if journal.may_repeat(tape) or tape.sealed_packages:
-            found = opaque.constants_within(tape, function, args, kwargs)
-        else:
-            found = constants_near(tape, (*args, *kwargs.values(), function), is_numerical)
-        if found is None:
-            if not is_numerical or _is_brief(function.__code__):
-                _FOLLOWED.put(function.__code__, True)
-            return follow(*args, **kwargs)
-        return opaque.run_on_constants(tape, function, args, kwargs, found)
+        if not tape.is_ordinary or tape.sealed_packages:
+            return _unless_active(tape, function, follow)(*args, **kwargs)
+        found = constants_near(tape, (*args, *kwargs.values(), function), is_numerical)
+        if found is not None:
+            return run(args, kwargs, found)
+        if not (is_numerical and _has_loop(function.__code__)):
+            _always_follow(tape, function)
+        return follow(*args, **kwargs)
 
     return call
 
 
-def _is_brief(code: CodeType) -> bool:
-    return len(code.co_code) <= _BRIEF
+@per_code
+def _has_loop(code: CodeType) -> bool:
+    return any(step.opname == "FOR_ITER" for step in dis.get_instructions(code))
 
 
 def _of_package(tape: Tape, function: FunctionType) -> Callee:
@@ -114,27 +112,34 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
     So only a call from the user's own code is searched, and only for as long as that takes less
     time than following it would.
     """
-    code, follow = function.__code__, _when_called(tape, function)
+    follow = _when_called(tape, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if journal.may_repeat(tape):
+        if not tape.is_ordinary:
             return _unless_active(tape, function, follow)(*args, **kwargs)
-        if _FOLLOWED.get(code) or is_library(caller(sys._getframe()).f_code.co_filename):
-            _FOLLOWED.put(code, True)
-            return follow(*args, **kwargs)
-        started = perf_counter()
-        is_near = is_near_active(tape, (*args, *kwargs.values()))
-        found = None if is_near else opaque.constants_within(tape, function, args, kwargs)
+        started, found = perf_counter(), None
+        is_inner = is_library(caller(sys._getframe()).f_code.co_filename)
+        if not (is_inner or FOLLOWED.get(function.__code__)):
+            is_near = is_near_active(tape, (*args, *kwargs.values()))
+            found = None if is_near else opaque.constants_within(tape, function, args, kwargs)
         if found is None:
-            _FOLLOWED.put(code, True)
+            _always_follow(tape, function)
             return follow(*args, **kwargs)
         searched = perf_counter()
         result = opaque.run_on_constants(tape, function, args, kwargs, found)
         if searched - started > _SLOWDOWN * (perf_counter() - searched):
-            _FOLLOWED.put(code, True)
+            _always_follow(tape, function)
         return result
 
     return call
+
+
+def _always_follow(tape: Tape, function: FunctionType) -> None:
+    code = function.__code__
+    if FOLLOWED.get(code) is None and function not in HANDLERS and function not in EDGES:
+        with contextlib.suppress(SourceError, UnsupportedError):  # it is searched at each call
+            FOLLOWED.put(code, Followed(code, tape.compiler.transformed(function)))
+            tape.resolved.pop(id(function), None)
 
 
 def _refuse(
@@ -165,7 +170,7 @@ def _transformed(tape: Tape, function: FunctionType) -> Callee:
     code, alive = function.__code__, weakref.ref(function)
     for leaf, refusal in tape.frozen.pop(code, ()) if tape.frozen else ():
         opaque.distrust_with(tape, leaf, refusal)
-    count = -1 if code.co_kwonlyargcount or code.co_flags & _IRREGULAR else code.co_argcount
+    count = positional_count(code)
 
     may_overflow = is_limit_unsafe()
 

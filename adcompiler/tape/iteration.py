@@ -161,6 +161,8 @@ def _resume(function: Any, tape: Tape, items: Any, *args: Any) -> Any:
     if follows(tape, items):
         return function(items, *args)
     found = opaque.constants_within(tape, function, (items, *args), {})
+    if found is None and id(items) in tape.sealed:  # compiled code has made it, as `nditer`
+        return unknown_calls.call(tape, function, (items, *args), {})
     if found is None:
         raise UnsupportedError(
             f"a {type(items).__name__} that was made outside the differentiated code can read a"

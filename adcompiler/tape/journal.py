@@ -87,11 +87,6 @@ def open_journal(tape: Tape) -> Journal | None:
     return journal if journal and journal.outside else None
 
 
-def may_repeat(tape: Tape) -> bool:
-    """Whether the calls that are now made must be made in the same way when code runs again."""
-    return open_journal(tape) is not None or vars(tape).get("shared") is not None
-
-
 def run(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Make an untouched call."""
     if tape.owed.pending and (outcome := tape.owed.take(function, args)):
@@ -161,11 +156,13 @@ def _after(tape: Tape, effects: Effects, function: Any, /, *args: Any, **kwargs:
 def unseen(tape: Tape, shared: Container[int]) -> Iterator[None]:
     """Follow a call of a callback's copy, which shares the objects with these identities."""
     before = vars(tape).get("shared")
+    was_ordinary, tape.is_ordinary = tape.is_ordinary, False
     vars(tape)["shared"] = shared if before is None else before
     try:
         yield
     finally:
         vars(tape)["shared"] = before
+        tape.is_ordinary = was_ordinary and not (tape.frozen or "journal" in vars(tape))
 
 
 def _run_unseen(

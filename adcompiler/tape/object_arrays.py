@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ from adcompiler.tape.reach import reaches_active
 
 _MOVING = {
     np.concatenate, np.stack, np.hstack, np.vstack, np.column_stack, np.append, np.delete,
-    np.insert, np.take, np.repeat, np.tile, np.roll, np.copy, np.atleast_1d, np.atleast_2d,
+    np.insert, np.take, np.repeat, np.tile, np.roll, np.copy,
     np.broadcast_arrays, np.put, np.copyto, np.ndarray.copy, np.ndarray.flatten, np.ndarray.take,
     np.ndarray.repeat, np.ndarray.tolist, np.ndarray.item, np.ndarray.fill, np.ndarray.put,
 }  # fmt: skip
+_WRAPPING = (np.atleast_1d, np.atleast_2d)
 # With the position of their `dtype`.
 _CONVERTING = {np.array: 1, np.asarray: 1, np.asanyarray: 1, np.ndarray.astype: 1, np.full: 2}
 _CONVERTING[np.fromiter] = 1
@@ -48,6 +50,8 @@ def is_involved(function: Any, args: Args, kwargs: Kwargs) -> bool:
             return True
         if function is np.fromiter:
             return False
+    if function in _WRAPPING and len(args) == 1 and _holds_records(args[0]):
+        return True
     return any(map(_holds_objects, (*args, *kwargs.values())))
 
 
@@ -57,7 +61,7 @@ def _holds_records(value: Any) -> bool:
         return bool(value) and _holds_records(value[0])
     kind = type(value)
     is_whole = not any(hasattr(kind, name) for name in ("__array__", "__len__"))
-    return kind is dict or (is_whole and trees.is_record(kind))
+    return kind is dict or kind is FunctionType or (is_whole and trees.is_record(kind))
 
 
 def _holds_objects(value: Any) -> bool:
@@ -72,6 +76,8 @@ def apply(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function(iterate(tape, args[0]), *args[1:], **kwargs)
     if function in _CONVERTING and args:
         return _converted(tape, function, args, kwargs)
+    if function in _WRAPPING and len(args) == 1:
+        return function(_as_objects(tape, args[0]))
     if function in _MOVING or isinstance(find_rule(function), View):
         if not (args and _holds_objects(args[0])) or reaches_active(tape, kwargs.values()):
             return NotImplemented

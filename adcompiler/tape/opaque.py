@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import io
 from collections.abc import Callable, Iterable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ import numpy as np
 from adcompiler.errors import ADError, UnsupportedError
 from adcompiler.runtime.device import is_array, is_device, is_writeable, namespace
 from adcompiler.runtime.edges import NOTED
-from adcompiler.runtime.frames import call_site
+from adcompiler.runtime.frames import as_user, call_site
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import journal, readings, text
+from adcompiler.tape.call_effects import may_be_unrepeatable
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Assignment, Distrusted
+from adcompiler.tape.heap import COMPUTING, package_of
 from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.memory import Allocation, Window
 from adcompiler.tape.owners import owner_of
@@ -25,6 +28,8 @@ from adcompiler.tape.reach import BUFFERS, held_by, holds_active, is_active, rea
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+_QUIET = COMPUTING | {"xarray", "contextvars"}
+_ACTING = (io.IOBase, FunctionType, MethodType)  # arguments through which more may happen
 _ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
 
 
@@ -62,6 +67,26 @@ def compiled_package(item: Any) -> str | None:
 def run_on_constants(tape: Tape, function: Any, args: Args, kwargs: Kwargs, found: Any) -> Any:
     result = run_untouched(tape, function, args, kwargs, found)
     return text.unless_parsed(tape, function, args, kwargs, result)
+
+
+def runner(tape: Tape, function: Any) -> Callable[[Args, Kwargs, list[Any]], Any]:
+    """`run_on_constants` for one function, which spares the checks that it cannot need."""
+    is_quiet = package_of(module_of(function)) in _QUIET and not may_be_unrepeatable(function)
+
+    def run(args: Args, kwargs: Kwargs, found: list[Any]) -> Any:
+        if is_quiet and tape.is_ordinary and not (tape.printed or tape.owed.pending):
+            is_probed = (watch := NOTED.watch) is not None and watch.shared is not None
+            for item in found:
+                if is_array(item) and (is_probed or is_device(item) or tape.find(item)):
+                    break
+                if isinstance(item, BUFFERS):
+                    break
+            else:
+                if not any(isinstance(arg, _ACTING) for arg in args):
+                    return as_user(function, args, kwargs)
+        return run_on_constants(tape, function, args, kwargs, found)
+
+    return run
 
 
 def run_untouched(
@@ -133,7 +158,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     is not on the tape. So the pullback refuses any cotangent for it, unless it is in `literals`.
     """
     roots = (function, *args, *kwargs.values())
-    before = list(held_by(roots))
+    before = list(held_by(roots, is_glance=True))
     if not any(is_active(tape, item) for item in before):
         return run_on_constants(tape, function, args, kwargs, before)
     known = {id(storage_of(item)) for item in (*before, *literals)}
@@ -144,7 +169,7 @@ def watch(tape: Tape, function: Any, args: Args, kwargs: Kwargs, literals: Any =
     finally:
         if any(changed_in(array, old).any() for array, old in snapshots):
             raise _wrote(function)
-        for item in list(held_by((result, *roots))):
+        for item in list(held_by((result, *roots), is_glance=True)):
             if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
                 distrust(tape, item, function)
     return result
@@ -176,7 +201,7 @@ def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that turns values into text."""
     values = (*args, *kwargs.values())
-    tape.printed = tape.printed or holds_active(tape, held_by((function, *values)))
+    tape.printed = tape.printed or holds_active(tape, held_by((function, *values), is_glance=True))
     if all(type(value) in _ATOMS or is_device(value) for value in values):
         return journal.run(tape, function, args, kwargs)
     return watch(tape, function, args, kwargs)

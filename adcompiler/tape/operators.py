@@ -19,7 +19,7 @@ from adcompiler.tape.conversions import apply_rule, is_array_like
 from adcompiler.tape.core import HANDLERS, Tape, handles
 from adcompiler.tape.elementwise import REALS, is_numeric
 from adcompiler.tape.iteration import CONTAINERS
-from adcompiler.tape.reach import reaches_active
+from adcompiler.tape.reach import held_by, holds_active, reaches_active
 from adcompiler.tape.special import lookup, python_method
 
 _BINARY = {
@@ -83,9 +83,11 @@ class _Operator:
             return tape.call(self.ufunc, a, b)
         return apply_rule(tape, self.function, a, b)
 
-    def of_method(self, is_mirrored: bool, tape: Tape, this: Any, other: Any) -> Any:
+    def of_method(
+        self, is_mirrored: bool, tape: Tape, this: Any, other: Any, mod: Any = None
+    ) -> Any:
         """The method of `ndarray` itself, as a subclass calls it."""
-        if not is_array(other) and _defers_to(other):
+        if mod is not None or (not is_array(other) and _defers_to(other)):
             return NotImplemented
         return self.of_arrays(tape, *((other, this) if is_mirrored else (this, other)))
 
@@ -113,7 +115,10 @@ class _Operator:
             result = special.compare(tape, subjects, function, a, b)
             if function in _EQUALITIES and result is (function is operator.eq) and a is not b:
                 is_data = isinstance(a, CONTAINERS) and type(a) is not str
-                count_edges(ZONE, is_data and (tape.rounded or reaches_active(tape, (a, b))))
+                count_edges(
+                    ZONE,
+                    is_data and (tape.rounded or holds_active(tape, held_by((a, b), None, True))),
+                )
             return result
         if _may_compute(a, self.name) or _may_compute(b, self.mirror):
             return unknown_calls.call(tape, function, (a, b), {})

@@ -12,16 +12,16 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from inspect import getattr_static
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from adcompiler.runtime import layout
-from adcompiler.runtime.by_class import by_class
+from adcompiler.runtime.by_class import ByClass, by_class
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE, is_array
-from adcompiler.runtime.registry import python_source
+from adcompiler.runtime.registry import REGISTRY, python_source
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
 from adcompiler.structures.trees import attributes, is_compilers, is_record
@@ -38,6 +38,10 @@ _NEAR, _DENSITY = 60, 4  # objects; and the items of a container that count as o
 _POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, ctypes.c_float)
 # A function that names one of these can read a variable that it does not name.
 REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
+
+
+_SIZED_BASE = ByClass(lambda cls: next((base for base in _SIZED if issubclass(cls, base)), None))
+_IS_INSTALLED = ByClass(is_installed)
 
 
 def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
@@ -58,10 +62,13 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Itera
             pending += _parts(item, kind)
 
 
-def held_by(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
+def held_by(
+    roots: Iterable[Any], seen: dict[int, Any] | None = None, is_glance: bool = False
+) -> Iterator[Any]:
     """The same without the variables of installed packages, from which most of the heap is reached.
 
-    It serves where that code does not run, or only to compare or to spell a value.
+    It serves where that code does not run. A glance, for code that compares or spells a value,
+    also goes only a little way into the objects of such packages.
     """
     pending, seen = list(roots), {} if seen is None else seen
     while pending:
@@ -75,30 +82,46 @@ def held_by(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterato
                 yield item
             if kind is FunctionType and is_installed(item):
                 pending.append(item.__closure__)
+            elif is_glance and _IS_INSTALLED[kind]:
+                near = (x for batch in nearby([item], skips_code=True) for x in batch)
+                yield from (x for x in near if isinstance(x, _YIELDED) and x is not item)
             elif not (issubclass(kind, (type, ModuleType)) and is_installed(item)):
                 pending += _parts(item, kind)
 
 
-def nearby(roots: Iterable[Any], data_is_free: bool = False) -> Iterator[list[Any]]:
+def nearby(
+    roots: Iterable[Any], data_is_free: bool = False, skips_code: bool = False
+) -> Iterator[list[Any]]:
     """The objects within reach, nearest first, in batches. The last is empty if that was all.
 
     It gives up after a fixed number, so its time does not depend on the heap. With `data_is_free`,
-    the count starts only at code that may keep differentiated values.
+    the count starts only at code that may keep differentiated values. With `skips_code`, such
+    code is not entered.
     """
-    level, seen, left = list(roots), set[int](), _NEAR
-    while level:
-        batch = {id(x): x for x in level if type(x) not in _INERT and id(x) not in seen}
-        seen.update(batch)
-        yield [*batch.values()] or [None]
-        level = []
-        for item in batch.values():
-            if (kind := type(item)) in _SCALARS:
+    level, seen, left = roots, set[int](), _NEAR
+    while batch := [x for x in level if type(x) not in _INERT]:
+        yield batch
+        level = parts = []
+        for item in batch:
+            if (kind := type(item)) in _SCALARS or id(item) in seen:
                 continue
-            if data_is_free and _has_state(item, kind):
-                data_is_free = False
+            seen.add(id(item))
+            if kind is FunctionType:
+                has_state = is_users(item.__globals__.get("__name__"))
+                if not (has_state or item.__closure__):
+                    continue
+            elif kind is ModuleType:
+                if not (has_state := is_users(vars(item).get("__name__"))):
+                    continue
+            elif has_state := issubclass(kind, type):
+                if not _bases_with_state(item):
+                    continue
+            if has_state and skips_code:
+                continue
+            data_is_free = data_is_free and not has_state
             if not data_is_free and (left := left - 1 - _length(item, kind) // _DENSITY) < 0:
                 return
-            level += _parts(item, kind)
+            parts += _parts(item, kind)
     yield []
 
 
@@ -120,22 +143,19 @@ def constants_near(tape: Memory, roots: Iterable[Any], data_is_free: bool) -> li
 
 def is_near_active(tape: Memory, roots: Iterable[Any]) -> bool:
     """Whether an active value lies within a few steps. If none does, one may still lie further."""
-    return any(holds_active(tape, batch) for batch in nearby(roots))
-
-
-def _has_state(item: Any, kind: type) -> bool:
-    if kind is FunctionType:
-        return is_users(item.__globals__.get("__name__"))
-    return bool(_bases_with_state(item)) if issubclass(kind, type) else kind is ModuleType
+    return any(holds_active(tape, batch) for batch in nearby(roots, skips_code=True))
 
 
 def _length(item: Any, kind: type) -> int:
     if issubclass(kind, np.ndarray):
         return np.asarray(item).size if item.dtype.hasobject else 0
-    return next((base.__len__(item) for base in _SIZED if issubclass(kind, base)), 0)
+    base = _SIZED_BASE[kind]
+    return 0 if base is None else int(base.__len__(item))
 
 
 def _parts(item: Any, kind: type) -> Iterable[Any]:
+    if kind is np.ndarray and not item.dtype.hasobject:
+        return ()
     if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
         return ()
     if not issubclass(kind, np.ndarray):
@@ -208,7 +228,9 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return item
     if kind is FunctionType:
         return _seen_by(item)
-    if is_compilers(kind):
+    if kind is dict or kind is CellType:
+        return gc.get_referents(item)
+    if is_compilers(kind) or kind in REGISTRY.without_numbers:
         return ()
     if kind is np.ufunc:  # that of `frompyfunc` calls a function
         return gc.get_referents(item) if item.ntypes == 1 else ()

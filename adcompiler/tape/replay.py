@@ -87,7 +87,7 @@ class Replay:
             tape.close()
 
     def _run(self, tape: Tape, mark: Mark) -> list[Output]:
-        older = set(map(id, self.objects))
+        older, tape.is_ordinary = set(map(id, self.objects)), False
         with restored(self.held), vars(tape)["journal"].opened(older), HEADROOM, muted():
             try:
                 result = self.body(tape)

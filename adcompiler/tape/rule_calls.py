@@ -62,7 +62,8 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     if users and reaches_active(tape, [function]):
         cause = f"{dotted_name(function)} has a rule, and closes over a differentiated value"
         raise UnsupportedError(cause, "Pass that value as an argument, and cover it in the rule.")
-    if not reaches_active(tape, (*args, *kwargs.values())):
+    values = (*args, *kwargs.values())
+    if not reaches_active(tape, values if users else map(trees.bare, values)):
         if users or may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
         result = as_user(function, args, kwargs)

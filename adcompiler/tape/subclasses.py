@@ -50,10 +50,10 @@ def holds_subclassed(values: Iterable[Any]) -> bool:
     return False
 
 
-def _all_bare(value: Any) -> Any:
+def all_bare(value: Any) -> Any:
     if type(value) is dict:
-        return {name: _all_bare(item) for name, item in value.items()}
-    return type(value)(map(_all_bare, value)) if type(value) in (list, tuple) else bare(value)
+        return {name: all_bare(item) for name, item in value.items()}
+    return type(value)(map(all_bare, value)) if type(value) in (list, tuple) else bare(value)
 
 
 def without_overrides(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -61,7 +61,7 @@ def without_overrides(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> 
     if function in _UFUNCS:
         return tape.call(_UFUNCS[function], *args)
     if function in _DROPPING or (function is np.array and not kwargs.get("subok")):
-        return tape.call(function, *_all_bare(args), **_all_bare(kwargs))
+        return tape.call(function, *all_bare(args), **all_bare(kwargs))
     if isinstance(getattr(function, "__self__", function), np.ufunc):
         return _wrapped_ufunc(tape, function, args, kwargs)
     if function in _BY_UFUNCS and python_method(args[0], "__array_ufunc__"):
@@ -73,12 +73,12 @@ def without_overrides(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> 
             return tape.call(own, *args, **kwargs)
     args, kwargs = out_by_name(function, args, kwargs)
     if kwargs.get("out") is not None or may_write(find_rule(function), args, kwargs):
-        result = tape.call(function, *_all_bare(args), **_all_bare(kwargs))
+        result = tape.call(function, *all_bare(args), **all_bare(kwargs))
         return result if kwargs.get("out") is None else kwargs["out"]
     plain = as_user(own, args, kwargs)
     if not (is_subclassed(plain) and tape.node(plain)):  # else it is a view
         with np.errstate(all="ignore"):
-            followed = tape.call(function, *_all_bare(args), **_all_bare(kwargs))
+            followed = tape.call(function, *all_bare(args), **all_bare(kwargs))
         plain = _attached(tape, plain, followed, function)
     return _finalised(tape, plain, args)
 
@@ -110,7 +110,7 @@ def _attached(tape: Tape, plain: Any, followed: Any, function: Any) -> Any:
 def _wrapped_ufunc(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result on plain views, which the operand of highest priority then wraps."""
     args, kwargs = out_by_name(function, args, kwargs)
-    result = tape.call(function, *_all_bare(args), **_all_bare(kwargs))
+    result = tape.call(function, *all_bare(args), **all_bare(kwargs))
     given, is_call = kwargs.get("out"), isinstance(function, np.ufunc)
     parts = result if type(result) is tuple else (result,)
     outs = given if type(given) is tuple else (given,) * len(parts)

@@ -29,7 +29,7 @@ def followed_as(*kernels: Any) -> Callable[[F], F]:
                     return result
             if type(kernel) is FunctionType:
                 return functions.callee(tape, kernel)(*args, **kwargs)
-            return unknown_calls.call(tape, kernel, args, kwargs)
+            return unknown_calls.callee(tape, kernel)(*args, **kwargs)
 
         return substitute
 

@@ -29,7 +29,7 @@ from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Distrusted
 from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.opaque import Args, Kwargs, storage_of
-from adcompiler.tape.reach import BUFFERS, is_active, reachable
+from adcompiler.tape.reach import BUFFERS, constants_near, is_active, reachable
 
 _STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
 # They spell a float in integers or text, from which it can be made again.
@@ -55,6 +55,20 @@ def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if is_hidden or stand_ins.within(given) or getattr(function, "__name__", "") in _SPELLING:
         raise refusal()
     return _run(tape, function, args, kwargs, before, refusal)
+
+
+def callee(tape: Tape, function: Any) -> Callable[..., Any]:
+    """What makes such calls. Most are of small functions, on a few constants."""
+    run = opaque.runner(tape, function)
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if not tape.sealed_packages:
+            found = constants_near(tape, (*args, *kwargs.values(), function), True)
+            if found is not None:
+                return run(args, kwargs, found)
+        return call(tape, function, args, kwargs)
+
+    return checked
 
 
 def missing_rule(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Callable[[], ADError]:

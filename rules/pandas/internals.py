@@ -1,13 +1,15 @@
 """The compiled parts that hold a table's arrays, ask about types, or call back into Python."""
 
+import operator
 from typing import Any
 
 import numpy as np
+from pandas import Flags
 from pandas._libs import internals, lib, ops_dispatch, properties
 
 from adcompiler import stop_gradient
 
-from ..helpers import UNCOVERED, followed_as, handles, moves
+from ..helpers import UNCOVERED, followed_as, handles, moves, without_numbers
 from .kernels import are_floats, present, starting_with
 
 _ASKING = """
@@ -17,6 +19,7 @@ _ASKING = """
 moves(*present("_libs.lib", _ASKING), *starting_with("_libs.lib", "is_"))
 moves(*present("_libs.missing", "checknull isnaobj is_matching_na is_numeric_na"))
 moves(*starting_with("_libs.internals", "get_", "update_", "slice_len"))
+without_numbers(internals.BlockPlacement, internals.BlockValuesRefs, Flags)
 moves(internals.BlockPlacement, internals.BlockValuesRefs)
 for _holder in ("Block", "SharedBlock", "NumpyBlock", "BlockManager", "BlockValuesRefs"):
     for _class in present("_libs.internals", _holder):
@@ -54,9 +57,10 @@ def _(tape: Any, table: Any, ufunc: Any, method: str, /, *inputs: Any, **named: 
     return tape.call(tape.call(getattr, table, found[0]), *others)
 
 
-@followed_as(lib.item_from_zerodim)
-def _(kernel: Any, value: Any) -> Any:
-    return value[()] if type(value) is np.ndarray and not value.ndim else value
+@handles(lib.item_from_zerodim)
+def _(tape: Any, value: Any) -> Any:
+    is_scalar = type(value) is np.ndarray and not value.ndim
+    return tape.call(operator.getitem, value, ()) if is_scalar else value
 
 
 @followed_as(*present("_libs.algos", "ensure_float64"))

@@ -99,6 +99,12 @@ def test_wrapper_made_by_exec(text, filename):
 target = inner
 
 
+def test_source_that_is_kept_in_an_attribute():
+    exec(text := "def made(x):\n    y = x * x\n    return y[0] * x[1]", scope := {})
+    scope["made"].__source__ = text
+    check(lambda x: scope["made"](x))
+
+
 @pytest.mark.parametrize("name", ["inner", "absent"])
 def test_missing_source_is_not_blamed_on_an_edit(name):
     exec(compile(f"def {name}(x): return x * x", __file__, "exec"), scope := {})

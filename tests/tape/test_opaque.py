@@ -87,7 +87,7 @@ ESCAPES = {
     "thread": lambda v: (threading.Thread(target=math.sin, args=(v,)).start(), v)[1],
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
     "ufunc": lambda v: scipy.special.struve(0, v),
-    "nditer": lambda v: sum(np.nditer(np.array([v]))),
+    "nditer": lambda v: sum(np.nditer(np.array([v]), ["buffered"], op_dtypes=complex)).real,
     "minimize_scalar": lambda v: scipy.optimize.minimize_scalar(lambda t: (t - v) ** 2).x,
     "simplex": lambda v: scipy.optimize.fmin(lambda t: (t[0] - v) ** 2, [0.0], disp=False)[0],
     "quad_vec": lambda v: scipy.integrate.quad_vec(lambda t: t * v, 0, 1)[0],

@@ -100,13 +100,13 @@ def test_columns_of_a_table():
         lambda t: t[["z", "count"]].iloc[0].iloc[0],
         lambda t: t.iloc[0]["z"],
         lambda t: t.to_numpy()[0, 0],
-        lambda t: t.loc[lambda d: d.z > 1, "z"].iloc[0],
+        lambda t: t.loc[lambda d: d.z > 1.5, "z"].iloc[0],
         lambda t: pd.concat([t.z]).iloc[0],
         lambda t: (TABLE.z * t.z).iloc[0],
     ],
 )
 def test_the_rest_of_pandas_is_followed(f):
-    moved = TABLE.assign(z=TABLE.z + [1e-7, 2e-7])
+    moved = TABLE.assign(z=TABLE.z + np.array([1e-7, 2e-7]))
     value, found = ad.value_and_grad(f)(TABLE)
     assert value == f(TABLE)
     assert found.z @ [1e-7, 2e-7] == pytest.approx(f(moved) - value, rel=1e-6)

@@ -42,11 +42,14 @@ class Length(np.ndarray):
 
     def __array_function__(self, function, types, args, kwargs):
         if function is np.concatenate:
-            return Length(np.concatenate([in_metres(part) for part in args[0]]))
+            return Length(function._implementation([in_metres(part) for part in args[0]]))
         return super().__array_function__(function, types, args, kwargs)
 
     def __mul__(self, other):
         return super().__mul__(other)
+
+    def __pow__(self, power, mod=None):
+        return super().__pow__(power, mod)
 
 
 def in_metres(x):
@@ -71,7 +74,7 @@ PROGRAMS = {
     "attribute": lambda x: np.sin(Tagged(x, x[0]))[::2].gain * (Tagged(x) ** 2).sum(),
     "methods": lambda x: Tagged(x).copy().cumsum().take([1, 3]).astype(float).dot(x[:2]),
     "functions": lambda x: np.linalg.norm(np.where(x > 1, Tagged(x), np.mean(Tagged(x)))),
-    "units": lambda x: -(Length(x, 3.0) * 2 + x) / Length(x[::-1], 0.1),
+    "units": lambda x: -(Length(x, 3.0) * 2 + x) / Length(x[::-1], 0.1) ** 2,
     "units in functions": lambda x: np.concatenate([Length(x, 3.0), np.diff(Length(x, 2.0))]),
     "units in reductions": lambda x: np.max(Length(x, 3.0)) + np.add.reduce(Length(x, 2.0), 0),
     "units in place": lambda x: accumulated(x) * 1,
@@ -148,6 +151,7 @@ REFERENCES = {
     "to objects": lambda x: np.concatenate([x.astype(object), x**2])[5] * x.astype("O").item(0),
     "to floats": lambda x: np.sum(np.array([x[0], 2, x[1] * x[2]], object).astype(float) ** 2),
     "arithmetic": lambda x: np.sum(-(np.array([x[0], 2, x[1]], object) ** 2) * x[1:]),
+    "function": lambda x: np.asarray(np.atleast_1d(lambda: x[0] ** 2))[0](),
     "full": lambda x: np.full(3, x[0], object)[1] * x[1],
 }
 

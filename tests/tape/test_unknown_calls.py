@@ -40,6 +40,11 @@ def test_reference_that_is_handed_back(x):
     return variable.get() ** 2
 
 
+@right
+def test_compiled_iterator_that_gives_views(x):
+    return sum(item**2 for item in np.nditer(x))
+
+
 def test_result_beside_the_value():
     gradient, aux = ad.grad(lambda x: (np.sum(x), squares(x)), has_aux=True)(X)
     assert_allclose([gradient, aux], [np.ones(4), X**2])
