@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.registry import Wrapper
-from adcompiler.structures import trees
 from adcompiler.structures.links import CACHE, referent
 from adcompiler.structures.trees import is_subclassed
 from adcompiler.tape import arrays, flat, kept_zeros, opaque, unknown_calls
@@ -98,7 +98,11 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
 
 def _getter(tape: Tape, kind: type, name: str) -> Any:
     """What reads an attribute that may run code: `_get`, or a short cut for an ordinary object."""
-    if not trees.is_record(kind) or is_customised(kind, "__getattribute__"):
+    if is_customised(kind, "__getattribute__") or kind in map(type, tape.sealed.values()):
+        return _get
+    if kind is super or (issubclass(kind, type) and not lookup(kind, "__getattr__")):
+        return functools.partial(_get_stored, _compiled_getter(kind))
+    if issubclass(kind, _FORWARDERS) or IS_DEVICE[kind] or name in _OF_NUMBERS:
         return _get
     if kept_zeros.is_storage(kind, name):
         return _get
@@ -107,7 +111,8 @@ def _getter(tape: Tape, kind: type, name: str) -> Any:
         return functools.partial(_or_else, functools.partial(tape.call, found.fget))
     if _runs_code(found):
         return _get
-    return functools.partial(_or_else, lambda owner: object.__getattribute__(owner, name))
+    fetch = _compiled_getter(kind)
+    return functools.partial(_or_else, lambda owner: fetch(owner, name))
 
 
 def _or_else(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
@@ -143,7 +148,7 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
     try:
         if method := python_method(owner, "__getattribute__"):
             return tape.call(method, owner, name)
-        return _get_stored(_compiled(type(owner), "__getattribute__"), tape, owner, name)
+        return _get_stored(_compiled_getter(type(owner)), tape, owner, name)
     except AttributeError:
         if method := python_method(owner, "__getattr__"):
             return tape.call(method, owner, name)
@@ -173,9 +178,10 @@ def _part_of_number(tape: Tape, owner: Any, name: str) -> Any:
     return tape.call(getattr(np, name), owner)
 
 
-def _compiled(kind: type, name: str) -> Any:
-    """The version of a special method that `kind` inherits from compiled code."""
-    versions = (vars(base).get(name) for base in kind.__mro__)
+@by_class
+def _compiled_getter(kind: type) -> Any:
+    """The `__getattribute__` that `kind` inherits from compiled code."""
+    versions = (vars(base).get("__getattribute__") for base in kind.__mro__)
     return next(version for version in versions if type(version) is types.WrapperDescriptorType)
 
 

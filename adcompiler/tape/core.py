@@ -55,7 +55,7 @@ def handles_each(*callees: Any) -> Callable[[F], F]:
 
 
 class Followed:
-    """A library's function that is transformed whatever it meets, so that no tape need resolve it."""
+    """A library's function that is transformed whatever it meets. No tape need resolve it."""
 
     __slots__ = ("count", "echo", "run")
 
@@ -183,6 +183,8 @@ class Tape(Memory):
                 return getattr(owner, name)
             if type(owner) is ModuleType and name in owner.__dict__:
                 return getattr(owner, name)
+            if getter := self.getters.get((type(owner), name)):
+                return getter(self, owner, name)
         return self.call(getattr, owner, name)
 
     @property

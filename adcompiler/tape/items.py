@@ -15,6 +15,7 @@ from adcompiler.tape.iteration import CONTAINERS, iterable, iterate
 from adcompiler.tape.libraries import is_users
 from adcompiler.tape.special import python_method, special_method
 
+_HASHED = {dict, set, frozenset}
 _SEQUENCES = {list, tuple, str, range, collections.deque}
 HANDLERS[np.ndarray.__setitem__] = arrays.write
 HANDLERS[np.flatiter.__getitem__], HANDLERS[np.flatiter.__setitem__] = flat.read, flat.write
@@ -79,6 +80,12 @@ def _delitem(tape: Tape, container: Any, index: Any) -> None:
 
 @handles(operator.contains)
 def _contains(tape: Tape, container: Any, item: Any) -> bool:
+    if type(container) in _HASHED and keys.is_simple(tape, item):
+        return item in container
+    if type(container) in (tuple, list, str) and type(item) is str:
+        others = set() if type(container) is str else set(map(type, container))
+        if others <= special.ATOMS:
+            return item in container
     if is_array(container):
         return bool(special.compare(tape, [item], operator.contains, container, item))
     if method := special_method(container, "__contains__"):

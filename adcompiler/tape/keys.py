@@ -10,6 +10,8 @@ from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import special, text
 from adcompiler.tape.core import Tape
+from adcompiler.tape.libraries import is_installed
+from adcompiler.tape.reach import nearby
 
 _EXACT = {int, str, bool, type(None)}
 
@@ -35,9 +37,12 @@ def _parts(key: Any) -> list[Any]:
     """The parts of a key that take part in its equality, in order."""
     if isinstance(key, (tuple, frozenset)):
         return [leaf for part in key for leaf in _parts(part)]
-    if special.python_method(key, "__eq__"):
-        return list(trees.leaves(key))
-    return [key]
+    if not special.python_method(key, "__eq__"):
+        return [key]
+    if is_installed(type(key)):  # it may refer to a whole registry, as a unit does
+        near = (part for batch in nearby([key], skips_code=True) for part in batch)
+        return list(filter(trees.is_float_leaf, near))
+    return list(trees.leaves(key))
 
 
 def is_simple(tape: Tape, key: Any) -> bool:

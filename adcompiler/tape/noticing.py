@@ -17,6 +17,7 @@ from adcompiler.tape.core import Callee, Tape
 from adcompiler.tape.elementwise import REALS, is_numeric
 from adcompiler.tape.reach import holds_active
 
+_WORDS = {str, int, bool, type(None), type}
 _DOUBLES = {float, np.float64, int}
 
 
@@ -28,6 +29,8 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
     if edge.rounds:
         return lambda *args, **kwargs: _note_rounding(tape, callee(*args, **kwargs), args, kwargs)
     slots, is_pythons = tape.slots, getattr(function, "__module__", "") in ("builtins", "_operator")
+
+    is_operator = is_pythons and type(tape).watched is Tape.watched
 
     def call(*args: Any, **kwargs: Any) -> Any:
         y = callee(*args, **kwargs)
@@ -49,7 +52,9 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
         return y
 
     def compare(*args: Any, **kwargs: Any) -> Any:
-        """Most calls are of numbers that are nowhere near an edge."""
+        """Most calls are of words, or of numbers that are nowhere near an edge."""
+        if len(args) == 2 and type(args[0]) in _WORDS and type(args[1]) in _WORDS and is_operator:
+            return call(*args) if tape.rounded else function(*args)
         if (
             kwargs
             or len(args) != 2

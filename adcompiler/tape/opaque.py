@@ -30,6 +30,7 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 _QUIET = COMPUTING | {"xarray", "contextvars"}
 _ACTING = (io.IOBase, FunctionType, MethodType)  # arguments through which more may happen
+_WORDS, _SPELLERS = {str, int, bool, type(None)}, (format, str, repr, str.format)
 _ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np.int64, np.ndarray}
 
 
@@ -201,6 +202,8 @@ def distrust_with(tape: Tape, leaf: Any, refusal: Callable[[], ADError]) -> None
 def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Run a function that turns values into text."""
     values = (*args, *kwargs.values())
+    if _WORDS.issuperset(map(type, values)) and function in _SPELLERS and tape.is_ordinary:
+        return function(*args, **kwargs)
     tape.printed = tape.printed or holds_active(tape, held_by((function, *values), is_glance=True))
     if all(type(value) in _ATOMS or is_device(value) for value in values):
         return journal.run(tape, function, args, kwargs)

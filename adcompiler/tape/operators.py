@@ -42,6 +42,7 @@ _UNARY = {
     int: "__int__", float: "__float__", complex: "__complex__",
     math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
 }  # fmt: skip
+_ON_REFERENCES = {(operator.add, kind) for kind in (str, tuple, list)}
 _EQUALITIES = (operator.eq, operator.ne)
 _NUMBERS = (np.number, np.bool_, float, int, complex)
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
@@ -72,6 +73,8 @@ class _Operator:
     def apply(self, tape: Tape, a: Any, b: Any) -> Any:
         if type(a) in REALS and type(b) in REALS:
             return apply_rule(tape, self.function, a, b)
+        if type(a) is type(b) and (self.function, type(a)) in _ON_REFERENCES:
+            return self.function(a, b)
         if any(python_method(side, name) for side, name in self._sought(a, b)):
             return self._by_methods(tape, a, b)
         if _holds_numbers(a) and _holds_numbers(b):

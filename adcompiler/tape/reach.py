@@ -113,9 +113,8 @@ def nearby(
             elif kind is ModuleType:
                 if not (has_state := is_users(vars(item).get("__name__"))):
                     continue
-            elif has_state := issubclass(kind, type):
-                if not _bases_with_state(item):
-                    continue
+            elif (has_state := issubclass(kind, type)) and not _bases_with_state(item):
+                continue
             if has_state and skips_code:
                 continue
             data_is_free = data_is_free and not has_state
@@ -234,7 +233,7 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return ()
     if kind is np.ufunc:  # that of `frompyfunc` calls a function
         return gc.get_referents(item) if item.ntypes == 1 else ()
-    if source := python_source(item):
+    if REGISTRY.compiled and (source := python_source(item)):
         return [source]
     if kind is np.flatiter:
         return [item.base]

@@ -23,6 +23,7 @@ from adcompiler.tape.libraries import is_installed, is_stateless
 from adcompiler.tape.reach import is_near_active
 
 ATOMS = {str, int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64}
+_UNCOMPARED = ATOMS | {type, slice, range}
 _COLLECTIONS: tuple[Any, ...] = (tuple, list, set, frozenset, collections.deque)
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__")
 _HARMLESS = {"isinstance", "type", "hash", "id", "abs", "len", "NotImplemented", "__class__"}
@@ -51,6 +52,8 @@ def _is_custom(method: Any, name: str) -> bool:
 def python_method(value: Any, name: str) -> Any:
     """A special method of `value`, which takes `value` first, if its class customises it."""
     method = lookup(type(value), name)
+    if method is None:
+        return None
     if type(method) is FunctionType:
         return None if is_device(value) and is_stateless(method.__module__) else method
     return functools.partial(call_bound, method) if _is_custom(method, name) else None
@@ -69,7 +72,8 @@ def compare(
     tape: Tape, subjects: Collection[Any], function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     """Run a function that compares or hashes `subjects`, and otherwise moves references."""
-    tape.doubles.check_comparison(args)
+    if tape.doubles.groups:
+        tape.doubles.check_comparison(args)
     if _may_store(subjects, 0) and (_is_users(subjects) or is_near_active(tape, subjects)):
         return opaque.watch(tape, function, args, kwargs)
     return function(*args, **kwargs)
@@ -88,7 +92,7 @@ def _is_users(values: Collection[Any]) -> bool:
 
 def _may_store(values: Collection[Any], depth: int) -> bool:
     """Whether comparing or hashing `values` may do more than read attributes."""
-    for kind in set(map(type, values)) - ATOMS:
+    for kind in set(map(type, values)) - _UNCOMPARED:
         names = _names_read(kind)
         if names is None or depth > _DEEPEST:
             return True
