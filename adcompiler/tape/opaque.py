@@ -84,7 +84,7 @@ def runner(tape: Tape, function: Any) -> Callable[[Args, Kwargs, list[Any]], Any
                     break
             else:
                 if not any(isinstance(arg, _ACTING) for arg in args):
-                    return as_user(function, args, kwargs)
+                    return note_lender(tape, as_user(function, args, kwargs), found)
         return run_on_constants(tape, function, args, kwargs, found)
 
     return run
@@ -108,9 +108,7 @@ def run_untouched(
         result = tape.threads.run(tape, function, args, kwargs)
         if log := journal.open_journal(tape):
             readings.compare(log, function, (*args, *kwargs.values()), result)
-        if is_device(result) or (isinstance(result, np.ndarray) and result.base is not None):
-            tape.note_borrowed(result, (item for item in found if is_array(item)))
-        return result
+        return note_lender(tape, result, found)
     finally:
         if is_users(module_of(function)) or any(map(callable, args)):  # it may have patched a class
             tape.forget_attributes()
@@ -119,6 +117,13 @@ def run_untouched(
                 tape.overwritten(allocation, array, ..., before)  # comparing would mean waiting
             elif (changed := changed_in(array, before)).any():
                 _log_constants(tape, function, allocation, array, changed, before[changed])
+
+
+def note_lender(tape: Tape, result: Any, found: Iterable[Any]) -> Any:
+    """The result of a call, which may be a view whose base does not say of what."""
+    if (isinstance(result, np.ndarray) and result.base is not None) or is_device(result):
+        tape.note_borrowed(result, filter(is_array, found))
+    return result
 
 
 def writable(found: Iterable[Any]) -> Iterable[np.ndarray]:

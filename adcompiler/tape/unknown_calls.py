@@ -102,7 +102,7 @@ def _run(
         will_write(array)
     result = None
     try:
-        result = tape.threads.run(tape, function, args, kwargs)
+        result = opaque.note_lender(tape, tape.threads.run(tape, function, args, kwargs), before)
     finally:
         tape.forget_attributes()
         unchanged = _note_writes(tape, arrays, refusal)

@@ -26,6 +26,41 @@ def _(a: Any, /) -> Any:
     return a if a.ndim > 1 else a[None, :] if a.ndim else a[None, None]
 
 
+@typed_form(np.squeeze, np.ndarray.squeeze)
+def _(a: Any, /) -> Any:
+    """Most calls guard against an axis that is not there."""
+    if not isinstance(a, np.ndarray) or a.ndim > 1:
+        return NotImplemented
+    require(a.ndim == 0 or len(a) != 1)
+    return a
+
+
+@typed_form(np.broadcast_arrays)
+def _(*args: Any) -> Any:
+    shape = np.broadcast_shapes(*[np.shape(a) for a in args])
+    if not shape:
+        return tuple([np.asarray(a) for a in args])
+    return tuple([np.broadcast_to(np.asarray(a if np.ndim(a) else [a]), shape) for a in args])
+
+
+def _within_domain(name: str, low: float, high: float) -> None:
+    """Outside it, the function of `np.emath` makes a real argument complex."""
+    ufunc = getattr(np, name)
+
+    @typed_form(getattr(np.emath, name))
+    def _(x: Any, /) -> Any:
+        x = np.asarray(x)
+        if not np.iscomplexobj(x):
+            require(not np.any((x < low) | (x > high)))
+        return ufunc(x)
+
+
+for _name in ("sqrt", "log", "log2", "log10"):
+    _within_domain(_name, 0.0, np.inf)
+for _name in ("arcsin", "arccos", "arctanh"):
+    _within_domain(_name, -1.0, 1.0)
+
+
 @typed_form(np.cross, np.linalg.cross)
 def _(a: Any, b: Any, /) -> Any:
     a, b = np.asarray(a), np.asarray(b)

@@ -43,6 +43,7 @@ from adcompiler.typed.specialise.values import (
     Items,
     Local,
     NeedsConstant,
+    Raises,
     TooLarge,
     Unreachable,
     Unstable,
@@ -203,16 +204,22 @@ class Control(State):
                     self.run(operator.setitem, made, known(key), value)
 
     def _attempt(self, op: Try, scope: Scope) -> None:
-        """An exception abandons typed code, so only the tape ever runs a handler."""
+        """An exception abandons typed code, unless it is one that the types make certain."""
         if self.mode is Mode.RULE:
             raise Declined("a pullback cannot be abandoned, so it runs its own handlers")
         outer, self.catches = self.ignored, self.catches or not self.entering
         self.ignored, self.entering = tuple(sorted({*outer, *self.entering})), ()
+        following, caught = op.orelse, []
         try:
             self.evaluate(op.body, [], scope)
+        except Raises as certain:
+            if op.handler is None or not any(step is certain.op for step in op.body.ops):
+                raise
+            # The handler learns its class alone. Any other use of it is declined.
+            following, caught = op.handler, [Group(certain.error, ())]
         finally:
             self.ignored = outer
-        self.evaluate(op.orelse, [], scope)
+        self.evaluate(following, caught, scope)
         self.evaluate(op.final, [], scope)
 
     def take(self, items: Abstract) -> Items:

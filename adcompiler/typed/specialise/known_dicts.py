@@ -62,6 +62,18 @@ def _get(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = N
     return value_for(s, mapping, key, default)
 
 
+@handles(dict.pop)
+def _pop(s: Specialiser, mapping: Abstract, key: Abstract, default: Abstract = None, /) -> Abstract:
+    """Of a dict that the call has made, such as that of `**kwargs`."""
+    if not (isinstance(mapping, Local) and isinstance(key, Const)):
+        return NotImplemented
+    if key.value not in (entries := dict(s.entries(mapping))):
+        return NotImplemented if default is None else default
+    value = entries.pop(key.value)
+    s.change(mapping, Group.of(entries))
+    return value
+
+
 def value_for(s: Specialiser, mapping: Abstract, key: Abstract, absent: Abstract) -> Abstract:
     """`mapping[key]`, or else `absent` if that is given."""
     place = is_long_table(s, mapping, key) and mapping.actual and place_in(s, mapping, key)

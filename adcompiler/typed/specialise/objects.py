@@ -307,6 +307,9 @@ def _is(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Const) and isinstance(b, Const):
         numbers = a.type is not None and not isinstance(a.value, bool)
         return NotImplemented if numbers or isinstance(a.value, str) else Const(a.value is b.value)
+    for flag, other in ((a, b), (b, a)):
+        if isinstance(flag, Const) and type(flag.value) is bool and types_of(other) == {bool}:
+            return other if flag.value else s.run(operator.not_, other)
     return Const(False) if types_of(a).isdisjoint(types_of(b)) else NotImplemented
 
 

@@ -346,8 +346,10 @@ HANDLERS[np.conj] = lambda s, a, /: _same_if_real(s, a) if s.mode is Mode.RULE e
 
 
 @handles(np.asarray, np.asanyarray)
-def _asarray(s: Specialiser, a: Abstract, dtype: Abstract = _NONE) -> Abstract:
-    if _is_opaque(a):
+def _asarray(
+    s: Specialiser, a: Abstract, dtype: Abstract = _NONE, order: Abstract = _NONE
+) -> Abstract:
+    if _is_opaque(a) or getattr(order, "value", order) is not None:
         return NotImplemented
     wanted, kind = s.static(dtype), array_type(a)
     if kind and (wanted is None or np.dtype(wanted) == kind.dtype):

@@ -18,7 +18,7 @@ from adcompiler.runtime.descriptors import lookup
 from adcompiler.runtime.speculation import require_apart
 from adcompiler.structures import trees
 from adcompiler.tape.special import is_customised
-from adcompiler.typed.specialise import columns, objects, references
+from adcompiler.typed.specialise import columns, duck_typing, objects, references  # noqa: F401
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.typed.specialise.item_layouts import parts_of
 from adcompiler.typed.specialise.state import Mode

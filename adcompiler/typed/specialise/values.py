@@ -35,6 +35,14 @@ class Unreachable(Declined):
     """This would raise if it ran, so a branch that holds it can be left to the tape."""
 
 
+class Raises(Declined):
+    """The call `op` raises an `error` whenever it runs."""
+
+    def __init__(self, reason: str, error: type[Exception], op: Any) -> None:
+        super().__init__(reason)
+        self.error, self.op = error, op
+
+
 class TooLarge(Declined):
     """Inlining or unrolling has gone past a limit."""
 
