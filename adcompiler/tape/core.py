@@ -120,8 +120,8 @@ class Tape(Memory):
         # Whether no call has to be watched, or to be made alike in code that runs again.
         self.is_ordinary = type(self).watched is Tape.watched and not is_limit_unsafe()
         self.printed = False  # whether an active value has been turned into text
-        self.is_encoded = False  # or into bytes
-        self.is_hashed = False  # or into what may be a key of any type
+        self.encoder: Callable[[], ADError] | None = None  # refuses a call that made bytes of one
+        self.is_hashed = False  # whether one has been turned into a key of any type
         # Each differentiated parameter: its function, its position and the nodes of its leaves.
         self.variables: list[tuple[Any, int, list[Any]]] = []
         self.owed = Outcomes()  # of the effects of typed code that was then abandoned
@@ -226,8 +226,8 @@ class Tape(Memory):
         """Typed code checks no derivative or hash, and would inline the getter of a frozen memo."""
         return not (self.is_debugging or self.frozen or self.is_hashed)
 
-    def note_encoded(self) -> None:
-        self.printed = self.is_encoded = self.is_hashed = self.rounded = True
+    def note_encoded(self, refusal: Callable[[], ADError]) -> None:
+        self.encoder, self.printed, self.is_hashed, self.rounded = refusal, True, True, True
 
     def note_raised(self, error: BaseException) -> None:
         if isinstance(error, ADError):
@@ -254,7 +254,7 @@ class Tape(Memory):
     def close(self) -> None:
         """End the forward pass. Transformed generators that outlive it find nothing active."""
         self.slots, self.allocations, self.printed = {}, Allocations(), False
-        self.sealed, self.sealed_packages = {}, set()
+        self.sealed, self.sealed_packages, self.encoder = {}, set(), None
         self.mortals.clear()
         self.threads.forget()
         self.forget_classes()

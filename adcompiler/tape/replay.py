@@ -22,7 +22,7 @@ from adcompiler.tape.memory import Allocation
 from adcompiler.tape.muting import muted
 
 Body = Callable[[Tape], Any]
-_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles", "is_encoded", "is_hashed")
+_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles", "encoder", "is_hashed")
 
 
 class Replay:

@@ -28,8 +28,8 @@ def unless_parsed(tape: Tape, function: Any, args: Any, kwargs: Any, result: Any
     """The result of a call, unless it may hold numbers read from an active value's text."""
     if tape.printed and (any(function is f for f in _RUNS_TEXT) or _holds_numbers(result)):
         given = (*args, *kwargs.values())
-        if tape.is_encoded and any(isinstance(arg, _BYTES) for arg in given):
-            raise _read_back(dotted_name(function), "bytes")
+        if tape.encoder and any(isinstance(arg, _BYTES) for arg in given):
+            raise tape.encoder()
         check_source(dotted_name(function), given)
     elif tape.printed and type(result) is int:  # a float may be spelt so, if it is a whole one
         count_edges(TIE, any(type(arg) is str and str(result) in arg for arg in args))
@@ -38,15 +38,11 @@ def unless_parsed(tape: Tape, function: Any, args: Any, kwargs: Any, result: Any
 
 def check_source(reader: str, source: Any) -> None:
     if _may_spell_numbers(source, caller(sys._getframe(1)).f_code):
-        raise _read_back(reader, "text")
-
-
-def _read_back(reader: str, form: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{reader} reads a number from {form}, and a differentiated value was turned into {form}"
-        " earlier in the call",
-        f"Pass the number itself, or parse the {form} beforehand or in ad.ignore_derivatives().",
-    )
+        raise UnsupportedError(
+            f"{reader} reads a number from text, and a differentiated value was turned into text"
+            " earlier in the call",
+            "Pass the number itself, or parse the text beforehand or in ad.ignore_derivatives().",
+        )
 
 
 def spells_fraction(text: str) -> bool:

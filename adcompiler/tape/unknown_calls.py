@@ -109,7 +109,7 @@ def _run(
         if changed := [x for x, old in buffers if bytes(x) != old]:
             if any(id(x) in tape.allocations for x in changed):
                 raise refusal()
-            tape.note_encoded()
+            tape.note_encoded(refusal)
         for item in list(reachable((result, function, *given))):
             if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
                 opaque.distrust_with(tape, item, refusal)
@@ -155,10 +155,10 @@ def _note_result(tape: Tape, part: Any, refusal: Callable[[], ADError]) -> None:
         if part.dtype.kind not in "biufcO":
             raise refusal()
     elif isinstance(part, (bytes, *BUFFERS)):
-        tape.note_encoded()
+        tape.note_encoded(refusal)
     elif isinstance(part, str):
         if re.search(r"(?<![a-z])\d|\d[a-f]", part):  # not a name, such as "float64"
-            tape.note_encoded()
+            tape.note_encoded(refusal)
     elif isinstance(part, _OTHER_NUMBERS) and not isinstance(part, (int, float, complex)):
         raise refusal()
     elif type(part) is int and part.bit_length() > 24:  # a checksum

@@ -177,11 +177,11 @@ def test_such_files_in_a_zip_file(tmp_path, form):
 
 
 def test_a_message_marks_the_right_one_of_two_that_are_alike():
-    _, second = lambda x: hash(x), lambda x: hash(x)
+    _, second = lambda x: x.data, lambda x: x.data
     with pytest.raises(ad.UnsupportedError) as caught:
         slope(second)
     line, marks = caught.value.where[0].excerpt()
-    assert marks.index("^") == line.rindex("hash(x)")
+    assert marks.index("^") == line.rindex("x.data")
 
 
 def test_the_warnings_of_the_import_are_not_repeated(model):
