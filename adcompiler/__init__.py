@@ -48,10 +48,14 @@ __all__ = [
     "pullback",
     "pullback_rule",
     "source",
+    "sparsity",
     "stop_gradient",
+    "to_jax",
+    "to_torch",
     "tree_map",
     "value_and_grad",
     "value_and_jacobian",
+    "vmap",
 ]
 
 if TYPE_CHECKING:

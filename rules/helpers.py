@@ -28,11 +28,14 @@ from adcompiler.runtime.precision import (
 
 # Kinds of rule that users have no need of, and what the passes may know of a function.
 from adcompiler.runtime.registry import other_forms, square_rule, tangent_rule, view_rule
-from adcompiler.ops.record import Operation, declare, in_cuda, named
+from adcompiler.ops.record import Operation, declare, in_cuda, named, pattern_rule
 from adcompiler.tape.core import handles
 
 # Where a function has a kink or an infinite slope, or makes a choice.
 from adcompiler.runtime.edges import RESULT, Tie, edges_of
+
+# Repeated eigenvalues, at which a derivative is a limit.
+from adcompiler.runtime.repeats import Split, put_off, split_in_force, suspect
 
 # What typed code inlines in place of a call, and what that is written with.
 from adcompiler.runtime.registry import composition_of, computing_modules, table_classes, typed_form

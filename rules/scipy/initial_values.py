@@ -7,6 +7,7 @@ import numpy as np
 import scipy.integrate as integrate
 
 from adcompiler import (
+    MissingRuleError,
     UnsupportedError,
     call_opaque,
     closure_convert,
@@ -21,43 +22,96 @@ from adcompiler import (
 from ..helpers import show_switches
 from ..own import with_value
 from .calls import Calls, first_state, require_an_equation
+from .replays import history_of
 from .sensitivities import AUTOMATIC
-from .solving import arguments_of, constant_copy, final, require_converged
-from .trajectories import Steps, Trajectory
+from .solving import (
+    arguments_of,
+    constant_copy,
+    derived,
+    gradient_of,
+    require_converged,
+    unseen,
+)
+from .trajectories import Run, Steps, Trajectory, right_side
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
-nondifferentiable(Trajectory)
+nondifferentiable(Trajectory, history_of)
 
 
 def states_at(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
-    """The state at each time, as the rows of `known`. Leaves beyond the path's own are unused."""
+    """The state at each time, as the rows of `known`."""
     return known.copy(order="K")
+
+
+def _slopes(path: Trajectory, leaves: Any, times: Any, states: Any) -> Any:
+    known = unseen(path, "slopes", times, states)
+    return derived(known, _right_sides, (leaves, times, states), path.converted)
+
+
+def _right_sides(inputs: Any, converted: Any) -> Any:
+    leaves, times, states = inputs
+    return np.array(
+        [right_side(leaves, t, y * 1, converted) for t, y in zip(times, states, strict=True)]
+    )
 
 
 @pullback_rule(states_at)
 def _(path: Trajectory, leaves: Any, y0: Any, t0: Any, times: Any, known: Any) -> Any:
+    states = states_at(path, leaves, y0, t0, times, known)
+
     def back(dy: Any) -> Any:
-        inputs = leaves, y0, t0
-        d_leaves, d_y0, d_t0 = final(path, "cotangents", inputs, times, dy)
-        d_leaves += [np.zeros_like(leaf) for leaf in leaves[len(d_leaves) :]]
+        d_t0, d_y0, *d_leaves = gradient_of(path, [t0, y0, *leaves], times, dy)
 
         def d_times() -> Any:
-            return np.sum(
-                np.real(dy * np.conj(final(path, "slopes", inputs, times, known))), axis=1
-            )
+            return np.sum(np.real(dy * np.conj(_slopes(path, leaves, times, states))), axis=1)
 
-        return None, d_leaves, np.reshape(d_y0, np.shape(y0)), d_t0, d_times
+        return None, d_leaves, d_y0, d_t0, d_times
 
-    return states_at(path, leaves, y0, t0, times, known), back
+    return states, back
+
+
+def _at_fixed_times(inputs: Any, path: Trajectory) -> Any:
+    varied, times, moved = inputs
+    return path.along((varied, times), (moved, np.zeros(len(times))))
 
 
 @jvp_rule(states_at)
 def _(primals: Any, tangents: Any) -> Any:
-    (path, *inputs, times, known), (_, *moved, d_times, _) = primals, tangents
-    d_states = final(path, "tangents", inputs, times, *moved)
-    along = final(path, "slopes", inputs, times, known) * d_times[:, None]
-    return states_at(*primals), d_states + along
+    (path, leaves, y0, t0, times, _), (_, d_leaves, d_y0, d_t0, d_times, _) = primals, tangents
+    states, moved = states_at(*primals), [d_t0, d_y0, *d_leaves]
+    known = unseen(path, "tangents", times, *moved)
+    d_states = derived(known, _at_fixed_times, ([t0, y0, *leaves], times, moved), path)
+    return states, d_states + _slopes(path, leaves, times, states) * d_times[:, None]
+
+
+def first_order_only(crossing: Any, site: Any) -> Any:
+    """A copy of an event's time and state, whose second derivatives are refused."""
+    return stop_gradient(crossing)
+
+
+def final(d: Any, crossing: Any, site: Any) -> Any:
+    """`d` depends on `crossing`, which is passed so that an attempt to differentiate is noticed."""
+    return stop_gradient(d)
+
+
+@pullback_rule(first_order_only)
+def _(crossing: Any, site: Any) -> Any:
+    return first_order_only(crossing, site), lambda d: (final(d, crossing, site),)
+
+
+@jvp_rule(first_order_only)
+def _(primals: Any, tangents: Any) -> Any:
+    return first_order_only(*primals), final(tangents[0], *primals)
+
+
+@pullback_rule(final)
+def _(d: Any, crossing: Any, site: Any) -> Any:
+    raise MissingRuleError(
+        "the time and the state of an event have first derivatives only",
+        "For higher ones, find that time with brentq on the dense output.",
+        site(),
+    )
 
 
 # Partials of these compile to typed code. Closures that are made in a file of rules do not.
@@ -75,11 +129,13 @@ def _vectorized(function: Any, extra: Any, t: Any, y: Any) -> Any:
     return np.ravel(function(t, y[:, None], *extra))
 
 
-def _stepped(given: dict[str, Any], events: list[Any]) -> tuple[Any, Calls, Steps | None]:
+def _stepped(
+    given: dict[str, Any], events: list[Any], wants_steps: bool
+) -> tuple[Any, Calls, Steps | None]:
     """The result of `solve_ivp`, its calls, and its steps if keeping them changes nothing."""
     # DOP853 calls the right side for an interpolant, and an event may leave an empty step.
     is_free = given["method"] in ("RK23", "RK45", "Radau", "BDF", "LSODA") and not events
-    is_free, calls = is_free or given["dense_output"], Calls()
+    is_free, calls = (is_free and wants_steps) or given["dense_output"], Calls()
     noted = {"fun": calls.noting(given["fun"]), "dense_output": is_free}
     noted |= {"events": list(map(calls.watching, events))} if events else {}
     noted |= {"jac": calls.watching(given["jac"])} if "jac" in given else {}
@@ -108,7 +164,8 @@ class DenseSolution:
     def __call__(self, t: Any) -> Any:
         known, times = self.plain(stop_gradient(t)), np.asarray(np.ravel(t), float)
         slack = 1e-12 * (self.plain.t_max - self.plain.t_min)
-        if np.any(times < self.plain.t_min - slack) or np.any(times > self.plain.t_max + slack):
+        fixed = stop_gradient(times)
+        if np.any(fixed < self.plain.t_min - slack) or np.any(fixed > self.plain.t_max + slack):
             cause = "the dense output is differentiated outside the span that was solved"
             raise UnsupportedError(cause, "Extend t_span to the times at which it is called.")
         states = self.states(times, np.atleast_2d(known.T))
@@ -125,9 +182,10 @@ def _ends(given: dict[str, Any], plain: Any) -> tuple[Any, Any]:
 
 def _crossing(event: Any, extra: Any, path: Trajectory, time: Any, state: Any) -> tuple[Any, Any]:
     """An event's time and state. To first order, the state moves on along its tangent."""
-    slope = final(path, "slopes", (), [time], stop_gradient(state)[None])[0]
+    slope = unseen(path, "slopes", [time], stop_gradient(state)[None])[0]
     t = implicit(lambda t: event(t, state + (t - time) * slope, *extra), lambda: time)()
-    return t, state + (t - time) * slope
+    crossing: tuple[Any, Any] = first_order_only((t, state + (t - time) * slope), path.where)
+    return crossing
 
 
 @composition_rule(integrate.solve_ivp, writes=True)
@@ -139,7 +197,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     converted, leaves = closure_convert(functools.partial(form, fun, tuple(extra)))
     options = _options(given, extra)
     given_y0 = np.array(given["y0"], complex if np.iscomplexobj(given["y0"]) else float)
-    result, calls, steps = call_opaque(_stepped, given, events)
+    history = history_of(fun)
+    wants_steps = history.needs_steps(converted.options.backend)
+    result, calls, steps = call_opaque(_stepped, given, events, wants_steps)
     require_converged(result.success, result.message)
     plain, calls, constants = stop_gradient((result, calls, leaves))
 
@@ -154,10 +214,9 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_an_equation(calls, converted, constants, rows, options.get("atol", 1e-6))
     y0 = first_state(calls, converted, leaves, constants, stop_gradient(first), given_y0)
     show_switches(converted, leaves, stop_gradient(first), y0.copy())
-    span, start, known = stop_gradient([(first, last), y0, steps or (times, rows)])
-    path = Trajectory(converted, constants, span, start, options, known, calls.times)
-    # The events' own leaves go along, so that a second derivative in them is refused as well.
-    leaves += closure_convert(lambda: (events, extra))[1] if crossings else []
+    span, start, outputs, steps = stop_gradient([(first, last), y0, (times, rows), steps])
+    run = Run(outputs, steps, calls.times, history)
+    path = Trajectory(converted, constants, span, start, options, run)
     states = functools.partial(states_at, path, leaves, y0, first)
 
     found = [np.reshape(y, (-1, len(y0))) for y in plain.y_events or ()]
@@ -218,8 +277,8 @@ def _(*args: Any, **kwargs: Any) -> Any:
     require_an_equation(calls, converted, constants, rows, options["atol"])
     y0 = first_state(calls, converted, leaves, constants, span[0], given_y0)
     show_switches(converted, leaves, span[0], y0.copy())
-    known = fixed, rows
-    path = Trajectory(converted, constants, span, stop_gradient(y0), options, known, calls.times)
+    run = Run((fixed, rows), None, calls.times, history_of(func))
+    path = Trajectory(converted, constants, span, stop_gradient(y0), options, run)
     rows = states_at(path, leaves, y0, times[0], times, rows)
     if y0 is not given_y0:  # it calls the right side on a copy
         rows = np.concatenate([[given_y0], rows[1:]])

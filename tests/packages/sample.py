@@ -151,9 +151,15 @@ def pandas_rolling_returns(prices):
     return pandas.Series(prices).pct_change().rolling(5).mean().std()
 
 
-@case(lambda r: (near(r, 1.0, 0.5), xarray.DataArray(r.normal(size=(6, 5)), dims=("time", "x"))))
-def xarray_field_as_data(p, field):
-    return float(((p[0] * field + p[1]).mean("time") ** 2).sum())
+def gridded(rng):
+    """The judge walks the slots of an argument, and some of a DataArray's are empty."""
+    field = xarray.DataArray(rng.normal(size=(6, 5)), dims=("time", "x"))
+    return lambda: field
+
+
+@case(lambda r: (near(r, 1.0, 0.5), gridded(r)))
+def xarray_field_as_data(p, get_field):
+    return float(((p[0] * get_field() + p[1]).mean("time") ** 2).sum())
 
 
 A, B, T = sympy.symbols("a b t")

@@ -50,7 +50,7 @@ def flags(x):
 
 def conversions(x):
     a, b, c = np.broadcast_arrays(np.asarray(x, float, order=None).squeeze(), x[0], 2)
-    return np.sum(a * b**c)
+    return a if a.shape == 1 else np.sum(a * b**c)
 
 
 def roots(x):

@@ -36,7 +36,16 @@ def _must_raise(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwa
     return NotImplemented
 
 
-FIRST.append(_must_raise)
+def _never_equal(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
+    """A shape is compared with a number."""
+    if (function is operator.eq or function is operator.ne) and len(args) == 2:
+        is_tuple = getattr(args[0], "kind", None) is tuple
+        if is_tuple and isinstance(args[1], Const) and type(args[1].value) is int:
+            return Const(function is operator.ne)
+    return NotImplemented
+
+
+FIRST.extend([_must_raise, _never_equal])
 
 
 @handles(intrinsics.pass_refusal)
