@@ -25,6 +25,7 @@ from adcompiler.ir.nodes import Function, walk
 from adcompiler.ir.printer import format_function
 from adcompiler.locations import Location, running_locations
 from adcompiler.runtime import registry
+from adcompiler.runtime.frames import RELAYS
 from adcompiler.tracebacks import LOCATIONS
 from adcompiler.version import VERSION
 
@@ -102,7 +103,7 @@ def execute_in_place(module: Module, home: Location, module_name: str) -> Any:
             "Move its inner blocks into helpers.",
             [places[indents.index(max(indents))], *running_locations()],
         ) from None
-    exec(code, namespace := {"__name__": module_name})
+    exec(code, namespace := {"__name__": module_name, RELAYS: {}})
     function: Any = next(reversed(namespace.values()))
     names = {"co_name": home.function, "co_qualname": home.function}
     function.__code__ = function.__code__.replace(co_filename=home.filename, **names)

@@ -15,6 +15,7 @@ import numpy as np
 from adcompiler.locations import Location, is_entry_point, is_hidden, is_library, is_ours, relay
 from adcompiler.tracebacks import LOCATIONS
 
+RELAYS = "<relays>"  # a global of transformed code, in which `as_user` keeps what it has made
 _FRAMES_PER_CALL = 8  # the most that the tape puts on the stack for one call of the user's
 _MOST_CALLERS = 6  # each rule notes them, also deep in a recursion
 
@@ -44,9 +45,18 @@ def call_site() -> Callable[[], list[Location]]:
 
 def as_user(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call from a frame with the user's file and line, which warnings and log records name."""
-    frame = caller(sys._getframe(1))
-    code = relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
-    return FunctionType(code, frame.f_globals)(function, args, kwargs)
+    frame = sys._getframe(1)
+    while (relays := frame.f_globals.get(RELAYS)) is None:
+        if frame.f_back is None or not is_ours(frame.f_code.co_filename):
+            break
+        frame = frame.f_back
+    key = id(frame.f_code), frame.f_lasti
+    if relays is None or (call := relays.get(key)) is None:
+        code = relay(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+        call = FunctionType(code, frame.f_globals)
+        if relays is not None:
+            relays[key] = call
+    return call(function, args, kwargs)
 
 
 @functools.lru_cache(maxsize=256)

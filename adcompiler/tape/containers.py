@@ -66,7 +66,7 @@ def _methods(kinds: Any, names: str) -> list[Any]:
 
 
 moves(type.mro, type.__subclasses__, type.__instancecheck__, type.__subclasscheck__)
-moves(typing.cast, *members(np.errstate, "__init__ __enter__ __exit__"))
+moves(np.dtype, typing.cast, *members(np.errstate, "__init__ __enter__ __exit__"))
 moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices)
 moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))
@@ -180,7 +180,7 @@ def _pairs(tape: Tape, source: Any) -> Any:
 
 
 def _takes_pairs(position: int, function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != position + 1:
+    if len(args) != position + 1 or (function is dict and type(args[0]) is dict):
         return function(*args, **kwargs)
     pairs = _pairs(tape, args[position])
     names = [] if isinstance(pairs, dict) else [pair[:1] for pair in pairs]
@@ -350,6 +350,10 @@ moves(*(m for name, m in vars(str).items() if name[0] != "_" and name not in _CA
 moves(str.__contains__, str.__add__, str.__len__, str.__hash__)
 moves(*members(re.Pattern, "match fullmatch search findall split"))
 moves(*members(re.Match, "group groups groupdict start end span __getitem__"))
+
+
+moves(warnings.simplefilter, warnings.filterwarnings)
+moves(*members(warnings.catch_warnings, "__init__ __enter__ __exit__"))
 
 
 @handles(warnings.warn)

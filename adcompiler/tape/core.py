@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import operator
 import weakref
 from collections.abc import Callable, Iterator
@@ -57,10 +58,11 @@ def handles_each(*callees: Any) -> Callable[[F], F]:
 class Followed:
     """A library's function that is transformed whatever it meets. No tape need resolve it."""
 
-    __slots__ = ("count", "echo", "run")
+    __slots__ = ("count", "echo", "is_generator", "run")
 
     def __init__(self, code: CodeType, run: Callee) -> None:
         self.run, self.count = run, positional_count(code)
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         self.echo: Any = None
 
     def bind(self, function: FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -166,7 +168,10 @@ class Tape(Memory):
                 args = args if plain is function else (function.__self__, *args)
                 if kwargs or len(args) != known.count:
                     args = known.bind(plain, args, kwargs)
-                return known.run(self, plain, *args)
+                if not known.is_generator:
+                    return known.run(self, plain, *args)
+                self.generators.add(generator := known.run(self, plain, *args))
+                return generator
             callee = self.compiler.resolve(self, function)
         return callee(*args, **kwargs) if kwargs else callee(*args)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,15 @@ def _positional_names(function: Any) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+@functools.lru_cache(maxsize=4096)
+def most_inputs(function: Any) -> int:
+    """How many positional arguments a call may have, with none of them its `out`."""
+    if isinstance(function, np.ufunc):
+        return function.nin
+    names = _positional_names(function)
+    return names.index("out") if "out" in names else sys.maxsize
 
 
 def out_by_name(function: Any, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:

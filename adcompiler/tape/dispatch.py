@@ -44,6 +44,7 @@ from adcompiler.tape import (  # noqa: F401
     iteration,
     opaque,
     operators,
+    plain_calls,
     scalar_rules,
     squares,
     subclasses,
@@ -103,7 +104,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.implement, tape, function)
     if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
         return functions.callee(tape, function)
-    is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ in _CYTHONS
+    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in _CYTHONS
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
         handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))
@@ -116,9 +117,11 @@ def _callee(tape: Tape, function: Any) -> Callee:
             return scalar_rules.elementwise(
                 tape, function, rule, array_rules.elementwise(tape, function, rule, general)
             )
-        if isinstance(rule, Constant) and not is_mirror(function):
-            return scalar_rules.constant(function, general)
-        return general
+        if is_mirror(function):
+            return general
+        if not handler:
+            general = plain_calls.callee(tape, function, rule, general)
+        return scalar_rules.constant(function, general) if isinstance(rule, Constant) else general
     if handler:
         moves = getattr(handler, "__func__", None) is iteration.as_it_is and not is_mirror(function)
         return cast(Callee, function) if moves else MethodType(handler, tape)

@@ -44,18 +44,26 @@ def callee(tape: Tape, function: FunctionType) -> Callee:
     if not is_library(code.co_filename):
         return _transformed(tape, function)
     treatment = treatment_of(function)
-    if treatment is Treatment.SHOWS or treatment is Treatment.INSPECTS:
-        run = opaque.show if treatment is Treatment.SHOWS else opaque.watch
-        return lambda *args, **kwargs: run(tape, function, args, kwargs)
+    if treatment is Treatment.SHOWS:
+        return lambda *args, **kwargs: opaque.show(tape, function, args, kwargs)
+    if treatment is Treatment.INSPECTS:
+        return functools.partial(_inspect, tape, function, opaque.runner(tape, function))
     if isinstance(treatment, Refusal):
         return _unless_active(tape, function, functools.partial(_refuse, tape, function, treatment))
     if treatment is Treatment.ALWAYS or code.co_flags & inspect.CO_GENERATOR:
+        _always_follow(tape, function)
         return _transformed(tape, function)
     if not names_in(code).isdisjoint(_LOOKS_AT_FRAMES):
         return _unless_active(tape, function, _when_called(tape, function))
     if is_users(function.__globals__.get("__name__")):
         return _of_package(tape, function)
     return _of_stateless(tape, function)
+
+
+def _inspect(tape: Tape, function: FunctionType, run: Callee, /, *args: Any, **kwargs: Any) -> Any:
+    if (found := constants_near(tape, (*args, *kwargs.values()), False)) is None:
+        return opaque.watch(tape, function, args, kwargs)
+    return run(args, kwargs, found)
 
 
 def _when_called(tape: Tape, function: FunctionType) -> Callee:

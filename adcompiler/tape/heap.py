@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import gc
 import sys
 import threading
@@ -42,6 +43,7 @@ _READS_GLOBALS = frozenset(("globals", "eval", "exec"))
 _READS_MODULES = frozenset(("getattr", "setattr", "vars", "__dict__", "modules"))
 
 
+@functools.lru_cache(maxsize=4096)
 def package_of(module: Any) -> str:
     """`operator` for `_operator`, and `scipy` for `scipy.linalg`."""
     return str(module).partition(".")[0].removeprefix("_").replace("collections_abc", "collections")

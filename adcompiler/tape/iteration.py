@@ -201,6 +201,8 @@ def moves(
     """
 
     def handler(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) in _DIRECT and calls is None and not (kwargs or lazy):
+            return function(*args)
         given = list(args)
         given[iterates] = [iterable(tape, arg) for arg in args[iterates]]
         if calls is not None and calls < len(args) and args[calls] is not None:
@@ -247,7 +249,7 @@ def _filter(function: Any, tape: Tape, test: Any, items: Any) -> Any:
 
 @handles_each(any, all)
 def _quantifier(function: Any, tape: Tape, items: Any) -> Any:
-    return function(map(tape.through(operator.truth), iterate(tape, items)))
+    return function(map(tape.truth, iterate(tape, items)))
 
 
 @handles(itertools.chain.from_iterable)

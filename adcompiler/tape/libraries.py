@@ -115,7 +115,11 @@ _BY_PREFIX = {name: treatment for treatment, names in _DECLARED.items() for name
 
 
 def treatment_of(function: FunctionType) -> Treatment | Refusal:
-    name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+    return _treatment(f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _treatment(name: str) -> Treatment | Refusal:
     while name and name not in _BY_PREFIX:
         name = name.rpartition(".")[0]
     return _BY_PREFIX.get(name, Treatment.FOLLOWED)

@@ -230,6 +230,9 @@ class Allocations(dict[int, Allocation]):
         return found
 
     def add(self, owner: Any, array: np.ndarray) -> Allocation:
+        if self.regions is None and type(owner) is np.ndarray and owner.flags.owndata:
+            self[id(owner)] = allocation = Allocation(owner)
+            return allocation
         aliases = self.meeting(owner, array)
         self[id(owner)] = allocation = Allocation(covering_array(owner, array))
         if self.regions is not None:
@@ -259,9 +262,13 @@ class Memory:
     def find(self, array: np.ndarray) -> Allocation | None:
         owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)
         found = self.allocations.get(id(owner))
-        if found is None and self.allocations.meeting(owner, array):
-            return self.allocations.add(owner, array)
-        return found
+        if found is not None:
+            return found
+        if type(owner) is np.ndarray and self.allocations.regions is None and owner.flags.owndata:
+            return None
+        return (
+            self.allocations.add(owner, array) if self.allocations.meeting(owner, array) else None
+        )
 
     def allocation(self, array: np.ndarray) -> Allocation:
         owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)

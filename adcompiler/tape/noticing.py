@@ -15,7 +15,6 @@ from adcompiler.runtime.mirrors import original_of
 from adcompiler.structures import trees
 from adcompiler.tape.core import Callee, Tape
 from adcompiler.tape.elementwise import REALS, is_numeric
-from adcompiler.tape.reach import holds_active
 
 _WORDS = {str, int, bool, type(None), type}
 _DOUBLES = {float, np.float64, int}
@@ -41,10 +40,14 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
         ):
             count_edges(ZONE, is_numeric(y) and y == (function not in edges.UNEQUAL))
         for arg in args:
-            if type(arg) not in REALS or id(arg) in slots:
+            if type(arg) is np.ndarray:
+                if arg.base is not None or id(arg) in tape.allocations or tape.allocations.regions:
+                    break
+            elif id(arg) in slots or not (type(arg) in REALS or type(arg) in _WORDS):
                 break
         else:
-            return y
+            if not kwargs:
+                return y
         # Python's own functions take a list as a whole, and NumPy's as an array.
         is_whole = is_pythons and not all(map(is_numeric, args))
         if not (tape.walking or tape.ignoring or is_whole or "out" in kwargs):
@@ -97,11 +100,13 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
 def _is_active(tape: Tape, value: Any) -> bool:
     if type(value) in (list, tuple):
         return any(_is_active(tape, item) for item in value)
-    return holds_active(tape, [value]) if is_array(value) else id(value) in tape.slots
+    if not is_array(value):
+        return id(value) in tape.slots
+    return (allocation := tape.find(value)) is not None and allocation.active
 
 
 def _count(tape: Tape, edge: Edge, y: Any, args: Any, kwargs: Any) -> None:
-    given = (*args, *kwargs.values())
+    given = (*args, *kwargs.values()) if kwargs else args
     active = [_is_active(tape, arg) for arg in given]
     if not any(active) or not is_numeric(y):
         return

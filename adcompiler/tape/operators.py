@@ -43,6 +43,7 @@ _UNARY = {
     math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
 }  # fmt: skip
 _ON_REFERENCES = {(operator.add, kind) for kind in (str, tuple, list)}
+_WORDS = {int, str, bool, type(None)}
 _EQUALITIES = (operator.eq, operator.ne)
 _NUMBERS = (np.number, np.bool_, float, int, complex)
 _SEQUENCES = (list, tuple, str, bytes, collections.deque)
@@ -73,8 +74,15 @@ class _Operator:
     def apply(self, tape: Tape, a: Any, b: Any) -> Any:
         if type(a) in REALS and type(b) in REALS:
             return apply_rule(tape, self.function, a, b)
+        if isinstance(a, np.dtype) and type(b) in (type, type(a), str) and self.compares:
+            return self.function(a, b)
+        is_of_tuples = type(a) is tuple is type(b) and self.compares and not tape.rounded
+        if is_of_tuples and _WORDS.issuperset(map(type, a + b)):  # shapes, mostly
+            return self.function(a, b)
         if type(a) is type(b) and (self.function, type(a)) in _ON_REFERENCES:
             return self.function(a, b)
+        if type(a) is np.ndarray is type(b) and a.dtype.kind in "fc" and b.dtype.kind in "fc":
+            return apply_rule(tape, self.function, a, b)
         if any(python_method(side, name) for side, name in self._sought(a, b)):
             return self._by_methods(tape, a, b)
         if _holds_numbers(a) and _holds_numbers(b):

@@ -16,6 +16,8 @@ from adcompiler.structures.trees import bare
 def owner_of(array: np.ndarray) -> Any:
     """The object that owns an array's memory, found also through `as_strided` and buffers."""
     owner: Any = array
+    if type(owner) is np.ndarray and type(base := owner.base) is np.ndarray and base.base is None:
+        return base
     if IS_DEVICE[type(array)]:
         return owner.data.mem
     while (inner := _lender(owner)) is not None:

@@ -32,7 +32,7 @@ from adcompiler.tape.core import Tape
 from adcompiler.tape.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.tape.elementwise import elementwise, is_numeric
 from adcompiler.tape.overwriting import apply_overwriting, options_set, overwrites
-from adcompiler.tape.owners import is_detached
+from adcompiler.tape.owners import is_detached, owner_of
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.rule_entry import Ruled
 from adcompiler.tape.structure_nodes import WORDS, Outputs, nodes_of
@@ -41,6 +41,7 @@ from adcompiler.tape.views import view
 
 # These choose a ufunc's precision and layout, which its derivative does not depend on.
 _LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
+_LEAVES = WORDS | {float, np.float64, complex, np.complex128, np.ndarray}
 
 
 def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
@@ -86,10 +87,10 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         case Elementwise():
             return _elementwise_in_full(tape, function, rule, args, kwargs)
         case Pullback():
-            return _pullback(tape, function, rule, args, kwargs)
+            return by_pullback(tape, function, rule, args, kwargs)
         case View():
             return view(tape, function, args, kwargs)
-    return _compose(tape, function, rule, args, kwargs)
+    return by_composition(tape, function, rule, args, kwargs)
 
 
 NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
@@ -140,7 +141,7 @@ def _elementwise_in_full(
 ) -> Any:
     """An elementwise call with keywords, or with lists for arrays."""
     if rule.otherwise and (kwargs or len(args) != len(rule.partials)):
-        return _compose(tape, function, rule.otherwise, args, kwargs)
+        return by_composition(tape, function, rule.otherwise, args, kwargs)
     if kwargs and isinstance(ufunc := original_of(function), np.ufunc):
         plain = function(*args, **kwargs)
         if kwargs.pop("where", True) is not True or kwargs.keys() - _LOOP_KEYWORDS:
@@ -190,7 +191,7 @@ def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exce
     return unsupported_call(function, str(error))
 
 
-def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
+def by_pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
     try:
         shape = shape_of(rule, args, kwargs)
     except TypeError as error:
@@ -199,16 +200,24 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         shape = None
     if shape is None:
         assert rule.otherwise
-        return _compose(tape, function, rule.otherwise, args, kwargs)
+        return by_composition(tape, function, rule.otherwise, args, kwargs)
     positional, named = shape.filled((*args, *kwargs.values()))
     users, keywords = is_users_rule(function), {}
     for keyword, value in named.items():
         if type(value) not in WORDS and reaches_active(tape, [value]):
             raise unsupported_call(function, f"it has no derivative in {keyword}")
         keywords[keyword] = _held(tape, value)
-    nodes = [None if type(arg) in WORDS else nodes_of(tape, arg, function) for arg in positional]
-    pairs = zip(nodes, positional, strict=True)
-    held = [_held(tape, arg) if node or _is_held(arg) else arg for node, arg in pairs]
+    nodes: list[Any] = []
+    held = [*positional]
+    for position, arg in enumerate(positional):
+        if (kind := type(arg)) in WORDS:
+            nodes.append(None)
+        elif kind is np.ndarray and not arg.dtype.hasobject:
+            nodes.append(tape.node(arg) if arg.dtype.kind in "fc" else None)
+            held[position] = tape.hold(arg)
+        else:
+            nodes.append(node := nodes_of(tape, arg, function))
+            held[position] = _held(tape, arg) if node or _is_held(arg) else arg
     entry = Ruled(tape, function, rule, (held, keywords), shape.given, nodes)
     if tape.stream and function in REGISTRY.forward:
         y, dy = entry.by_jvp_rule(tape.stream)
@@ -240,7 +249,11 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
 def _held(tape: Tape, value: Any) -> Any:
     if type(value) in WORDS:
         return value
-    return tape.hold(value) if type(value) is np.ndarray else trees.rebuild(value, tape.hold)
+    if type(value) is np.ndarray:
+        return tape.hold(value)
+    if type(value) in (list, tuple) and _LEAVES.issuperset(map(type, value)):
+        return type(value)(map(tape.hold, value))
+    return trees.rebuild(value, tape.hold)
 
 
 def _is_held(value: Any) -> bool:
@@ -255,13 +268,16 @@ def _is_strided(value: Any) -> bool:
 
 def _is_view_of(y: Any, inputs: Any) -> bool:
     if type(y) is np.ndarray and y.base is None and y.flags.owndata:
-        return any(y is value or y is getattr(value, "base", None) for value in inputs)
+        for value in inputs:
+            if y is value or (isinstance(value, np.ndarray) and y is owner_of(value)):
+                return True
+        return False
     return is_array(y) and any(
         is_array(value) and (y is value or layout.may_overlap(y, value)) for value in inputs
     )
 
 
-def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
+def by_composition(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
     try:
         shape_of(rule, args, kwargs)
     except TypeError as error:
@@ -269,6 +285,8 @@ def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: K
     if rule.writes:
         return tape.call(rule.function, *args, **kwargs)
     plain = function(*args, **kwargs)
+    if type(plain) is np.ndarray and tape.node(plain):
+        return plain  # an argument, or a view of one
     with np.errstate(all="ignore"):
         followed = tape.call(rule.function, *args, **kwargs)
     return adopt_value(tape, plain, followed, function)

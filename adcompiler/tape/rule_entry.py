@@ -123,9 +123,15 @@ class Ruled(Entry):
             remedy = "Return a tuple with an entry for each argument."
             raise MissingRuleError(cause, remedy, self.where())
         for position, source in enumerate(self.sources):
-            if source and any(map(wants, leaves_of(source))):
+            if source is None:
+                continue
+            is_one = type(source) is not Parts
+            if wants(source) if is_one else any(map(wants, leaves_of(source))):  # type: ignore[arg-type]
                 entry = entries[position] if position < len(entries) else None
                 entry = call(entry) if callable(entry) else entry
+                if type(entry) is np.ndarray and is_one and entry.shape == np.shape(source.primal):  # type: ignore[union-attr]
+                    yield source, entry  # type: ignore[misc]
+                    continue
                 what = functools.partial("argument {} of {.name}".format, position + 1, self)
                 yield from matched(call, source, entry, what, self.where)
 

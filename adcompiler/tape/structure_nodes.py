@@ -144,6 +144,10 @@ class Outputs:
             self.nodes, self.made, self.value, self.shape = [tape.activate(y)], [(y, y)], y, True
             tape.hold(y)  # `back` may read the result
             return
+        if type(y) is np.float64:
+            self.value = -(-y)  # noqa: B002  (a new object, since `y` may be an argument)
+            self.nodes, self.made, self.shape = [tape.activate(self.value)], [(y, self.value)], True
+            return
         taken = set(map(id, trees.leaves(inputs)))
 
         def activate(own: Any) -> Any:

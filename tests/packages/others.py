@@ -174,7 +174,7 @@ ROADS = [(0, 1), (1, 2), (2, 3), (3, 4), (0, 2), (1, 3), (2, 4)]
 
 def road_map(weights):
     graph = networkx.Graph()
-    graph.add_weighted_edges_from((a, b, w) for (a, b), w in zip(ROADS, weights))
+    graph.add_weighted_edges_from((a, b, w) for (a, b), w in zip(ROADS, weights, strict=True))
     return graph
 
 
