@@ -90,3 +90,12 @@ from adcompiler.tape.kept_zeros import note_kept_zeros
 
 # Methods that only move references.
 from adcompiler.tape.iteration import moves
+
+# Objects that are compiled from Python functions.
+from adcompiler.runtime.registry import compiled_from
+
+# Objects in which no differentiated value need be looked for.
+from adcompiler.runtime.registry import without_numbers
+
+# Python that stands in for a library's compiled function.
+from adcompiler.tape.substitutes import UNCOVERED, followed_as

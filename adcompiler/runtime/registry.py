@@ -13,11 +13,14 @@ from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from adcompiler.locations import is_library
 from adcompiler.runtime.annotations import signature_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 RULES_PACKAGE = "adcompiler.rules"
+_DISPATCHER: Any = type(np.sum)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class _Written:
     @functools.cached_property
     def signature(self) -> inspect.Signature:
         return signature_of(self.function)
+
+    @functools.cached_property
+    def shapes(self) -> dict[Any, Any]:
+        """How the calls that the tape has met fit the signature."""
+        return {}
+
+    @functools.cached_property
+    def may_overwrite(self) -> bool:
+        """Whether a parameter can ask for a write, as some of SciPy's do."""
+        return any(name.startswith(("overwrite_", "output")) for name in self.signature.parameters)
 
 
 @dataclass(frozen=True)
@@ -97,6 +110,9 @@ class _Registry:
         self.forward: dict[Any, Callable[..., Any]] = {}  # the rules of `jvp_rule`
         self.typed_forms: dict[Any, Callable[..., Any]] = {}
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
+        self.compiled: dict[type, Callable[[Any], Any]] = {}  # what gives an instance's source
+        self.dispatchers: dict[Any, Any] = {}  # NumPy's functions, by their implementations
+        self.without_numbers: set[type] = set()
         self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
@@ -123,6 +139,8 @@ def register(targets: tuple[Any, ...], rule: Rule) -> None:
             if not ours:
                 REGISTRY.users.add(target)
                 REGISTRY.epoch += 1
+            if type(target) is _DISPATCHER:
+                REGISTRY.dispatchers[target._implementation] = target
             if not ours or target not in REGISTRY.users:
                 REGISTRY.rules[target] = rule
 
@@ -260,6 +278,28 @@ def find_typed_form(function: Any) -> Callable[..., Any] | None:
         return None if is_users_rule(function) else REGISTRY.typed_forms.get(function)
     except TypeError:
         return None
+
+
+def compiled_from(cls: type, source_of: Callable[[Any], Any]) -> None:
+    """Declare that calling an instance does what the Python callable `source_of(instance)` does.
+
+    That is differentiated in its place, unless it is None.
+    """
+    REGISTRY.compiled[cls] = source_of
+
+
+def python_source(function: Any) -> Any:
+    """What `compiled_from` gives for a callable object, or None."""
+    if REGISTRY.compiled:
+        for base in type(function).__mro__:
+            if base in REGISTRY.compiled:
+                return REGISTRY.compiled[base](function)
+    return None
+
+
+def without_numbers(*classes: type) -> None:
+    """Declare that no code gets a number by way of these classes' instances, whatever they hold."""
+    REGISTRY.without_numbers.update(classes)
 
 
 def table_classes(classes: Sequence[type], methods: str) -> None:

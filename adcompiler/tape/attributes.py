@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import inspect
 import types
 import weakref
 from types import FunctionType, ModuleType
@@ -12,12 +14,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.runtime.by_class import by_class
 from adcompiler.runtime.descriptors import bound_to, lookup
 from adcompiler.runtime.device import IS_DEVICE, cupy, is_array, is_device
 from adcompiler.runtime.registry import Wrapper
 from adcompiler.structures.links import CACHE, referent
-from adcompiler.tape import arrays, flat, kept_zeros, opaque
-from adcompiler.tape.core import Tape, handles, handles_each
+from adcompiler.structures.trees import is_subclassed
+from adcompiler.tape import arrays, flat, kept_zeros, opaque, unknown_calls
+from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.elementwise import NUMERIC, is_numeric
 from adcompiler.tape.special import call_bound, is_customised, python_method, special_method
 
@@ -32,6 +36,7 @@ _PLAIN_DESCRIPTORS = {
 _RAW_MEMORY = ("data", "ctypes", "__array_interface__", "__array_struct__")
 _RAW_ON_DEVICE = ("data", "cstruct", "__cuda_array_interface__")
 _OF_NUMBERS = ("real", "imag", "flat", *_RAW_MEMORY)
+_HOOKS = ("__getattribute__", "__getattr__", "__setattr__")
 _FORWARDERS: tuple[Any, ...] = (type, super, ModuleType, *weakref.ProxyTypes)
 
 
@@ -41,24 +46,30 @@ def _runs_code(descriptor: Any) -> bool:
         return _runs_code(descriptor.__func__)
     if kind in _PLAIN_DESCRIPTORS or isinstance(descriptor, Wrapper):
         return False
-    return any(lookup(kind, name) for name in ("__get__", "__set__", "__delete__"))
+    return bool(lookup(kind, "__get__") or lookup(kind, "__set__") or lookup(kind, "__delete__"))
 
 
 def is_plain(tape: Tape, kind: type, name: str) -> bool:
     """Whether an attribute of instances of `kind` is got and set with no code run."""
-    hooks = ("__getattribute__", "__getattr__", "__setattr__")
+    if kind not in tape.plain_attributes:
+        if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in _HOOKS):
+            return False
+        tape.plain_attributes[kind] = set()
     if IS_DEVICE[kind] and name in _RAW_ON_DEVICE:
         return False
-    if issubclass(kind, _FORWARDERS) or any(is_customised(kind, hook) for hook in hooks):
-        return False
-    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS:
+    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS and not _runs_code(lookup(kind, name)):
         return False
     if _runs_code(lookup(kind, name)) and not _is_cupys_own(kind, name):
         return False
-    if kept_zeros.is_storage(kind, name):
+    if kept_zeros.is_storage(kind, name) or (tape.sealed and _is_sealed_field(tape, kind, name)):
         return False
-    tape.plain_attributes.setdefault(kind, set()).add(name)
+    tape.plain_attributes[kind].add(name)
     return True
+
+
+def _is_sealed_field(tape: Tape, kind: type, name: str) -> bool:
+    is_field = inspect.isdatadescriptor(found := lookup(kind, name)) and not _runs_code(found)
+    return is_field and kind in map(type, tape.sealed.values())
 
 
 def _is_cupys_own(kind: type, name: str) -> bool:
@@ -73,11 +84,44 @@ def _getattr(tape: Tape, owner: Any, name: str, default: Any = _ABSENT) -> Any:
             return getattr(owner, name)
         if kind is ModuleType and name in owner.__dict__:
             return getattr(owner, name)  # which also carries out a lazy import
-        return getattr(owner, name) if is_plain(tape, kind, name) else _get(tape, owner, name)
+        getter = tape.getters.get((kind, name))
+        if getter is None:
+            if is_plain(tape, kind, name):
+                return getattr(owner, name)
+            getter = tape.getters[kind, name] = _getter(tape, kind, name)
+        return getter(tape, owner, name)
     except AttributeError:
         if default is _ABSENT:
             raise
         return default
+
+
+def _getter(tape: Tape, kind: type, name: str) -> Any:
+    """What reads an attribute that may run code: `_get`, or a short cut for an ordinary object."""
+    if is_customised(kind, "__getattribute__") or kind in map(type, tape.sealed.values()):
+        return _get
+    if kind is super or (issubclass(kind, type) and not lookup(kind, "__getattr__")):
+        return functools.partial(_get_stored, _compiled_getter(kind))
+    if issubclass(kind, _FORWARDERS) or IS_DEVICE[kind] or name in _OF_NUMBERS:
+        return _get
+    if kept_zeros.is_storage(kind, name):
+        return _get
+    found = lookup(kind, name)
+    if type(found) is property and found.fget is not None:
+        return functools.partial(_or_else, functools.partial(tape.call, found.fget))
+    if _runs_code(found):
+        return _get
+    fetch = _compiled_getter(kind)
+    return functools.partial(_or_else, lambda owner: fetch(owner, name))
+
+
+def _or_else(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
+    try:
+        return fetch(owner)
+    except AttributeError:
+        if not (method := python_method(owner, "__getattr__")):
+            raise
+    return tape.call(method, owner, name)
 
 
 @handles(hasattr)
@@ -92,20 +136,30 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
         return _getattr(tape, referent(owner), name)
     if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
         return tape.call(vars(owner)["__getattr__"], name)
-    if issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS and tape.node(owner):
+    is_part = issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS
+    if is_part and not _runs_code(lookup(type(owner), name)) and tape.node(owner):
         return _part_of_number(tape, owner, name)
     if is_device(owner) and name in _RAW_ON_DEVICE:
         return _refuse_memory(name) if tape.node(owner) else getattr(owner, name)
     if kept_zeros.is_storage(type(owner), name):
         kept_zeros.check_read(tape, owner, name)
+    if id(owner) in tape.sealed and _is_sealed_field(tape, type(owner), name):
+        return _sealed_field(tape, owner, name)
     try:
         if method := python_method(owner, "__getattribute__"):
             return tape.call(method, owner, name)
-        return _get_stored(_compiled(type(owner), "__getattribute__"), tape, owner, name)
+        return _get_stored(_compiled_getter(type(owner)), tape, owner, name)
     except AttributeError:
         if method := python_method(owner, "__getattr__"):
             return tape.call(method, owner, name)
         raise
+
+
+def _sealed_field(tape: Tape, owner: Any, name: str) -> Any:
+    """An object that it merely holds has been judged already."""
+    value = getattr(owner, name)
+    is_held = any(value is part for part in gc.get_referents(owner))
+    return value if is_held else unknown_calls.call(tape, getattr, (owner, name), {})
 
 
 def _refuse_memory(name: str) -> NoReturn:
@@ -124,9 +178,10 @@ def _part_of_number(tape: Tape, owner: Any, name: str) -> Any:
     return tape.call(getattr(np, name), owner)
 
 
-def _compiled(kind: type, name: str) -> Any:
-    """The version of a special method that `kind` inherits from compiled code."""
-    versions = (vars(base).get(name) for base in kind.__mro__)
+@by_class
+def _compiled_getter(kind: type) -> Any:
+    """The `__getattribute__` that `kind` inherits from compiled code."""
+    versions = (vars(base).get("__getattribute__") for base in kind.__mro__)
     return next(version for version in versions if type(version) is types.WrapperDescriptorType)
 
 
@@ -151,6 +206,8 @@ def _get_stored(fetch: Any, tape: Tape, owner: Any, name: str) -> Any:
         return tape.call(lookup(type(found), "__get__"), found, instance, kind)
     if isinstance(found, property):
         return _get_property(tape, found, instance)
+    if (getter := HANDLERS.get(lookup(type(found), "__get__"))) is not None:
+        return getter(tape, found, instance, kind)
     return opaque.watch(tape, fetch, (owner, name), {})
 
 
@@ -176,7 +233,7 @@ def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None)
 @handles(setattr)
 def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
-    if is_array(owner) and hasattr(np.ndarray, name):
+    if is_array(owner) and hasattr(np.ndarray, name) and not _runs_code(lookup(kind, name)):
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)
@@ -193,7 +250,7 @@ def _set_on_array(tape: Tape, array: np.ndarray, name: str, value: Any) -> None:
         flat.write(tape, array.flat, slice(None), value)
     elif name in ("real", "imag"):
         arrays.write(tape, getattr(array, name), ..., value)
-    elif tape.find(array):
+    elif tape.find(array) and not (name == "shape" and is_subclassed(array)):  # never held itself
         cause = f"assigning to an array's .{name} cannot be differentiated"
         raise UnsupportedError(cause, "Use reshape, or assign to its elements.")
     else:

@@ -13,8 +13,10 @@ import functools
 import gc
 import io
 import operator
+import re
 import sys
 import types
+import typing
 import warnings
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -23,11 +25,12 @@ from typing import Any
 import numpy as np
 
 from adcompiler.errors import UnsupportedError
+from adcompiler.locations import is_library
 from adcompiler.runtime import frames, intrinsics
 from adcompiler.runtime.device import is_device
-from adcompiler.structures import stand_ins, trees
+from adcompiler.structures import foreign, stand_ins, trees
 from adcompiler.structures.links import CACHE
-from adcompiler.tape import keys, opaque, special
+from adcompiler.tape import keys, opaque, special, unknown_calls
 from adcompiler.tape.core import Tape, handles, handles_each
 from adcompiler.tape.iteration import (
     CONTAINERS,
@@ -40,7 +43,7 @@ from adcompiler.tape.iteration import (
     members,
     moves,
 )
-from adcompiler.tape.reach import reaches_active
+from adcompiler.tape.reach import is_near_active, reaches_active
 from adcompiler.tape.special import python_method
 
 _BASICS = "__len__ __iter__ __reversed__ __sizeof__ __reduce__ copy __copy__ clear"
@@ -62,6 +65,8 @@ def _methods(kinds: Any, names: str) -> list[Any]:
     return [getattr(kind, name) for kind in kinds for name in names.split() if name in vars(kind)]
 
 
+moves(type.mro, type.__subclasses__, type.__instancecheck__, type.__subclasscheck__)
+moves(np.dtype, typing.cast, *members(np.errstate, "__init__ __enter__ __exit__"))
 moves(isinstance, issubclass, id, callable, super, range, slice, slice.indices)
 moves(staticmethod.__get__, classmethod.__get__)
 moves(property, staticmethod, classmethod, *members(property, "getter setter deleter"))
@@ -77,7 +82,8 @@ moves(*_methods([list, deque], "append appendleft pop popleft insert reverse rot
 moves(*_methods([dict, OrderedDict, defaultdict], f"{_BASICS} keys values items popitem"))
 moves(*_methods([set, frozenset, *_VIEWS], f"{_BASICS} pop"), deque.__setitem__)
 moves(*members(types.MappingProxyType, f"{_BASICS} keys values items"))
-moves(*members(np.ndarray, "__len__ setflags view"))
+moves(*members(np.ndarray, "__len__ __array_namespace__ setflags"))
+moves(*members(np.generic, "__array_namespace__"))
 moves(list, tuple, deque, iterates=FIRST)
 moves(*_methods([list, deque], "__init__ extend extendleft __iadd__"), iterates=SECOND)
 moves(tuple.__new__, iterates=SECOND)
@@ -91,9 +97,9 @@ def _compare_identities(function: Any, tape: Tape, a: Any, b: Any) -> Any:
 @handles(stand_ins.realised)
 def _realise(tape: Tape, value: Any, use: str = "") -> Any:
     for leaf in stand_ins.within(value):
-        if reaches_active(tape, [leaf]):
+        if not trees.table_kind(leaf.__class__) and reaches_active(tape, [leaf]):
             raise stand_ins.refusal(leaf, use)
-    return stand_ins.realised(value)
+    return stand_ins.realised(value, use, tape.through(foreign.holding))
 
 
 @handles(type)
@@ -108,7 +114,7 @@ def _introspect(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
     if not args or (runs_text and (*args, kwargs.get("globals"))[1] is None):
         cause = f"{function.__name__}() would see the variables of the transformed code"
         raise UnsupportedError(cause, "Use the variables directly, or put them in a dict.")
-    return opaque.call(tape, function, args, kwargs) if runs_text else function(*args)
+    return unknown_calls.call(tape, function, args, kwargs) if runs_text else function(*args)
 
 
 @handles_each(
@@ -133,9 +139,8 @@ def _compares_key(function: Any, tape: Tape, owner: Any, /, *args: Any, **kwargs
 
 @handles(hash)
 def _hash(tape: Tape, value: Any) -> int:
-    if keys.holds_active(tape, value):
-        cause = "hash() of a differentiated value would let a memo return a constant for it"
-        raise UnsupportedError(cause, "Drop the memo, or hash ad.stop_gradient(value).")
+    if type(value) is not str and keys.holds_active(tape, value):
+        tape.is_hashed = tape.rounded = True  # so a lookup that finds an entry stands on an edge
     return int(special.compare(tape, [value], hash, value))
 
 
@@ -175,7 +180,7 @@ def _pairs(tape: Tape, source: Any) -> Any:
 
 
 def _takes_pairs(position: int, function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
-    if len(args) != position + 1:
+    if len(args) != position + 1 or (function is dict and type(args[0]) is dict):
         return function(*args, **kwargs)
     pairs = _pairs(tape, args[position])
     names = [] if isinstance(pairs, dict) else [pair[:1] for pair in pairs]
@@ -275,7 +280,14 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     keys.check_cache(tape, cache, args, kwargs)
     if tape.followed.get(id(cache)) is CACHE:
         return special.compare(tape, args, cache, *args, **kwargs)
-    return opaque.call(tape, cache, args, kwargs)
+    wrapped = getattr(cache, "__wrapped__", None)
+    is_librarys = type(wrapped) is types.FunctionType and is_library(wrapped.__code__.co_filename)
+    if is_librarys and not is_near_active(tape, (*args, *kwargs.values(), wrapped.__closure__)):
+        return opaque.run_on_constants(tape, cache, args, kwargs, ())  # it goes by its arguments
+    # What it kept would be a constant in the next call.
+    if (found := opaque.constants_within(tape, cache, args, kwargs)) is None:
+        raise unknown_calls.missing_rule(tape, cache, args, kwargs)()
+    return opaque.run_on_constants(tape, cache, args, kwargs, found)
 
 
 # Copies
@@ -289,7 +301,7 @@ def _copy_array(tape: Tape, array: np.ndarray, *memo: Any) -> Any:
     if not tape.node(array):
         # The memo may reach active copies, and only an array of objects needs it.
         args = (array, *memo) if array.dtype.hasobject else (array,)
-        return opaque.call(tape, copy.deepcopy if memo else copy.copy, args, {})
+        return unknown_calls.call(tape, copy.deepcopy if memo else copy.copy, args, {})
     return (
         tape.call(np.copy, array)
         if is_device(array)
@@ -310,7 +322,7 @@ def _copy_scalar(tape: Tape, scalar: Any, *memo: Any) -> Any:
 @handles_each(object.__reduce_ex__, object.__reduce__, object.__getstate__)
 def _reduce(function: Any, tape: Tape, owner: Any, /, *args: Any) -> Any:
     if not (isinstance(owner, _COPIED_BY_REFERENCE) or trees.is_record(type(owner))):
-        return opaque.call(tape, function, (owner, *args), {})
+        return unknown_calls.call(tape, function, (owner, *args), {})
     custom = ("__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__")
     if any(python_method(owner, name) for name in custom):
         return opaque.watch(tape, function, (owner, *args), {})
@@ -333,6 +345,15 @@ def _show(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
 
 
 moves(str.join, iterates=SECOND)
+_CALL_BACK = {"format", "format_map", "join", "translate"}
+moves(*(m for name, m in vars(str).items() if name[0] != "_" and name not in _CALL_BACK))
+moves(str.__contains__, str.__add__, str.__len__, str.__hash__)
+moves(*members(re.Pattern, "match fullmatch search findall split"))
+moves(*members(re.Match, "group groups groupdict start end span __getitem__"))
+
+
+moves(warnings.simplefilter, warnings.filterwarnings)
+moves(*members(warnings.catch_warnings, "__init__ __enter__ __exit__"))
 
 
 @handles(warnings.warn)

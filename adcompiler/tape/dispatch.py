@@ -13,22 +13,25 @@ from types import (
     ModuleType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from adcompiler.runtime.mirrors import is_mirror, original_of
 from adcompiler.runtime.registry import (
+    REGISTRY,
     Constant,
     Elementwise,
     Wrapper,
     find_rule,
     find_typed_form,
     is_users_rule,
+    python_source,
 )
 
 # Most of these are imported for the handlers that they register.
 from adcompiler.tape import (  # noqa: F401
+    array_rules,
     attributes,
     classes,
     containers,
@@ -41,8 +44,11 @@ from adcompiler.tape import (  # noqa: F401
     iteration,
     opaque,
     operators,
+    plain_calls,
     scalar_rules,
     squares,
+    subclasses,
+    unknown_calls,
     weak_references,
 )
 from adcompiler.tape.core import HANDLERS, Callee, Tape
@@ -54,6 +60,9 @@ _HASHED_BY_IDENTITY = {
     BuiltinFunctionType, FunctionType, type, MethodDescriptorType, WrapperDescriptorType,
     np.ufunc, _DISPATCHER,
 }  # fmt: skip
+_UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
+_CYTHONS = ("cython_function_or_method", "fused_cython_function")
+_PLAIN_FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
 
@@ -63,11 +72,14 @@ def resolve(tape: Tape, function: Any) -> Callee:
         method = function.__func__ if kind is MethodType else _unbound(function)
         if method and not find_rule(function):
             callee = tape.resolved.get(id(method)) or resolve(tape, method)
-            return MethodType(callee, function.__self__)
+            return function if callee is method else MethodType(callee, function.__self__)
     callee = tape.watched(function, _callee(tape, function))
-    if isinstance(function, type) and find_typed_form(function):
+    if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
-    if kind in _HASHED_BY_IDENTITY or isinstance(function, type) or is_mirror(function):
+    is_lasting = (
+        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in _CYTHONS
+    )
+    if is_lasting or is_mirror(function):
         callee = noticing(tape, function, callee)
         callee = squares.watched(tape, function, callee) if tape.depth else callee
         if len(tape.kept) > _MOST_RESOLVED:
@@ -88,7 +100,11 @@ def _unless_made(tape: Tape, cls: type, make: Callee, /, *args: Any, **kwargs: A
 
 def _callee(tape: Tape, function: Any) -> Callee:
     kind, rule = type(function), find_rule(function)
-    is_hashable = kind in _HASHED_BY_IDENTITY or kind.__name__ == "cython_function_or_method"
+    if rule is None and kind in _PLAIN_FUNCTIONS and function in REGISTRY.dispatchers:
+        return functools.partial(conversions.implement, tape, function)
+    if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
+        return functions.callee(tape, function)
+    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in _CYTHONS
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
         handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))
@@ -98,24 +114,37 @@ def _callee(tape: Tape, function: Any) -> Callee:
         by_rule = functools.partial(conversions.apply_rule, tape, function)
         general = MethodType(handler, tape) if handler else by_rule
         if isinstance(rule, Elementwise) and not is_mirror(function):
-            return scalar_rules.elementwise(tape, function, rule, general)
-        if handler and isinstance(rule, Constant):
-            return scalar_rules.constant(function, general)
-        return general
+            return scalar_rules.elementwise(
+                tape, function, rule, array_rules.elementwise(tape, function, rule, general)
+            )
+        if is_mirror(function):
+            return general
+        if not handler:
+            general = plain_calls.callee(tape, function, rule, general)
+        return scalar_rules.constant(function, general) if isinstance(rule, Constant) else general
     if handler:
-        return MethodType(handler, tape)
+        moves = getattr(handler, "__func__", None) is iteration.as_it_is and not is_mirror(function)
+        return cast(Callee, function) if moves else MethodType(handler, tape)
     if kind is FunctionType:
         return functions.callee(tape, function)
     if kind is _DISPATCHER and type(function._implementation) is FunctionType:
         return functools.partial(conversions.dispatch, tape, function)
     if isinstance(function, Wrapper):
         return tape.through(function.__wrapped__)
+    if source := python_source(function):
+        return functools.partial(_compiled_from, tape, function, source)
     if not callable(function):
         return function  # the call raises
     method = None if kind is np.ufunc else special_method(function, "__call__")
     if method is not None and (type(method) is not WrapperDescriptorType or method in HANDLERS):
         return MethodType(tape.resolved.get(id(method)) or resolve(tape, method), function)
-    return lambda *args, **kwargs: opaque.call(tape, function, args, kwargs)
+    return unknown_calls.callee(tape, function)
+
+
+def _compiled_from(tape: Tape, function: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if (found := opaque.constants_within(tape, source, args, kwargs)) is None:
+        return tape.call(source, *args, **kwargs)
+    return opaque.run_on_constants(tape, function, args, kwargs, found)
 
 
 def _unbound(method: Any) -> Any:
@@ -123,6 +152,10 @@ def _unbound(method: Any) -> Any:
     owner, name = method.__self__, method.__name__
     if owner is None or isinstance(owner, ModuleType):
         return None
+    if type(owner) in _UNCHANGING:
+        found = getattr(type(owner), name, None)
+        if type(found) is MethodDescriptorType or type(found) is WrapperDescriptorType:
+            return found
     if isinstance(owner, np.generic):
         shared = getattr(np.ndarray, name, None)
         if find_rule(shared):

@@ -17,7 +17,7 @@ from adcompiler.errors import UnsupportedError
 from adcompiler.runtime.device import is_array
 from adcompiler.runtime.edges import NOTED
 from adcompiler.runtime.intrinsics import UNBOUND, new_template
-from adcompiler.tape import arrays, flat, opaque
+from adcompiler.tape import arrays, flat, opaque, unknown_calls
 from adcompiler.tape.core import HANDLERS, Tape, handles, handles_each
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.special import lookup, python_method
@@ -104,7 +104,7 @@ def iterate(tape: Tape, items: Any) -> Iterator[Any]:
         iter(items)  # raises, unless it is a sequence
         return followed(tape, _by_index(tape, items))
     elif lookup(type(items), "__next__") is None:
-        items = opaque.call(tape, iter, (items,), {})
+        items = unknown_calls.call(tape, iter, (items,), {})
     return items if follows(tape, items) else Steps(tape, items)
 
 
@@ -161,6 +161,8 @@ def _resume(function: Any, tape: Tape, items: Any, *args: Any) -> Any:
     if follows(tape, items):
         return function(items, *args)
     found = opaque.constants_within(tape, function, (items, *args), {})
+    if found is None and id(items) in tape.sealed:  # compiled code has made it, as `nditer`
+        return unknown_calls.call(tape, function, (items, *args), {})
     if found is None:
         raise UnsupportedError(
             f"a {type(items).__name__} that was made outside the differentiated code can read a"
@@ -198,10 +200,9 @@ def moves(
     keywords that stand for those. With `lazy`, they return an iterator that does so.
     """
 
-    def plain(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs)
-
     def handler(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(args[0]) in _DIRECT and calls is None and not (kwargs or lazy):
+            return function(*args)
         given = list(args)
         given[iterates] = [iterable(tape, arg) for arg in args[iterates]]
         if calls is not None and calls < len(args) and args[calls] is not None:
@@ -214,7 +215,11 @@ def moves(
         return followed(tape, result) if lazy else result
 
     simple = iterates is NONE and calls is None and not lazy
-    HANDLERS.update({f: MethodType(plain if simple else handler, f) for f in functions})
+    HANDLERS.update({f: MethodType(as_it_is if simple else handler, f) for f in functions})
+
+
+def as_it_is(function: Any, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def members(owner: Any, names: str) -> list[Any]:
@@ -244,7 +249,7 @@ def _filter(function: Any, tape: Tape, test: Any, items: Any) -> Any:
 
 @handles_each(any, all)
 def _quantifier(function: Any, tape: Tape, items: Any) -> Any:
-    return function(map(tape.through(operator.truth), iterate(tape, items)))
+    return function(map(tape.truth, iterate(tape, items)))
 
 
 @handles(itertools.chain.from_iterable)

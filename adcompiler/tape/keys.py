@@ -10,6 +10,8 @@ from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape import special, text
 from adcompiler.tape.core import Tape
+from adcompiler.tape.libraries import is_installed
+from adcompiler.tape.reach import nearby
 
 _EXACT = {int, str, bool, type(None)}
 
@@ -35,16 +37,19 @@ def _parts(key: Any) -> list[Any]:
     """The parts of a key that take part in its equality, in order."""
     if isinstance(key, (tuple, frozenset)):
         return [leaf for part in key for leaf in _parts(part)]
-    if special.python_method(key, "__eq__"):
-        return list(trees.leaves(key))
-    return [key]
+    if not special.python_method(key, "__eq__"):
+        return [key]
+    if is_installed(type(key)):  # it may refer to a whole registry, as a unit does
+        near = (part for batch in nearby([key], skips_code=True) for part in batch)
+        return list(filter(trees.is_float_leaf, near))
+    return list(trees.leaves(key))
 
 
 def is_simple(tape: Tape, key: Any) -> bool:
     """Whether a lookup by `key` needs no check, and runs no Python code."""
     kind = type(key)
     if kind is str:
-        return not tape.printed
+        return not (tape.printed or tape.is_hashed)
     if tape.rounded:
         return False
     return not tape.keyed and (kind in _EXACT or (kind is tuple and set(map(type, key)) <= _EXACT))
@@ -56,7 +61,7 @@ def holds_active(tape: Tape, key: Any) -> bool:
 
 def check_lookup(tape: Tape, mapping: Any, key: Any) -> None:
     """Refuse a hit on an equal key, unless that is the same variable or both are constant."""
-    if tape.rounded and type(key) is not str:
+    if tape.rounded and (tape.is_hashed or type(key) is not str):
         count_edges(ZONE, special.compare(tape, [key], dict.__contains__, mapping, key))
     if tape.printed:
         _check_text(mapping, key)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import sys
-from types import FunctionType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from adcompiler.errors import ADError, MissingRuleError, UnsupportedError
@@ -13,8 +14,8 @@ from adcompiler.locations import is_library
 
 # No differentiated value is kept in these packages' globals or classes, so they are not searched.
 _STATELESS = sys.stdlib_module_names | {
-    "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "matplotlib", "sympy", "mpmath",
-    "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
+    "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "matplotlib", "sympy",
+    "mpmath", "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
     "cupy", "cupyx", "cupy_backends",
 }  # fmt: skip
 
@@ -29,6 +30,25 @@ def is_stateless(module: str) -> bool:
 def is_users(module: Any) -> bool:
     """Whether the module of this name may keep differentiated values."""
     return not (isinstance(module, str) and is_stateless(module))
+
+
+def module_of(function: Any) -> str:
+    function = function.__func__ if type(function) is MethodType else function
+    if type(function) is FunctionType:
+        return str(function.__globals__.get("__name__"))
+    owner = getattr(function, "__objclass__", None)
+    if owner is None and inspect.isbuiltin(function) and function.__module__ is None:
+        owner = function.__self__ if inspect.isclass(function.__self__) else type(function.__self__)
+    return str(getattr(owner or function, "__module__", None) or type(function).__module__)
+
+
+def is_installed(item: Any) -> bool:
+    """Whether this is a function, a class or a module of a package that is not known here."""
+    if not isinstance(item, (FunctionType, MethodType, type, ModuleType)):
+        return False
+    name = item.__name__ if isinstance(item, ModuleType) else module_of(item)
+    home = None if name == "__main__" else sys.modules.get(name)  # that may be a profiler's
+    return is_users(name) and is_library(getattr(home, "__file__", None) or "")
 
 
 class Treatment(enum.Enum):
@@ -61,10 +81,6 @@ _KERNELS = Refusal(
     "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient.",
     MissingRuleError,
 )
-_TABLES = Refusal(
-    "a differentiated value cannot be put in, or combined with, a pandas object",
-    "Take the columns out first, with .to_numpy().",
-)
 
 # By module or qualified name. The longest prefix decides.
 _DECLARED: dict[Treatment | Refusal, str] = {
@@ -85,7 +101,6 @@ _DECLARED: dict[Treatment | Refusal, str] = {
     """,
     _CONCURRENT: "threading concurrent multiprocessing queue asyncio joblib",
     _KERNELS: "cupy cupyx",
-    _TABLES: "pandas",
     _SOLVER: """
         scipy.optimize scipy.odr scipy.differentiate
         scipy.integrate._ode
@@ -100,7 +115,11 @@ _BY_PREFIX = {name: treatment for treatment, names in _DECLARED.items() for name
 
 
 def treatment_of(function: FunctionType) -> Treatment | Refusal:
-    name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
+    return _treatment(f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}")
+
+
+@functools.lru_cache(maxsize=4096)
+def _treatment(name: str) -> Treatment | Refusal:
     while name and name not in _BY_PREFIX:
         name = name.rpartition(".")[0]
     return _BY_PREFIX.get(name, Treatment.FOLLOWED)

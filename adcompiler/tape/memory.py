@@ -20,6 +20,7 @@ from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, is_array, is_device
 from adcompiler.runtime.precision import FEW_TERMS, at_least_single, is_narrow, loses_digits
 from adcompiler.runtime.support import add_at
+from adcompiler.structures.trees import bare
 from adcompiler.tape.owners import (
     covering_array,
     detached,
@@ -57,13 +58,14 @@ class Allocation:
     """
 
     __slots__ = (
-        "active", "aliases", "d", "held", "last", "primal", "private", "snapshots", "terms",
-        "twins", "used", "written",
+        "active", "aliases", "d", "held", "is_simple", "last", "primal", "private", "snapshots",
+        "terms", "twins", "used", "written",
     )  # fmt: skip
 
     def __init__(self, primal: np.ndarray) -> None:
         self.primal = primal
         self.active = self.held = self.written = self.private = self.used = False
+        self.is_simple = False  # whether it is known to be an active array of floats
         self.d: Any = None
         self.terms = 0
         self.last: tuple[Any, Any, Any] = (None, None, None)  # `d`, a view and its shadow
@@ -228,6 +230,9 @@ class Allocations(dict[int, Allocation]):
         return found
 
     def add(self, owner: Any, array: np.ndarray) -> Allocation:
+        if self.regions is None and type(owner) is np.ndarray and owner.flags.owndata:
+            self[id(owner)] = allocation = Allocation(owner)
+            return allocation
         aliases = self.meeting(owner, array)
         self[id(owner)] = allocation = Allocation(covering_array(owner, array))
         if self.regions is not None:
@@ -249,17 +254,24 @@ class Memory:
         self.allocations = Allocations()
         self.entries: list[Callable[[], None] | Write] = []
         self.has_detached = False
+        # Compiled objects, by identity, and libraries that have been given active values.
+        self.sealed: dict[int, Any] = {}
+        self.sealed_packages: set[str] = set()
         self.borrowers: list[Any] = []  # kept alive, since allocations are known by their identity
 
     def find(self, array: np.ndarray) -> Allocation | None:
         owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)
         found = self.allocations.get(id(owner))
-        if found is None and self.allocations.meeting(owner, array):
-            return self.allocations.add(owner, array)
-        return found
+        if found is not None:
+            return found
+        if type(owner) is np.ndarray and self.allocations.regions is None and owner.flags.owndata:
+            return None
+        return (
+            self.allocations.add(owner, array) if self.allocations.meeting(owner, array) else None
+        )
 
     def allocation(self, array: np.ndarray) -> Allocation:
-        owner = owner_of(array)
+        owner = array if type(array) is np.ndarray and array.base is None else owner_of(array)
         return self.allocations.get(id(owner)) or self.allocations.add(owner, array)
 
     def note_borrowed(self, array: np.ndarray, lenders: Iterable[np.ndarray]) -> None:
@@ -273,11 +285,20 @@ class Memory:
 
     def node(self, value: Any) -> Node | None:
         """Where the cotangent of `value` goes, or None if it is not active."""
-        if not (isinstance(value, np.ndarray) or IS_DEVICE[type(value)]):
+        if type(value) is np.ndarray:
+            allocation = self.allocations.get(id(value))
+            if allocation is None:
+                if value.base is None and self.allocations.regions is None and value.flags.owndata:
+                    return None
+            elif allocation.is_simple and not (allocation.aliases or allocation.twins):
+                allocation.used = True
+                return allocation
+        elif not (isinstance(value, np.ndarray) or IS_DEVICE[type(value)]):
             return self.slots.get(id(value))
         allocation = self.find(value)
         if allocation is None:
             return None
+        value = bare(value)
         for twin in allocation.twins or ():
             twin.reached = twin.reached or layout.overlap(value, twin.original)
         for other in allocation.aliases:
@@ -287,6 +308,7 @@ class Memory:
             return None
         allocation.used = True
         if value is allocation.primal and value.dtype.kind in "fc":
+            allocation.is_simple = value.base is None
             return allocation
         if value.dtype is not allocation.primal.dtype or value.dtype.kind not in "fc":
             allocation.check_dtype(value)
@@ -299,12 +321,24 @@ class Memory:
 
     def activate(self, value: Any) -> Node:
         """Make a scalar, or the allocation of an array, active."""
-        if not is_array(value):
+        if type(value) is np.ndarray and value.base is None and value.dtype.kind in "fc":
+            if id(value) not in self.allocations and value.flags.owndata:
+                return self.activate_new(value)
+        elif not is_array(value):
             self.slots[id(value)] = slot = Slot(value)
             return slot
-        allocation = self.allocation(value)
+        allocation = self.allocation(value := bare(value))
         allocation.active = True
         return allocation if value is allocation.primal else Window(allocation, value)
+
+    def activate_new(self, array: np.ndarray) -> Allocation:
+        """The same for a plain array of floats that a call has just made, and that has no base."""
+        if self.allocations.regions is None:
+            allocation = self.allocations[id(array)] = Allocation(array)
+        else:
+            allocation = self.allocation(array)
+        allocation.active = allocation.is_simple = True
+        return allocation
 
     def hold(self, value: Any) -> Any:
         """`value`, or a copy of it, for an entry to read in its pullback."""

@@ -10,11 +10,14 @@ import numpy as np
 
 from adcompiler.runtime import layout
 from adcompiler.runtime.device import IS_DEVICE, Marked, is_device, root_of_views
+from adcompiler.structures.trees import bare
 
 
 def owner_of(array: np.ndarray) -> Any:
     """The object that owns an array's memory, found also through `as_strided` and buffers."""
     owner: Any = array
+    if type(owner) is np.ndarray and type(base := owner.base) is np.ndarray and base.base is None:
+        return base
     if IS_DEVICE[type(array)]:
         return owner.data.mem
     while (inner := _lender(owner)) is not None:
@@ -56,7 +59,7 @@ def may_share(a: np.ndarray, b: np.ndarray) -> bool:
 def covering_array(owner: Any, array: np.ndarray) -> np.ndarray:
     """An array over all the memory of `owner`, in which `array` lies."""
     if isinstance(owner, np.ndarray):
-        return owner
+        return cast(np.ndarray, bare(owner))
     if is_device(array):
         root = root_of_views(array)
         return cast(np.ndarray, root) if layout.fills_its_memory(root) else layout.all_bytes(array)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 import ctypes
 import gc
 import logging
@@ -11,28 +12,36 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from inspect import getattr_static
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from adcompiler.runtime import layout
-from adcompiler.runtime.by_class import by_class
+from adcompiler.runtime.by_class import ByClass, by_class
 from adcompiler.runtime.by_code import per_code
 from adcompiler.runtime.device import IS_DEVICE, is_array
+from adcompiler.runtime.registry import REGISTRY, python_source
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
 from adcompiler.structures.trees import attributes, is_compilers, is_record
-from adcompiler.tape.libraries import is_users
+from adcompiler.tape.libraries import is_installed, is_users
 from adcompiler.tape.memory import Memory
 
-_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType, np.ufunc}
+_INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType}
 _SCALARS = {float, complex, np.float64, np.float32}
 BUFFERS = (bytearray, array.array, mmap.mmap)
 _LEAVES = (float, complex, np.generic, Memory, *BUFFERS)
+_YIELDED = (*_LEAVES, np.ndarray)
+_SIZED: tuple[Any, ...] = (dict, list, tuple, set, frozenset, collections.deque)
+_NEAR, _DENSITY = 60, 4  # objects; and the items of a container that count as one
 _POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, ctypes.c_float)
 # A function that names one of these can read a variable that it does not name.
 REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
+
+
+_SIZED_BASE = ByClass(lambda cls: next((base for base in _SIZED if issubclass(cls, base)), None))
+_IS_INSTALLED = ByClass(is_installed)
 
 
 def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Iterator[Any]:
@@ -48,18 +57,127 @@ def reachable(roots: Iterable[Any], seen: dict[int, Any] | None = None) -> Itera
             yield item
         elif kind not in _INERT and id(item) not in seen:
             seen[id(item)] = item
-            if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
+            if issubclass(kind, _YIELDED) or IS_DEVICE[kind]:
                 yield item
-            elif issubclass(kind, np.ndarray):
+            pending += _parts(item, kind)
+
+
+def held_by(
+    roots: Iterable[Any], seen: dict[int, Any] | None = None, is_glance: bool = False
+) -> Iterator[Any]:
+    """The same without the variables of installed packages, from which most of the heap is reached.
+
+    It serves where that code does not run. A glance, for code that compares or spells a value,
+    also goes only a little way into the objects of such packages.
+    """
+    pending, seen = list(roots), {} if seen is None else seen
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind in _SCALARS:
+            yield item
+        elif kind not in _INERT and id(item) not in seen:
+            seen[id(item)] = item
+            if issubclass(kind, _YIELDED) or IS_DEVICE[kind]:
                 yield item
-                pending += getattr(item, "__dict__", {}).values()
-                pending += np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
-            else:
-                pending += _referents(item, kind)
+            if kind is FunctionType and is_installed(item):
+                pending.append(item.__closure__)
+            elif is_glance and _IS_INSTALLED[kind]:
+                near = (x for batch in nearby([item], skips_code=True) for x in batch)
+                yield from (x for x in near if isinstance(x, _YIELDED) and x is not item)
+            elif not (issubclass(kind, (type, ModuleType)) and is_installed(item)):
+                pending += _parts(item, kind)
+
+
+def nearby(
+    roots: Iterable[Any], data_is_free: bool = False, skips_code: bool = False
+) -> Iterator[list[Any]]:
+    """The objects within reach, nearest first, in batches. The last is empty if that was all.
+
+    It gives up after a fixed number, so its time does not depend on the heap. With `data_is_free`,
+    the count starts only at code that may keep differentiated values. With `skips_code`, such
+    code is not entered.
+    """
+    level, seen, left = roots, set[int](), _NEAR
+    while batch := [x for x in level if type(x) not in _INERT]:
+        yield batch
+        level = parts = []
+        for item in batch:
+            if (kind := type(item)) in _SCALARS or id(item) in seen:
+                continue
+            seen.add(id(item))
+            if kind is FunctionType:
+                has_state = is_users(item.__globals__.get("__name__"))
+                if not (has_state or item.__closure__):
+                    continue
+            elif kind is ModuleType:
+                if not (has_state := is_users(vars(item).get("__name__"))):
+                    continue
+            elif (has_state := issubclass(kind, type)) and not _bases_with_state(item):
+                continue
+            if has_state and skips_code:
+                continue
+            data_is_free = data_is_free and not has_state
+            if not data_is_free and (left := left - 1 - _length(item, kind) // _DENSITY) < 0:
+                return
+            parts += _parts(item, kind)
+    yield []
+
+
+def constants_near(tape: Memory, roots: Iterable[Any], data_is_free: bool) -> list[Any] | None:
+    """What `reachable` gives; or None if some of it is active, or it is too much to search."""
+    found: list[Any] = []
+    for batch in nearby(roots, data_is_free):
+        if not batch:
+            return found
+        for item in batch:
+            if issubclass(kind := type(item), _YIELDED) or IS_DEVICE[kind]:
+                if is_active(tape, item):
+                    return None
+                found.append(item)
+            elif id(item) in tape.sealed:
+                return None
+    return None
+
+
+def is_near_active(tape: Memory, roots: Iterable[Any]) -> bool:
+    """Whether an active value lies within a few steps. If none does, one may still lie further."""
+    return any(holds_active(tape, batch) for batch in nearby(roots, skips_code=True))
+
+
+def _length(item: Any, kind: type) -> int:
+    if issubclass(kind, np.ndarray):
+        return np.asarray(item).size if item.dtype.hasobject else 0
+    base = _SIZED_BASE[kind]
+    return 0 if base is None else int(base.__len__(item))
+
+
+def _parts(item: Any, kind: type) -> Iterable[Any]:
+    if kind is np.ndarray and not item.dtype.hasobject:
+        return ()
+    if issubclass(kind, _LEAVES) or IS_DEVICE[kind]:
+        return ()
+    if not issubclass(kind, np.ndarray):
+        return _referents(item, kind)
+    objects = np.asarray(item).ravel().tolist() if item.dtype.hasobject else ()
+    return objects if kind is np.ndarray else [*objects, *getattr(item, "__dict__", {}).values()]
 
 
 def reaches_active(tape: Memory, roots: Iterable[Any]) -> bool:
-    return any(is_active(tape, item) for item in reachable(roots))
+    others = []
+    for item in roots:
+        if (kind := type(item)) in _SCALARS or (kind is np.ndarray and not item.dtype.hasobject):
+            if tape.node(item) is not None:
+                return True
+        elif kind not in _INERT:
+            others.append(item)
+    if not others:
+        return False
+    seen: dict[int, Any] = {}
+    for item in (reachable if any(map(callable, others)) else held_by)(others, seen):
+        if is_active(tape, item):
+            return True
+    return bool(tape.sealed) and not tape.sealed.keys().isdisjoint(seen.keys())
 
 
 def is_active(tape: Memory, item: Any) -> bool:
@@ -105,10 +223,18 @@ def codes_run_by(code: CodeType, scope: dict[str, Any], given: list[Any]) -> lis
 
 
 def _referents(item: Any, kind: type) -> Iterable[Any]:
+    if kind is tuple or kind is list:
+        return item
     if kind is FunctionType:
         return _seen_by(item)
-    if is_compilers(kind):
+    if kind is dict or kind is CellType:
+        return gc.get_referents(item)
+    if is_compilers(kind) or kind in REGISTRY.without_numbers:
         return ()
+    if kind is np.ufunc:  # that of `frompyfunc` calls a function
+        return gc.get_referents(item) if item.ntypes == 1 else ()
+    if REGISTRY.compiled and (source := python_source(item)):
+        return [source]
     if kind is np.flatiter:
         return [item.base]
     if kind is np.broadcast:

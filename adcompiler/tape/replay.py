@@ -22,7 +22,7 @@ from adcompiler.tape.memory import Allocation
 from adcompiler.tape.muting import muted
 
 Body = Callable[[Tape], Any]
-_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles")
+_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles", "encoder", "is_hashed")
 
 
 class Replay:
@@ -87,7 +87,7 @@ class Replay:
             tape.close()
 
     def _run(self, tape: Tape, mark: Mark) -> list[Output]:
-        older = set(map(id, self.objects))
+        older, tape.is_ordinary = set(map(id, self.objects)), False
         with restored(self.held), vars(tape)["journal"].opened(older), HEADROOM, muted():
             try:
                 result = self.body(tape)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from typing import Any
 
@@ -28,19 +27,21 @@ from adcompiler.runtime.registry import (
 from adcompiler.structures import trees
 from adcompiler.tape import arrays, frozen, opaque
 from adcompiler.tape.adoption import adopt_value, unsupported_call
+from adcompiler.tape.call_shapes import shape_of
 from adcompiler.tape.core import Tape
 from adcompiler.tape.destinations import Args, Kwargs, apply_into, out_by_name
 from adcompiler.tape.elementwise import elementwise, is_numeric
 from adcompiler.tape.overwriting import apply_overwriting, options_set, overwrites
-from adcompiler.tape.owners import is_detached
+from adcompiler.tape.owners import is_detached, owner_of
 from adcompiler.tape.reach import reaches_active
 from adcompiler.tape.rule_entry import Ruled
-from adcompiler.tape.structure_nodes import Outputs, nodes_of
+from adcompiler.tape.structure_nodes import WORDS, Outputs, nodes_of
 from adcompiler.tape.users_rules import run_users_rule
 from adcompiler.tape.views import view
 
 # These choose a ufunc's precision and layout, which its derivative does not depend on.
 _LOOP_KEYWORDS = {"dtype", "signature", "casting", "order", "subok"}
+_LEAVES = WORDS | {float, np.float64, complex, np.complex128, np.ndarray}
 
 
 def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
@@ -52,7 +53,7 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         if kwargs.get("out") is not None:
             return apply_into(tape, function, args, kwargs)
         kwargs.pop("out", None)
-        kwargs = {name: value for name, value in kwargs.items() if value is not _NO_VALUE}
+        kwargs = {name: value for name, value in kwargs.items() if value is not NO_VALUE}
     if isinstance(rule, Constant) and users:
         return frozen.run_constant(tape, function, args, kwargs)
     if isinstance(rule, Constant):
@@ -62,7 +63,8 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
     if users and reaches_active(tape, [function]):
         cause = f"{dotted_name(function)} has a rule, and closes over a differentiated value"
         raise UnsupportedError(cause, "Pass that value as an argument, and cover it in the rule.")
-    if not reaches_active(tape, (*args, *kwargs.values())):
+    values = (*args, *kwargs.values())
+    if not reaches_active(tape, values if users else map(trees.bare, values)):
         if users or may_write(rule, args, kwargs):
             return opaque.run_untouched(tape, function, args, kwargs)
         result = as_user(function, args, kwargs)
@@ -85,13 +87,13 @@ def apply(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> 
         case Elementwise():
             return _elementwise_in_full(tape, function, rule, args, kwargs)
         case Pullback():
-            return _pullback(tape, function, rule, args, kwargs)
+            return by_pullback(tape, function, rule, args, kwargs)
         case View():
             return view(tape, function, args, kwargs)
-    return _compose(tape, function, rule, args, kwargs)
+    return by_composition(tape, function, rule, args, kwargs)
 
 
-_NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
+NO_VALUE = inspect.signature(np.sum).parameters["initial"].default
 
 
 def _from_host(tape: Tape, function: Any, rule: Rule, args: Args, kwargs: Kwargs) -> Any:
@@ -139,7 +141,7 @@ def _elementwise_in_full(
 ) -> Any:
     """An elementwise call with keywords, or with lists for arrays."""
     if rule.otherwise and (kwargs or len(args) != len(rule.partials)):
-        return _compose(tape, function, rule.otherwise, args, kwargs)
+        return by_composition(tape, function, rule.otherwise, args, kwargs)
     if kwargs and isinstance(ufunc := original_of(function), np.ufunc):
         plain = function(*args, **kwargs)
         if kwargs.pop("where", True) is not True or kwargs.keys() - _LOOP_KEYWORDS:
@@ -189,28 +191,34 @@ def _misfit(function: Any, args: Args, kwargs: Kwargs, error: TypeError) -> Exce
     return unsupported_call(function, str(error))
 
 
-def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
+def by_pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwargs) -> Any:
     try:
-        bound = rule.signature.bind(*args, **kwargs)
+        shape = shape_of(rule, args, kwargs)
     except TypeError as error:
         if not rule.otherwise:
             raise _misfit(function, args, kwargs, error) from None
-        bound = None
-    if bound is None:
+        shape = None
+    if shape is None:
         assert rule.otherwise
-        return _compose(tape, function, rule.otherwise, args, kwargs)
-    given = set(bound.arguments)
-    bound.apply_defaults()
-    users, name = is_users_rule(function), dotted_name(function)
-    for keyword, value in bound.kwargs.items():
-        if reaches_active(tape, [value]):
+        return by_composition(tape, function, rule.otherwise, args, kwargs)
+    positional, named = shape.filled((*args, *kwargs.values()))
+    users, keywords = is_users_rule(function), {}
+    for keyword, value in named.items():
+        if type(value) not in WORDS and reaches_active(tape, [value]):
             raise unsupported_call(function, f"it has no derivative in {keyword}")
-    nodes = [nodes_of(tape, arg, name) for arg in bound.args]
-    hold = functools.partial(trees.rebuild, leaf=tape.hold)
-    pairs = zip(nodes, bound.args, strict=True)
-    held = [hold(arg) if node or _is_held(arg) else arg for node, arg in pairs]
-    keywords = {keyword: hold(value) for keyword, value in bound.kwargs.items()}
-    entry = Ruled(tape, function, rule, (held, keywords), given, nodes)
+        keywords[keyword] = _held(tape, value)
+    nodes: list[Any] = []
+    held = [*positional]
+    for position, arg in enumerate(positional):
+        if (kind := type(arg)) in WORDS:
+            nodes.append(None)
+        elif kind is np.ndarray and not arg.dtype.hasobject:
+            nodes.append(tape.node(arg) if arg.dtype.kind in "fc" else None)
+            held[position] = tape.hold(arg)
+        else:
+            nodes.append(node := nodes_of(tape, arg, function))
+            held[position] = _held(tape, arg) if node or _is_held(arg) else arg
+    entry = Ruled(tape, function, rule, (held, keywords), shape.given, nodes)
     if tape.stream and function in REGISTRY.forward:
         y, dy = entry.by_jvp_rule(tape.stream)
         entry.outputs = Outputs(tape, y, copy=True, inputs=held)
@@ -218,7 +226,7 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
         return entry.outputs.value
     returned = run_users_rule(entry) if users else rule.function(*held, **keywords)
     if not (isinstance(returned, tuple) and len(returned) == 2 and callable(returned[1])):
-        cause = f"the rule for {name} returned {type(returned).__name__}"
+        cause = f"the rule for {entry.name} returned {type(returned).__name__}"
         remedy = "Return (y, back), where back(dy) gives a tuple."
         raise MissingRuleError(cause, remedy, entry.where())
     y, entry.back = returned
@@ -226,10 +234,10 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     if not users and _is_view_of(y, held):
         # A private copy is contiguous, so it may give a view where the argument itself does not.
         y = function(*args, **kwargs) if on_copies else y
-        if _is_view_of(y, bound.args):
+        if _is_view_of(y, positional):
             return y
-    elif on_copies and not users and any(map(_is_strided, bound.args)):
-        y = rule.function(*bound.args, **bound.kwargs)[0]  # the layout decides the rounding
+    elif on_copies and not users and any(map(_is_strided, positional)):
+        y = rule.function(*positional, **named)[0]  # the layout decides the rounding
     entry.outputs = Outputs(tape, y, copy=users or on_copies, inputs=held)
     tape.entries.append(entry)
     if entry.stand_ins is not None:
@@ -238,8 +246,20 @@ def _pullback(tape: Tape, function: Any, rule: Pullback, args: Args, kwargs: Kwa
     return entry.outputs.value
 
 
+def _held(tape: Tape, value: Any) -> Any:
+    if type(value) in WORDS:
+        return value
+    if type(value) is np.ndarray:
+        return tape.hold(value)
+    if type(value) in (list, tuple) and _LEAVES.issuperset(map(type, value)):
+        return type(value)(map(tape.hold, value))
+    return trees.rebuild(value, tape.hold)
+
+
 def _is_held(value: Any) -> bool:
-    return type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
+    return type(value) not in WORDS and (
+        type(value) in (list, tuple, dict) or arrays.is_plain_array(value)
+    )
 
 
 def _is_strided(value: Any) -> bool:
@@ -247,19 +267,26 @@ def _is_strided(value: Any) -> bool:
 
 
 def _is_view_of(y: Any, inputs: Any) -> bool:
+    if type(y) is np.ndarray and y.base is None and y.flags.owndata:
+        for value in inputs:
+            if y is value or (isinstance(value, np.ndarray) and y is owner_of(value)):
+                return True
+        return False
     return is_array(y) and any(
         is_array(value) and (y is value or layout.may_overlap(y, value)) for value in inputs
     )
 
 
-def _compose(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
+def by_composition(tape: Tape, function: Any, rule: Composition, args: Args, kwargs: Kwargs) -> Any:
     try:
-        rule.signature.bind(*args, **kwargs)
+        shape_of(rule, args, kwargs)
     except TypeError as error:
         raise _misfit(function, args, kwargs, error) from None
     if rule.writes:
         return tape.call(rule.function, *args, **kwargs)
     plain = function(*args, **kwargs)
+    if type(plain) is np.ndarray and tape.node(plain):
+        return plain  # an argument, or a view of one
     with np.errstate(all="ignore"):
         followed = tape.call(rule.function, *args, **kwargs)
     return adopt_value(tape, plain, followed, function)

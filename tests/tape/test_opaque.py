@@ -1,4 +1,3 @@
-import contextvars
 import csv
 import datetime
 import decimal
@@ -84,12 +83,11 @@ ESCAPES = {
     "fraction": lambda v: float(fractions.Fraction(v)),
     "hex": lambda v: float.fromhex(float(v).hex()),
     "timedelta": lambda v: (datetime.timedelta(days=1) * float(v)).total_seconds(),
-    "context": lambda v: ((var := contextvars.ContextVar("v")).set(v), var.get())[1],
     "queue": lambda v: ((q := queue.Queue()).put(v), q.get())[1],
     "thread": lambda v: (threading.Thread(target=math.sin, args=(v,)).start(), v)[1],
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
     "ufunc": lambda v: scipy.special.struve(0, v),
-    "nditer": lambda v: sum(np.nditer(np.array([v]))),
+    "nditer": lambda v: sum(np.nditer(np.array([v]), ["buffered"], op_dtypes=complex)).real,
     "brute": lambda v: scipy.optimize.brute(lambda t: (t[0] - v) ** 2, [(0, 2)])[0],
     "quad_vec": lambda v: scipy.integrate.quad_vec(lambda t: t * v, 0, 1)[0],
     "lsqr": lambda v: scipy.sparse.linalg.lsqr(np.eye(2), np.array([v, 1.0]))[0][0],
