@@ -57,10 +57,9 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, general: Callee) -
             target: Any = tape.activate_new(y)
         elif type(y) in _INEXACT and is_new:
             target = slots[id(y)] = Slot(y)
-            is_complex = is_complex or type(y) is complex
         else:
             return recorded(tape, function, rule, sources, y, args)
-        values = [y, *args]
+        values, is_complex = [y, *args], is_complex or np.iscomplexobj(y)
         tape.entries.append((_Complex if is_complex else _Real)(target, partials, sources, values))
         # Holding `y` may record a copy of it, which has to come after the entry that made it.
         for position, is_read in enumerate(positions_read(partials, active)):

@@ -86,7 +86,7 @@ ESCAPES = {
     "queue": lambda v: ((q := queue.Queue()).put(v), q.get())[1],
     "thread": lambda v: (threading.Thread(target=math.sin, args=(v,)).start(), v)[1],
     "frompyfunc": lambda v: np.frompyfunc(lambda t: t * v, 1, 1)(2.0),
-    "ufunc": lambda v: scipy.special.struve(0, v),
+    "ufunc": lambda v: scipy.special.pro_cv(1, 2, v),
     "nditer": lambda v: sum(np.nditer(np.array([v]), ["buffered"], op_dtypes=complex)).real,
     "brute": lambda v: scipy.optimize.brute(lambda t: (t[0] - v) ** 2, [(0, 2)])[0],
     "quad_vec": lambda v: scipy.integrate.quad_vec(lambda t: t * v, 0, 1)[0],
