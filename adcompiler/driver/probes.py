@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from adcompiler.driver import side_limits
+from adcompiler.driver import rims, side_limits
 from adcompiler.driver.side_limits import Judgement, Limit
 from adcompiler.driver.usual_edges import on_host
 from adcompiler.driver.watching import Watch
@@ -143,10 +143,7 @@ class Examination:
 
     def _check_search(self, site: Site) -> None:
         """Refuse a derivative that differences of the value contradict at two lengths."""
-        self.directions.append(
-            self.directions[0] if self.tangent is None else self._along_tangent()
-        )
-        number = len(self.directions) - 1
+        number = self._known_direction()
         for step, share in _SEARCH_CHECKS:
             step = max(step, self.first)
             near, far = (self._discrepancy(number, length, share) for length in (step, 2 * step))
@@ -159,9 +156,20 @@ class Examination:
                     [site.where],
                 )
 
-    def _along_tangent(self) -> np.ndarray:
-        assert self.tangent is not None
-        return self.tangent / self._tangent_length()
+    def _known_direction(self) -> int:
+        """The number of one along which samples know their slopes."""
+        if self.tangent is None:
+            return 0
+        self.directions.append(self.tangent / self._tangent_length())
+        return len(self.directions) - 1
+
+    def _along(
+        self, number: int, moves: np.ndarray, slope: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Changes of the value, a slope and the value's noise, made comparable."""
+        if self.weights is None:
+            return moves, slope / self._tangent_length(), noise
+        return moves @ self.weights, slope @ self.directions[number], noise @ np.abs(self.weights)
 
     def _tangent_length(self) -> float:
         assert self.tangent is not None
@@ -176,11 +184,7 @@ class Examination:
             return np.zeros(1)
         moves, slope = (ahead.value - behind.value) / (2 * step), (ahead.slope + behind.slope) / 2
         noise = 100 * self.eps * np.abs(ahead.value) / step
-        if self.weights is None:
-            slope = slope / self._tangent_length()
-        else:
-            moves, noise = moves @ self.weights, noise @ np.abs(self.weights)
-            slope = slope @ self.directions[number]
+        moves, slope, noise = self._along(number, moves, slope, noise)
         apart = np.atleast_1d(moves - slope)
         return np.where(np.abs(apart) > share * (np.abs(moves) + np.abs(slope)) + noise, apart, 0)
 
@@ -295,6 +299,43 @@ class Examination:
         return sample.slope
 
     def hides_slope(self, ran: np.ndarray) -> bool:
+        """A guard that is known to hide one, which no limit shows, is refused here."""
+        if self._is_contradicted(ran):
+            return True
+        if self.is_zone and (self.weights is not None or self.tangent is not None):
+            self._check_rim()
+        return False
+
+    def _check_rim(self) -> None:
+        for place in (place for pair in self.pairs for side in pair for place in side.windows):
+            window = self._window(place)
+            if window and not self._is_held(place) and side_limits.is_sharp(window[0]):
+                return
+        number, guards = self._known_direction(), [s for s in self.sites if s.kind in _WIDE]
+
+        def held(step: float) -> float:
+            self.sample((number, step))
+            return sum(self.counts.get((number, step), {}).get(site, 0) for site in guards)
+
+        for sign in (1, -1):
+            steps = rims.rim(held, sign * self.first * _SHORTER[-1], sign * _LONGER[-1])
+            inner, outer = (steps and self.sample((number, steps[i])) for i in (0, 1))
+            if not (steps and inner and outer):
+                continue
+            change = (outer.slope - inner.slope) * steps[0]
+            noise = 10 * self.eps * np.abs(inner.value)
+            if rims.changes(inner.slope, outer.slope) and rims.meets_centre(
+                *self._along(number, outer.value - inner.value, change, noise)
+            ):
+                raise NonFiniteError(
+                    "this guard hides a slope, and the function bends too fast outside it for"
+                    " that to be found",
+                    "Write the guarded branch as a series, or start a little way off this point.",
+                    [guards[0].where],
+                )
+            return
+
+    def _is_contradicted(self, ran: np.ndarray) -> bool:
         """Each later round looks where the derivative that ran is least like the sides."""
         number, gap, earlier = 0, None, None
         for _ in range(_MOST_ROUNDS):

@@ -56,6 +56,13 @@ def doubt(limit: Limit, ran: np.ndarray, eps: float) -> float:
     return float(np.max(shares, where=np.isfinite(limit.value), initial=0))
 
 
+def is_sharp(limit: Limit) -> bool:
+    """Whether each entry is known well enough to show a slope that is hidden in it."""
+    return bool(
+        np.all(_DOUBT * limit.error <= 1e-3 * np.abs(limit.value) + 1e-12 * _largest(limit.value))
+    )
+
+
 def worst_error(limit: Limit) -> float:
     return _largest(limit.error)
 

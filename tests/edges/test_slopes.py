@@ -341,6 +341,29 @@ def test_a_guard_beside_a_fast_oscillation(guard, fastest):
         np.testing.assert_allclose(gradient(np.zeros(2), rate, phase), wanted, 0, 1e-4 * rate)
 
 
+@pytest.mark.parametrize("rate", [1e6, 1e7])
+def test_a_guard_beside_an_oscillation_too_fast_for_a_limit_is_refused(rate):
+    def f(x):
+        return np.sin(rate * x[0] + 1) * relative_growth(x[1], 1e-8)
+
+    with pytest.raises(ad.NonFiniteError, match="abs\\(t\\) < guard"):
+        ad.grad(f)(np.zeros(2))
+    with pytest.raises(ad.NonFiniteError, match="guard"):
+        ad.jvp(f, (np.zeros(2),), (np.array([1 / rate, 1]),))
+
+
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (lambda x: 0.0 if abs(x) < 1e-10 else 1 / x, 0.0),
+        (lambda x: 0.0 if abs(x) < 1e-10 else x / abs(x), 0.0),
+        (lambda x: x / max(abs(x), 1e-10), 1e10),
+    ],
+)
+def test_a_guard_against_a_pole_or_a_jump_keeps_its_own_slope(f, slope):
+    assert ad.grad(f)(0.0) == slope
+
+
 @pytest.mark.parametrize("factor", np.geomspace(0.3, 30, 9).tolist())
 def test_a_guard_on_a_product_is_left_although_another_slope_shows_inside_it(factor):
     def f(x):
