@@ -252,15 +252,25 @@ def _is_no_product(op: Any) -> bool:
 @lowers(np.einsum, linear=range(1, 64), only_in_loops=_is_no_product)
 def _einsum(s: Tensors, result: Dtype, subscripts: Any, /, *operands: Any) -> Tensor:
     text = constant(subscripts)
-    if not isinstance(text, str) or "." in text:
-        raise Declined("only an einsum that names all its axes is compiled")
-    given, arrow, output = text.replace(" ", "").partition("->")
-    inputs = given.split(",")
+    if not isinstance(text, str):
+        raise Declined("only an einsum whose subscripts are a constant text is compiled")
+    given, arrow, named_output = text.replace(" ", "").replace("...", ".").partition("->")
     if not arrow:
-        output = "".join(sorted(c for c in given.replace(",", "") if given.count(c) == 1))
-    if len(inputs) == 1 and set(output) == set(given):
+        once = (c for c in given if c.isalpha() and given.count(c) == 1)
+        named_output = "." + "".join(sorted(once))
+    sides = [s.converted(operand, result) for operand in operands]
+    terms = zip(given.split(","), sides, strict=True)
+    inputs = [_labels(term, len(side.shape) - len(term) + 1) for term, side in terms]
+    unnamed = max(sum(isinstance(label, int) for label in labels) for labels in inputs)
+    output = _labels(named_output, unnamed)
+    if len(inputs) == 1 and set(output) == set(inputs[0]):
         raise Declined("this einsum gives a view")
-    return contract(s, result, operands, inputs, output)
+    return contract(s, result, sides, inputs, output)
+
+
+def _labels(term: str, unnamed: int) -> list[Hashable]:
+    """The axes that a dot stands for are numbered from the right, as they broadcast."""
+    return [label for c in term for label in (range(-unnamed, 0) if c == "." else c)]
 
 
 declare(named("vdot convolve correlate"), Operation(linear=[0, 1]))

@@ -23,7 +23,7 @@ def _(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = Non
     if prepend is not None or append is not None:
         parts = [placed(part, xp) for part in (prepend, y, append) if part is not None]
         end = kept_shape(y.shape, axis)
-        y = np.concatenate([p if np.ndim(p) else np.broadcast_to(p, end) for p in parts], axis)
+        y = np.concatenate([p if np.ndim(p) else xp.full(end, p) for p in parts], axis)
     if n == 1:
         return _differences(y, axis)
     for _order in range(n):

@@ -34,6 +34,8 @@ def spread(dy: Any, shape: Any, axis: Any, keepdims: Any) -> Any:
 
 
 def reduced_axes(ndim: int, axis: Any) -> tuple[int, ...]:
+    if isinstance(axis, int) and -ndim <= axis < ndim:  # which typed code can follow
+        return (axis % ndim,)
     return tuple(range(ndim)) if axis is None or ndim == 0 else normalize_axis_tuple(axis, ndim)
 
 

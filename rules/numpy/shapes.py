@@ -116,15 +116,33 @@ def _(filt: Any, trim: Any = "fb", axis: Any = None) -> Any:
     return array[tuple([slice(i, i + n) for i, n in zip(corner, trimmed.shape, strict=True)])]
 
 
-@typed_form(np.split)
-def _(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+@typed_form(np.array_split)
+def _pieces(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     """As slices, which machine code has."""
     if not isinstance(ary, np.ndarray) or not isinstance(indices_or_sections, (int, list, tuple)):
         return NotImplemented
     cuts, before = indices_or_sections, (slice(None),) * (axis % ary.ndim)
     require(-ary.ndim <= axis < ary.ndim)
     if isinstance(cuts, int):
-        require(cuts > 0 and ary.shape[axis] % cuts == 0)
-        cuts = [k * (ary.shape[axis] // cuts) for k in range(1, cuts)]
+        require(cuts > 0)
+        length, longer = ary.shape[axis] // cuts, ary.shape[axis] % cuts
+        cuts = [k * length + min(k, longer) for k in range(1, cuts)]
     ends = (0, *cuts, None)
     return [ary[(*before, slice(ends[k], ends[k + 1]))] for k in range(len(ends) - 1)]
+
+
+@typed_form(np.split)
+def _even_pieces(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if isinstance(ary, np.ndarray) and isinstance(indices_or_sections, int):
+        require(indices_or_sections > 0 and ary.shape[axis] % indices_or_sections == 0)
+    return _pieces(ary, indices_or_sections, axis)
+
+
+@typed_form(np.hsplit)
+def _(ary: Any, indices_or_sections: Any) -> Any:
+    return _even_pieces(ary, indices_or_sections, int(np.ndim(ary) > 1))
+
+
+@typed_form(np.vsplit)
+def _(ary: Any, indices_or_sections: Any) -> Any:
+    return _even_pieces(ary, indices_or_sections) if np.ndim(ary) > 1 else NotImplemented

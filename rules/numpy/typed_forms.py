@@ -27,12 +27,26 @@ def _(a: Any, /) -> Any:
 
 
 @typed_form(np.squeeze, np.ndarray.squeeze)
-def _(a: Any, /) -> Any:
-    """Most calls guard against an axis that is not there."""
-    if not isinstance(a, np.ndarray) or a.ndim > 1:
+def _(a: Any, /, axis: Any = None) -> Any:
+    """Most calls that name no axis guard against one that is not there."""
+    if isinstance(a, np.ndarray) and a.ndim > 1 and isinstance(axis, int):
+        require(a.shape[axis] == 1)
+        return along(a, 0, axis)
+    if not isinstance(a, np.ndarray) or a.ndim > 1 or axis is not None:
         return NotImplemented
     require(a.ndim == 0 or len(a) != 1)
     return a
+
+
+@typed_form(np.polynomial.polynomial.polyval)
+def _(x: Any, c: Any) -> Any:
+    if not isinstance(x, (float, np.floating, np.ndarray)) or np.ndim(c) != 1:
+        return NotImplemented
+    c = np.asarray(c) + 0.0 if np.asarray(c).dtype.kind in "biu" else np.asarray(c)
+    y = c[-1] + x * 0
+    for i in range(2, len(c) + 1):
+        y = c[-i] + y * x
+    return y
 
 
 @typed_form(np.broadcast_arrays)

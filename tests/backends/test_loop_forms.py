@@ -42,6 +42,9 @@ NATIVE = """
     np.dstack([a, m])
     np.dstack([v, v]) ; np.roll(a, (1, -1), (0, 1)) ; np.roll(a, 2) ; a.ravel("F") ; a.flatten("F")
     np.reshape(u, (2, 4), order="F") ; np.split(u, 2)[1] ; np.split(a, [1], 1)[1] ; np.nan_to_num(v)
+    np.array_split(u, 3)[1] ; np.hsplit(a, [1])[1] ; np.vsplit(a, 3)[2] ; a[:, None].squeeze(1)
+    np.diff(u, prepend=s) ; np.gradient(a, 0.1, axis=1) ; np.polynomial.polynomial.polyval(u, v)
+    np.einsum("...j,j->...", a, v) ; np.einsum("i...,...i", a, np.stack([a, m]))
     u[np.argsort(u)] ; np.append(v, s) ; np.gradient(u) ; np.trapezoid(u, dx=0.1) ; np.diff(u, 2)
     np.cross(v, u[3:6]) ; np.take(u, [1, 1, 7]) ; np.r_[v, s] ; a[np.ix_([0, 2], [1, 1])]
     np.sort(u) ; np.median(u) ; np.median(np.array([s, v[1], s]))
