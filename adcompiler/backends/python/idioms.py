@@ -103,8 +103,15 @@ def _plainly(function: Function) -> Function:
         ops = [_call(op) if isinstance(op, Call) else map_regions(op, visit) for op in region.ops]
         return Region(region.params, ops, region.yields)
 
-    plain = replace(function, body=visit(substitute(function.body, originals)))
-    return simplify(plain) if originals else plain
+    body = visit(substitute(function.body, originals))
+    if originals:
+        # A pullback begins by unpacking what was saved, which `simplify` would take for a copy.
+        first = [
+            op for op in calls(body.ops[:1]) if op.function is support.same_value and op.unpack
+        ]
+        body = simplify(replace(function, body=replace(body, ops=body.ops[len(first) :]))).body
+        body.ops[:0] = first
+    return replace(function, body=body)
 
 
 def _is_transpose(op: Call) -> bool:
