@@ -65,7 +65,7 @@ def _refusal(function: Any, failure: Declined) -> UnsupportedError:
     place = failure.at.location if failure.at else home
     return UnsupportedError(
         f"{home.function} cannot be exported: {failure.reason}",
-        "An exported module has no tape. Move that out of the function or write it with arrays,"
-        " or else take the derivative with adcompiler itself.",
+        "An exported module runs on NumPy, with no tape. Move that out of the function, or take the"
+        " derivative with adcompiler itself.",
         [home] if is_ours(place.filename) or place == home else [place],
     )

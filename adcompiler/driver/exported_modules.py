@@ -122,13 +122,15 @@ class _Exporter:
             step.name = self.bundle.defined(step.name)
             if edges and is_forward:
                 step.body.params.insert(count, edges)
-        texts = ["\n".join(x for x, _ in lines) for lines in write_functions(steps, self.bundle)]
-        first: dict[str, str] = {}
+        texts = [
+            "\n".join(x for x, _ in lines) for lines in write_functions(steps, self.bundle, True)
+        ]
+        first: dict[str, tuple[str, str]] = {}
         names = [
-            first.setdefault(text.partition("(")[2], step.name)
+            first.setdefault(text.replace("_careful_", "_"), (step.name, text))[0]
             for step, text in zip(steps, texts, strict=True)
         ]
-        return names, [f"def {name}({rest}" for rest, name in first.items()]
+        return names, [text for _, text in first.values()]
 
     def _body(self, steps: list[str], has_edges: bool) -> Iterator[str]:
         """What follows the checks of the arguments."""

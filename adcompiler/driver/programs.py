@@ -226,7 +226,7 @@ class Program:
         )
         title = f"The derivative of {function.name}({signature})"
         return write_module(
-            title, [metered(forward) if tier == "metered" else forward, pullback], wraps=True
+            title, [metered(forward) if tier == "metered" else forward, pullback], is_typed=True
         )
 
 

@@ -165,6 +165,20 @@ def test_a_jacobian_through_half_precision_does_not_overflow():
     assert jacobian["jacobian"](x) == 1e6
 
 
+WEIGHTS = [np.ones(1500), np.ones(1500)]
+WEIGHTS[1][700] = 5.0
+
+
+def test_constants_that_look_alike_stay_apart():
+    def layer(x, w):
+        return np.sin(np.cos(x * w) * w + w)
+
+    def f(x):
+        return np.sum(layer(x, WEIGHTS[0]) + layer(x, WEIGHTS[1]))
+
+    assert_alike(exported(f, 0.5)["grad"](0.5), ad.grad(f, backend="numpy")(0.5))
+
+
 def test_a_hessian_has_every_block():
     def f(x, s):
         return np.sum(np.sin(s * x) * x[0])

@@ -16,8 +16,9 @@ import inspect
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from adcompiler.backends.export.literals import literal
 from adcompiler.backends.export.trimming import Known, bindings, mark_free, trimmed
@@ -34,7 +35,8 @@ _NARROWEST_LIMIT = 79
 Scope = Mapping[str, Any]
 
 
-class Datum(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Datum:
     """An object that is written once, under a name like `hint`."""
 
     value: Any
@@ -53,7 +55,9 @@ class Bundle(Speller):
         super().__init__()
         self.package, self.never = package, never
         self.substitutes = {id(original): other for original, other in substitutes}
-        self.own: dict[int, tuple[str, Any]] = {}  # each definition's name, by its object
+        self.own: dict[
+            tuple[int, str], tuple[str, Any]
+        ] = {}  # each definition's name, by its object
         self.locals: set[str] = set()  # of the functions that are written around the derivative
         self.helpers: list[ast.stmt] = []  # each after those that defining it takes
         self.data: list[ast.stmt] = []
@@ -128,7 +132,7 @@ class Bundle(Speller):
         if id(value) in self.substitutes:
             return self.constant(value)
         # Equal numbers and texts may be one object under unrelated names.
-        key = id(value) if not isinstance(value, (int, float, str)) else hash((id(value), wanted))
+        key = id(value), wanted if isinstance(value, (int, float, str)) else ""
         if key in self.own:
             return ast.Name(self.own[key][0])
         path = import_path(value)

@@ -16,8 +16,8 @@ _GROUP = re.compile(r"(?<=[ (])\(")
 # Rules of style that do not suit it. Its steps keep the user's names, branches and order, it finds
 # NaN by `x != x`, compares arrays with truth values, and probes where the function may raise.
 _EXEMPT = """\
-# ruff: noqa: B002, B007, B015, B018, BLE001, E712, E741, FLY002, FURB163, PLR0124, PLR0133
-# ruff: noqa: PLR1730, RUF001, RUF002, RUF003, RUF059, RUF100, SIM102, SIM108, SIM114, SIM300, UP018"""
+# ruff: noqa: B002, B007, B015, B018, BLE001, E712, E741, FLY002, FURB163, PLR0124, PLR0133, UP018
+# ruff: noqa: PLR1730, RUF001, RUF002, RUF003, RUF059, RUF100, SIM102, SIM108, SIM114, SIM300"""
 
 
 def docstring(paragraphs: list[str], indent: str = "") -> str:

@@ -70,19 +70,21 @@ def as_people_write(pair: list[Function], primals: Mapping[Value, Value]) -> lis
     pair = [*map(_plainly, pair)]
     nested = [*map(nested_calls, pair)]
     chosen = _Names(pair, nested, primals).chosen
-    renamed = {value: Value(value.type, name) for value, name in chosen.items()}
+    copies = {value: Value(value.type, name) for value, name in chosen.items()}
     return [
-        replace(f, body=_renamed(f.body, {v: renamed[v] for v in renamed.keys() - own.keys()}))
+        replace(f, body=renamed(f.body, {v: copies[v] for v in copies.keys() - own.keys()}))
         for f, own in zip(pair, nested, strict=True)
     ]
 
 
-def _renamed(region: Region, renamed: Mapping[Value, Value]) -> Region:
+def renamed(region: Region, copies: Mapping[Value, Value]) -> Region:
+    """A region with other values for some, where they are defined as well as used."""
+
     def change(value: Value) -> Value:
-        return renamed.get(value, value)
+        return copies.get(value, value)
 
     def copy(op: Op) -> Op:
-        op = map_regions(map_operands(op, change), lambda inner: _renamed(inner, renamed))
+        op = map_regions(map_operands(op, change), lambda inner: renamed(inner, copies))
         return replace(op, results=[*map(change, op.results)])  # type: ignore[arg-type]
 
     yields = [map_operand(item, change) for item in region.yields]
@@ -227,7 +229,8 @@ class _Names:
     def _described(self, op: Call, depth: int) -> str | None:
         names = [self.meaning(arg, depth + 1) for arg in op.args[:2]]
         function, first = op.function, names[0] if names else None
-        if function in _UNCHANGED or function is support.same_value:
+        is_data = function is getattr and getattr(op.args[1], "value", None) == "data"
+        if function in _UNCHANGED or function is support.same_value or is_data:
             return first
         if function is getattr and isinstance(op.args[1], Const):
             form, noun = f"{{}}_{op.args[1].value}", str(op.args[1].value)

@@ -15,6 +15,7 @@ from adcompiler.backends.cuda.c_source import KernelText
 from adcompiler.backends.python.out_of_ssa import Allocation, nested_calls
 from adcompiler.backends.python.printing import first_line
 from adcompiler.backends.python.spelling import Speller
+from adcompiler.backends.python.subroutines import with_subroutines
 from adcompiler.backends.python.wrapping import wrapped
 from adcompiler.ir.nodes import (
     Call,
@@ -38,6 +39,7 @@ from adcompiler.ir.types import Scalar
 from adcompiler.locations import Location
 
 Line = tuple[str, Location | None]
+_GAP: list[Line] = [("", None), ("", None)]
 _ELSE = ast.If  # marks the `else` of an `if`, which unlike that of a `try` may become `elif`
 
 
@@ -50,23 +52,29 @@ class Module:
     locations: list[Location | None]
 
 
-def write_module(title: str, functions: list[Function], wraps: bool = False) -> Module:
-    """With `wraps`, a long statement takes several lines."""
+def write_module(title: str, functions: list[Function], is_typed: bool = False) -> Module:
+    """Typed code has its subroutines after each function, and long statements on several lines."""
     speller = Speller()
-    written = write_functions(functions, speller)
-    if wraps:
+    written = write_functions(functions, speller, is_typed)
+    if is_typed:
         written = [[(part, at) for line, at in own for part in wrapped(line)] for own in written]
     heading = [comment(title), *speller.imports(), *speller.definitions()]
     lines: list[Line] = [(line, None) for line in heading]
     for own in written:
-        lines += [("", None), ("", None), *own]
+        lines += [*_GAP, *own]
     return Module(_text(lines), [*map(_text, written)], [at for _, at in lines])
 
 
-def write_functions(functions: list[Function], speller: Speller) -> list[list[Line]]:
-    writers = [_Writer(function, speller) for function in functions]
-    reserved = {*speller.names, *(function.name for function in functions)}
-    return [writer.lines(reserved) for writer in writers]
+def write_functions(
+    functions: list[Function], speller: Speller, has_subroutines: bool
+) -> list[list[Line]]:
+    taken = {function.name for function in functions}
+    groups = [with_subroutines(f, taken) if has_subroutines else [f] for f in functions]
+    writers = [[_Writer(function, speller) for function in group] for group in groups]
+    reserved = {*speller.names, *taken}
+    return [
+        [x for w in group for x in (*_GAP, *w.lines(reserved))][len(_GAP) :] for group in writers
+    ]
 
 
 def _text(lines: list[Line]) -> str:
