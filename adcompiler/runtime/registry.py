@@ -112,7 +112,7 @@ class _Registry:
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
         self.compiled: dict[type, Callable[[Any], Any]] = {}  # what gives an instance's source
         self.dispatchers: dict[Any, Any] = {}  # NumPy's functions, by their implementations
-        self.without_numbers: set[type] = set()
+        self.without_numbers: tuple[type, ...] = ()
         self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
@@ -299,7 +299,7 @@ def python_source(function: Any) -> Any:
 
 def without_numbers(*classes: type) -> None:
     """Declare that no code gets a number by way of these classes' instances, whatever they hold."""
-    REGISTRY.without_numbers.update(classes)
+    REGISTRY.without_numbers += classes
 
 
 def table_classes(classes: Sequence[type], methods: str) -> None:

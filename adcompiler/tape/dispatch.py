@@ -52,6 +52,7 @@ from adcompiler.tape import (  # noqa: F401
     weak_references,
 )
 from adcompiler.tape.core import HANDLERS, Callee, Tape
+from adcompiler.tape.libraries import CYTHONS
 from adcompiler.tape.noticing import noticing
 from adcompiler.tape.special import special_method
 
@@ -61,7 +62,6 @@ _HASHED_BY_IDENTITY = {
     np.ufunc, _DISPATCHER,
 }  # fmt: skip
 _UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
-_CYTHONS = ("cython_function_or_method", "fused_cython_function")
 _PLAIN_FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
@@ -77,7 +77,7 @@ def resolve(tape: Tape, function: Any) -> Callee:
     if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
     is_lasting = (
-        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in _CYTHONS
+        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in CYTHONS
     )
     if is_lasting or is_mirror(function):
         callee = noticing(tape, function, callee)
@@ -104,7 +104,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.implement, tape, function)
     if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
         return functions.callee(tape, function)
-    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in _CYTHONS
+    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in CYTHONS
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
         handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))

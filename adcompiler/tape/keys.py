@@ -11,7 +11,7 @@ from adcompiler.structures import trees
 from adcompiler.tape import special, text
 from adcompiler.tape.core import Tape
 from adcompiler.tape.libraries import is_installed
-from adcompiler.tape.reach import nearby
+from adcompiler.tape.reach import floats_in_key
 
 _EXACT = {int, str, bool, type(None)}
 
@@ -39,10 +39,7 @@ def _parts(key: Any) -> list[Any]:
         return [leaf for part in key for leaf in _parts(part)]
     if not special.python_method(key, "__eq__"):
         return [key]
-    if is_installed(type(key)):  # it may refer to a whole registry, as a unit does
-        near = (part for batch in nearby([key], skips_code=True) for part in batch)
-        return list(filter(trees.is_float_leaf, near))
-    return list(trees.leaves(key))
+    return floats_in_key(key) if is_installed(type(key)) else list(trees.leaves(key))
 
 
 def is_simple(tape: Tape, key: Any) -> bool:

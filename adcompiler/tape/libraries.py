@@ -20,6 +20,9 @@ _STATELESS = sys.stdlib_module_names | {
 }  # fmt: skip
 
 
+CYTHONS = ("cython_function_or_method", "fused_cython_function")  # the names of their types
+
+
 @functools.lru_cache(maxsize=4096)
 def is_stateless(module: str) -> bool:
     package = module.partition(".")[0]

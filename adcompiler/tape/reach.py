@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import collections
 import ctypes
+import functools
 import gc
 import logging
 import mmap
@@ -24,8 +25,8 @@ from adcompiler.runtime.device import IS_DEVICE, is_array
 from adcompiler.runtime.registry import REGISTRY, python_source
 from adcompiler.structures.links import referent
 from adcompiler.structures.memos import function_of
-from adcompiler.structures.trees import attributes, is_compilers, is_record
-from adcompiler.tape.libraries import is_installed, is_users
+from adcompiler.structures.trees import attributes, is_compilers, is_float_leaf, is_record
+from adcompiler.tape.libraries import CYTHONS, is_installed, is_users, module_of
 from adcompiler.tape.memory import Memory
 
 _INERT = {str, bytes, int, bool, type(None), range, CodeType, FrameType}
@@ -40,6 +41,7 @@ _POINTING = (ctypes.Array, ctypes.Structure, ctypes._Pointer, ctypes.c_double, c
 REFLECTION = frozenset(("globals", "getattr", "vars", "eval", "exec", "__dict__"))
 
 
+_KEYS: dict[int, tuple[Any, list[Any]]] = {}
 _SIZED_BASE = ByClass(lambda cls: next((base for base in _SIZED if issubclass(cls, base)), None))
 _IS_INSTALLED = ByClass(is_installed)
 
@@ -145,6 +147,20 @@ def is_near_active(tape: Memory, roots: Iterable[Any]) -> bool:
     return any(holds_active(tape, batch) for batch in nearby(roots, skips_code=True))
 
 
+def floats_in_key(key: Any) -> list[Any]:
+    """Those near an installed package's object, which may refer to a registry, as a unit does.
+
+    What is hashed does not change, so the answer is kept for as long as the object lives.
+    """
+    if (known := _KEYS.get(id(key))) is not None:
+        return known[1]
+    near = (part for batch in nearby([key], skips_code=True) for part in batch)
+    found = list(filter(is_float_leaf, near))
+    if type(key).__weakrefoffset__ and type(key).__hash__ not in (None, object.__hash__):
+        _KEYS[id(key)] = weakref.ref(key, functools.partial(_KEYS.pop, id(key))), found
+    return found
+
+
 def _length(item: Any, kind: type) -> int:
     if issubclass(kind, np.ndarray):
         return np.asarray(item).size if item.dtype.hasobject else 0
@@ -229,7 +245,9 @@ def _referents(item: Any, kind: type) -> Iterable[Any]:
         return _seen_by(item)
     if kind is dict or kind is CellType:
         return gc.get_referents(item)
-    if is_compilers(kind) or kind in REGISTRY.without_numbers:
+    if is_compilers(kind) or issubclass(kind, REGISTRY.without_numbers):
+        return ()
+    if kind.__name__ in CYTHONS and not is_users(module_of(item)):
         return ()
     if kind is np.ufunc:  # that of `frompyfunc` calls a function
         return gc.get_referents(item) if item.ntypes == 1 else ()

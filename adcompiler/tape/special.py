@@ -20,7 +20,7 @@ from adcompiler.structures.links import CACHE
 from adcompiler.tape import opaque
 from adcompiler.tape.core import Tape
 from adcompiler.tape.libraries import is_installed, is_stateless
-from adcompiler.tape.reach import is_near_active
+from adcompiler.tape.reach import floats_in_key, holds_active
 
 ATOMS = {str, int, float, bool, complex, bytes, type(None), np.float64, np.float32, np.int64}
 _UNCOMPARED = ATOMS | {type, slice, range}
@@ -74,18 +74,20 @@ def compare(
     """Run a function that compares or hashes `subjects`, and otherwise moves references."""
     if tape.doubles.groups:
         tape.doubles.check_comparison(args)
-    if _may_store(subjects, 0) and (_is_users(subjects) or is_near_active(tape, subjects)):
+    if _may_store(subjects, 0) and _needs_watch(tape, subjects):
         return opaque.watch(tape, function, args, kwargs)
     return function(*args, **kwargs)
 
 
-def _is_users(values: Collection[Any]) -> bool:
-    """Whether some of these is more than an object of an installed package."""
+def _needs_watch(tape: Tape, values: Collection[Any]) -> bool:
+    """An installed package's object needs none, unless it holds an active value itself."""
     for value in values:
         if type(value) in _COLLECTIONS:
-            if _is_users(value):
+            if _needs_watch(tape, value):
                 return True
-        elif type(value) not in ATOMS and not is_installed(type(value)):
+        elif type(value) not in ATOMS and (
+            not is_installed(type(value)) or holds_active(tape, floats_in_key(value))
+        ):
             return True
     return False
 
