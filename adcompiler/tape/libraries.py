@@ -16,7 +16,7 @@ from adcompiler.locations import is_library
 _STATELESS = sys.stdlib_module_names | {
     "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "matplotlib", "sympy",
     "mpmath", "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
-    "cupy", "cupyx", "cupy_backends",
+    "cupy", "cupyx", "cupy_backends", "joblib",
 }  # fmt: skip
 
 

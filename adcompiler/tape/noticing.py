@@ -7,16 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from adcompiler.errors import UnsupportedError
+from adcompiler.locations import is_library
 from adcompiler.runtime import edges
 from adcompiler.runtime.device import holds_device, is_array
 from adcompiler.runtime.edges import EDGES, RESULT, SEARCH, START, TIE, ZONE, Edge, Tie, count_edges
 from adcompiler.runtime.frames import caller
 from adcompiler.runtime.mirrors import original_of
 from adcompiler.structures import trees
+from adcompiler.tape import origins
 from adcompiler.tape.core import Callee, Tape
 from adcompiler.tape.elementwise import REALS, is_numeric
 
 _WORDS = {str, int, bool, type(None), type}
+_MANTISSA = 52  # bits, with which an integer is no rounding of a float, but another spelling of it
 _DOUBLES = {float, np.float64, int}
 
 
@@ -171,6 +175,12 @@ def _state(tape: Tape, kind: str) -> list[float]:
 
 
 def _note_rounding(tape: Tape, y: Any, args: Any, kwargs: Any) -> Any:
+    is_exact = type(y) is int and y.bit_length() > _MANTISSA and args and id(args[0]) in tape.slots
+    if is_exact and is_library(caller(sys._getframe(1)).f_code.co_filename):
+        raise UnsupportedError(
+            "a library keeps all the digits of a differentiated value in an integer",
+            origins.library_remedy() or "",
+        )
     if args and not tape.rounded and _is_active(tape, args[0]):
         digits = (*args[1:], *kwargs.values(), None)[0]
         tape.rounded = edges.is_fine(digits) or (type(y) in REALS and abs(y) > 1 / edges.SMALL)

@@ -24,7 +24,7 @@ from adcompiler.tape.heap import COMPUTING, package_of
 from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.memory import Allocation, Window
 from adcompiler.tape.owners import owner_of
-from adcompiler.tape.reach import BUFFERS, held_by, holds_active, is_active, reachable
+from adcompiler.tape.reach import BUFFERS, held_by, holds_active, is_active, reachable, reached_by
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -37,7 +37,7 @@ _ATOMS = {str, int, bool, type(None), float, complex, np.float64, np.float32, np
 def constants_within(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> list[Any] | None:
     """All that a call can reach, or None if some of it is active."""
     found, seen = [], dict[int, Any]()
-    for item in reachable((function, *kwargs.values(), *args), seen):
+    for item in reached_by(function, (*kwargs.values(), *args), seen):
         if is_active(tape, item):
             return None
         found.append(item)

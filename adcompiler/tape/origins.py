@@ -15,7 +15,7 @@ from adcompiler.runtime.device import is_array
 from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Entry
 from adcompiler.tape.memory import root_of
-from adcompiler.tape.reach import reachable, reaches_active
+from adcompiler.tape.reach import held_by, reachable, reaches_active
 
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
@@ -29,7 +29,8 @@ def dependence(
     given = [*zip(labels, args, strict=False), *((f"`{k}`", v) for k, v in kwargs.items())]
     active = ((f"Its {label} depends on", x) for label, x in given if reaches_active(tape, [x]))
     start, value = next(active, ("It can reach a value that depends on", function))
-    found = (tape.find(x) if is_array(x) else tape.slots.get(id(x)) for x in reachable([value]))
+    within = (reachable if callable(value) else held_by)([value])
+    found = (tape.find(x) if is_array(x) else tape.slots.get(id(x)) for x in within)
     roots, entries, count = set(filter(None, found)), tape.entries, len(tape.entries)
     variables = [*tape.variables]
     return lambda: f"{start} {_variables(variables, _sources(roots, entries[:count]))}."

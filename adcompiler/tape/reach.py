@@ -13,7 +13,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from inspect import getattr_static
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -84,11 +84,19 @@ def held_by(
                 yield item
             if kind is FunctionType and is_installed(item):
                 pending.append(item.__closure__)
-            elif is_glance and _IS_INSTALLED[kind]:
+            elif (is_glance or issubclass(kind, np.ndarray)) and _IS_INSTALLED[kind]:
                 near = (x for batch in nearby([item], skips_code=True) for x in batch)
                 yield from (x for x in near if isinstance(x, _YIELDED) and x is not item)
             elif not (issubclass(kind, (type, ModuleType)) and is_installed(item)):
                 pending += _parts(item, kind)
+
+
+def reached_by(function: Any, given: Iterable[Any], seen: dict[int, Any]) -> Iterator[Any]:
+    """What a call could reach. A package's variables count if its own code is what is called."""
+    roots = (function, *given)
+    is_code = (callable(root) and not isinstance(root, type) for root in roots[1:])
+    is_whole = is_users(module_of(function)) or any(is_code) or type(function) is MethodType
+    return (reachable if is_whole else held_by)(roots, seen)
 
 
 def nearby(

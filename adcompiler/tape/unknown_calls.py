@@ -29,7 +29,7 @@ from adcompiler.tape.core import Tape
 from adcompiler.tape.entries import Distrusted
 from adcompiler.tape.libraries import is_users, module_of
 from adcompiler.tape.opaque import Args, Kwargs, storage_of
-from adcompiler.tape.reach import BUFFERS, constants_near, is_active, reachable
+from adcompiler.tape.reach import BUFFERS, constants_near, held_by, is_active, reached_by
 
 _STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
 # They spell a float in integers or text, from which it can be made again.
@@ -48,7 +48,7 @@ def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if found is not None:
         return opaque.run_on_constants(tape, function, args, kwargs, found)
     refusal = missing_rule(tape, function, args, kwargs)
-    before = list(reachable((function, *args, *kwargs.values())))
+    before = list(reached_by(function, (*args, *kwargs.values()), {}))
     given = (getattr(function, "__self__", None), *args, *kwargs.values())
     # A record is a view that is no array. To see a write on the device would mean waiting for it.
     is_hidden = holds_device(before) or any(isinstance(item, np.void) for item in before)
@@ -110,7 +110,7 @@ def _run(
             if any(id(x) in tape.allocations for x in changed):
                 raise refusal()
             tape.note_encoded(refusal)
-        for item in list(reachable((result, function, *given))):
+        for item in [*reached_by(function, given, seen := {}), *held_by([result], seen)]:
             if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
                 opaque.distrust_with(tape, item, refusal)
     parts = [*trees.leaves(result)]

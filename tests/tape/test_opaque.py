@@ -14,6 +14,7 @@ import tempfile
 import threading
 import warnings
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.integrate
@@ -81,6 +82,7 @@ def test_through_a_file(x):
 ESCAPES = {
     "decimal": lambda v: float(decimal.Decimal(v)),
     "fraction": lambda v: float(fractions.Fraction(v)),
+    "mpmath": lambda v: float(mpmath.sin(float(v))),
     "hex": lambda v: float.fromhex(float(v).hex()),
     "timedelta": lambda v: (datetime.timedelta(days=1) * float(v)).total_seconds(),
     "queue": lambda v: ((q := queue.Queue()).put(v), q.get())[1],

@@ -135,3 +135,8 @@ def test_refusal_names_the_variable():
 @refused("compiled code")
 def test_function_made_from_a_closure(x):
     return np.frompyfunc(lambda t: t * x[0], 1, 1)(2.0)
+
+
+@right
+def test_methods_of_scalars_that_have_no_derivative(x):
+    return x[0] ** 2 * (x[0] > 0).any() * (1 + x[1].argmax())
