@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -140,7 +140,7 @@ def register(targets: tuple[Any, ...], rule: Rule) -> None:
                 REGISTRY.users.add(target)
                 REGISTRY.epoch += 1
             if type(target) is _DISPATCHER:
-                REGISTRY.dispatchers[target._implementation] = target
+                REGISTRY.dispatchers[cast(Any, target)._implementation] = target
             if not ours or target not in REGISTRY.users:
                 REGISTRY.rules[target] = rule
 

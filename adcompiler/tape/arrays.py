@@ -136,7 +136,7 @@ def _write_references(tape: Tape, array: np.ndarray, index: Any, value: Any) -> 
     is_element = _names_one_element(index) and np.size(index) == array.ndim
     if not is_element and reaches_active(tape, [value]):
         value = as_references(tape, value, np.ndim(target))
-    write_with(tape, array, index, lambda: operator.setitem(array, index, value))
+    write_with(tape, array, index, lambda: array.__setitem__(index, value))
 
 
 def as_references(tape: Tape, value: Any, ndim: int) -> Any:

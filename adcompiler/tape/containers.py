@@ -280,7 +280,7 @@ def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     keys.check_cache(tape, cache, args, kwargs)
     if tape.followed.get(id(cache)) is CACHE:
         return special.compare(tape, args, cache, *args, **kwargs)
-    wrapped = getattr(cache, "__wrapped__", None)
+    wrapped: Any = getattr(cache, "__wrapped__", None)
     is_librarys = type(wrapped) is types.FunctionType and is_library(wrapped.__code__.co_filename)
     if is_librarys and not is_near_active(tape, (*args, *kwargs.values(), wrapped.__closure__)):
         return opaque.run_on_constants(tape, cache, args, kwargs, ())  # it goes by its arguments

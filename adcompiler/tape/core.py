@@ -162,7 +162,7 @@ class Tape(Memory):
         """Do what `function(*args, **kwargs)` does, and record its pullback."""
         callee = self.resolved.get(id(function))
         if callee is None:
-            plain = function.__func__ if type(function) is MethodType else function
+            plain: Any = function.__func__ if type(function) is MethodType else function
             known = type(plain) is FunctionType and FOLLOWED.items.get(id(plain.__code__))
             if known and self.is_ordinary and plain not in _RULES and function not in _RULES:
                 args = args if plain is function else (function.__self__, *args)

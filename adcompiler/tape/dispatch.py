@@ -112,7 +112,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.apply_rule, tape, function)
     if rule:
         by_rule = functools.partial(conversions.apply_rule, tape, function)
-        general = MethodType(handler, tape) if handler else by_rule
+        general: Callee = MethodType(handler, tape) if handler else by_rule
         if isinstance(rule, Elementwise) and not is_mirror(function):
             return scalar_rules.elementwise(
                 tape, function, rule, array_rules.elementwise(tape, function, rule, general)
@@ -154,9 +154,9 @@ def _unbound(method: Any) -> Any:
     if owner is None or isinstance(owner, ModuleType):
         return None
     if type(owner) in _UNCHANGING:
-        found = getattr(type(owner), name, None)
-        if type(found) is MethodDescriptorType or type(found) is WrapperDescriptorType:
-            return found
+        own = getattr(type(owner), name, None)
+        if type(own) is MethodDescriptorType or type(own) is WrapperDescriptorType:
+            return own
     if isinstance(owner, np.generic):
         shared = getattr(np.ndarray, name, None)
         if find_rule(shared):

@@ -162,9 +162,12 @@ def _without_source(tape: Tape, function: FunctionType, /, *args: Any, **kwargs:
     try:
         tape.compiler.transformed(function)
     except SourceError as error:
-        if remedy := origins.library_remedy():
-            raise SourceError(error.cause, remedy) from None
-        raise
+        depends, remedy = (
+            origins.dependence(tape, function, args, kwargs)(),
+            origins.library_remedy(),
+        )
+        where = None if remedy else error.where
+        raise SourceError(error.cause, f"{depends}\n{remedy or error.remedy}", where) from None
     raise SourceError(f"the source of {dotted_name(function)} changed during the call")
 
 

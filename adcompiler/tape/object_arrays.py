@@ -30,7 +30,7 @@ _WRAPPING = (np.atleast_1d, np.atleast_2d)
 # With the position of their `dtype`.
 _CONVERTING = {np.array: 1, np.asarray: 1, np.asanyarray: 1, np.ndarray.astype: 1, np.full: 2}
 _CONVERTING[np.fromiter] = 1
-_OPERATORS = {
+_OPERATORS: dict[Any, Any] = {
     np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul,
     np.divide: operator.truediv, np.power: operator.pow, np.negative: operator.neg,
     np.absolute: abs,

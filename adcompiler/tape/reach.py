@@ -111,7 +111,7 @@ def nearby(
     level, seen, left = roots, set[int](), _NEAR
     while batch := [x for x in level if type(x) not in _INERT]:
         yield batch
-        level = parts = []
+        level = parts = list[Any]()
         for item in batch:
             if (kind := type(item)) in _SCALARS or id(item) in seen:
                 continue

@@ -140,6 +140,7 @@ class Outputs:
     def __init__(self, tape: Tape, y: Any, copy: bool, inputs: list[Any]) -> None:
         self.nodes: list[Node] = []
         self.made: list[tuple[Any, Any]] = []
+        self.value: Any
         if type(y) is np.ndarray and y.dtype.kind in "fc" and not (copy or tape.find(y)):
             self.nodes, self.made, self.value, self.shape = [tape.activate(y)], [(y, y)], y, True
             tape.hold(y)  # `back` may read the result

@@ -127,7 +127,7 @@ def _wrapped_ufunc(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any
             return part
         operands = args if given is None else (*args, *outs)
         context = (function, operands, position) if is_call else None
-        array = out if is_given else tape.call(np.asarray, part)
+        array: Any = out if is_given else tape.call(np.asarray, part)
         wrap = tape.call(getattr, owner, "__array_wrap__")
         return tape.call(wrap, array, context, not (array.ndim or is_given))
 

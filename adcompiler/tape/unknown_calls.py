@@ -110,7 +110,10 @@ def _run(
             if any(id(x) in tape.allocations for x in changed):
                 raise refusal()
             tape.note_encoded(refusal)
-        for item in [*reached_by(function, given, seen := {}), *held_by([result], seen)]:
+        for item in [
+            *reached_by(function, given, seen := dict[int, Any]()),
+            *held_by([result], seen),
+        ]:
             if trees.is_float_leaf(item) and id(storage_of(item)) not in known:
                 opaque.distrust_with(tape, item, refusal)
     parts = [*trees.leaves(result)]

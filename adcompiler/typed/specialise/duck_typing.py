@@ -23,7 +23,11 @@ _ACCESSES = ((getattr, 2), (setattr, 3))
 
 def _must_raise(s: Specialiser, function: Any, args: list[Abstract], kwargs: Kwargs) -> Abstract:
     kind = getattr(args[0], "type", None) if args and s.mode is Mode.USER else None
-    if not isinstance(kind, (Array, Scalar)) or is_on_device(kind) or getattr(kind, "declared", 0):
+    if (
+        not isinstance(kind, (Array, Scalar))
+        or is_on_device(kind)
+        or getattr(kind, "declared", False)
+    ):
         return NotImplemented
     if any(function is f and len(args) == count for f, count in _ACCESSES):
         name, error = getattr(args[1], "value", None), AttributeError
