@@ -6,6 +6,7 @@ from adcompiler.api.batching import vmap
 from adcompiler.api.callbacks import call_opaque, closure_convert
 from adcompiler.api.check import check
 from adcompiler.api.decorator import differentiable
+from adcompiler.api.exporting import export
 from adcompiler.api.flattening import flatten, tree_map
 from adcompiler.api.forward import jvp, jvp_rule
 from adcompiler.api.frameworks import to_jax, to_torch
@@ -20,6 +21,7 @@ from adcompiler.api.jacobians import (
     sparsity,
     value_and_jacobian,
 )
+from adcompiler.api.profiling import Profile, profile
 from adcompiler.api.pullback import pullback
 from adcompiler.driver.description import Source
 from adcompiler.errors import (
