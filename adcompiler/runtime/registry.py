@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class _Registry:
         self.tables: dict[type, frozenset[str]] = {}  # with their methods that only compute
         self.compiled: dict[type, Callable[[Any], Any]] = {}  # what gives an instance's source
         self.dispatchers: dict[Any, Any] = {}  # NumPy's functions, by their implementations
-        self.without_numbers: set[type] = set()
+        self.without_numbers: tuple[type, ...] = ()
         self.computing: tuple[str, ...] = ()  # modules, each with a dot
         self.tangents: dict[Any, Tangents] = {}
         self.squares: dict[Any, Callable[..., Any]] = {}
@@ -140,7 +140,7 @@ def register(targets: tuple[Any, ...], rule: Rule) -> None:
                 REGISTRY.users.add(target)
                 REGISTRY.epoch += 1
             if type(target) is _DISPATCHER:
-                REGISTRY.dispatchers[target._implementation] = target
+                REGISTRY.dispatchers[cast(Any, target)._implementation] = target
             if not ours or target not in REGISTRY.users:
                 REGISTRY.rules[target] = rule
 
@@ -299,7 +299,7 @@ def python_source(function: Any) -> Any:
 
 def without_numbers(*classes: type) -> None:
     """Declare that no code gets a number by way of these classes' instances, whatever they hold."""
-    REGISTRY.without_numbers.update(classes)
+    REGISTRY.without_numbers += classes
 
 
 def table_classes(classes: Sequence[type], methods: str) -> None:

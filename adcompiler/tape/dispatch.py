@@ -52,6 +52,7 @@ from adcompiler.tape import (  # noqa: F401
     weak_references,
 )
 from adcompiler.tape.core import HANDLERS, Callee, Tape
+from adcompiler.tape.libraries import CYTHONS
 from adcompiler.tape.noticing import noticing
 from adcompiler.tape.special import special_method
 
@@ -61,7 +62,6 @@ _HASHED_BY_IDENTITY = {
     np.ufunc, _DISPATCHER,
 }  # fmt: skip
 _UNCHANGING = {str, list, tuple, dict, set, np.ndarray}  # and no method of theirs hides another
-_CYTHONS = ("cython_function_or_method", "fused_cython_function")
 _PLAIN_FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _MOST_RESOLVED = 2000  # closures made in a loop are not kept alive without end
 
@@ -77,7 +77,7 @@ def resolve(tape: Tape, function: Any) -> Callee:
     if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)
     is_lasting = (
-        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in _CYTHONS
+        kind in _HASHED_BY_IDENTITY or isinstance(function, type) or kind.__name__ in CYTHONS
     )
     if is_lasting or is_mirror(function):
         callee = noticing(tape, function, callee)
@@ -104,7 +104,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.implement, tape, function)
     if kind is FunctionType and not (rule or function in HANDLERS or is_mirror(function)):
         return functions.callee(tape, function)
-    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in _CYTHONS
+    is_hashable = kind in _HASHED_BY_IDENTITY or function is np.dtype or kind.__name__ in CYTHONS
     handler = HANDLERS.get(function) if is_hashable else None
     if is_mirror(function):
         handler = HANDLERS.get(function) or HANDLERS.get(original_of(function))
@@ -112,7 +112,7 @@ def _callee(tape: Tape, function: Any) -> Callee:
         return functools.partial(conversions.apply_rule, tape, function)
     if rule:
         by_rule = functools.partial(conversions.apply_rule, tape, function)
-        general = MethodType(handler, tape) if handler else by_rule
+        general: Callee = MethodType(handler, tape) if handler else by_rule
         if isinstance(rule, Elementwise) and not is_mirror(function):
             return scalar_rules.elementwise(
                 tape, function, rule, array_rules.elementwise(tape, function, rule, general)
@@ -121,7 +121,8 @@ def _callee(tape: Tape, function: Any) -> Callee:
             return general
         if not handler:
             general = plain_calls.callee(tape, function, rule, general)
-        return scalar_rules.constant(function, general) if isinstance(rule, Constant) else general
+        is_function = isinstance(rule, Constant) and kind is not MethodDescriptorType
+        return scalar_rules.constant(function, general) if is_function else general
     if handler:
         moves = getattr(handler, "__func__", None) is iteration.as_it_is and not is_mirror(function)
         return cast(Callee, function) if moves else MethodType(handler, tape)
@@ -153,9 +154,9 @@ def _unbound(method: Any) -> Any:
     if owner is None or isinstance(owner, ModuleType):
         return None
     if type(owner) in _UNCHANGING:
-        found = getattr(type(owner), name, None)
-        if type(found) is MethodDescriptorType or type(found) is WrapperDescriptorType:
-            return found
+        own = getattr(type(owner), name, None)
+        if type(own) is MethodDescriptorType or type(own) is WrapperDescriptorType:
+            return own
     if isinstance(owner, np.generic):
         shared = getattr(np.ndarray, name, None)
         if find_rule(shared):

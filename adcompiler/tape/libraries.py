@@ -16,8 +16,11 @@ from adcompiler.locations import is_library
 _STATELESS = sys.stdlib_module_names | {
     "adcompiler", "numpy", "scipy", "numba", "llvmlite", "pandas", "xarray", "matplotlib", "sympy",
     "mpmath", "sklearn", "torch", "jax", "tqdm", "IPython", "ipykernel", "pytest", "_pytest",
-    "cupy", "cupyx", "cupy_backends",
+    "cupy", "cupyx", "cupy_backends", "joblib",
 }  # fmt: skip
+
+
+CYTHONS = ("cython_function_or_method", "fused_cython_function")  # the names of their types
 
 
 @functools.lru_cache(maxsize=4096)
