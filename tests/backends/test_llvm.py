@@ -13,7 +13,7 @@ from llvmlite import binding
 
 import adcompiler as ad
 from adcompiler.backends.llvm import machine
-from adcompiler.driver import kernels
+from adcompiler.driver import machines
 from adcompiler.ir.nodes import calls
 from adcompiler.ir.verifier import MalformedIR
 from adcompiler.loops import instructions as ir
@@ -62,7 +62,7 @@ def test_it_compiles_for_other_machines(triple, magic):
 
 
 def test_the_verifier_finds_a_missing_cast():
-    forward, _ = captured(kernels, "module_text")
+    forward, _ = captured(machines, "module_text")
     assert verify_loops(forward) is forward
     store = next(op for op in calls(forward.body.ops) if isinstance(op.function, ir.Store))
     store.args = (*store.args[:2], ir.word(1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import adcompiler as ad
-from adcompiler.driver import entry, kernels, marshalling, programs
+from adcompiler.driver import entry, kernels, machines, marshalling, programs
 from adcompiler.driver.fallback import Fault
 from adcompiler.driver.general_forms import GENERAL
 
@@ -39,7 +39,7 @@ def empty_cache():
 
 @pytest.mark.parametrize(
     "home, name",
-    [(kernels, "kernel_pair"), (kernels, "module_text"), (marshalling.Signature, "run")],
+    [(kernels, "kernel_pair"), (machines, "module_text"), (marshalling.Signature, "run")],
 )
 def test_a_fault_in_a_kernel(monkeypatch, home, name):
     with monkeypatch.context() as patch:
