@@ -285,8 +285,6 @@ def by_composition(tape: Tape, function: Any, rule: Composition, args: Args, kwa
     if rule.writes:
         return tape.call(rule.function, *args, **kwargs)
     plain = function(*args, **kwargs)
-    if type(plain) is np.ndarray and tape.node(plain):
-        return plain  # an argument, or a view of one
     with np.errstate(all="ignore"):
         followed = tape.call(rule.function, *args, **kwargs)
     return adopt_value(tape, plain, followed, function)

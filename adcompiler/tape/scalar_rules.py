@@ -29,7 +29,6 @@ def elementwise(tape: Memory, function: Any, rule: Elementwise, general: Callee)
 def constant(function: Any, general: Callee) -> Callee:
     """The same for a function that has no derivative, which is also quick for plain arrays."""
     most = function.nin if type(function) is np.ufunc else 1 + (type(function) is type(len))
-    owner = getattr(function, "__objclass__", object)  # a scalar shares the rules of methods
 
     def call(*args: Any, **kwargs: Any) -> Any:
         for arg in args:
@@ -37,7 +36,7 @@ def constant(function: Any, general: Callee) -> Callee:
                 type(arg) is not np.ndarray or arg.dtype.char == "O"
             ):
                 return general(*args, **kwargs)
-        if kwargs or not args or len(args) > most or not isinstance(args[0], owner):
+        if kwargs or not args or len(args) > most:
             return general(*args, **kwargs)
         return function(*args)
 

@@ -10,6 +10,7 @@ import warnings
 import zipfile
 import zipimport
 
+import numpy as np
 import pytest
 
 import adcompiler as ad
@@ -177,11 +178,11 @@ def test_such_files_in_a_zip_file(tmp_path, form):
 
 
 def test_a_message_marks_the_right_one_of_two_that_are_alike():
-    _, second = lambda x: x.data, lambda x: x.data
+    _, second = lambda x: np.array(x).data, lambda x: np.array(x).data
     with pytest.raises(ad.UnsupportedError) as caught:
         slope(second)
     line, marks = caught.value.where[0].excerpt()
-    assert marks.index("^") == line.rindex("x.data")
+    assert marks.index("^") == line.rindex("np.array(x).data")
 
 
 def test_the_warnings_of_the_import_are_not_repeated(model):

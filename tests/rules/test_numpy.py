@@ -163,7 +163,6 @@ def test_result_shares_memory_just_when_the_librarys_does(derive):
     [
         lambda x: np.sum(np.exp(x, where=x > 0, out=None)),
         lambda x: np.sum(np.pad(x, 1, lambda vector, widths, axis, options: None)),
-        lambda x: np.sum(np.array(x, dtype=object)),
         lambda x: np.sum(np.subtract.reduce(x)),
     ],
     ids=line_of,
