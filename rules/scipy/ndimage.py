@@ -1,4 +1,4 @@
-"""`scipy.ndimage`: linear filters, each of which comes down to a correlation."""
+"""`scipy.ndimage`: linear filters, each of which is a correlation. A sibling has those by rank."""
 
 import itertools
 from typing import Any
@@ -10,6 +10,7 @@ from adcompiler import UnsupportedError, composition_rule, pullback_rule
 
 from ..helpers import is_array, is_device, namespace, pattern_rule, scipy_namespace
 from ..patterns import by_taps
+from . import rank_filters  # noqa: F401
 from .boundaries import extended, folded
 from .taps import tap_cotangents
 

@@ -157,6 +157,13 @@ ROWS = [
     both(ndi.uniform_filter, (3, 4)),
     Row(lambda x, c: ndi.uniform_filter(x, (2, 4), None, "constant", c, (0, -1)), (3, 4), ()),
     both(lambda x: ndi.uniform_filter1d(x, 2, 0, origin=-1), (3, 2)),
+    Row(lambda x, c: ndi.median_filter(x, (2, 3), None, None, "constant", c), (3, 4), ()),
+    Row(lambda x: ndi.rank_filter(x, 1, footprint=np.eye(3), mode="wrap"), (3, 4)),
+    Row(lambda x: ndi.percentile_filter(x, 30, 4) + ndi.maximum_filter1d(x, 3, origin=1), (7,)),
+    Row(lambda x: ndi.minimum_filter(x, 2) * ndi.maximum_filter(x, (1, 3)), (3, 4)),
+    Row(lambda x, c: ndi.minimum_filter1d(x, 3, 0, mode="constant", cval=c), (3, 4), ()),
+    Row(lambda x: ndi.grey_dilation(ndi.grey_erosion(x, 2), footprint=np.tri(2)), (3, 4)),
+    Row(lambda x: sg.medfilt(x, 3), (7,)),
     both(ndi.laplace, (3, 4)),
     Row(
         lambda x, c: ndi.laplace(x, None, ("constant", "wrap"), c, axes=(2, 0)),

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sparse
 import scipy.sparse.linalg as sla
-from adcompiler.rules.scipy.sparse import assembly, entries, linalg, products, structure
+from adcompiler.rules.scipy.sparse import assembly, entries, linalg, products, stored, structure
 from adcompiler.rules.scipy.sparse.entries import methods
 from rows_linalg import both
 from table import Row, given
@@ -122,6 +122,10 @@ ROWS = [
     # Sparse matrices
     both(lambda x: SQUARE @ x, (3,), covers=[sparse.csr_array.__matmul__]),
     both(lambda x: WIDE.dot(x), (3, 2)),
+    Row(lambda x: stored.stored_product(x, "coo", ROW, COLUMN, ROW + 0.5, 4), (3,), single=False),
+    Row(
+        lambda y: stored.transposed_product(y, "coo", ROW, COLUMN, ROW + 0.5, 3), (4,), single=False
+    ),
     both(lambda x: x @ WIDE, (2,), covers=[sparse.csr_array.__rmatmul__]),
     both(lambda x: x @ WIDE, (3, 2)),
     both(lambda x: sparse.csr_matrix(WIDE) * x, (3,), covers=[sparse.csr_matrix.__mul__]),
