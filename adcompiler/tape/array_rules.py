@@ -55,11 +55,12 @@ def elementwise(tape: Tape, function: Any, rule: Elementwise, general: Callee) -
         is_new = y is not args[0] and y is not args[-1]
         if type(y) is np.ndarray and is_new and y.base is None and y.dtype.char in "dD":
             target: Any = tape.activate_new(y)
+            is_complex = is_complex or y.dtype.char == "D"
         elif type(y) in _INEXACT and is_new:
             target = slots[id(y)] = Slot(y)
         else:
             return recorded(tape, function, rule, sources, y, args)
-        values, is_complex = [y, *args], is_complex or np.iscomplexobj(y)
+        values, is_complex = [y, *args], is_complex or isinstance(y, complex)
         tape.entries.append((_Complex if is_complex else _Real)(target, partials, sources, values))
         # Holding `y` may record a copy of it, which has to come after the entry that made it.
         for position, is_read in enumerate(positions_read(partials, active)):

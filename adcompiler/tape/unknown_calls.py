@@ -34,6 +34,7 @@ from adcompiler.tape.reach import BUFFERS, constants_near, held_by, is_active, r
 _STOP = "Give it a rule with ad.pullback_rule, or wrap the argument in ad.stop_gradient."
 # They spell a float in integers or text, from which it can be made again.
 _SPELLING = frozenset(("as_integer_ratio", "hex", "__getnewargs__"))
+_LARGEST_INDEX = 1 << 31
 _OTHER_NUMBERS = (numbers.Number, datetime.date, datetime.timedelta)
 _TRANSPARENT = (
     tuple, list, dict, set, frozenset, slice, type, FunctionType, MethodType, BuiltinFunctionType,
@@ -155,8 +156,12 @@ def _note_writes(
 
 def _note_result(tape: Tape, part: Any, refusal: Callable[[], ADError]) -> None:
     if isinstance(part, (np.ndarray, np.generic)):
-        if part.dtype.kind not in "biufcO":
+        kind, part = part.dtype.kind, np.asarray(part)
+        # Integers beyond any index are the floats in fixed point, as times in nanoseconds are.
+        if kind not in "biufcO" or (kind == "i" and np.any(np.abs(part) > _LARGEST_INDEX)):
             raise refusal()
+        for item in part.ravel().tolist() if kind == "O" else ():
+            _note_result(tape, item, refusal)
     elif isinstance(part, (bytes, *BUFFERS)):
         tape.note_encoded(refusal)
     elif isinstance(part, str):
@@ -169,7 +174,11 @@ def _note_result(tape: Tape, part: Any, refusal: Callable[[], ADError]) -> None:
 
 
 def _may_be_file(item: Any) -> bool:
-    return isinstance(item, (str, os.PathLike)) or hasattr(type(item), "write")
+    return (
+        os.path.isfile(item)
+        if isinstance(item, (str, os.PathLike))
+        else hasattr(type(item), "write")
+    )
 
 
 @by_class

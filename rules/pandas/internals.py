@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from pandas import Flags
 from pandas._libs import internals, lib, ops_dispatch, properties
+from pandas._libs.arrays import NDArrayBacked
+from pandas._libs.indexing import NDFrameIndexerBase
 
-from adcompiler import stop_gradient
+from adcompiler import UnsupportedError, stop_gradient
 
 from ..helpers import UNCOVERED, followed_as, handles, moves, without_numbers
 from .kernels import are_floats, present, starting_with
@@ -24,7 +26,19 @@ moves(internals.BlockPlacement, internals.BlockValuesRefs)
 for _holder in ("Block", "SharedBlock", "NumpyBlock", "BlockManager", "BlockValuesRefs"):
     for _class in present("_libs.internals", _holder):
         moves(*[member for member in vars(_class).values() if callable(member)], _class.__new__)
-moves(properties.AxisProperty.__get__, properties.AxisProperty.__set__)
+for _class in (NDFrameIndexerBase, NDArrayBacked):
+    moves(_class.__new__, _class.__init__)
+moves(
+    NDArrayBacked._from_backing_data,
+    NDArrayBacked.__len__,
+    vars(NDArrayBacked)["_simple_new"].__func__,
+)
+moves(properties.AxisProperty.__get__)
+
+
+@handles(properties.AxisProperty.__set__)
+def _(tape: Any, descriptor: Any, owner: Any, labels: Any) -> None:
+    tape.call(owner._set_axis, descriptor.axis, labels)
 
 
 @handles(properties.CachedProperty.__get__)
@@ -73,6 +87,16 @@ def _(kernel: Any, values: Any) -> Any:
     return np.asarray(values, object)
 
 
+@followed_as(*[vars(NDArrayBacked)[name] for name in ("copy", "ravel", "repeat", "reshape")])
+def _(kernel: Any, array: Any, *args: Any, **kwargs: Any) -> Any:
+    return array._from_backing_data(getattr(array._ndarray, kernel.__name__)(*args, **kwargs))
+
+
+@followed_as(vars(NDArrayBacked)["_concat_same_type"].__func__)
+def _(kernel: Any, cls: Any, arrays: Any, axis: int = 0) -> Any:
+    return arrays[0]._from_backing_data(np.concatenate([a._ndarray for a in arrays], axis))
+
+
 @followed_as(lib.maybe_convert_objects)
 def _(kernel: Any, objects: Any, **options: Any) -> Any:
     constants = np.empty(len(objects), object)
@@ -101,3 +125,11 @@ def _(kernel: Any, values: Any, f: Any, convert: bool = True, ignore_na: bool = 
     for i, item in enumerate(values.tolist() if are_floats(values) else values):
         results[i] = lib.item_from_zerodim(f(item))
     return lib.maybe_convert_objects(results, convert_non_numeric=False) if convert else results
+
+
+@followed_as(*present("_libs.tslibs.conversion", "cast_from_unit_vectorized"))
+def _(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    raise UnsupportedError(
+        "a differentiated value is made a time, which pandas keeps as an integer",
+        "Compute with the number, or wrap it in ad.stop_gradient.",
+    )

@@ -91,3 +91,19 @@ def _(kernel: Any, table: Any, cov: bool = False, minp: Any = None) -> Any:
     with np.errstate(all="ignore"):
         followed = products / (counts - 1 if cov else np.sqrt(squares * squares.T))
     return as_library_gives(kernel, (table, cov, minp), {}, followed)
+
+
+@followed_as(*present("_libs.algos", "kth_smallest"))
+def _(kernel: Any, values: Any, k: int) -> Any:
+    """The kernel also reorders `values`, which its callers have copied for that."""
+    return np.sort(values)[k]
+
+
+@followed_as(*present("_libs.algos", "scalar_fillna_inplace scalar_fillna_2d_inplace"))
+def _(kernel: Any, values: Any, fill: Any, **options: Any) -> Any:
+    if not are_floats(values):
+        return UNCOVERED
+    marks = np.where(np.isnan(values), np.nan, 0.0)
+    count = kernel(marks, 1.0, **options)
+    values[marks == 1] = fill
+    return count

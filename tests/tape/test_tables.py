@@ -32,6 +32,20 @@ def updated(x):
     return table[["x", "u"]]
 
 
+def relabelled(x):
+    column = series(x)
+    column.index = x**2
+    return column * column.index
+
+
+def enlarged(x):
+    table = pd.DataFrame({"a": x, "b": x * GAPS})
+    table.fillna(x[0], inplace=True)
+    column = table["b"].copy()
+    column[9] = x[1]
+    return column
+
+
 ESSENTIAL = {
     "as data": lambda x: ((x[0] * DATA["u"] + x[1] - DATA.n) ** 2).mean(),
     "alignment": lambda x: pd.Series(x[:3], list("abc")) * pd.Series(x[3:], list("dca")),
@@ -50,6 +64,9 @@ OTHERS = {
     "from rows": lambda x: pd.DataFrame([[v, v * v] for v in x], columns=["a", "b"]),
     "from a scalar": lambda x: pd.Series(x[0], DAYS) * DATA.assign(c=x[1]).c.to_numpy(),
     "writes": updated,
+    "enlarging": enlarged,
+    "summary": lambda x: series(x).describe() * series(x).nlargest(2).prod(),
+    "labels": relabelled,
     "selection": lambda x: frame(x).loc[DATA.n > 1, ["y", "x"]].iloc[::-1],
     "a row": lambda x: frame(x).iloc[2]["x"] * frame(x).at[3, "y"],
     "rows": lambda x: [row.x * row.u for row in frame(x).itertuples()],
@@ -149,6 +166,19 @@ def test_kernel_without_a_rule_is_refused():
     with pytest.raises(ad.MissingRuleError, match="roll_skew") as caught:
         ad.grad(lambda x: series(x).rolling(4).skew().sum())(X)
     assert caught.value.filename == __file__
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: pd.to_timedelta(x, "s").total_seconds(),
+        lambda x: pd.Series(x).astype(str).astype(float),
+    ],
+)
+def test_numbers_kept_in_another_form_are_refused(convert):
+    with pytest.raises(ad.ADError):
+        ad.grad(lambda x: np.sum(np.asarray(convert(x))))(X)
 
 
 def field(x):
