@@ -277,13 +277,20 @@ moves(*members(CACHE, "cache_info cache_clear __get__"))
 
 @handles(CACHE.__call__)
 def _call_cache(tape: Tape, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
-    keys.check_cache(tape, cache, args, kwargs)
-    if tape.followed.get(id(cache)) is CACHE:
-        return special.compare(tape, args, cache, *args, **kwargs)
     wrapped: Any = getattr(cache, "__wrapped__", None)
-    is_librarys = type(wrapped) is types.FunctionType and is_library(wrapped.__code__.co_filename)
-    if is_librarys and not is_near_active(tape, (*args, *kwargs.values(), wrapped.__closure__)):
-        return opaque.run_on_constants(tape, cache, args, kwargs, ())  # it goes by its arguments
+    is_followed = tape.followed.get(id(cache)) is CACHE
+    if (
+        not is_followed
+        and type(wrapped) is types.FunctionType
+        and is_library(wrapped.__code__.co_filename)
+    ):
+        # A library's cached function goes by its arguments, and gives the same without the cache.
+        if is_near_active(tape, (*args, *kwargs.values(), wrapped.__closure__)):
+            return tape.call(wrapped, *args, **kwargs)
+        return opaque.run_on_constants(tape, cache, args, kwargs, ())
+    keys.check_cache(tape, cache, args, kwargs)
+    if is_followed:
+        return special.compare(tape, args, cache, *args, **kwargs)
     # What it kept would be a constant in the next call.
     if (found := opaque.constants_within(tape, cache, args, kwargs)) is None:
         raise unknown_calls.missing_rule(tape, cache, args, kwargs)()

@@ -122,6 +122,7 @@ class Tape(Memory):
         # Whether no call has to be watched, or to be made alike in code that runs again.
         self.is_ordinary = type(self).watched is Tape.watched and not is_limit_unsafe()
         self.printed = False  # whether an active value has been turned into text
+        self.spelt: set[str] = set()  # such texts, which a table may come to hold
         self.encoder: Callable[[], ADError] | None = None  # refuses a call that made bytes of one
         self.is_hashed = False  # whether one has been turned into a key of any type
         # Each differentiated parameter: its function, its position and the nodes of its leaves.

@@ -209,7 +209,11 @@ def show(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     values = (*args, *kwargs.values())
     if _WORDS.issuperset(map(type, values)) and function in _SPELLERS and tape.is_ordinary:
         return function(*args, **kwargs)
-    tape.printed = tape.printed or holds_active(tape, held_by((function, *values), is_glance=True))
+    is_shown = holds_active(tape, held_by((function, *values), is_glance=True))
+    tape.printed = tape.printed or is_shown
     if all(type(value) in _ATOMS or is_device(value) for value in values):
-        return journal.run(tape, function, args, kwargs)
+        result = journal.run(tape, function, args, kwargs)
+        if is_shown and type(result) is str and not any(map(is_array, values)):
+            tape.spelt.add(result)
+        return result
     return watch(tape, function, args, kwargs)

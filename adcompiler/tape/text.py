@@ -17,7 +17,7 @@ from adcompiler.runtime.frames import caller
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.structures import trees
 from adcompiler.tape.core import Tape
-from adcompiler.tape.reach import BUFFERS, reachable
+from adcompiler.tape.reach import BUFFERS, held_by, reachable
 
 _NUMBER = re.compile(r"(?<!\w)\d")  # not the digits of a name, such as "float64"
 _BYTES = (bytes, memoryview, *BUFFERS)
@@ -31,9 +31,17 @@ def unless_parsed(tape: Tape, function: Any, args: Any, kwargs: Any, result: Any
         if tape.encoder and any(isinstance(arg, _BYTES) for arg in given):
             raise tape.encoder()
         check_source(dotted_name(function), given)
+        if tape.spelt and any(map(_is_float_array, held_by([result]))):
+            arrays = (x for x in held_by(given) if isinstance(x, np.ndarray) and x.dtype == object)
+            texts = (item for array in arrays for item in array.flat if type(item) is str)
+            check_source(dotted_name(function), [*filter(tape.spelt.__contains__, texts)])
     elif tape.printed and type(result) is int:  # a float may be spelt so, if it is a whole one
         count_edges(TIE, any(type(arg) is str and str(result) in arg for arg in args))
     return result
+
+
+def _is_float_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and trees.is_float_leaf(item)
 
 
 def check_source(reader: str, source: Any) -> None:

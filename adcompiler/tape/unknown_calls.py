@@ -167,6 +167,7 @@ def _note_result(tape: Tape, part: Any, refusal: Callable[[], ADError]) -> None:
     elif isinstance(part, str):
         if re.search(r"(?<![a-z])\d|\d[a-f]", part):  # not a name, such as "float64"
             tape.note_encoded(refusal)
+            tape.spelt.add(part)
     elif isinstance(part, _OTHER_NUMBERS) and not isinstance(part, (int, float, complex)):
         raise refusal()
     elif type(part) is int and part.bit_length() > 24:  # a checksum

@@ -11,6 +11,8 @@ import adcompiler as ad
 from adcompiler.tape import reach
 
 PACKAGE = """
+import functools
+
 REGISTRY = {}
 
 class Unit:
@@ -31,6 +33,10 @@ def factor(name):
 
 def convert(value, name):
     return value * factor(name)
+
+@functools.cache
+def cube(value):
+    return value**3
 
 exec("def hidden(v): return v * v")
 
@@ -67,6 +73,11 @@ def test_value_that_a_package_keeps_is_still_found(package):
 
     for is_kept in (False, False, True, False, True):
         check(lambda x, is_kept=is_kept: f(x, is_kept))
+
+
+def test_cache_of_a_package_is_passed_by(package):
+    assert package.cube(2.0) == 8
+    assert ad.grad(lambda x: package.cube(x) * package.cube(2.0))(2.0) == 96
 
 
 def test_missing_source_in_a_package(package):
