@@ -55,6 +55,9 @@ def call(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
     is_hidden = holds_device(before) or any(isinstance(item, np.void) for item in before)
     if is_hidden or stand_ins.within(given) or getattr(function, "__name__", "") in _SPELLING:
         raise refusal()
+    # A count that is drawn has no slope at one seed, though its mean has one.
+    if any(isinstance(item, (np.random.Generator, np.random.RandomState)) for item in given[:2]):
+        raise refusal()
     return _run(tape, function, args, kwargs, before, refusal)
 
 
@@ -138,6 +141,8 @@ def _note_writes(
     tape: Tape, arrays: list[tuple[np.ndarray, np.ndarray]], refusal: Callable[[], ADError]
 ) -> int:
     """Distrust each array of floats that was written, and count the others."""
+    if any(array.shape != old.shape for array, old in arrays):  # it was resized in place
+        raise refusal()
     masks = ((array, old, opaque.changed_in(array, old)) for array, old in arrays)
     written = [(array, old, mask) for array, old, mask in masks if mask.any()]
     for array, _, _ in written:

@@ -11,7 +11,7 @@ import scipy.stats as st
 from scipy._lib._util import check_random_state
 from scipy.stats import _qmvnt, _stats
 
-from adcompiler import composition_rule, elementwise_rule, stop_gradient
+from adcompiler import UnsupportedError, composition_rule, elementwise_rule, stop_gradient
 
 from ..helpers import PUBLIC_PATHS, beforehand, chain, composition_of, typed_form
 from . import densities, kernel_densities, multivariate, tails  # noqa: F401
@@ -104,18 +104,19 @@ for _name in (*_OF_POINTS, *_SUMMARIES):
 @composition_rule(st.rv_continuous.rvs, writes=True)
 def _(self: Any, *args: Any, **kwds: Any) -> Any:
     """SciPy takes these arguments apart with code that has no source."""
-    generator, is_discrete = kwds.pop("random_state", None), kwds.pop("discrete", None)
+    generator = kwds.pop("random_state", None)
+    if kwds.pop("discrete", None):
+        cause = "a count that is drawn has no slope in its parameters, though its mean has one"
+        raise UnsupportedError(cause, "Use the mean, or wrap the parameters in ad.stop_gradient.")
     count = len(tails.parameters_of(self))
     size = args[count] if len(args) > count else kwds.pop("size", None)
     shapes, loc, scale = self._parse_args(*args[:count], **kwds)
     shapes, loc, scale, size = self._argcheck_rvs(*shapes, loc, scale, size=size)
-    if is_discrete or not np.all(self._argcheck(*shapes) & (scale >= 0)) or not np.any(scale):
-        # Counts are constants. The rest is an error, or takes nothing from the generator.
+    if not np.all(self._argcheck(*shapes) & (scale >= 0)) or not np.any(scale):
+        # That is an error, or takes nothing from the generator.
         constants, options = stop_gradient((args[:count], kwds))
-        y = st.rv_continuous.rvs(
-            self, *constants, **options, size=size, random_state=generator, discrete=is_discrete
-        )
-        return y if is_discrete else loc * np.ones(size)
+        st.rv_continuous.rvs(self, *constants, **options, size=size, random_state=generator)
+        return loc * np.ones(size)
     generator = self.random_state if generator is None else check_random_state(generator)
     return self._rvs(*shapes, size=size, random_state=generator) * scale + loc
 

@@ -247,6 +247,8 @@ def locked(angle):
             "not unique",
             marks=[HAS_ROTATIONS, pytest.mark.filterwarnings("ignore:Optimal rotation")],
         ),
+        (lambda mean: mean * st.poisson.rvs(mean), "count"),
+        (lambda p: p * np.random.binomial(5, p / 2), "binomial"),
     ],
 )
 def test_refusals_name_the_line(function, cause):

@@ -175,6 +175,7 @@ def test_kernel_without_a_rule_is_refused():
         lambda x: pd.to_timedelta(x, "s").total_seconds(),
         lambda x: pd.Series(x).astype(str).astype(float),
         lambda x: pd.Series(x).map("{:.9f}".format).astype(float),
+        lambda x: pd.DataFrame({"a": np.r_[x, x]}).merge(pd.DataFrame({"a": x[::-1]})).a,
     ],
 )
 def test_numbers_kept_in_another_form_are_refused(convert):
