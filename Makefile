@@ -7,7 +7,7 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-slow test-all test-gpu test-cupy test-frameworks lint fuzz bench
+.PHONY: demo test test-slow test-all test-gpu test-cupy test-frameworks lint fuzz bench docs
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
@@ -56,6 +56,10 @@ fuzz: .venv/installed-test
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(or $(ARGS),--plot docs/performance.png)
+
+# The manual as a site, in build/docs.
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build -q -W -E -b html docs build/docs
 
 # pip stands for the environment, since one whose creation failed halfway has none.
 $(BIN)/pip:

@@ -17,7 +17,7 @@ from adcompiler.api.gradient import Gradient
 from adcompiler.api.jacobians import Jacobian
 from adcompiler.api.seeds import float_leaves
 from adcompiler.driver.options import Options
-from adcompiler.driver.plain_calls import is_pure
+from adcompiler.driver.undifferentiated import is_pure
 from adcompiler.structures import batches
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape.routes import check_parameters

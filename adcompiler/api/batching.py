@@ -15,8 +15,8 @@ from adcompiler.api.conventions import options_for, undecorated
 from adcompiler.api.derivative import Derivative
 from adcompiler.api.nesting import computes_nothing, outermost
 from adcompiler.driver.options import Options
-from adcompiler.driver.plain_calls import compiled_call, if_pure
 from adcompiler.driver.tape_calls import offered_call
+from adcompiler.driver.undifferentiated import compiled_call, if_pure
 from adcompiler.ir.nodes import Const
 from adcompiler.runtime.threads import thread_count
 from adcompiler.structures import batches, trees

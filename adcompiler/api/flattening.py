@@ -10,7 +10,7 @@ import numpy as np
 
 from adcompiler.api.nesting import inner_form_of, outermost
 from adcompiler.api.seeds import matched, one_each, outline
-from adcompiler.matrices.forms import as_vector
+from adcompiler.matrices.returned import as_vector
 from adcompiler.runtime.device import holds_device, is_array, namespace, to_device
 from adcompiler.structures.arguments import Arguments, Guides
 from adcompiler.structures.parameters import holds_floats

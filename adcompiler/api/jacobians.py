@@ -24,7 +24,7 @@ from adcompiler.driver.edge_calls import Linearisation, typed_hessian_product
 from adcompiler.driver.forward_mode import Call
 from adcompiler.driver.options import Options
 from adcompiler.errors import MissingRuleError
-from adcompiler.matrices.forms import scipy_sparse
+from adcompiler.matrices.returned import scipy_sparse
 from adcompiler.runtime.device import is_device
 from adcompiler.structures.arguments import Arguments, Guides
 from adcompiler.tape.core import Tape

@@ -12,9 +12,9 @@ from adcompiler.driver.entry import python_function
 from adcompiler.driver.options import Options, default_memory
 from adcompiler.errors import MissingRuleError
 from adcompiler.matrices.colouring import Colouring
-from adcompiler.matrices.forms import SparseForm, as_vector, scipy_sparse
 from adcompiler.matrices.graph import Graph
 from adcompiler.matrices.plans import pattern_of
+from adcompiler.matrices.returned import SparseForm, as_vector, scipy_sparse
 from adcompiler.matrices.tape_patterns import graph_on_tape
 from adcompiler.runtime.by_code import ByCode
 from adcompiler.structures.vectors import Layout

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from adcompiler.driver.options import Options
-from adcompiler.driver.plain_calls import compiled_call
+from adcompiler.driver.undifferentiated import compiled_call
 
 T = TypeVar("T")
 Numbers = np.ndarray  # of int32

@@ -17,8 +17,8 @@ from adcompiler.driver.marshalling import Prepared
 from adcompiler.driver.programs import Program
 from adcompiler.ir.nodes import Declined
 from adcompiler.ir.types import is_either
-from adcompiler.matrices.forms import DenseForm, SparseForm
 from adcompiler.matrices.plans import Plan
+from adcompiler.matrices.returned import DenseForm, SparseForm
 from adcompiler.matrices.traces import Trace, Tracer, tracer_for
 from adcompiler.runtime import layout
 from adcompiler.runtime.edges import NOTED, count_anew
