@@ -106,7 +106,7 @@ class Compiler(Protocol):
     def resolve(self, tape: Tape, function: Any) -> Callee:
         """What calls `function`, and records that on `tape`."""
 
-    def watch_threads(self) -> ThreadWatch: ...
+    def watch_threads(self, tape: Tape) -> ThreadWatch: ...
 
     def transformed(self, function: FunctionType) -> Callee:
         """The general form of a function, which takes `(tape, function, *parameters)`."""
@@ -157,7 +157,7 @@ class Tape(Memory):
         self.doubles = Doubles()
         self.mortals: list[weakref.ref[Any]] = []  # objects whose `__del__` is watched
         self.dropped: ADError | None = None  # a refusal that may have reached no caller
-        self.threads = compiler.watch_threads()
+        self.threads = compiler.watch_threads(self)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Do what `function(*args, **kwargs)` does, and record its pullback."""

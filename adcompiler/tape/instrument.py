@@ -132,20 +132,22 @@ class _Recorder:
         body = Region(params, ops, [*loop.results])
         self.loops[_key(loop)] = Function(f"{self.name}_loop", body, loop.at)
         out = Builder(loop.at)
+        mark = Call([], Const(Tape.may_spin), (self.tape,), {}, loop.at)
+        if loop.source is None:  # the other thread may have finished before the loop starts
+            out.add(mark)
         done = out.call(
             Tape.typed_loop, self.tape, self.owner, number, *params, effect=Effect.WRITES
         )
         untyped = out.call(operator.is_, done, None)
         inner, typed = ([Value(name=result.name) for result in loop.results] for _ in range(2))
         general = [*map(self.through_tape, header), self.through_tape(replace(loop, results=inner))]
-        if loop.source is None:
-            mark = Call([], Const(Tape.may_spin), (self.tape,), {}, loop.at)
-            general = [mark, *general, replace(mark)]
         with out.inside() as finished:
             finished.yields = [*typed]
             if typed:
                 out.unpack(typed, tuple, done)
         out.add(If(loop.results, untyped, Region([], general, [*inner]), finished, loop.at))
+        if loop.source is None:
+            out.add(replace(mark))
         return out.region.ops
 
 

@@ -32,6 +32,7 @@ from adcompiler.tape.reach import codes_run_by, holds_active, named_by, reachabl
 
 # A call into one of these may wake another thread, or wait for one.
 _CONCURRENT = {"threading", "thread", "queue", "concurrent", "select", "selectors", "socket"}
+_SMALL_BYTES = 1 << 16
 
 
 class _Shared:
@@ -72,7 +73,7 @@ class Threads(_Shared):
     takes a derivative of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tape: Tape) -> None:
         super().__init__(
             "the result depends on a number that appeared while another thread could read"
             " differentiated values",
@@ -83,6 +84,7 @@ class Threads(_Shared):
         self.is_exposed = False
         if threading.active_count() > 1:
             self._look()
+            self._copy_small(tape, self.known.values())
 
     def run(self, tape: Tape, function: Any, args: opaque.Args, kwargs: opaque.Kwargs) -> Any:
         """Make an untouched call."""
@@ -118,6 +120,11 @@ class Threads(_Shared):
             self.copy(tape, found)
         else:
             self.note(found)
+            self._copy_small(tape, found)
+
+    def _copy_small(self, tape: Tape, found: Iterable[Any]) -> None:
+        """A thread may be handed values, and have written its answer, before the next check."""
+        self.copy(tape, (a for a in found if type(a) is np.ndarray and a.nbytes <= _SMALL_BYTES))
 
 
 def _may_wait(function: Any) -> bool:

@@ -131,8 +131,9 @@ def test_gradients_in_several_threads():
         assert list(pool.map(ad.grad(f), [1.0, 2.0, 3.0])) == [4, 8, 12]
 
 
+@pytest.mark.parametrize("delay", [0, 10**6], ids=["at once", "when it is done"])
 @pytest.mark.parametrize("job", [lambda s: s.update(out=[s["x"][0] ** 2]), square_into])
-def test_a_loop_that_spins_until_a_thread_has_computed(job):
+def test_a_loop_that_spins_until_a_thread_has_computed(job, delay):
     shared, started = {"out": np.zeros(1), "done": False}, threading.Event()
 
     def work():
@@ -144,7 +145,7 @@ def test_a_loop_that_spins_until_a_thread_has_computed(job):
 
     def f(x):
         shared["x"] = x * 1
-        turns = 0
+        turns = sum(range(delay))
         while not shared["done"]:
             turns += 1
         return shared["out"][0]
