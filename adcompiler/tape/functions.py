@@ -11,7 +11,7 @@ import re
 import sys
 import weakref
 from collections.abc import Callable
-from time import perf_counter
+from time import thread_time
 from types import CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn
 
@@ -33,7 +33,6 @@ Callee = Callable[..., Any]
 # A function of only these instructions packs its arguments, and so needs no source.
 _MOVES = re.compile("RESUME|RETURN_(VALUE|CONST)|LOAD_(FAST|CONST|SMALL_INT)|BUILD_(TUPLE|LIST)")
 _LOOKS_AT_FRAMES = frozenset(("eval", "exec", "globals", "currentframe", "_getframe", "f_back"))
-_SLOWDOWN = 10  # about how many times longer a call takes when it is followed
 
 
 def callee(tape: Tape, function: FunctionType) -> Callee:
@@ -118,14 +117,14 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
     """From a package's globals, most of the heap may be reached.
 
     So only a call from the user's own code is searched, and only for as long as that takes less
-    time than following it would.
+    time than the call itself, as where that reads a file or builds a registry.
     """
     follow = _when_called(tape, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not tape.is_ordinary:
             return _unless_active(tape, function, follow)(*args, **kwargs)
-        started, found = perf_counter(), None
+        started, found = thread_time(), None
         is_inner = is_library(caller(sys._getframe()).f_code.co_filename)
         if not (is_inner or FOLLOWED.get(function.__code__)):
             is_near = is_near_active(tape, (*args, *kwargs.values()))
@@ -133,9 +132,9 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
         if found is None:
             _always_follow(tape, function)
             return follow(*args, **kwargs)
-        searched = perf_counter()
+        searched = thread_time()
         result = opaque.run_on_constants(tape, function, args, kwargs, found)
-        if searched - started > _SLOWDOWN * (perf_counter() - searched):
+        if searched - started > thread_time() - searched:
             _always_follow(tape, function)
         return result
 
