@@ -7,7 +7,7 @@ BIN := .venv/bin
 VERSIONS ?= 3.11 3.12 3.13 3.14
 ISOLATED := $(BIN)/uv run --isolated --no-project --with-editable ".[test]"
 
-.PHONY: demo test test-slow test-all test-gpu test-cupy test-frameworks lint fuzz bench docs
+.PHONY: demo test test-slow test-all test-gpu test-cupy test-frameworks test-packages lint fuzz bench docs
 
 demo: .venv/installed-examples
 	$(BIN)/python examples/demo.py
@@ -43,6 +43,13 @@ test-cupy: .venv/test-cupy/installed
 # The bridges to PyTorch and JAX, which are large to install.
 test-frameworks: .venv/frameworks/installed
 	.venv/frameworks/bin/python -m pytest tests/frameworks $(ARGS)
+
+# Losses through other people's packages. pyet pins an older pandas than it needs.
+test-packages: .venv/scipy/installed
+	.venv/scipy/bin/python -m pip install --quiet -r tests/packages/requirements.txt
+	.venv/scipy/bin/python -m pip install --quiet --no-deps pyet==1.5.0
+	.venv/scipy/bin/python -m pytest tests/packages/check_packages.py \
+		$(addprefix tests/tape/test_,tables.py numba.py other_libraries.py) $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

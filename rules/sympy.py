@@ -1,6 +1,6 @@
 """SymPy's expressions hold no floats, so they need not be searched."""
 
-import sympy  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import sympy
 
 from .helpers import without_numbers
 
