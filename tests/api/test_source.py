@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy.integrate import RK45
 
 import adcompiler as ad
 
@@ -176,3 +177,14 @@ def test_loops_that_stay_on_numpy_say_why():
     [(_, _, reason)] = ad.source(laid_out, np.ones((2, 2))).numpy_loops
     assert "order" in reason
     assert ad.source(smooth, 0.5, X).numpy_loops == []
+
+
+def test_a_while_loop_that_an_untyped_object_ends():
+    def stepped(rate):
+        solver = RK45(lambda t, y: -rate * y, 0.0, [1.0], 1.0)
+        while solver.status == "running":
+            solver.step()
+        return solver.y[0]
+
+    (line,) = ad.source(stepped, 1.0).dynamic_lines
+    assert line.lineno == stepped.__code__.co_firstlineno + 1

@@ -196,7 +196,7 @@ class Looping:
         s.settled[key] = [p if isinstance(p, Hole) else None for p in patterns[: len(inits)]]
         starts = s.fillers(merger, patterns, [*inits, *(s.slot(slot, before) for slot in slots)])
         guard = guard and len(s.fillers(merger, patterns[:guard], inits[:guard]))
-        if items is None and guard is not None and _only_waits(region, guard):
+        if items is None and guard is not None and not s.failures and _only_waits(region, guard):
             raise Declined("nothing in this loop can end it, so it waits for another thread")
         results: list[Value] = []
         merged = s.instances(merger, patterns, results, names, slots)
