@@ -121,7 +121,9 @@ def _callee(tape: Tape, function: Any) -> Callee:
             return general
         if not handler:
             general = plain_calls.callee(tape, function, rule, general)
-        return scalar_rules.constant(function, general) if isinstance(rule, Constant) else general
+        # A scalar shares the rules of methods, which it cannot be passed to as it is.
+        is_function = isinstance(rule, Constant) and kind is not MethodDescriptorType
+        return scalar_rules.constant(function, general) if is_function else general
     if handler:
         moves = getattr(handler, "__func__", None) is iteration.as_it_is and not is_mirror(function)
         return cast(Callee, function) if moves else MethodType(handler, tape)
