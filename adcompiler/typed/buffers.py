@@ -24,7 +24,7 @@ from adcompiler.ir.nodes import (
     map_operand,
     values_in,
 )
-from adcompiler.ir.types import Array, Buffered, is_inexact, is_on_device
+from adcompiler.ir.types import Array, Buffered, Scalar, Type, is_complex, is_inexact, is_on_device
 from adcompiler.ops import effects
 from adcompiler.ops.effects import KernelCall
 from adcompiler.runtime.buffer import Buffer
@@ -143,16 +143,15 @@ class _Rewriter(Builder):
             self.do(Buffer.write, target, *rest)
         elif op.function is operator.iadd:
             self.do(Buffer.add, target, *rest)
-        elif is_inexact(op.args[1].type):
+        elif _has_opposite(op.args[1].type, op.args[0].type):
             opposite = self.call(operator.neg, *rest, kind=rest[0].type)
             if isinstance(rest[0], Value) and rest[0] in self.facts.active:
                 self.facts.active.add(opposite)
             self.do(Buffer.add, target, opposite)
         else:
-            # An integer may have no opposite.
             array = map_operand(op.args[0], self.plain)
             difference = self.call(operator.sub, array, *rest, kind=array.type)
-            if self.facts.is_active(array):
+            if any(map(self.facts.is_active, (array, *rest))):
                 self.facts.active.add(difference)
             self.do(Buffer.write, target, ..., difference)
 
@@ -176,3 +175,12 @@ class _Rewriter(Builder):
             if not self.facts.is_written(array):
                 data = (self.buffers[array], Const("data"))
                 self.add(Call([array], Const(getattr), data, {}, self.at, Effect.NONE))
+
+
+def _has_opposite(term: Type | None, array: Type | None) -> bool:
+    """Whether adding the negated term subtracts it exactly.
+
+    An integer may have no opposite, and neither its zero nor a missing imaginary part has a sign.
+    """
+    kinds = term.alternatives if isinstance(term, Scalar) else (term,)
+    return all(is_inexact(kind) and is_complex(kind) == is_complex(array) for kind in kinds)

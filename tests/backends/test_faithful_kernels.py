@@ -105,6 +105,21 @@ UNARY = [np.tanh, np.sqrt, np.exp, np.log, np.arcsin, np.tan, np.sinh, np.sign, 
 BINARY = [np.fmod, np.remainder, np.floor_divide, np.fmax, np.hypot, np.copysign]
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_subtracting_in_place_keeps_the_signs_of_zeros(count):
+    def f(s, count):
+        real, imaginary, term = REALS * s, np.conj(REALS + 0j), 0
+        for _ in range(count):
+            term += s
+        real[-1] = imaginary[-1] = s
+        real -= term
+        imaginary -= s
+        return real[0] + imaginary[0].real, (real, imaginary)
+
+    assert_exact(f, 1.0, count)
+    assert ad.grad(f, has_aux=True)(1.0, count)[0] == -3.5 - count
+
+
 @pytest.mark.parametrize("values", [COMPLEX, REALS, REALS.astype(np.float32)], ids="cds")
 def test_a_function_of_one_number_is_the_librarys_own(values):
     def f(s, z):
