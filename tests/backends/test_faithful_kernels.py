@@ -112,9 +112,10 @@ def test_subtracting_in_place_keeps_the_signs_of_zeros(count):
         for _ in range(count):
             term += s
         real[-1] = imaginary[-1] = s
+        before = real[1] ** 2 * np.sum(real * real + (imaginary * imaginary).real)
         real -= term
         imaginary -= s
-        return real[0] + imaginary[0].real, (real, imaginary)
+        return before + real[0] + imaginary[0].real, (real, imaginary)
 
     assert_exact(f, 1.0, count)
     assert ad.grad(f, has_aux=True)(1.0, count)[0] == -3.5 - count
