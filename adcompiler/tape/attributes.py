@@ -57,9 +57,9 @@ def is_plain(tape: Tape, kind: type, name: str) -> bool:
         tape.plain_attributes[kind] = set()
     if IS_DEVICE[kind] and name in _RAW_ON_DEVICE:
         return False
-    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS and not _runs_code(lookup(kind, name)):
+    if issubclass(kind, NUMERIC) and name in _OF_NUMBERS and not _has_own_code(kind, name):
         return False
-    if _runs_code(lookup(kind, name)) and not _is_cupys_own(kind, name):
+    if _has_own_code(kind, name):
         return False
     if kept_zeros.is_storage(kind, name) or (tape.sealed and _is_sealed_field(tape, kind, name)):
         return False
@@ -72,8 +72,10 @@ def _is_sealed_field(tape: Tape, kind: type, name: str) -> bool:
     return is_field and kind in map(type, tape.sealed.values())
 
 
-def _is_cupys_own(kind: type, name: str) -> bool:
-    return IS_DEVICE[kind] and lookup(kind, name) is lookup(cupy().ndarray, name)
+def _has_own_code(kind: type, name: str) -> bool:
+    """Whether the attribute runs code, other than what CuPy's array has for NumPy's."""
+    found = lookup(kind, name)
+    return _runs_code(found) and not (IS_DEVICE[kind] and found is lookup(cupy().ndarray, name))
 
 
 @handles(getattr)
@@ -137,7 +139,7 @@ def _get(tape: Tape, owner: Any, name: str) -> Any:
     if type(owner) is ModuleType and "__getattr__" in vars(owner) and not hasattr(ModuleType, name):
         return tape.call(vars(owner)["__getattr__"], name)
     is_part = issubclass(type(owner), NUMERIC) and name in _OF_NUMBERS
-    if is_part and not _runs_code(lookup(type(owner), name)) and tape.node(owner):
+    if is_part and not _has_own_code(type(owner), name) and tape.node(owner):
         return _part_of_number(tape, owner, name)
     if is_device(owner) and name in _RAW_ON_DEVICE:
         return _refuse_memory(name) if tape.node(owner) else getattr(owner, name)
@@ -233,7 +235,7 @@ def _get_property(tape: Tape, found: property, instance: Any, owner: Any = None)
 @handles(setattr)
 def _setattr(tape: Tape, owner: Any, name: str, value: Any) -> None:
     kind = type(owner)
-    if is_array(owner) and hasattr(np.ndarray, name) and not _runs_code(lookup(kind, name)):
+    if is_array(owner) and hasattr(np.ndarray, name) and not _has_own_code(kind, name):
         _set_on_array(tape, owner, name, value)
     elif name in tape.plain_attributes.get(kind, ()) or is_plain(tape, kind, name):
         setattr(owner, name, value)

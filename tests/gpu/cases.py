@@ -51,6 +51,9 @@ MORE_TRANSFERS = {
 }
 # For each reason, the cases that take no part although their plain calls return.
 LEFT_OUT = {
+    "it differentiates `odeint`, which CuPy lacks, and its stated value does not call that": [
+        "further.second_derivative_through_odeint"
+    ],
     "beside its point, the plain call builds an array from a list of the device's numbers": [
         "edges.rotation_returns_the_identity_at_zero"
     ],

@@ -29,7 +29,9 @@ import adcompiler as ad
 from adcompiler.runtime.naming import dotted_name
 
 FOLDER = Path(table.__file__).parent
-WITHOUT_MIRROR = ("scipy_integrals", "scipy_solvers", "scipy_sparse")
+WITHOUT_MIRROR = [
+    f"scipy_{x}" for x in ["integrals", "minima", "objects", "solvers", "sparse", "spectra"]
+]
 TABLES = [path.stem.removeprefix("rows_") for path in sorted(FOLDER.glob("rows_*.py"))]
 TABLES = [name for name in TABLES if name not in WITHOUT_MIRROR]
 

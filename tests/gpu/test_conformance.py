@@ -14,6 +14,7 @@ FLOORS = {
     "fields_computing": (1, 0),
     "fields_living": (3, 2),
     "fields_physical": (3, 3),
+    "further": (2, 2),
     "hazards": (9, 8),
     "language": (28, 27),
     "libraries": (2, 2),

@@ -18,6 +18,7 @@ FLOORS = {
     "scipy": (44, 33),
     "scipy_filters": (45, 0),
     "scipy_linalg": (10, 0),
+    "scipy_special": (2, 0),
 }
 
 
