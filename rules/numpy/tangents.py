@@ -13,6 +13,7 @@ from ..helpers import (
     chain_matmul,
     declare,
     named,
+    require,
     square_rule,
     tangent_rule,
 )
@@ -38,11 +39,16 @@ tangent_rule(
     lambda t, y, a, b: -np.linalg.solve(a, t @ y) if np.ndim(a) == 2 else None,
     lambda t, y, a, b: np.linalg.solve(a, t),
 )
-tangent_rule(
-    [np.linalg.det],
-    lambda t, y, a: y * np.sum(np.linalg.inv(a).T * t) if np.ndim(a) == 2 else None,
-    off_zero=True,
-)
+
+
+def _of_determinant(t: Any, y: Any, a: Any) -> Any:
+    if np.ndim(a) != 2:
+        return None
+    require(y != 0)  # before `inv` raises
+    return y * np.sum(np.linalg.inv(a).T * t)
+
+
+tangent_rule([np.linalg.det], _of_determinant, off_zero=True)
 
 
 def _of_product(t: Any, y: Any, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

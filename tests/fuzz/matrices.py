@@ -117,7 +117,7 @@ def _mapped(program, f, backend):
     sides = [*_leaves(found), *state_of(args)], [*wanted, *state_of(reference)]
     if agree(*sides, _tolerance(program)):
         return ["vmap", *(["vmap in kernels"] if "kernels" in ran else [])]
-    if backend == "numpy" or _is_robust_loop(f, program):
+    if backend == "numpy" or (_is_robust_loop(taken("numpy"), program) and _is_sound(program, f)):
         raise Mismatch("value", f"vmap gives {sides[0]}, not {sides[1]}")
     return []
 
@@ -128,7 +128,7 @@ def _is_robust_loop(f, program):
     for array in (moved[0], moved[1], moved[3], moved[-1].v):
         array *= 1 + 8 * np.finfo(array.dtype).eps
     sides = (_looped(f, *args) + state_of(args) for args in (exact, moved))
-    return agree(*sides, _tolerance(program) / 1e3) and _is_sound(program, f)
+    return agree(*sides, _tolerance(program) / 1e3)
 
 
 def judge_matrices(program, backends=("numpy", "fused")):
