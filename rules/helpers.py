@@ -12,6 +12,7 @@ from adcompiler.runtime.support import (
     chain,
     chain_divide,
     chain_matmul,
+    is_hasty,
     may_have_nan,
     pick,
 )

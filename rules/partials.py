@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .helpers import Quotient, chain, is_device, pick
+from .helpers import Quotient, chain, is_device, is_hasty, pick
 
 
 def ratio(part: Any, length: Any) -> Any:
@@ -30,10 +30,19 @@ def divide_denominator(y: Any, a: Any, b: Any) -> Quotient:
 
 def power_base(y: Any, a: Any, b: Any) -> Quotient:
     """`b * a**(b - 1)`. Only for a negative `b` is that power further out of range than `y`."""
+    if is_hasty(b) and not np.iscomplexobj(y):
+        return Quotient(_by_the_power(y, a, b), 1)
     may_wrap = isinstance(b, (np.ndarray, np.integer)) or is_device(b)
     one = 1.0 if may_wrap else 1
     rises = b.real >= 0
     return Quotient(chain(b, a ** (b * one - rises)), pick(rises, 1, a))
+
+
+def _by_the_power(y: Any, a: Any, b: Any) -> Any:
+    """`b * y / a`, which spares a second power. It is NaN where a step has lost its digits."""
+    quotient = y / a
+    is_ordinary = (y * 1e-17 != 0) & (quotient * 1e-17 != 0) & (abs(quotient) < np.inf)
+    return b * np.where(is_ordinary, quotient, np.where((a == 0) & (b > 1), y, y * np.nan))
 
 
 def power_exponent(y: Any, a: Any, b: Any) -> Any:

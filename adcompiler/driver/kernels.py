@@ -37,7 +37,8 @@ from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.speculation import Abandoned, Refused, require
 from adcompiler.typed.facts import Facts
 
-_MOST_SMALL_SHAPES = 4  # layouts with short axes compiled in, after which only lengths of one are
+# The longest axis whose length is compiled in, while a kernel has fewer than so many layouts.
+_COMPILED_IN = ((32, 1), (UNROLLED, 4), (1, math.inf))
 _MOST_GEOMETRIES = 64
 GEOMETRY = operator.attrgetter("shape", "strides", "flags.aligned", "__class__")
 
@@ -168,9 +169,9 @@ class Kernel:
 
     def prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))
-        for longest in (UNROLLED, 1):
+        for longest, most in _COMPILED_IN:
             layouts = tuple(self._layout(array, longest) for array in arrays)
-            if (layouts, logged) in self.machines or len(self.machines) < _MOST_SMALL_SHAPES:
+            if (layouts, logged) in self.machines or len(self.machines) < most:
                 break
         if (layouts, logged) not in self.machines:
             try:

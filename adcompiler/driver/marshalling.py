@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from adcompiler.backends.llvm.machine import Loaded
 from adcompiler.backends.llvm.symbols import number_format
 from adcompiler.ir.nodes import Function, calls
 from adcompiler.ir.types import (
+    FLOAT,
+    INT,
     TEXT,
     Array,
     Flavour,
@@ -44,7 +47,11 @@ _CLASSES = [
     type(k.dtype.type(0).item()) if k.flavour is Flavour.PYTHON else k.dtype.type for k in KINDS
 ]
 _POSITIONS: dict[Any, int] = {kind: position for position, kind in enumerate(KINDS)}
-_REALS = {kind: position for kind, position in _POSITIONS.items() if not is_complex(kind)}
+_PLAIN: dict[Any, tuple[type, float]] = {
+    INT: (int, 2**62),
+    FLOAT: (float, math.inf),
+    Scalar(FLOAT.dtype): (np.float64, math.inf),
+}
 
 Held = tuple[Workspace, list[np.ndarray], list[Any]]  # the memory of a run, its inputs and shadows
 
@@ -114,8 +121,9 @@ class Signature:
             for items in (results, params)
         )
         self.results = struct.Struct("=" + "".join(map(format_of, self.outputs)))
-        # For each result that is a real number of one type, its class.
-        self.classes = [_CLASSES[_REALS[kind]] if kind in _REALS else None for kind in self.outputs]
+        self.readers = [*map(_reader, self.outputs)]
+        # The class, if any, whose values are passed as they are, and the bound of their sizes.
+        self.plain = [(i, *_PLAIN.get(self.inputs[i], (None, 0))) for i in self.numbers]
         literals = (text for op in calls(kernel.body.ops) if (text := literal_in(op)) is not None)
         self.texts = {word_for(text): (text, None) for text in literals}
         self.are_real = not any(map(is_complex, self.wanted))
@@ -160,8 +168,11 @@ class Signature:
         blocks = (workspace := Workspace(code.serial, code.needs)).blocks
         if self.texts:
             blocks.objects.update(self.texts)
-        for position in self.numbers:
-            numbers += as_words(args[position], self.inputs[position], blocks.objects)
+        for position, cls, bound in self.plain:
+            if type(value := args[position]) is cls and abs(value) <= bound:
+                numbers.append(value)
+            else:
+                numbers += as_words(value, self.inputs[position], blocks.objects)
         data, ends = layout.addresses(arrays), layout.addresses(shadows)
         if entry(blocks.address, packing.pack(*numbers, *data, *geometry, *ends)):
             raise Abandoned
@@ -169,10 +180,7 @@ class Signature:
 
     def results_of(self, held: Held) -> list[Any]:
         returned = iter(self.results.unpack_from(held[0].blocks.exchange))
-        return [
-            cls(next(returned)) if cls else _output(kind, returned, *held)
-            for cls, kind in zip(self.classes, self.outputs, strict=True)
-        ]
+        return [read(returned, held) for read in self.readers]
 
     def _pull(self, code: Machine, held: Held, *seeds: Any) -> Sequence[Any]:
         blocks, parts = held[0].blocks, list[float]()
@@ -198,8 +206,6 @@ def as_words(value: Any, kind: Scalar | Handle, objects: dict[int, Any]) -> Sequ
         word = ctypes.addressof(pair) if pair else word_for(value) if kind == TEXT else id(value)
         objects[word] = value, pair
         return (word,)
-    if type(value) is float and kind.flavour is not Flavour.EITHER and kind.dtype.char == "d":
-        return (value,)
     tag: tuple[int, ...] = ()
     if is_either(kind):
         require((own := type_of(value)) in kind.alternatives)
@@ -224,16 +230,24 @@ def from_words(kind: Scalar | Handle, words: Iterator[Any], objects: dict[int, A
     return _CLASSES[position](value if KINDS[position].dtype.kind == "c" else value.real)
 
 
-def _output(
-    kind: Any,
-    returned: Iterator[Any],
-    workspace: Workspace,
-    arrays: list[np.ndarray],
-    shadows: list[np.ndarray],
-) -> Any:
-    """The result of type `kind`, from the words that a forward pass has `returned`."""
-    if not isinstance(kind, Array):
-        return from_words(kind, returned, workspace.blocks.objects)
+def _reader(kind: Any) -> Callable[[Iterator[Any], Held], Any]:
+    """It makes a result of type `kind` from the next words that a forward pass has returned."""
+    if isinstance(kind, Array):
+        return functools.partial(_array, kind)
+    if isinstance(kind, Handle) or is_complex(holder(kind)):
+        return lambda words, held: from_words(kind, words, held[0].blocks.objects)
+    if is_either(kind):
+        return lambda words, _: _of_class(next(words), next(words))
+    cls = _CLASSES[_POSITIONS[kind]]
+    return lambda words, _: cls(next(words))
+
+
+def _of_class(number: float, position: int) -> Any:
+    return _CLASSES[position](number)
+
+
+def _array(kind: Array, returned: Iterator[Any], held: Held) -> Buffer:
+    workspace, arrays, shadows = held
     data, shadow, offset, *rest = itertools.islice(returned, 3 + 2 * kind.ndim)
     size, shape = kind.dtype.itemsize, tuple(rest[: kind.ndim])
     strides = tuple(step * size for step in rest[kind.ndim :])

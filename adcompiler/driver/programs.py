@@ -18,12 +18,15 @@ from adcompiler.driver.cache import COUNTS
 from adcompiler.driver.fallback import OutOfMemory, compiled, remembered
 from adcompiler.driver.options import Options, default_memory
 from adcompiler.driver.tiers import Meter, metered
-from adcompiler.ir.nodes import Call, Declined, Function, Loop, Value, uses, values_in, walk
-from adcompiler.ir.types import Array, Handle
+from adcompiler.ir.nodes import Call, Declined, Function, Loop, Value, calls, uses, values_in, walk
+from adcompiler.ir.types import INT, Array, Handle
 from adcompiler.ir.verifier import verify
 from adcompiler.locations import Location
 from adcompiler.loops.outline import FEWEST_FUSED, array_passes
+from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.registry import REGISTRY
+from adcompiler.runtime.support import may_have_nan
+from adcompiler.structures.trees import stop_gradient
 from adcompiler.tape.once import Effects
 from adcompiler.typed.buffers import introduce_buffers
 from adcompiler.typed.edge_counts import with_edges_counted, without_idle_ties
@@ -54,6 +57,7 @@ class Code:
     pullback: Callable[..., Any]
     kernels: list[Kernel]
     bare_forward: Callable[..., Any]
+    may_have_nan: Callable[[Any], bool]
 
 
 class Program:
@@ -81,6 +85,7 @@ class Program:
         self.active = [i for i, param in enumerate(params) if param in typed.active]
         self.written = [i for i, param in enumerate(params) if self.facts.is_written(param)]
         self.arrays = [i for i, param in enumerate(params) if isinstance(param.type, Array)]
+        self.counts = [i for i, param in enumerate(params) if param.type == INT]
         used = {*uses(function.body.ops), *values_in(function.body.yields)}
         self.used = [i for i in self.active if params[i] in used]
         yields = [*function.body.yields, *(params[i] for i in self.written if returns_written)]
@@ -92,6 +97,7 @@ class Program:
         scalar = value and value.type and not value.type.ndim and self.facts.is_active(value)
         self.seeded = (yields.index(value),) if value and scalar and value in yields else ()
         self.has_loops = any(isinstance(op, Loop) for op in walk(function.body.ops))
+        self.stops = any(op.function is stop_gradient for op in calls(function.body.ops))
         passes = len(array_passes(function.body.ops))
         self.may_fuse = passes >= (1 if self.has_loops else FEWEST_FUSED)
         self.codes: dict[tuple[Any, ...], Code | Declined] = {}
@@ -183,8 +189,13 @@ class Program:
         given = {kernel.name: kernel for kernel in kernels}
         namespace = modules.execute(module, key, given)
         forward, pullback = (f"{function.name}_{part}" for part in ("forward", "pullback"))
-        bare = namespace[pullback].__globals__[forward]
-        return Code(module, namespace[forward], namespace[pullback], kernels, bare)
+        own, search = namespace[pullback].__globals__, may_have_nan
+        if kernels:
+            from adcompiler.driver import large_arrays  # slow to import
+
+            own.update({name: large_arrays.Buffers for name in own if own[name] is Buffer})
+            search = large_arrays.may_have_nan
+        return Code(module, namespace[forward], namespace[pullback], kernels, own[forward], search)
 
     def outlined(
         self,

@@ -23,7 +23,6 @@ from adcompiler.runtime import layout
 from adcompiler.runtime.device import is_array, is_writeable, to_device
 from adcompiler.runtime.edges import NOTED, count_anew, will_write
 from adcompiler.runtime.speculation import Abandoned, Refused, require
-from adcompiler.runtime.support import may_have_nan
 from adcompiler.runtime.workspace import OverBudget
 from adcompiler.tape.owners import may_share
 
@@ -65,7 +64,8 @@ def _tier(program: Program, inputs: list[Any], backend: str) -> str:
         return "numpy"
     if not program.may_fuse:
         return "native"
-    if sum([inputs[i].size for i in program.arrays]) >= tiers.FEWEST_ELEMENTS:
+    sizes = [inputs[i].size for i in program.arrays] + [abs(inputs[i]) for i in program.counts]
+    if sum(sizes) >= tiers.FEWEST_ELEMENTS:
         return "fused"
     return "native" if program.has_loops else "numpy" if backend == "native" else "fused"
 
@@ -216,7 +216,7 @@ def _differentiate(program: Program, inputs: list[Any], backend: str) -> Found:
         return (
             outputs,
             finals,
-            cotangents if careful or not any(map(may_have_nan, cotangents)) else None,
+            cotangents if careful or not any(map(run.code.may_have_nan, cotangents)) else None,
         )
 
     before = NOTED.counts.copy()
@@ -258,7 +258,7 @@ def repeater(program: Program, backend: str) -> Callable[[list[Any]], Found | No
         result, saved = code.bare_forward(*inputs)
         found = code.pullback(saved, 1.0)
         for d in (cotangents := (found,) if one_input else found):
-            if d != d if isinstance(d, float) else may_have_nan(d):
+            if d != d if isinstance(d, float) else code.may_have_nan(d):
                 return None
         return [result] if one_output else list(result), cotangents
 

@@ -23,7 +23,8 @@ from adcompiler.ir.nodes import Call, Const, Function, Loop, Region, Value, call
 from adcompiler.loops.outline import bulk
 from adcompiler.ops.effects import is_array_pass
 
-FEWEST_ELEMENTS = 256  # in the inputs; with fewer, `backend="native"` compiles only loops
+# In the inputs, of which an integer may be a length. With fewer, `"native"` compiles only loops.
+FEWEST_ELEMENTS = 256
 
 # What it takes to import LLVM, and to load a kernel from the disk cache.
 _IMPORTING_SECONDS, _LOADING_SECONDS = 0.06, 0.02

@@ -16,7 +16,7 @@ from adcompiler.loops.numbers import has_machine_type
 from adcompiler.ops import effects, gather, wording
 from adcompiler.ops.inference import result_type, result_with
 from adcompiler.ops.record import Cost, Write, named, operation_of
-from adcompiler.ops.scalars import constant
+from adcompiler.ops.scalars import UNROLLED, constant
 from adcompiler.ops.tensors import Strided, Tensor
 from adcompiler.runtime.edges import count_edges
 from adcompiler.runtime.naming import dotted_name
@@ -25,6 +25,7 @@ from adcompiler.runtime.speculation import leave_to_tape, require, require_type
 from adcompiler.runtime.support import same_value
 from adcompiler.typed.facts import Facts
 
+_LANES = 8
 _FOLDED = named("add sub mul lt le gt ge eq ne not_", operator)
 
 
@@ -155,11 +156,23 @@ def _result(b: Environment, op: Call, instead: Mapping[Value, Operand], kind: An
     if isinstance(kind, Scalar):
         return s.apply(function, kind, [s.get(tensor, ()) for tensor in tensors])
     each = Scalar(kind.dtype)
+    is_spread = bool(record.pointwise.vectorised) and _has_ragged_rows(tensors)
+    if is_spread and not s.is_flat(tensors[0]):
+        tensors = [s.copied(tensors[0])]
     result = s.elementwise(kind.dtype, lambda *xs: s.apply(function, each, xs), *tensors)
+    if is_spread:
+        return s.copied(result)
     is_square = op.function is operator.pow and constant(args[1]) == 2
     if record.pointwise.cost is Cost.LESS or record.pointwise.instruction == "abs" or is_square:
         return result
     return replace(result, cost=result.cost + MOST_REPEATED)
+
+
+def _has_ragged_rows(tensors: list[Tensor]) -> bool:
+    """Whether one array's rows fill so few vectors that a dear function should take them as one."""
+    shape = tensors[0].shape
+    length = constant(shape[-1]) if len(tensors) == 1 and len(shape) > 1 else None
+    return length is not None and length > UNROLLED and length % _LANES != 0
 
 
 def _are_known_integers(args: list[Any], kind: Any) -> bool:

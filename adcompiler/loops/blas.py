@@ -19,7 +19,6 @@ from adcompiler.ir.nodes import (
     Region,
     Value,
     map_regions,
-    uses,
 )
 from adcompiler.ir.types import BOOL, Buffered, Scalar
 from adcompiler.ops import access
@@ -28,7 +27,7 @@ from adcompiler.runtime.support import add_into, chain
 
 
 def blas_product(out: Any, left: Any, right: Any, lengths: Any) -> None:
-    """Fill a dense matrix with the product of two that are each data, an offset and strides."""
+    """Fill a matrix with the product of two others. Each is data, an offset and strides."""
     raise NotImplementedError("compiled as an intrinsic")
 
 
@@ -42,20 +41,24 @@ def with_products_expanded(function: Function, unshadowed: set[Value]) -> Functi
 
     def visit(region: Region) -> Region:
         with out.inside(Region(region.params, [], region.yields)) as result:
-            untouched: set[Value] = set()  # cotangents that are still all zeros
             for op in region.ops:
                 out.at, function = op.at, getattr(op, "function", None)
                 if isinstance(op, Call) and function is access.multiply:
-                    out.multiply(out.data(op.args[0]), *op.args[1:])
-                elif isinstance(op, Call) and function is access.add_product:
-                    out.add_product(untouched, *op.args)
+                    buffer, left, right, lengths, start, careful = op.args
+                    target = _dense(out.data(buffer), start, lengths)
+                    out.multiply(target, left, right, lengths, careful)
+                elif isinstance(op, Call) and function in (access.add_product, access.set_product):
+                    out.add_product(function is access.set_product, *op.args)
                 else:
                     out.add(map_regions(op, visit))
-                untouched.difference_update(uses([op]) if untouched else ())
-                untouched.update(op.results if function is np.zeros else ())
         return result
 
     return replace(function, body=visit(function.body))
+
+
+def _dense(data: Operand, start: Operand, lengths: Any) -> Pack:
+    """The matrix for a product, row by row."""
+    return Pack(tuple, (data, start, lengths.items[2], Const(1)))
 
 
 def _is_dense(matrix: Any, rows: Operand, columns: Operand) -> bool:
@@ -83,11 +86,10 @@ class _Products(Scalars):
         factors = self._element(left, *at[:2]), self._element(right, *at[1:])
         return self.call(chain if careful.value else operator.mul, *factors, kind=factors[0].type)
 
-    def multiply(self, data: Any, left: Any, right: Any, lengths: Any, careful: Any) -> Pack:
-        rows, inner, columns = lengths.items
+    def multiply(self, result: Any, left: Any, right: Any, lengths: Any, careful: Any) -> None:
+        (rows, inner, columns), data = lengths.items, result.items[0]
         kind = Scalar(data.type.dtype)
-        self.do(blas_product, data, left, right, lengths)
-        result = Pack(tuple, (data, Const(0), columns, Const(1)))
+        self.do(blas_product, result, left, right, lengths)
 
         def mend(index: tuple[Operand, ...]) -> None:
             def step(k: Operand, so_far: Operand) -> list[Operand]:
@@ -102,10 +104,9 @@ class _Products(Scalars):
 
         if careful.value:
             self._each(rows, columns, mend)
-        return result
 
     def add_product(
-        self, zeros: set[Value], target: Any, left: Any, right: Any, lengths: Any, careful: Any
+        self, is_first: bool, target: Any, left: Any, right: Any, lengths: Any, careful: Any
     ) -> None:
         rows, inner, columns = lengths.items
         if not _is_dense(target, rows, columns) and constant(target.items[2]) == 1:
@@ -114,13 +115,14 @@ class _Products(Scalars):
         (data, offset, *_), lengths = target.items, Pack(tuple, (rows, inner, columns))
         is_dense, product = _is_dense(target, rows, columns), None
         if constant(inner) != 1:
-            if is_dense and data in zeros and constant(offset) == 0:
-                self.multiply(data, left, right, lengths, careful)
+            if is_first and (is_dense or constant(target.items[3]) == 1):
+                self.multiply(target, left, right, lengths, careful)
                 return
             size, kind = self.times(rows, columns), Buffered(data.type.dtype, 1)
             buffer = self.call(access.allocate, kind.dtype.type, size, kind=kind)
             self.temporaries.add(buffer)
-            product = self.multiply(self.data(buffer), left, right, lengths, careful)
+            product = _dense(self.data(buffer), Const(0), lengths)
+            self.multiply(product, left, right, lengths, careful)
             if is_dense:
                 self.do(add_run, data, offset, product.items[0], size)
                 return
@@ -130,7 +132,9 @@ class _Products(Scalars):
                 term = self._term(left, right, (index[0], Const(0), index[1]), careful)
             else:
                 term = self._element(product, *index)
-            self.do(add_into, data, self._offset(target, *index), term)
+            self.do(
+                operator.setitem if is_first else add_into, data, self._offset(target, *index), term
+            )
 
         self._each(rows, columns, add)
 

@@ -26,7 +26,7 @@ _FOLDED: dict[str, Any] = {
 }  # fmt: skip
 # Roughly in tenths of a nanosecond, in vector code.
 _COSTS = {ir.Elementary: 12, ir.Foreign: 40, ir.Load: 2, ir.Store: 2, ir.Accumulate: 4}
-_DEAR_COST = 6
+_DEAR_COST, _CALL_COST = 6, 1000
 
 
 class Unknown(Exception):
@@ -51,6 +51,10 @@ class Access(NamedTuple):
 
 def is_zero(value: Operand) -> bool:
     return isinstance(value, Const) and value.value == 0
+
+
+def is_product(op: Call) -> bool:
+    return isinstance(op.function, ir.Bulk) and op.function.symbol.name == "matmul"
 
 
 class Words(Instructions):
@@ -104,6 +108,7 @@ class Footprint:
         self.out, self.written = out, written
         self.spans: dict[Operand, Span] = {loop.body.params[0]: Span(ONE, ZERO, ZERO)}
         self.accesses: dict[str, list[Access]] = {}
+        self.largest_product: Operand = ZERO  # in multiplications
         self.cost = self._visit(loop.body.ops, Const(True))
 
     def _visit(self, ops: list[Op], is_sure: Operand) -> Operand:
@@ -118,6 +123,8 @@ class Footprint:
                     holds = Const(False)
                 nested = out("add", nested, self._visit(op.then.ops, holds))
                 nested = out("add", nested, self._visit(op.orelse.ops, Const(False)))
+            elif isinstance(op, Call) and is_product(op):
+                nested = out("add", nested, self._product(op))
             elif isinstance(op, Call):
                 is_dear = getattr(op.function, "name", None) in ("div", "sqrt")
                 is_free = op.results and op.result.type == WORD
@@ -139,13 +146,33 @@ class Footprint:
         cost = self._visit(loop.body.ops, out("and", is_sure, out("gt", count, 0)))
         return out("mul", out("max", count, 0), cost)
 
+    def _product(self, op: Call) -> Operand:
+        """Notes the accesses of a product of matrices, and returns its cost."""
+        out, size = self.out, ir.dtype_of(op.args[0]).itemsize
+        rows, inner, columns = map(out.outside, op.args[4:7])
+        shapes, steps = ((rows, inner), (inner, columns), (rows, columns)), iter(op.args[10:])
+        for pointer, how, shape in zip(op.args, (ir.Load, ir.Load, ir.Store), shapes, strict=False):
+            span = Span(ZERO, ZERO, ZERO)
+            for length in shape:
+                stride = out("floordiv", out.outside(next(steps)), size)
+                span = self._sum(
+                    span, self._scaled(Span(ZERO, ZERO, out("sub", length, 1)), stride)
+                )
+            if pointer.type.memory in self.written:  # type: ignore[union-attr]
+                self._touch(Call([], Const(how()), (pointer,), {}, op.at), span, Const(False))
+        work = out("mul", out("mul", rows, inner), columns)
+        self.largest_product = out("max", self.largest_product, work)
+        return out("add", out("floordiv", work, 2), _CALL_COST)
+
     def _note(self, op: Call, is_sure: Operand) -> None:
-        if isinstance(op.function, (ir.Load, ir.Store, ir.Accumulate)):
-            memory = op.args[0].type.memory  # type: ignore[union-attr]
-            if memory in self.written:
-                pointer, span = self._pointer(op.args[0], self._span(op.args[1]))
-                access = Access(Call([], op.callee, (pointer,), {}, op.at), span, is_sure)
-                self.accesses.setdefault(memory, []).append(access)
+        is_access = isinstance(op.function, (ir.Load, ir.Store, ir.Accumulate))
+        if is_access and op.args[0].type.memory in self.written:  # type: ignore[union-attr]
+            self._touch(op, self._span(op.args[1]), is_sure)
+
+    def _touch(self, op: Call, span: Span, is_sure: Operand) -> None:
+        pointer, span = self._pointer(op.args[0], span)
+        access = Access(Call([], op.callee, (pointer,), {}, op.at), span, is_sure)
+        self.accesses.setdefault(op.args[0].type.memory, []).append(access)  # type: ignore[union-attr]
 
     def _pointer(self, pointer: Operand, span: Span) -> tuple[Operand, Span]:
         """The pointer from outside that one is an offset on, and the span on that."""

@@ -239,10 +239,10 @@ class _Legaliser:
                 self._allocate(op.result, self.word(args[1]))
             case access.column:
                 s.emit(ir.Offset(), *map(self.read, args), into=self.define(op.results))
-            case np.zeros:
-                zeros = ir.new_pointer(checked(dtype_of(op.result)), "cotangent", op.result.name)
-                s.emit(ir.Allocate(zeroed=True), self.word(args[0]), into=[zeros])
-                self.parts[op.result] = [zeros]
+            case np.zeros | np.empty:
+                made = ir.new_pointer(checked(dtype_of(op.result)), "cotangent", op.result.name)
+                s.emit(ir.Allocate(zeroed=op.function is np.zeros), self.word(args[0]), into=[made])
+                self.parts[op.result] = [made]
             case Buffer.undo:
                 s.emit(ir.Undo(self.pointer(args[0])))
             case Buffer.write | operator.setitem:
@@ -299,12 +299,12 @@ class _Legaliser:
 
     def _product(self, op: Any) -> None:
         s, (out, left, right, lengths) = self.s, op.args
-        dtype, lengths = dtype_of(out), list(map(self.word, lengths.items))
-        starts, strides = [], []
-        for data, offset, *own in (left.items, right.items, (out, Const(0))):
+        dtype, lengths = dtype_of(out.items[0]), list(map(self.word, lengths.items))
+        starts, strides = [], list[Operand]()
+        for data, offset, *own in (left.items, right.items, out.items):
             pointer = self.read(data)
             starts.append(s.value(ir.Offset(), pointer.type, pointer, self.word(offset)))
-            strides += [*map(self.word, own)] or [lengths[2], word(1)]
+            strides += map(self.word, own)
         steps = [s.words("mul", stride, dtype.itemsize) for stride in strides]
         loop = ir.Bulk(ufunc_symbol(np.matmul, [dtype] * 3), lengths=4)
         s.emit(loop, *starts, word(1), *lengths, *[word(0)] * 3, *steps)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.ir.builder import as_operand
-from adcompiler.ir.nodes import Const, Declined, Operand, Origin, Value
+from adcompiler.ir.nodes import Const, Declined, If, Operand, Origin, Value
 from adcompiler.ir.types import COMPLEX, FLOAT, INT, Flavour, Scalar, is_complex
 from adcompiler.loops.complex import direction, on_complex, product_of_arrays
 from adcompiler.loops.instructions import (
@@ -164,6 +164,8 @@ class Numbers(Instructions):
             operands = [self.cast(arg, kind.dtype) for arg in args]
             if name in ("sin", "cos") and self.is_primal:
                 self._require_angle(*operands)
+            elif name in ("sin", "cos") and not self.is_angle_checked:
+                return self._of_any_angle(name, *operands)
             return self.value(Elementary(name), Scalar(kind.dtype), *operands)
         is_ufunc = function is record.ufunc and (self.is_primal or self.in_bulk)
         if is_real and record.c and not is_ufunc and len(args) == 1 + (record.c in _BINARY_IN_C):
@@ -179,10 +181,22 @@ class Numbers(Instructions):
         *given, result = map(np.dtype, symbol.types)
         return self.value(Foreign(symbol), Scalar(result), *map(self.cast, args, given))
 
+    def _is_huge(self, angle: Operand) -> Value:
+        return self._do("gt", self._do("abs", angle), Const(dtype_of(angle).type(LARGEST_ANGLE)))
+
     def _require_angle(self, angle: Operand) -> None:
-        largest = Const(dtype_of(angle).type(LARGEST_ANGLE))
-        is_huge = self._do("gt", self._do("abs", angle), largest)
-        self.emit(Check(deferred=True), self._do("not", is_huge))
+        self.emit(Check(deferred=True), self._do("not", self._is_huge(angle)))
+
+    def _of_any_angle(self, name: str, angle: Operand) -> Value:
+        """A pullback cannot be abandoned, so it leaves a huge angle to C."""
+        with self.inside() as theirs:
+            symbol = Symbol("c", "", name, (_DOUBLE.name,) * 2)
+            found = self.value(Foreign(symbol), Scalar(_DOUBLE), self.cast(angle, _DOUBLE))
+            theirs.yields = [self.cast(found, dtype_of(angle))]
+        with self.inside() as ours:
+            ours.yields = [self.value(Elementary(name), angle.type, angle)]
+        self.add(If([result := Value(angle.type)], self._is_huge(angle), theirs, ours, self.at))
+        return result
 
     def _complex_exp(self, z: Operand) -> Operand:
         """NumPy is left the sizes that overflow, and what is not a number."""
@@ -197,7 +211,9 @@ class Numbers(Instructions):
     def _takes_ours(self, name: str) -> bool:
         if self.is_primal:
             return name in self.vectorised
-        return self.in_bulk and (self.is_angle_checked or name not in ("sin", "cos"))
+        if name in ("sin", "cos"):
+            return self.is_angle_checked or not self.in_bulk
+        return self.in_bulk
 
     def _callback(self, function: Any, args: Sequence[Operand], kinds: Kinds) -> Operand:
         """A pullback cannot be abandoned, so only what has run before may be called from one."""

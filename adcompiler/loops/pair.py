@@ -13,12 +13,16 @@ from adcompiler.ir.types import Array, Buffered, Pointer, Scalar, is_inexact
 from adcompiler.ir.verifier import verify
 from adcompiler.locations import Location
 from adcompiler.loops.blas import with_products_expanded
+from adcompiler.loops.first_additions import with_first_additions_set
+from adcompiler.loops.invariants import with_invariants_hoisted
 from adcompiler.loops.legalise import legalise
 from adcompiler.loops.pieces import in_pieces
 from adcompiler.loops.polls import with_polls
 from adcompiler.loops.rings import with_rings
 from adcompiler.loops.scalarise import Layout, scalarise
+from adcompiler.loops.stencils import with_gathers
 from adcompiler.loops.strips import in_strips
+from adcompiler.loops.undoing import with_logs_as_copies
 from adcompiler.loops.vectorise import vectorisable
 from adcompiler.loops.wellformed import verify_loops
 from adcompiler.typed.edge_counts import with_edges_counted
@@ -86,7 +90,8 @@ def _pair(
 ) -> Pair:
     params = kernel.body.params
     lowered = scalarise(kernel, outer, layouts, choices.may_decline, choices.keeps_order, stepped)
-    function, mains = verify(lowered.function), dict(zip(params, lowered.params, strict=True))
+    function = verify(with_invariants_hoisted(lowered.function))
+    mains = dict(zip(params, lowered.params, strict=True))
     facts = facts_within(function, mains, outer)
     active = [mains[param] for param in params if param in outer.active]
     results = zip(lowered.results, kernel.body.yields, strict=True)
@@ -100,10 +105,9 @@ def _pair(
         is_scalar=True,
         preserved=tuple(mains[params[position]] for position in logged),
     )
-    paired = replace(paired, forward=with_edges_counted(paired.forward, facts))
-    expanded = (
-        with_products_expanded(f, paired.unshadowed) for f in (paired.forward, paired.pullback)
-    )
+    counted = with_edges_counted(paired.forward, facts)
+    setting = with_first_additions_set(paired.pullback, function, paired.primals)
+    expanded = (with_products_expanded(f, paired.unshadowed) for f in (counted, setting))
     paired = replace(paired, forward=next(expanded), pullback=next(expanded))
 
     memories, shadowed = memories_of(facts, mains, outer), set[Value]()
@@ -115,9 +119,11 @@ def _pair(
             shadowed.update({value} - paired.unshadowed)
     primal = set(definitions(function.body.ops))
     forward, pullback, edges = legalise(paired, memories, shadowed, primal, choices.vectorised)
-    pair = vectorisable(remove_dead_code(forward), remove_dead_code(pullback))
-    pair = in_pieces(*with_polls(*with_rings(*pair)), _scales(forward, layouts))
-    forward, pullback = map(verify_loops, map(in_strips, pair))
+    pair = vectorisable(*map(remove_dead_code, with_logs_as_copies(forward, pullback)))
+    forward, pullback = in_pieces(*with_polls(*with_rings(*pair)), _scales(forward, layouts))
+    forward, pullback = map(
+        verify_loops, map(in_strips, (forward, with_gathers(forward, pullback)))
+    )
     positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
     return Pair(forward, pullback, positions, edges)
 

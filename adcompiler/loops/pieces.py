@@ -37,13 +37,23 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import Pointer
 from adcompiler.loops import instructions as ir
-from adcompiler.loops.footprints import ONE, ZERO, Access, Footprint, Unknown, Words, is_zero
+from adcompiler.loops.footprints import (
+    ONE,
+    ZERO,
+    Access,
+    Footprint,
+    Unknown,
+    Words,
+    is_product,
+    is_zero,
+)
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, word
 
 MOST_PIECES = 64
 LEAST_COST = 150_000  # of a piece, as `footprints` counts
 SCALES = (32, 4096)  # the lengths from which an axis counts as medium, and as long
 _COST_PER_COPIED = 32  # that a piece must have for each element of a copy of its own
+_UNTHREADED = 1 << 18  # multiplications in a product, above which BLAS has threads of its own
 _ANYWHERE = (ir.Arithmetic, ir.Elementary, ir.Offset, ir.Load, ir.Store, ir.Accumulate, ir.Check)
 # Others of SciPy's have had static variables.
 _REENTRANT = """
@@ -81,8 +91,8 @@ class _Sizing:
         steps = set[int]()
         for op in region.ops:
             found = [self.scales.get(value, 0) for value in uses([op])] if op.results else []
-            is_product = getattr(getattr(op, "function", None), "name", None) == "mul"
-            scale = sum(found) if is_product else max(found, default=0)
+            is_area = getattr(getattr(op, "function", None), "name", None) == "mul"
+            scale = sum(found) if is_area else max(found, default=0)
             self.scales.update((value, scale) for value in op.results if value.type == WORD)
             if isinstance(op, Loop):
                 self.scales.update(
@@ -93,7 +103,8 @@ class _Sizing:
             if isinstance(op, Loop) and op.unordered:
                 nest = [self._scale(x) for x in walk([op]) if isinstance(x, Loop) and x.source]
                 is_nest = len(nest) > 1 and (any(nest[1:]) or not is_repeated)
-                steps.update([op.at.step] * (nest[0] > 1 or (nest[0] > 0 and is_nest)))
+                is_stack = not is_repeated and any(map(is_product, calls([op])))
+                steps.update([op.at.step] * (nest[0] > 1 or (nest[0] > 0 and is_nest) or is_stack))
         return steps
 
     def _scale(self, loop: Loop) -> int:
@@ -109,7 +120,7 @@ def _may_run_anywhere(op: Call) -> bool:
             return not lasts and isinstance(op.args[0], Const) and op.args[0].value <= MOST_PIECES
         case ir.Foreign(symbol):
             return symbol.kind == "c" or symbol.module == "numpy" or symbol.name in _REENTRANT
-    return isinstance(op.function, (*_ANYWHERE, ir.Work, ir.Poll))
+    return is_product(op) or isinstance(op.function, (*_ANYWHERE, ir.Work, ir.Poll))
 
 
 def _combination(region: Region, position: int, value: Value) -> str | None:
@@ -160,9 +171,10 @@ class _Cutter:
         self.names = [_combination(loop.body, i, v) for i, v in enumerate(loop.carried)]
         pointers = [value for value in free_values([loop]) if isinstance(value.type, Pointer)]
         self.counters = [pointer for pointer in pointers if _memory(pointer).startswith("edges")]
-        writes = (op for op in every if isinstance(op.function, (ir.Store, ir.Accumulate)))
+        targets = [op.args[0] for op in every if isinstance(op.function, (ir.Store, ir.Accumulate))]
+        targets += (op.args[2] for op in every if is_product(op))
         shared = {*map(_memory, pointers)} - {*map(_memory, self.counters)}
-        self.footprint = Footprint(self.out, loop, shared & {_memory(op.args[0]) for op in writes})
+        self.footprint = Footprint(self.out, loop, shared & {*map(_memory, targets)})
         self.copied: list[_Copied] = []
         self.overlap: Operand = ZERO  # how many passes apart two may be, and touch one element
 
@@ -171,6 +183,7 @@ class _Cutter:
         most = out("min", out("floordiv", cost, LEAST_COST), self.count)
         for accesses in self.footprint.accesses.values():
             most = out("min", most, self._allowed(accesses, cost))
+        most = out.choice(out("le", self.footprint.largest_product, _UNTHREADED), most, ONE)
         if not is_zero(self.overlap):
             most = out("min", most, out("floordiv", self.count, out("max", self.overlap, 1)))
         # A power of two is shared out evenly by the usual numbers of threads.

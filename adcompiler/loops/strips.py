@@ -14,7 +14,7 @@ from adcompiler.loops import instructions as ir
 from adcompiler.loops.instructions import WORD, Instructions, bounds, dtype_of, word
 from adcompiler.loops.vectorise import each_loop, is_addressing
 
-_STRIP = 256
+STRIP = 256
 
 
 def in_strips(function: Function) -> Function:
@@ -61,7 +61,7 @@ class _Strips:
     def column(self, value: Operand) -> Value:
         if value not in self.columns:
             self.columns[value] = column = ir.new_pointer(dtype_of(value), "strip", "strip")
-            self.before.emit(ir.Allocate(), word(_STRIP), into=[column])
+            self.before.emit(ir.Allocate(), word(STRIP), into=[column])
         return self.columns[value]
 
     def ops(self, ops: list[Call]) -> list[Op]:
@@ -73,7 +73,7 @@ class _Strips:
         ops = [op for op in ops if not (op.results and op.result in self.addresses)]
         carried = [Value(value.type, value.name) for value in loop.carried]
         with out.inside(Region([self.start, *carried])) as body:
-            length = out.words("min", out.words("sub", count, self.start), _STRIP)
+            length = out.words("min", out.words("sub", count, self.start), STRIP)
             for stage, ufunc in _stages(ops):
                 ops = ops[len(stage) :]
                 later = (
@@ -85,7 +85,7 @@ class _Strips:
                     steps = [word(dtype_of(column).itemsize) for column in columns]
                     out.at, ops = ufunc.at, ops[1:]
                     out.emit(ir.Bulk(ufunc.function.symbol), *columns, length, *steps)
-        source = Pack(range, (word(0), count, word(_STRIP)))
+        source = Pack(range, (word(0), count, word(STRIP)))
         return [
             *self.before.region.ops,
             Loop(loop.results, source, loop.inits, body, None, loop.at),

@@ -6,7 +6,6 @@ adds before it has taken it. So its additions may be made in any order, unless i
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -27,18 +26,17 @@ from adcompiler.ir.nodes import (
     calls,
     map_regions,
     operand_key,
-    substitute,
     walk,
 )
 from adcompiler.ir.simplify import remove_dead_code
-from adcompiler.ir.types import Pointer, Scalar
+from adcompiler.ir.types import Scalar
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.footprints import Unknown, Words
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, instruction_of, word
 from adcompiler.loops.numbers import Numbers
+from adcompiler.ops.scalars import constant
 
 _ON_TAPE = (ir.Pop, ir.Release, ir.Undo)
-_DEAR = ("div", "sqrt")
 
 
 def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Function]:
@@ -48,10 +46,12 @@ def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Funct
         if loop.at.step not in innermost:
             return [loop]
         out = Numbers(loop.at, ())
-        loop = _pushed_as_columns(out, _logged_as_runs(out, loop))
+        loop = _pushed_as_columns(out, loop)
         return [*out.region.ops, loop]
 
     def pulling(loop: Loop) -> list[Op]:
+        if constant(bounds(loop)[2]) == 1:  # it copies back what was overwritten
+            return [loop]
         is_innermost = loop.at.step in innermost
         if not is_innermost and any(isinstance(op.function, _ON_TAPE) for op in calls([loop])):
             return [loop]
@@ -59,11 +59,11 @@ def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Funct
         ascending = word(0), out.words("add", bounds(loop)[0], 1), word(1)
         loop = replace(loop, source=Pack(range, ascending))
         if is_innermost:
-            loop = _undone_as_runs(out, _popped_as_columns(out, loop))
-        if not is_innermost or not all(map(_is_flat, loop.body.ops)):
+            loop = _popped_as_columns(out, loop)
+        if not is_innermost or not all(map(is_flat, loop.body.ops)):
             return [*out.region.ops, loop]
         loop, after = _with_running_sums(out, _merged(loop))
-        return [*out.region.ops, *_distributed(loop), *after]
+        return [*out.region.ops, loop, *after]
 
     return with_wide_columns(
         each_loop(forward, saving), remove_dead_code(each_loop(pullback, pulling))
@@ -144,51 +144,10 @@ def is_addressing(op: Op) -> bool:
 def _is_innermost(op: Op) -> bool:
     if not isinstance(op, Loop) or not op.unordered:
         return False
-    return all(isinstance(inner, Call) for inner in op.body.ops) and all(
+    is_plain = all(isinstance(inner, Call) for inner in op.body.ops) and not _of_kind(op, ir.Log)
+    return is_plain and all(
         isinstance(item.type, Scalar) for push in _of_kind(op, ir.Push) for item in push.args
     )
-
-
-def _logged_as_runs(out: Numbers, loop: Loop) -> Loop:
-    """Such a loop writes at offsets that are evenly spaced, so the first two give them all."""
-    made = {op.result: op for op in calls(loop.body.ops) if op.results}
-
-    def at_turn(operand: Operand, turn: int) -> Operand:
-        if operand is loop.body.params[0]:
-            return word(turn)
-        if not isinstance(operand, Value) or operand not in made:
-            return operand
-        op = made[operand]
-        assert op.function.name in ("add", "sub", "mul")
-        return out.value(op.function, WORD, *(at_turn(arg, turn) for arg in op.args))
-
-    for log in (logs := _of_kind(loop, ir.Log)):
-        (pointer, index), count = log.args, _count(loop)
-        start = out.value(ir.Offset(), pointer.type, pointer, first := at_turn(index, 0))
-        stride = out.words("sub", at_turn(index, 1), first)
-        out.emit(ir.Reserve(), count, into=[column := ir.new_pointer(dtype_of(start), "column")])
-        _copy(out, count, (column, word(1)), (start, stride))
-        out.emit(ir.Push(), start, stride)
-    return _with_ops(loop, [op for op in loop.body.ops if op not in logs])
-
-
-def _undone_as_runs(out: Numbers, loop: Loop) -> Loop:
-    for undo in (undos := _of_kind(loop, ir.Undo)):
-        kind: Pointer = undo.function.pointer
-        out.emit(ir.Pop(), into=[start := Value(kind), stride := Value(WORD)])
-        out.emit(ir.Release(), _count(loop), into=[column := ir.new_pointer(kind.dtype, "column")])
-        _copy(out, _count(loop), (start, stride), (column, word(1)))
-    return _with_ops(loop, [op for op in loop.body.ops if op not in undos])
-
-
-def _copy(out: Numbers, count: Operand, target: tuple[Any, Any], source: tuple[Any, Any]) -> None:
-    """Each side is a pointer and a stride."""
-
-    def move(k: Value) -> None:
-        value = out.load(source[0], out.words("mul", k, source[1]))
-        out.emit(ir.Store(), target[0], out.words("mul", k, target[1]), value)
-
-    out.each(count, move)
 
 
 def _pushed_as_columns(out: Numbers, loop: Loop) -> Loop:
@@ -218,7 +177,7 @@ def _popped_as_columns(out: Numbers, loop: Loop) -> Loop:
 # Additions to cotangents
 
 
-def _is_flat(op: Op) -> bool:
+def is_flat(op: Op) -> bool:
     """A temporary within the loop has a cotangent that is read after it was added to."""
     return isinstance(op, Call) and not isinstance(op.function, ir.Allocate)
 
@@ -266,43 +225,3 @@ def _with_running_sums(out: Numbers, loop: Loop) -> tuple[Loop, list[Op]]:
     return loop, [If([], out.words("gt", _count(loop), 0), last, Region(), loop.at)] * bool(
         last.ops
     )
-
-
-def _distributed(loop: Loop) -> list[Loop]:
-    """Several loops, none of which adds to one shadow twice, as a stencil's pullback would.
-
-    In one loop, each pass would wait for the stores of the one before.
-    """
-    additions, takes = _of_kind(loop, ir.Accumulate), _of_kind(loop, ir.Store)
-    rest = [op for op in calls(loop.body.ops) if op not in additions]
-    # Where a write may have read its own target, those additions must follow the taking.
-    taken = {op.args[0] for op in takes if not op.at.is_first_write}
-    rounds: dict[int, list[Call]] = collections.defaultdict(list)
-    counts = collections.Counter[Operand]()
-    for op in additions:
-        if op.args[0] not in taken:
-            rounds[counts[op.args[0]]].append(op)
-            counts[op.args[0]] += 1
-    if len(rounds) < 2 or not all(map(_is_cheap, rest)):
-        return [loop]
-    peeking, (first, *others) = [op for op in rest if op not in takes], rounds.values()
-    late = [op for op in additions if op.args[0] in taken]
-    earlier = (_renewed(_with_ops(loop, [*peeking, *each])) for each in others)
-    return [*earlier, _with_ops(loop, [*rest, *first, *late])]
-
-
-def _is_cheap(op: Call) -> bool:
-    if isinstance(op.function, ir.Arithmetic):
-        return op.function.name not in _DEAR
-    return isinstance(op.function, (ir.Load, ir.Store))
-
-
-def _renewed(loop: Loop) -> Loop:
-    """A copy of a loop of calls, with values of its own."""
-    body = loop.body
-    defined = [*loop.results, *body.params, *(result for op in body.ops for result in op.results)]
-    new = {value: Value(value.type, value.name) for value in defined}
-    copy = substitute(body, new)
-    ops: list[Op] = [replace(op, results=[new[r] for r in op.results]) for op in calls(copy.ops)]
-    body = Region([new[param] for param in body.params], ops, copy.yields)
-    return replace(loop, results=[new[result] for result in loop.results], body=body)

@@ -36,8 +36,10 @@ def column(buffer: Buffer, start: int) -> Buffer:
     raise NotImplementedError("compiled as an offset")
 
 
-def multiply(buffer: Buffer, left: Any, right: Any, lengths: Any, careful: bool) -> None:
-    """Fill a new Buffer with a product of real matrices, row by row.
+def multiply(
+    buffer: Buffer, left: Any, right: Any, lengths: Any, start: int, careful: bool
+) -> None:
+    """Fill a new Buffer from `start` on with a product of real matrices, row by row.
 
     A matrix is flat data, an offset and two strides. With `careful`, zero cancels infinity.
     """
@@ -46,6 +48,11 @@ def multiply(buffer: Buffer, left: Any, right: Any, lengths: Any, careful: bool)
 
 def add_product(target: Any, left: Any, right: Any, lengths: Any, careful: bool) -> None:
     """In a pullback, add such a product to a matrix."""
+    raise NotImplementedError("compiled as a call of BLAS")
+
+
+def set_product(target: Any, left: Any, right: Any, lengths: Any, careful: bool) -> None:
+    """The same for a matrix that counts as zeros, whatever it holds."""
     raise NotImplementedError("compiled as a call of BLAS")
 
 

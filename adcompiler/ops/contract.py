@@ -148,17 +148,13 @@ def _stacked_products(
     left, right = stack(first, rows, inner), stack(1 - first, inner, columns)
     count, labels = s.product([lengths[label] for label in inner]), [*batch, *rows, *columns]
     shape = tuple(lengths[label] for label in labels)
-    if batch:
-        whole = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[len(batch) + 1 :]))
+    whole = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[len(batch) + 1 :]))
 
-        def one(at: Index) -> None:
-            a, b = (s.in_memory(s.indexed(side, at)) for side in (left, right))
-            part = _by_blas(s, a, b, count, careful)
-            s.each(part.shape, lambda i: s.put(whole, (*at, *i), s.get(part, i), True), (), True)
+    def one(at: Index) -> None:
+        a, b, part = (_within(s, array, at) for array in (left, right, whole))
+        _by_blas(s, a, b, part, count, careful)
 
-        s.each(shape[: len(batch)], one, rolled=True)
-    else:
-        whole = _by_blas(s, left, right, count, careful)
+    s.each(shape[: len(batch)], one, unordered=True, rolled=True)
     whole = replace(whole, shape=shape, strides=s.dense_strides(shape))
     if labels == list(output):
         return whole
@@ -169,17 +165,22 @@ def _stacked_products(
     )
 
 
-def _by_blas(s: Tensors, left: Strided, right: Strided, inner: Operand, careful: bool) -> Strided:
+def _within(s: Tensors, stack: Strided, at: Index) -> Strided:
+    rest, offset = len(at), s.offset(replace(stack, strides=stack.strides[: len(at)]), at)
+    return replace(stack, shape=stack.shape[rest:], offset=offset, strides=stack.strides[rest:])
+
+
+def _by_blas(
+    s: Tensors, left: Strided, right: Strided, result: Strided, inner: Operand, careful: bool
+) -> None:
     """A vector is taken as a matrix of one row on the left, and of one column on the right."""
 
     def matrix(array: Strided, strides: Index) -> Pack:
         return Pack(tuple, (s.data(array.buffer), array.offset, *strides))
 
-    result = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[1:]))
     lengths = Pack(tuple, ((ONE, *left.shape)[-2], inner, (*right.shape, ONE)[1]))
     sides = matrix(left, (ZERO, *left.strides)[-2:]), matrix(right, (*right.strides, ZERO)[:2])
-    s.do(access.multiply, result.buffer, *sides, lengths, careful)
-    return result
+    s.do(access.multiply, result.buffer, *sides, lengths, result.offset, careful)
 
 
 def _rank(s: Tensors, operand: Any) -> int:

@@ -6,7 +6,7 @@ import operator
 from dataclasses import replace
 from typing import Any
 
-from adcompiler.ir.nodes import Declined, If, Operand, Pack, Region
+from adcompiler.ir.nodes import Declined, Operand, Pack
 from adcompiler.ir.types import BOOL, INT
 from adcompiler.ops.scalars import is_none
 from adcompiler.ops.tensors import (
@@ -92,10 +92,8 @@ def _per_axis(s: Tensors, part: Any) -> list[tuple[Tensor, Operand | None]]:
 
     def note(index: Index, count: Operand) -> list[Operand]:
         chosen = s.get(mask, index)
-        with s.inside() as then:
-            for found, position in zip(lists, index, strict=True):
-                s.put(found, (count,), position, first=True)
-        s.add(If([], chosen, then, Region(), s.at))
+        for found, position in zip(lists, index, strict=True):
+            s.put(found, (count,), position, first=True)  # and overwritten, unless it is chosen
         return [s.op(operator.add, INT, count, chosen)]
 
     (count,) = s.each(mask.shape, note, [ZERO])

@@ -30,11 +30,11 @@ from adcompiler.structures.trees import stop_gradient
 
 
 def _filled(fill: int, s: Tensors, result: Dtype, shape: Any, dtype: Any = None) -> Tensor:
-    return Lazy(result, s.lengths(shape), lambda _: number(result, fill))
+    return Lazy(result, s.lengths(shape), lambda _: number(result, fill), is_flat=True)
 
 
 def _filled_like(fill: int, s: Tensors, result: Dtype, a: Any, dtype: Any = None) -> Tensor:
-    return Lazy(result, s.tensor(a).shape, lambda _: number(result, fill))
+    return Lazy(result, s.tensor(a).shape, lambda _: number(result, fill), is_flat=True)
 
 
 for _fill, _name in ((0, "zeros"), (0, "empty"), (1, "ones")):

@@ -42,6 +42,14 @@ def fused(a: float, b: float, c: float) -> float:
     raise NotImplementedError("compiled as an instruction")
 
 
+def over(d: float, divisor: float) -> float:
+    """A cotangent times a reciprocal, which passes and cotangents can share.
+
+    Where the reciprocal overflows this is NaN, and so the careful pullback runs and divides.
+    """
+    raise NotImplementedError("compiled as instructions")
+
+
 def _declare(functions: list[Any], pointwise: Pointwise) -> None:
     declare(functions, Operation(Result.NEW, pointwise=pointwise))
 
@@ -93,6 +101,11 @@ def _square(s: Arithmetic, kind: Scalar, x: Operand) -> Operand:
 
 def _reciprocal(s: Arithmetic, kind: Scalar, x: Operand) -> Operand | None:
     return s.op(operator.truediv, kind, 1, x) if kind.dtype.kind == "f" else None
+
+
+def _over(s: Arithmetic, kind: Scalar, d: Operand, divisor: Operand) -> Operand:
+    inverse = s.op(operator.truediv, kind, 1, divisor)
+    return s.op(operator.mul, kind, d, s.op(fused, kind, inverse, 0, inverse))
 
 
 def _sign(s: Arithmetic, kind: Scalar, x: Operand) -> Operand | None:
@@ -210,6 +223,7 @@ _declare([np.absolute], _ABSOLUTE)
 _declare([abs, operator.abs], replace(_ABSOLUTE, expansion=_size))
 _declare([complex], Pointwise(operands=Operands.OWN, instruction="complex", **_CHEAP))
 _declare([chain], Pointwise(expansion=_chain, cuda="chain({0}, {1})", **_IN_BULK))
+_declare([over], Pointwise(expansion=_over))
 _declare([fused], Pointwise(instruction="fma"))
 _declare([np.where], Pointwise(operands=Operands.CHOICE, instruction="select", **_IN_BULK))
 

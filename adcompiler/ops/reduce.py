@@ -65,8 +65,17 @@ def _lowering(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
         axes = [i for i in range(ndim) if i in given]
         if not binds(reduce, s, result, source, axes, **more):
             raise Declined("a keyword of this reduction is not compiled")
-        reduced = s.computed(reduce(s, result, source, axes, **more))
+        reduced = reduce(s, result, source, axes, **more)
         others = [i for i in range(ndim) if i not in axes or fixed(keepdims)]
+        if isinstance(reduced, Lazy) and is_small(terms := tuple(source.shape[i] for i in axes)):
+            # Its few terms are written out, so it can be fused as an elementwise result is.
+            def where(index: Index) -> Index:
+                return tuple(index[others.index(i)] if i in others else ZERO for i in range(ndim))
+
+            recipe = s.rearranged(reduced, tuple(reduced.shape[i] for i in others), where)
+            cost = constant(s.product(terms)) * (1 + getattr(source, "cost", 0))
+            return replace(recipe, cost=cost + reduced.cost)
+        reduced = s.computed(reduced)
         if not isinstance(reduced, Strided):
             return s.restrided(
                 reduced, (ZERO,) * ndim, [(i, reduced.shape[i], ONE) for i in others]
@@ -109,8 +118,15 @@ def _searching(
     return _by_element(reduce, s, dtype, _stored_reals(s, source), axes)
 
 
+def _in_one_row(s: Tensors, source: Tensor) -> Tensor:
+    shape = s.as_one_row(source)
+    return source if shape is source.shape else s.rearranged(source, shape, tuple)
+
+
 def sum_over(s: Tensors, dtype: Dtype, source: Tensor, axes: list[int]) -> Tensor:
     """The summed axes stay, with length one."""
+    if len(axes) == len(source.shape):
+        source = _in_one_row(s, source)
     rolled = [i for i, length in enumerate(source.shape) if not is_small((length,))]
     if dtype.kind != "f" or not rolled or rolled[-1] in axes or not set(rolled) & set(axes):
         return _by_element(total, s, dtype, source, axes)

@@ -31,7 +31,7 @@ from adcompiler.runtime.buffer import Buffer
 from adcompiler.runtime.precision import at_least_double, is_narrow
 
 Index = tuple[Operand, ...]
-_LARGEST_TABLE = 16
+_LARGEST_TABLE, _FAR_START = 16, 1024
 ZERO, ONE, NONE = Const(0), Const(1), Const(None)
 Dtype = np.dtype[Any]
 
@@ -67,7 +67,8 @@ class Strided:
 class Lazy:
     """`reads` are the arrays that `element` loads from, each with whether at the same index.
 
-    `cost` is about how many multiplications an element takes.
+    `cost` is about how many multiplications an element takes. If it `is_flat`, an index may run on
+    along the last axis, through all the rows.
     """
 
     dtype: np.dtype[Any]
@@ -75,6 +76,7 @@ class Lazy:
     element: Callable[[Index], Operand]
     reads: tuple[tuple[Strided, bool], ...] = ()
     cost: int = 0
+    is_flat: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,7 +238,20 @@ class Tensors(Scalars):
         def store(index: Index) -> None:
             self.put(target, index, self.get(value, index), first)
 
-        self.each(target.shape, store, unordered=True)
+        self.each(self.as_one_row(target, value), store, unordered=True)
+
+    def is_flat(self, tensor: Tensor) -> bool:
+        if not isinstance(tensor, Strided):
+            return isinstance(tensor, Lazy) and tensor.is_flat
+        is_dense = all(map(same, tensor.strides, self.dense_strides(tensor.shape)))
+        return is_dense and (tensor.wide is None or self.is_flat(tensor.wide))
+
+    def as_one_row(self, *tensors: Tensor) -> Index:
+        """A shape whose indices reach all the elements of some arrays. Long rows vectorise best."""
+        shape = tensors[0].shape
+        if len(shape) < 2 or is_small(shape) or not all(map(self.is_flat, tensors)):
+            return shape
+        return (*[ONE] * (len(shape) - 1), self.length(self.product(shape)))
 
     def in_memory(self, tensor: Tensor) -> Strided:
         if isinstance(tensor, Strided):
@@ -294,7 +309,8 @@ class Tensors(Scalars):
 
         source = self.computed(tensor)
         repeats = (*shape[:extra], *itertools.compress(shape[extra:], stretched))
-        return self.rearranged(source if is_small(repeats) else self.widened(source), shape, where)
+        made = self.rearranged(source if is_small(repeats) else self.widened(source), shape, where)
+        return replace(made, is_flat=not tensor.shape)
 
     def elementwise(
         self, dtype: np.dtype[Any], function: Callable[..., Operand], *operands: Tensor
@@ -306,7 +322,8 @@ class Tensors(Scalars):
             return function(*(self.get(part, index) for part in parts))
 
         cost = 1 + sum(getattr(part, "cost", 0) for part in set(parts))
-        return Lazy(dtype, shape, element, reads_of(*parts, aligned=True), cost)
+        is_flat = len(shape) > 1 and all(map(self.is_flat, parts))
+        return Lazy(dtype, shape, element, reads_of(*parts, aligned=True), cost, is_flat)
 
     # Indexing
 
@@ -370,7 +387,9 @@ class Tensors(Scalars):
             return at if from_end or same(at, low) else self.integer(np.minimum, at, high)
 
         if step > 0:
-            start = clamped(first, low)
+            # A slice that starts beyond the end is empty, so it does not matter where it lies.
+            is_near = isinstance(first, Const) and 0 <= first.value < _FAR_START
+            start = first if first and is_near else clamped(first, low)
             span = self.minus(clamped(last, high), start)
         else:
             start = clamped(first, high)

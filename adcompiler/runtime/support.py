@@ -74,6 +74,13 @@ def cancelled(quotient: Any, a: Any, b: Any) -> Any:
     return chain(quotient, (quotient == quotient) | ((a != 0) & (abs(b) != math.inf)))
 
 
+def is_hasty(varying: Any) -> bool:
+    """Whether a slope may take a short cut that gives NaN where it fails, as machine code's first
+    pullback may. That is never so if `varying` is a constant that machine code has a formula for.
+    """
+    return False
+
+
 def pick(condition: Any, a: Any, b: Any) -> Any:
     """`np.where`, which for a condition that is one constant gives a side as it is."""
     return np.where(condition, a, b) if is_array(condition) else a if condition else b

@@ -14,7 +14,7 @@ import numpy as np
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, outputs_of, state_of
 
 import adcompiler as ad
-from adcompiler.driver import tiers
+from adcompiler.driver import kernels, tiers
 from adcompiler.driver.fallback import Fault
 from adcompiler.driver.running import Run
 from adcompiler.ir.nodes import Declined
@@ -40,7 +40,10 @@ def imported(program):
         module = importlib.util.module_from_spec(spec)
         exec(compile(str(program), file.name, "exec"), vars(module))
         try:
-            yield module.f
+            # Its arrays are short, so one program in two is compiled as if for its second lengths.
+            tries = kernels._COMPILED_IN[len(str(program)) % 2 :]
+            with mock.patch.object(kernels, "_COMPILED_IN", tries):
+                yield module.f
         finally:
             linecache.cache.pop(file.name, None)
 

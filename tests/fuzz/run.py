@@ -75,9 +75,7 @@ def try_program(seed, options, tallies):
     if mode != "smooth":
         judge = functools.partial(_JUDGES[mode], backends=backends)
     else:
-        judge = functools.partial(
-            judge_smoothly, backends=backends, ways=1 if options.reverse else 3
-        )
+        judge = functools.partial(judge_smoothly, backends=backends, ways=options.ways)
     dialect = EXACT if mode == "exact" else SMOOTH
     habits = functools.partial(with_habits, calls=mode == "smooth")
     dialect = [dialect, habits(dialect), with_sharing(dialect)][options.habits or seed // 24 % 3]
@@ -111,7 +109,13 @@ def main():
     parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
     parser.add_argument("--memory", type=float, help="the bytes past which loops run in parts")
     parser.add_argument("--pieces", action="store_true", help="cut all loops, not one in five")
-    parser.add_argument("--reverse", action="store_true", help="no forward mode or second order")
+    parser.add_argument(
+        "--ways",
+        type=int,
+        choices=range(4),
+        default=3,
+        help="how many of pullback, jvp and hvp follow the gradient in mode 'smooth'",
+    )
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
     parser.add_argument("--faults", type=int, default=5, help="stop after so many")
     options = parser.parse_args()

@@ -6,7 +6,7 @@ The text assumes only that pointers have 64 bits. Everything outside it is calle
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from adcompiler.backends.llvm import elementary
 from adcompiler.backends.llvm.arithmetic import arithmetic
@@ -22,6 +22,7 @@ from adcompiler.ir.nodes import (
     Operand,
     Region,
     Value,
+    calls,
     free_values,
 )
 from adcompiler.ir.types import Pointer, Scalar, Type
@@ -33,8 +34,11 @@ from adcompiler.runtime.workspace import Word
 Registers = Sequence[str]
 
 
-def module_text(functions: Iterable[Function]) -> tuple[str, Imports]:
+def module_text(functions: Sequence[Function]) -> tuple[str, Imports]:
     module, imports = Module(), Imports()
+    imports.has_pool = any(
+        isinstance(op.function, ir.Share) for f in functions for op in calls(f.body.ops)
+    )
     for function in functions:
         _Emitter(module, imports).function(function)
     return str(module), imports
@@ -292,8 +296,7 @@ class _Emitter:
             (size,) = state.sizes(self.one(count), [itemsize])
             place = state.kept(size) if lasts else state.reused(size)
         if zeroed:
-            out.module.parts["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
-            out.do(f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, i64 {size}, i1 false)")
+            state.clear(place, size, may_share=not isinstance(count, Const))
         return place
 
     def on_tape(self, op: Call) -> None:

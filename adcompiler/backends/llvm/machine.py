@@ -18,6 +18,7 @@ _ROOM, _ROOM_PER_CHARACTER = 64 << 20, 200
 _MOST_LINES = 20_000
 # The kernel itself lets go of the GIL, and may return with an exception.
 _KERNEL = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p)
+_OVER_MEMORY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 class Unavailable(Declined):
@@ -120,6 +121,17 @@ def thread_pool(code: Callable[[], bytes] | None = None) -> tuple[Loaded, pool.P
         _POOL.append((Loaded(code() if code else object_file(pool.TEXT), (), {}), pool.Pool()))
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(_POOL[0]))
     return _POOL[0]
+
+
+@functools.cache
+def _pool_function(name: str) -> Any:
+    function, data = _addresses(Symbol("pool", "", name))
+    return functools.partial(_OVER_MEMORY(function), data)
+
+
+def on_pool(name: str) -> Callable[[int, int], int] | None:
+    """The pool's function of an address and a count, if some kernel has loaded the pool."""
+    return _pool_function(name) if _POOL else None
 
 
 def _addresses(symbol: Symbol) -> tuple[int, int]:

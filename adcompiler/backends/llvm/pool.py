@@ -4,6 +4,8 @@
 and returns whether one failed. Each thread starts in a stretch of its own, so that it meets the
 same data from one loop to the next, and then takes what is left. A helper gives way to other
 threads while it waits, and ends when it has been idle for about a millisecond.
+
+`clear(pool, start, count)` and `find_nan(pool, start, count)` go over so many doubles in that way.
 """
 
 from __future__ import annotations
@@ -17,7 +19,8 @@ from adcompiler.runtime.threads import MOST_THREADS, thread_count
 
 # The words of a pool. Each thread has two more: the pool's address, and whether it is running.
 _WORDS = "threads start yield busy serial open inside piece context count taken failed".split()  # noqa: SIM905
-_SEATS = 16
+_SEATS, _STRETCHES = 16, 16
+FEWEST_SHARED = 1 << 16  # words, from which it pays to clear or search memory on every thread
 _IDLE_YIELDS, _SPINS = 2000, 100
 
 
@@ -34,6 +37,52 @@ def _load(name: str, kind: str = "i64", into: str = "") -> str:
 def _store(name: str, value: str) -> str:
     return f"store atomic {value}, ptr %{name}.at seq_cst, align 8"
 
+
+def _over_memory(name: str, body: str) -> str:
+    """`name(pool, start, count)`, whose pieces run `body` on the 8-byte words `%low` to `%high`."""
+    return f"""
+define internal i64 @{name}.piece(ptr %context, i64 %number) nounwind {{
+entry:
+%start = load ptr, ptr %context
+%count.at = getelementptr i64, ptr %context, i64 1
+%count = load i64, ptr %count.at
+%before = mul i64 %count, %number
+%after = add i64 %before, %count
+%low = udiv i64 %before, {_STRETCHES}
+%high = udiv i64 %after, {_STRETCHES}
+{body}
+}}
+
+define i64 @{name}(ptr %pool, ptr %start, i64 %count) nounwind {{
+%context = alloca [2 x i64]
+%count.at = getelementptr i64, ptr %context, i64 1
+store ptr %start, ptr %context
+store i64 %count, ptr %count.at
+%any = call i64 @share(ptr %pool, ptr @{name}.piece, ptr %context, i64 {_STRETCHES})
+ret i64 %any
+}}"""
+
+
+_CLEARING = """%first = getelementptr i64, ptr %start, i64 %low
+%words = sub i64 %high, %low
+%bytes = shl i64 %words, 3
+call void @llvm.memset.p0.i64(ptr %first, i8 0, i64 %bytes, i1 false)
+ret i64 0"""
+
+_SEARCHING = """br label %look
+look:
+%at = phi i64 [%low, %entry], [%next, %look]
+%so_far = phi i64 [0, %entry], [%any, %look]
+%place = getelementptr double, ptr %start, i64 %at
+%x = load double, ptr %place
+%is_nan = fcmp uno double %x, %x
+%found = zext i1 %is_nan to i64
+%any = or i64 %so_far, %found
+%next = add nuw nsw i64 %at, 1
+%has_more = icmp ult i64 %next, %high
+br i1 %has_more, label %look, label %done
+done:
+ret i64 %any"""
 
 TEXT = f"""
 define internal void @wake(ptr %pool, i64 %seat, i64 %wanted) nounwind {{
@@ -187,6 +236,9 @@ done:
 ret i64 %failed
 }}
 
+{_over_memory("clear", _CLEARING)}
+{_over_memory("find_nan", _SEARCHING)}
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare i64 @llvm.umin.i64(i64, i64)
 """
 

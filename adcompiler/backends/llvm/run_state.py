@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from adcompiler.backends.llvm.assembly import Assembly, Module
+from adcompiler.backends.llvm.pool import FEWEST_SHARED
 from adcompiler.loops.instructions import Symbol
 from adcompiler.runtime.workspace import Request, Word
 
@@ -28,6 +29,7 @@ class Imports:
         self.symbols: dict[Symbol, int] = {}
         self.sites = 0
         self.words = 0  # the most that pass to Python and back at once
+        self.has_pool = False  # whether some loop is shared by threads
 
     def position(self, symbol: Symbol) -> int:
         return self.symbols.setdefault(symbol, len(self.symbols))
@@ -204,6 +206,23 @@ class State:
         fits = self.out.let(f"icmp ule i64 {size}, {self.load(capacity, 'i64')}")
         self._ask_unless(fits, Request.SITE + site, size)
         return self.load(start)
+
+    def clear(self, place: str, size: str, may_share: bool) -> None:
+        """If it `may_share`, the size is padded."""
+        out, after = self.out, self.out.label()
+        if may_share and self.imports.has_pool:
+            words, together = out.let(f"lshr i64 {size}, 3"), out.label()
+            is_small, alone = out.let(f"icmp ult i64 {words}, {FEWEST_SHARED}"), out.label()
+            out.do(f"br i1 {is_small}, label %{alone}, label %{together}")
+            out.begin(together)
+            clear, pool = (self.address(Symbol("pool", "", "clear"), part) for part in (0, 1))
+            out.let(f"call i64 {clear}(ptr {pool}, ptr {place}, i64 {words})")
+            out.jump(after)
+            out.begin(alone)
+        out.module.parts["memset"] = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
+        out.do(f"call void @llvm.memset.p0.i64(ptr {place}, i8 0, i64 {size}, i1 false)")
+        out.jump(after)
+        out.begin(after)
 
     # Signals and doubts
 

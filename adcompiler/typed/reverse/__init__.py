@@ -68,9 +68,9 @@ def reverse(
     saved values and then the cotangents. With `careful`, zero cancels infinity in each product.
     The pullback restores the Buffers `preserved`, as it does those that it reads itself.
     """
-    out = Cotangents(function, facts, careful, unshadowed(function))
+    out = Cotangents(function, facts, careful, unshadowed(function), is_scalar)
     out.on_device = uses_device(function)
-    reverser = Reverser(out, function.body, is_scalar)
+    reverser = Reverser(out, function.body)
     forward, numbered = reverser.forward(function.body)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]

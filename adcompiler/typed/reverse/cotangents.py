@@ -64,12 +64,19 @@ class Cotangents(Specialiser):
     """A builder that can also inline rules. `unshadowed` Buffers get a cotangent like a value's."""
 
     def __init__(
-        self, function: Function, facts: Facts, careful: bool, unshadowed: set[Value]
+        self,
+        function: Function,
+        facts: Facts,
+        careful: bool,
+        unshadowed: set[Value],
+        is_scalar: bool,
     ) -> None:
         super().__init__(function.at, World(lambda _: False), Mode.RULE)
         self.extents = Extents(function.body)
         self.primals: dict[Value, Value] = {}  # for a cotangent, the value that it is named after
         self.facts, self.careful, self.unshadowed = facts, careful, unshadowed
+        self.is_scalar = is_scalar  # whether the code is to be a kernel
+        self.is_hasty = is_scalar and not careful
         self.definitions: dict[Value, Call] = {}
         self.shapes: dict[Value, Operand | None] = {}  # for each array, one of the same shape
         self.d: dict[Value, Operand] = {}

@@ -24,8 +24,9 @@ from adcompiler.ir.nodes import (
     substitute,
     values_in,
 )
-from adcompiler.ir.types import Array, Flavour, is_complex, is_inexact, is_on_device
+from adcompiler.ir.types import Array, Flavour, Type, is_complex, is_inexact, is_on_device
 from adcompiler.ops import effects
+from adcompiler.ops.pointwise import over
 from adcompiler.runtime.device import to_device
 from adcompiler.runtime.naming import dotted_name
 from adcompiler.runtime.precision import at_least_single, is_narrow
@@ -126,7 +127,8 @@ def _times(out: Cotangents, d: Operand, slope: Operand) -> Operand:
     if out.careful:
         return out.call(chain, d, slope, kind=kind)
     if (parts := _parts(out, slope, operator.truediv)) and _is_moderate(parts[0]):
-        return out.call(operator.truediv, _times(out, d, parts[0]), parts[1], kind=kind)
+        quotient = over if _shares_reciprocals(out, kind) else operator.truediv
+        return out.call(quotient, _times(out, d, parts[0]), parts[1], kind=kind)
     if (parts := _parts(out, slope, operator.mul)) and _is_moderate(parts[0]):
         return _times(out, _times(out, d, parts[0]), parts[1])
     return out.call(operator.mul, d, slope, kind=kind)
@@ -137,10 +139,16 @@ def _over(out: Cotangents, d: Operand, divisor: Operand) -> Operand:
         return d
     if inner := _parts(out, d, operator.neg):
         return _negated(out, _over(out, inner[0], divisor))
+    if _shares_reciprocals(out, kind := promoted(d, divisor)):
+        return out.call(over, d, divisor, kind=kind)
     share = out.operand(out.run(chain_divide, d, divisor))
     if isinstance(share, Value):
-        share.type = promoted(d, divisor)
+        share.type = kind
     return share
+
+
+def _shares_reciprocals(out: Cotangents, kind: Type) -> bool:
+    return out.is_hasty and not is_complex(kind)
 
 
 def _parts(out: Cotangents, slope: Operand, function: Any) -> tuple[Operand, ...] | None:

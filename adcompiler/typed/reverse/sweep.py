@@ -63,11 +63,11 @@ def _in_double(kind: Any) -> Any:
 
 
 class Reverser:
-    def __init__(self, out: Cotangents, body: Region, is_scalar: bool) -> None:
-        self.may_use_tape = not (is_scalar or out.on_device)
+    def __init__(self, out: Cotangents, body: Region) -> None:
+        self.may_use_tape = not (out.is_scalar or out.on_device)
         # The results that have the derivative of a composition.
         self.followed = {op.args[0] for op in calls(body.ops) if op.function is same_value}
-        self.out, self.facts, self.is_scalar, self.steps = out, out.facts, is_scalar, 0
+        self.out, self.facts, self.steps = out, out.facts, 0
         self.originals: dict[int, Op] = {}  # each numbered operation, with its regions numbered
         self.backs: dict[int, Back | Declined] = {}
         self.runs: dict[int, Value] = {}  # a kernel's pullback, or a loop's count of iterations
@@ -161,7 +161,7 @@ class Reverser:
         if isinstance(function, KernelCall):
             self._pull_kernel(op)
         elif function is access.multiply:
-            self._pull_product(*op.args[:4])
+            self._pull_product(*op.args[:5])
         elif function is transforms.transform:
             self._pull_transform(*op.args)
         elif function is exchange.fetch_result:
@@ -246,13 +246,13 @@ class Reverser:
             d = out.call(operator.getitem, out.accumulator(buffer), index, kind=kind, name=name)
         out.send_broadcast(value, d, fits=False, fresh=True)
 
-    def _pull_product(self, buffer: Any, left: Any, right: Any, lengths: Any) -> None:
+    def _pull_product(self, buffer: Any, left: Any, right: Any, lengths: Any, start: Any) -> None:
         out = self.out
         rows, inner, columns = lengths.items
         for side, shape in ((left, (rows, columns, inner)), (right, (inner, rows, columns))):
             data, *place = side.items
             if data in self.facts.active:
-                d = Pack(tuple, (out.accumulator(buffer), Const(0), columns, Const(1)))
+                d = Pack(tuple, (out.accumulator(buffer), start, columns, Const(1)))
                 other = access.transposed(right if side is left else left)
                 factors = (d, other) if side is left else (other, d)
                 target = Pack(tuple, (out.view_of_cotangent(*out.place(data)), *place))
@@ -326,7 +326,7 @@ class Reverser:
             for root in dict.fromkeys(used)
             if root.type and is_narrow(root.type.dtype) and root not in out.widened
             if self.facts.storage.get(root) not in changed and not out.on_device
-            if isinstance(root.type, Scalar) or not (out.loop_depth or self.is_scalar)
+            if isinstance(root.type, Scalar) or not (out.loop_depth or out.is_scalar)
         ]
         for root in narrow:
             kind, out.widened[root] = out.type_for(_in_double(root.type)), None

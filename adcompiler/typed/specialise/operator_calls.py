@@ -25,7 +25,7 @@ from adcompiler.ops.effects import is_basic_index
 from adcompiler.ops.inference import indexed_type, result_type, sample_of
 from adcompiler.runtime.device import cupy
 from adcompiler.runtime.device_indexing import settled
-from adcompiler.runtime.support import cancelled, chain, chain_divide, pick
+from adcompiler.runtime.support import cancelled, chain, chain_divide, is_hasty, pick
 from adcompiler.typed.specialise import columns, known_containers, objects, reflection
 from adcompiler.typed.specialise.calls import HANDLERS, Specialiser, handles
 from adcompiler.typed.specialise.device_values import check_index
@@ -169,10 +169,17 @@ def _chain_divide(s: Specialiser, a: Abstract, b: Abstract, /) -> Abstract:
     if not s.careful or (isinstance(b, Const) and 0 < abs(b.value) < np.inf):
         return s.run(operator.truediv, a, b)
     # NumPy looks for NaN first. What may become machine code or a device's kernel is spelled out.
-    on_host = any(array_type(x) and not is_on_device(x.type) for x in (a, b))
+    on_host = any(array_type(x) and x.type.ndim and not is_on_device(x.type) for x in (a, b))
     if s.mode is Mode.RULE and (on_host or _is_opaque(a) or _is_opaque(b)):
         return NotImplemented
     return s.run(cancelled, s.run(operator.truediv, a, b), a, b)
+
+
+@handles(is_hasty)
+def _is_hasty(s: Specialiser, varying: Abstract, /) -> Abstract:
+    return Const(
+        s.is_hasty and not (isinstance(varying, Const) and varying.value.real * 2 % 1 == 0)
+    )
 
 
 @handles(pick)

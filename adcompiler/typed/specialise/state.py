@@ -81,6 +81,7 @@ class State(Builder):
         self.failures: list[Declined] | None = None  # in a survey, the lines that are not typed
         self.on_device = False  # whether a value of no type may be an array of CuPy's
         self.careful = True  # whether zero must cancel infinity in a rule's products
+        self.is_hasty = False  # whether a slope may be NaN where a careful pullback would give it
 
     @property
     def effect(self) -> Effect:
