@@ -76,5 +76,6 @@ def record(
         tape.entries.append(Evaluation(given_inputs, sources, targets, run))
     for position, final in zip(program.written, values[program.count :], strict=True):
         arrays.write(tape, inputs[position], ..., final)
+    tape.has_stopped |= program.stops
     tape.printed = tape.printed or any(type(value) is str for value in outputs)
     return (program.typed.results.finish(values[: program.count], exports, tape.call),)

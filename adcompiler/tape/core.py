@@ -125,6 +125,7 @@ class Tape(Memory):
         self.spelt: set[str] = set()  # such texts, which a table may come to hold
         self.encoder: Callable[[], ADError] | None = None  # refuses a call that made bytes of one
         self.is_hashed = False  # whether one has been turned into a key of any type
+        self.has_stopped = False  # whether a constant may be the copy of one
         # Each differentiated parameter: its function, its position and the nodes of its leaves.
         self.variables: list[tuple[Any, int, list[Any]]] = []
         self.owed = Outcomes()  # of the effects of typed code that was then abandoned

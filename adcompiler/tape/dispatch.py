@@ -28,6 +28,7 @@ from adcompiler.runtime.registry import (
     is_users_rule,
     python_source,
 )
+from adcompiler.structures.trees import stop_gradient
 
 # Most of these are imported for the handlers that they register.
 from adcompiler.tape import (  # noqa: F401
@@ -73,6 +74,7 @@ def resolve(tape: Tape, function: Any) -> Callee:
         if method and not find_rule(function):
             callee = tape.resolved.get(id(method)) or resolve(tape, method)
             return function if callee is method else MethodType(callee, function.__self__)
+    tape.has_stopped |= function is stop_gradient
     callee = tape.watched(function, _callee(tape, function))
     if kind is not FunctionType and isinstance(function, type) and find_typed_form(function):
         callee = functools.partial(_unless_made, tape, function, callee)

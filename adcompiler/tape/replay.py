@@ -22,7 +22,16 @@ from adcompiler.tape.memory import Allocation
 from adcompiler.tape.muting import muted
 
 Body = Callable[[Tape], Any]
-_FLAGS = ("printed", "keyed", "has_detached", "walking", "doubles", "encoder", "is_hashed")
+_FLAGS = (
+    "printed",
+    "keyed",
+    "has_detached",
+    "walking",
+    "doubles",
+    "encoder",
+    "is_hashed",
+    "has_stopped",
+)
 
 
 class Replay:

@@ -154,9 +154,12 @@ def _note_writes(
         tape.overwritten(tape.allocation(array), array, mask, old[mask])
         if trees.is_float_leaf(array):
             tape.entries.append(Distrusted(tape.activate(array), refusal))
-    return sum(trees.is_float_leaf(array) for array, _ in arrays) - sum(
-        trees.is_float_leaf(array) for array, _, _ in written
-    )
+    floats = [array for array, _ in arrays if trees.is_float_leaf(array)]
+    # A stopped copy moves with its original, so no probe would show that it was overwritten.
+    for array in floats if tape.has_stopped else ():
+        if not tape.allocation(array).active:
+            tape.entries.append(Distrusted(tape.activate(array), refusal))
+    return len(floats) - sum(trees.is_float_leaf(array) for array, _, _ in written)
 
 
 def _note_result(tape: Tape, part: Any, refusal: Callable[[], ADError]) -> None:

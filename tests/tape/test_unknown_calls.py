@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import scipy.spatial
 from numpy.testing import assert_allclose
+from scipy.linalg import blas
 from tape.verdicts import POINT, refused, right
 
 import adcompiler as ad
@@ -84,6 +85,22 @@ def test_number_that_is_used(leak):
     assert caught.value.filename == __file__
     with pytest.raises(ad.ADError):
         ad.jvp(leak, (X,), (X,))
+
+
+@refused("dcopy")
+def test_write_of_equal_numbers_to_a_stopped_copy(x):
+    y = ad.stop_gradient(x)
+    blas.dcopy(x, y)
+    return y.sum() + x[0]
+
+
+@refused("dcopy")
+def test_write_of_equal_numbers_to_what_a_loop_has_stopped(x):
+    y = np.zeros(len(x))
+    for _ in range(20):
+        y[:] = ad.stop_gradient(x) * 2
+    blas.dcopy(2 * x, y)
+    return y.sum() + x[0]
 
 
 def test_write_of_equal_numbers():
