@@ -29,7 +29,7 @@ from adcompiler.runtime.precision import (
 
 # Kinds of rule that users have no need of, and what the passes may know of a function.
 from adcompiler.runtime.registry import other_forms, square_rule, tangent_rule, view_rule
-from adcompiler.ops.record import Operation, declare, in_cuda, named, pattern_rule
+from adcompiler.ops.record import Operation, declare, in_cuda, named, pattern_rule, vectorised
 from adcompiler.tape.core import handles
 
 # Where a function has a kink or an infinite slope, or makes a choice.

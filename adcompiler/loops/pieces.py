@@ -48,6 +48,7 @@ from adcompiler.loops.footprints import (
     is_zero,
 )
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, word
+from adcompiler.ops.scalars import constant
 
 MOST_PIECES = 64
 LEAST_COST = 150_000  # of a piece, as `footprints` counts
@@ -104,8 +105,19 @@ class _Sizing:
                 nest = [self._scale(x) for x in walk([op]) if isinstance(x, Loop) and x.source]
                 is_nest = len(nest) > 1 and (any(nest[1:]) or not is_repeated)
                 is_stack = not is_repeated and any(map(is_product, calls([op])))
-                steps.update([op.at.step] * (nest[0] > 1 or (nest[0] > 0 and is_nest) or is_stack))
+                is_large = (
+                    nest[0] > 1 or (nest[0] > 0 and is_nest) or self._least_passes(op) >= SCALES[1]
+                )
+                steps.update([op.at.step] * (is_large or is_stack))
         return steps
+
+    def _least_passes(self, loop: Loop) -> int:
+        """Those of the innermost loops, in all."""
+        inner = sum(self._least_passes(op) for op in loop.body.ops if isinstance(op, Loop))
+        if loop.source is None:
+            return inner
+        count = constant(bounds(loop)[1]) or (1, *SCALES)[min(self._scale(loop), len(SCALES))]
+        return int(count) * (inner or 1)
 
     def _scale(self, loop: Loop) -> int:
         stop = bounds(loop)[1]

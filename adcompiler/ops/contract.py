@@ -131,30 +131,33 @@ def _stacked_products(
 ) -> Tensor:
     batch = [label for label in output if all(label in labels for labels in inputs)]
     inner = [label for label in inputs[0] if label not in output]
-    rows, columns = ([x for x in output if x in own and x not in batch] for own in inputs)
+    rows, columns = ([x for x in own if x in output and x not in batch] for own in inputs)
     first = int(bool(rows and columns) and output.index(rows[0]) > output.index(columns[0]))
     rows, columns = (columns, rows) if first else (rows, columns)
 
     def stack(side: int, *groups: list[Hashable]) -> Strided:
         """The operand with one axis for each label of the batch, and for each group."""
         order = [inputs[side].index(label) for labels in (batch, *groups) for label in labels]
-        array = s.in_memory(s.permuted(sides[side], order))
+        source = s.in_memory(sides[side])
+        array = s.in_memory(s.permuted(source, order))
         sizes = [s.product([lengths[label] for label in group]) for group in groups if group]
         if len(sizes) + len(batch) == len(order):
             return array
         shape = (*array.shape[: len(batch)], *sizes)
+        runs = [[inputs[side].index(label) for label in group] for group in groups if group]
+        if s.is_flat(source) and all(run == [*range(run[0], run[-1] + 1)] for run in runs):
+            strides = (*array.strides[: len(batch)], *(source.strides[run[-1]] for run in runs))
+            return replace(array, shape=shape, strides=strides, wide=None)
         return replace(s.copied(array), shape=shape, strides=s.dense_strides(shape))
 
     left, right = stack(first, rows, inner), stack(1 - first, inner, columns)
     count, labels = s.product([lengths[label] for label in inner]), [*batch, *rows, *columns]
     shape = tuple(lengths[label] for label in labels)
-    whole = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[len(batch) + 1 :]))
-
-    def one(at: Index) -> None:
-        a, b, part = (_within(s, array, at) for array in (left, right, whole))
-        _by_blas(s, a, b, part, count, careful)
-
-    s.each(shape[: len(batch)], one, unordered=True, rolled=True)
+    whole = None
+    if not batch and len(left.shape) != len(right.shape):
+        matrix, vector = (left, right) if left.shape[1:] else (right, left)
+        whole = _by_vector(s, matrix, vector, int(matrix is left), careful)
+    whole = whole or _by_blas(s, left, right, len(batch), count, careful)
     whole = replace(whole, shape=shape, strides=s.dense_strides(shape))
     if labels == list(output):
         return whole
@@ -165,22 +168,28 @@ def _stacked_products(
     )
 
 
-def _within(s: Tensors, stack: Strided, at: Index) -> Strided:
-    rest, offset = len(at), s.offset(replace(stack, strides=stack.strides[: len(at)]), at)
-    return replace(stack, shape=stack.shape[rest:], offset=offset, strides=stack.strides[rest:])
-
-
 def _by_blas(
-    s: Tensors, left: Strided, right: Strided, result: Strided, inner: Operand, careful: bool
-) -> None:
-    """A vector is taken as a matrix of one row on the left, and of one column on the right."""
+    s: Tensors, left: Strided, right: Strided, stacked: int, inner: Operand, careful: bool
+) -> Strided:
+    """Both have so many `stacked` axes first.
 
-    def matrix(array: Strided, strides: Index) -> Pack:
-        return Pack(tuple, (s.data(array.buffer), array.offset, *strides))
+    A vector is taken as a matrix of one row on the left, and of one column on the right.
+    """
+    result = s.allocate(left.dtype, (*left.shape[:-1], *right.shape[stacked + 1 :]))
+    rows, columns = (ONE, *left.shape[stacked:])[-2], (*right.shape[stacked:], ONE)[1]
+    strides = (ZERO, *left.strides[stacked:])[-2:], (*right.strides[stacked:], ZERO)[:2]
 
-    lengths = Pack(tuple, ((ONE, *left.shape)[-2], inner, (*right.shape, ONE)[1]))
-    sides = matrix(left, (ZERO, *left.strides)[-2:]), matrix(right, (*right.strides, ZERO)[:2])
-    s.do(access.multiply, result.buffer, *sides, lengths, result.offset, careful)
+    def one(at: Index) -> None:
+        def start(array: Strided) -> Operand:
+            return s.offset(replace(array, strides=array.strides[:stacked]), at)
+
+        pairs = zip((left, right), strides, strict=True)
+        sides = [Pack(tuple, (s.data(side.buffer), start(side), *own)) for side, own in pairs]
+        lengths = Pack(tuple, (rows, inner, columns))
+        s.do(access.multiply, result.buffer, *sides, lengths, start(result), careful)
+
+    s.each(left.shape[:stacked], one, unordered=True, rolled=True)
+    return result
 
 
 def _rank(s: Tensors, operand: Any) -> int:

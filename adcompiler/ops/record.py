@@ -127,11 +127,21 @@ def declare(functions: Iterable[Any], operation: Operation) -> None:
     _RECORDS.update(dict.fromkeys(functions, operation))
 
 
-def in_cuda(function: Any, formula: str) -> None:
-    """Give an elementwise function its formula for CuPy's kernels."""
+def _amend(function: Any, **facts: Any) -> None:
     operation = operation_of(function)
     assert operation.pointwise is not None
-    declare([function], replace(operation, pointwise=replace(operation.pointwise, cuda=formula)))
+    declare([function], replace(operation, pointwise=replace(operation.pointwise, **facts)))
+
+
+def in_cuda(function: Any, formula: str) -> None:
+    """Give an elementwise function its formula for CuPy's kernels."""
+    _amend(function, cuda=formula)
+
+
+def vectorised(*ufuncs: np.ufunc) -> None:
+    """Say that `backends/llvm/elementary.py` has a function of each one's name."""
+    for ufunc in ufuncs:
+        _amend(ufunc, vectorised=ufunc.__name__)
 
 
 def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:

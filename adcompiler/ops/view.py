@@ -70,6 +70,8 @@ def reshape(s: Tensors, result: Dtype, a: Any, *shape: Any) -> Tensor:
         for stride, dense in zip(a.strides, s.dense_strides(a.shape), strict=True):
             s.equal(stride, dense)
         array = a
+    elif isinstance(a, Strided) and s.is_flat(a) and not (a.storage and a.storage.writes):
+        array = a
     else:
         array = s.copied(a)
     strides = s.dense_strides(tuple(lengths))

@@ -121,7 +121,18 @@ def test_a_cotangent_is_set_only_where_all_of_it_is(use):
         check(f, np.random.default_rng(0).normal(size=shape))
 
 
-@pytest.mark.parametrize("subscripts", ["bij,bjk->bik", "bqhd,bkhd->bhqk", "ibj,jbk->kbi"])
+@pytest.mark.parametrize(
+    "subscripts",
+    [
+        "bij,bjk->bik",
+        "bqhd,bkhd->bhqk",
+        "ibj,jbk->kbi",
+        "bij,j->ib",
+        "j,jbi->bi",
+        "bjd,jdk->kb",
+        "bij,ij->b",
+    ],
+)
 def test_a_stack_of_products_gives_the_same_bits_in_pieces(subscripts):
     def f(a, b):
         return weights(np.tanh(np.einsum(subscripts, np.sin(a), np.cos(b))))

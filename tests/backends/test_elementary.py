@@ -1,7 +1,9 @@
 """The elementary functions of kernels, beside NumPy's in extended precision."""
 
+import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 import adcompiler as ad
 from adcompiler.driver.kernels import COUNTS
@@ -45,6 +47,45 @@ def test_each_is_within_four_units_in_the_last_place(dtype):
             errors = abs(ours - theirs)[finite] / np.spacing(scale[finite])
             assert errors.max() <= 4, function.__name__
     np.testing.assert_array_equal(found[-2:], np.array(exact[-2:], dtype))
+
+
+EXACT = {
+    special.expit: lambda x: 1 / (1 + mpmath.exp(-x)),
+    special.log_expit: lambda x: -mpmath.log1p(mpmath.exp(-x)),
+    special.erf: mpmath.erf,
+    special.erfc: mpmath.erfc,
+    special.ndtr: lambda x: mpmath.erfc(float(x) * -(0.5**0.5)) / 2,  # it is rounded there too
+    special.xlogy: lambda x, y: x * mpmath.log(y),
+    special.xlog1py: lambda x, y: x * mpmath.log1p(y),
+}
+
+
+def scipys_functions(unused, x, y):
+    ys = special.expit(x), special.log_expit(x), special.erf(x), special.erfc(x), special.ndtr(x)
+    return unused, (*ys, special.xlogy(x, y), special.xlog1py(x, y))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_scipys_are_within_four_units_too(dtype):
+    """Where SciPy's own result is zero or not finite, ours is the same."""
+    rng, before = np.random.default_rng(0), COUNTS.runs
+    spans = [rng.uniform(-width, width, 400) for width in (1e-3, 1.2, 6, 40, 800)]
+    x = np.concatenate([np.repeat(SPECIAL, 7), *spans]).astype(dtype)
+    y = np.r_[np.tile(SPECIAL[:7], len(SPECIAL)), abs(rng.permutation(np.ravel(spans)))].astype(
+        dtype
+    )
+    with np.errstate(all="ignore"), mpmath.workdps(30):
+        _, found = ad.grad(scipys_functions, has_aux=True, backend="native")(1.0, x, y)
+        assert COUNTS.runs == before + 1
+        for (function, exact), ours in zip(EXACT.items(), found, strict=True):
+            args = (x, y)[: function.nin]
+            theirs = function(*args)
+            is_usual = np.isfinite(theirs) & (theirs != 0) & np.isfinite(args).all(axis=0)
+            assert ours.dtype == dtype
+            np.testing.assert_array_equal(ours[~is_usual], theirs[~is_usual], function.__name__)
+            for value, *point in zip(*(a[is_usual].tolist() for a in (ours, *args)), strict=True):
+                error = abs(value - exact(*map(mpmath.mpf, point)))
+                assert error <= 4 * float(np.spacing(dtype(abs(value)))), (function.__name__, point)
 
 
 def test_the_sine_of_a_huge_angle_is_left_to_numpy():

@@ -9,14 +9,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from adcompiler.backends.llvm.assembly import Assembly, literal
+from adcompiler.backends.llvm.assembly import Assembly
+from adcompiler.backends.llvm.reals import Real
 
 # A sum of parts, short enough that their product with a quotient is exact.
 _LOG_2 = {64: (0.6931471803691238, 1.9082149292705877e-10), 32: (0.693359375, -2.12194440e-4)}
 # This has all the digits in each part, for products that are not rounded.
 _HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+# `(1 + 2 * x) * exp(x * x) * erfc(x) - 1` in powers of `(x - 4) / (x + 4)`, for `x` from 0 to 27.3,
+# as mpmath's `chebyfit` gives it.
+_ERFC = (
+    0.2329951186255525, -0.13962111684056253, 0.015379652102619584,
+    0.06809705425469356, -0.10103906603629606, 0.09373283499831789,
+    -0.0663303658123792, 0.037167515537983954, -0.016197734056285586,
+    0.005031969973698179, -0.0007577732960297468, -0.00019925667239225933,
+    0.0001506216953068026, -2.439928758861139e-05, -1.1222056567542861e-05,
+    5.70988261845246e-06, 2.9383252186026087e-07, -8.256003068577494e-07,
+    7.460780257001613e-08, 1.1014538107239169e-07, -1.7887124945071396e-08,
+    -1.4098981967735139e-08, 1.8232502650683418e-09, 1.2495096223529886e-09,
+)  # fmt: skip
 
 
 def call(out: Assembly, name: str, kind: str, args: Sequence[str], inlined: bool) -> str:
@@ -29,94 +40,6 @@ def call(out: Assembly, name: str, kind: str, args: Sequence[str], inlined: bool
         own.define(symbol, f"internal {head} nounwind memory(none)")
     given = ", ".join(f"{kind} {arg}" for arg in args)
     return out.let(f"call {kind} {symbol}({given})" + " alwaysinline" * inlined)
-
-
-class Real:
-    """A float being computed. A sum takes in the `factors` of a product, and rounds once."""
-
-    def __init__(self, out: Assembly, kind: str, value: str, factors: Sequence[str] = ()) -> None:
-        self.out, self.kind, self.value, self.factors = out, kind, value, factors
-        self.width = 64 if kind == "double" else 32
-        self.info = np.finfo(f"float{self.width}")
-
-    def let(self, text: str, factors: Sequence[str] = ()) -> Real:
-        return Real(self.out, self.kind, self.out.let(text), factors)
-
-    def like(self, other: Real | float) -> Real:
-        is_real = isinstance(other, Real)
-        return other if is_real else Real(self.out, self.kind, literal(other, self.kind))  # type: ignore[return-value]
-
-    def __add__(self, other: Real | float) -> Real:
-        a, b = (self, self.like(other)) if self.factors else (self.like(other), self)
-        if not a.factors:
-            return self.let(f"fadd {self.kind} {a.value}, {b.value}")
-        total = self.out.intrinsic("fmuladd", self.kind, *a.factors, b.value)
-        return Real(self.out, self.kind, total)
-
-    def __neg__(self) -> Real:
-        first = [self.out.let(f"fneg {self.kind} {factor}") for factor in self.factors[:1]]
-        return self.let(f"fneg {self.kind} {self.value}", [*first, *self.factors[1:]])
-
-    def __sub__(self, other: Real | float) -> Real:
-        return self + -other
-
-    def __mul__(self, other: Real | float) -> Real:
-        factors = self.value, self.like(other).value
-        return self.let(f"fmul {self.kind} {', '.join(factors)}", factors)
-
-    def __truediv__(self, other: Real | float) -> Real:
-        return self.let(f"fdiv {self.kind} {self.value}, {self.like(other).value}")
-
-    def __abs__(self) -> Real:
-        return Real(self.out, self.kind, self.out.intrinsic("fabs", self.kind, self.value))
-
-    def test(self, comparison: str, other: Real | float) -> str:
-        """False if either side is NaN."""
-        name = {"<": "olt", ">": "ogt", "==": "oeq"}[comparison]
-        return self.out.let(f"fcmp {name} {self.kind} {self.value}, {self.like(other).value}")
-
-    def unless(self, condition: str, other: Real | float) -> Real:
-        kind = self.kind
-        return self.let(
-            f"select i1 {condition}, {kind} {self.like(other).value}, {kind} {self.value}"
-        )
-
-    def clamped(self, low: float, high: float) -> Real:
-        return self.unless(self.test("<", low), low).unless(self.test(">", high), high)
-
-    def on_bits(self, name: str, a: str, b: str | int) -> str:
-        return self.out.let(f"{name} i{self.width} {a}, {b}")
-
-    @property
-    def bits(self) -> str:
-        return self.out.let(f"bitcast {self.kind} {self.value} to i{self.width}")
-
-    def of_bits(self, bits: str) -> Real:
-        return self.let(f"bitcast i{self.width} {bits} to {self.kind}")
-
-    def flipped(self, bits: str) -> Real:
-        """The opposite, where the top bit of `bits` is set."""
-        sign = self.on_bits("and", bits, -(2 ** (self.width - 1)))
-        return self.of_bits(self.on_bits("xor", self.bits, sign))
-
-    def rounded(self) -> tuple[Real, str]:
-        """The nearest whole number, also as an integer. AVX2 has no conversion for 64 bits."""
-        shift = self.like(1.5 * 2.0**self.info.nmant)
-        shifted = self + shift
-        return shifted - shift, self.on_bits("sub", shifted.bits, shift.bits)
-
-    def power_of_two(self, biased: str) -> Real:
-        return self.of_bits(self.on_bits("shl", biased, self.info.nmant))
-
-    def polynomial(self, coefficients: Sequence[float]) -> Real:
-        """The even and the odd terms are summed apart, which halves the wait for the result."""
-        square, halves = self * self, []
-        for part in (coefficients[::2], coefficients[1::2]):
-            total = self.like(part[-1])
-            for coefficient in part[-2::-1]:
-                total = total * square + coefficient
-            halves.append(total)
-        return halves[1] * self + halves[0]
 
 
 def _reduced(x: Real) -> tuple[Real, str]:
@@ -185,16 +108,11 @@ def logaddexp(a: Real, b: Real) -> Real:
 
 
 def _sine(x: Real, quarters: int) -> Real:
-    """The sine of `x` and so many quarter turns, for `x` up to the loop IR's LARGEST_ANGLE."""
-    if x.width == 32:
-        wide = Real(x.out, "double", x.out.let(f"fpext float {x.value} to double"))
-        return x.let(f"fptrunc double {_sine(wide, quarters).value} to float")
+    """The sine of a double and so many quarter turns, up to the loop IR's LARGEST_ANGLE."""
     whole, n = (x * (2 / math.pi)).rounded()
     r, n = x, x.on_bits("add", n, quarters)
     for part in _HALF_PI:
-        r = Real(
-            x.out, x.kind, x.out.intrinsic("fma", x.kind, whole.value, x.like(-part).value, r.value)
-        )
+        r = whole.fma(-part, r)
     square = r * r
     odd, even = (
         square.polynomial([(-1) ** k / math.factorial(2 * k + extra) for k in range(1, 9)])
@@ -206,13 +124,79 @@ def _sine(x: Real, quarters: int) -> Real:
 
 
 def sin(x: Real) -> Real:
-    return _sine(x, 0).unless(x.test("==", 0), x)
+    return x.in_double(lambda x: _sine(x, 0)).unless(x.test("==", 0), x)
 
 
 def cos(x: Real) -> Real:
-    return _sine(x, 1)
+    return x.in_double(lambda x: _sine(x, 1))
+
+
+# SciPy's
+
+
+def expit(x: Real) -> Real:
+    return x.like(1) / (exp(x * -1) + 1)
+
+
+def log_expit(x: Real) -> Real:
+    rest = log1p(exp(abs(x) * -1))
+    return (-rest).unless(x.test("<", 0), x - rest)
+
+
+def _times(a: Real, b: Real, logarithm: Real) -> Real:
+    is_zero = a.out.let(f"and i1 {a.test('==', 0)}, {b.test('==', b)}")
+    return (a * logarithm).unless(is_zero, 0)
+
+
+def xlogy(a: Real, b: Real) -> Real:
+    return _times(a, b, log(b))
+
+
+def xlog1py(a: Real, b: Real) -> Real:
+    return _times(a, b, log1p(b))
+
+
+def _near_zero(x: Real, terms: int) -> Real:
+    """Taylor's series for `erf`."""
+    scale, square = 2 / math.sqrt(math.pi), x * x
+    rest = [scale * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(1, terms)]
+    return x * (square * square.polynomial(rest) + (scale - 1)) + x
+
+
+def _tail(x: Real) -> Real:
+    """`erfc(abs(x))`, which is zero from where SciPy's is."""
+    size = abs(x).clamped(0, 27)
+    square = size.fma(size, x.like(0))
+    scaled = (((size - 4) / (size + 4)).polynomial(_ERFC) + 1) / (size * 2 + 1)
+    exact = scaled * -size.fma(size, -square) + scaled
+    return (exact * exp(-square)).unless(square.test(">", math.log(x.info.max)), 0)
+
+
+def _erfc(x: Real) -> Real:
+    tail = _tail(x)
+    return tail.unless(x.test("<", 0), -tail + 2).unless(
+        abs(x).test("<", 0.5), -_near_zero(x, 13) + 1
+    )
+
+
+def erfc(x: Real) -> Real:
+    return x.in_double(_erfc)
+
+
+def erf(x: Real) -> Real:
+    return x.in_double(
+        lambda x: (-_tail(x) + 1).flipped(x.bits).unless(abs(x).test("<", 1), _near_zero(x, 19))
+    )
+
+
+def ndtr(x: Real) -> Real:
+    return x.in_double(lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5)
 
 
 _FUNCTIONS: dict[str, Callable[..., Real]] = {
-    function.__name__: function for function in (exp, expm1, tanh, log, log1p, logaddexp, sin, cos)
+    function.__name__: function
+    for function in (
+        *(exp, expm1, tanh, log, log1p, logaddexp, sin, cos),
+        *(expit, log_expit, xlogy, xlog1py, erf, erfc, ndtr),
+    )
 }

@@ -7,7 +7,7 @@ import scipy.special as sp
 
 from adcompiler import elementwise_rule
 
-from ...helpers import chain, in_cuda, is_narrow
+from ...helpers import chain, in_cuda, is_narrow, vectorised
 from ...partials import in_double
 from .declaring import Numbers, inverse_rule, polynomial, several_rule, slopes_rule
 
@@ -33,6 +33,7 @@ elementwise_rule(sp.erfcinv, lambda y, x: -_ROOT_PI / 2 * np.exp(y * y))
 elementwise_rule(sp.ndtr, lambda y, x: np.exp(-0.5 * x * x) / _ROOT_2PI)
 slopes_rule(sp.log_ndtr, lambda y, x: 2 / _ROOT_2PI / sp.erfcx(-x / _ROOT_2))
 elementwise_rule(sp.ndtri, lambda y, x: _ROOT_2PI * np.exp(0.5 * y * y))
+vectorised(sp.erf, sp.erfc, sp.ndtr)
 in_cuda(sp.erf, "erf({0})")
 in_cuda(sp.erfc, "erfc({0})")
 in_cuda(sp.ndtr, "normcdf({0})")

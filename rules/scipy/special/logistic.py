@@ -7,7 +7,7 @@ import scipy.special as sp
 
 from adcompiler import elementwise_rule, nondifferentiable
 
-from ...helpers import Quotient, chain, in_cuda, other_forms, typed_form
+from ...helpers import Quotient, chain, in_cuda, other_forms, typed_form, vectorised
 from ...partials import in_double, power_base, ratio
 from .declaring import Numbers, polynomial, slopes_rule, ufunc
 
@@ -34,6 +34,7 @@ def _shortfall(y: Numbers, p: Numbers, q: Numbers) -> Quotient:
     return Quotient(q - p, q)
 
 
+vectorised(sp.expit, sp.log_expit, sp.xlogy, sp.xlog1py)
 elementwise_rule(sp.expit, lambda y, x: y * sp.expit(-x))
 in_cuda(sp.expit, "1 / (1 + exp(-{0}))")
 elementwise_rule(sp.log_expit, lambda y, x: sp.expit(-x))
