@@ -106,6 +106,7 @@ class Program:
         self.has_finished = self.is_given_up = False
         self.meter = Meter(function, memory)
         self.refused: Refusals = {}  # what a kernel could not be compiled for, and why
+        self.over_budget: list[int] | None = None  # the last sizes at which a loop saved too much
         self.opened: frozenset[Location] = frozenset()  # loops of which one pass saves too much
         if self.on_device:  # it is fused from its first run, and a checkpoint's replay must be too
             self.meter.spent = math.inf

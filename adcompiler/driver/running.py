@@ -51,6 +51,10 @@ def can_write(program: Program, inputs: list[Any], others: Sequence[Any] = ()) -
     return True
 
 
+def _sizes(program: Program, inputs: list[Any]) -> list[int]:
+    return [inputs[i].size for i in program.arrays] + [abs(inputs[i]) for i in program.counts]
+
+
 def _tier(program: Program, inputs: list[Any], backend: str) -> str:
     if program.on_device:
         return "numpy" if backend == "numpy" else "cuda"
@@ -62,9 +66,10 @@ def _tier(program: Program, inputs: list[Any], backend: str) -> str:
         return "numpy"
     if program.typed.catches and are_raised():
         return "numpy"
+    if (sizes := _sizes(program, inputs)) == program.over_budget:
+        return "bounded"
     if not program.may_fuse:
         return "native"
-    sizes = [inputs[i].size for i in program.arrays] + [abs(inputs[i]) for i in program.counts]
     if sum(sizes) >= tiers.FEWEST_ELEMENTS:
         return "fused"
     return "native" if program.has_loops else "numpy" if backend == "native" else "fused"
@@ -101,6 +106,7 @@ class Run:
             except OverBudget as excess:
                 tier, self.report = "bounded", None
                 program.meter.settle()
+                program.over_budget = _sizes(program, inputs)
                 if excess.args:
                     program.open(*excess.args)
             except Refused as refusal:

@@ -85,6 +85,8 @@ def _call(b: Environment, op: Call) -> None:
             is_step = b.may_step and op in b.numbers and not why_no_step(op, b.facts)
             if not (is_step or (has_form and way is lower_call)):
                 raise
+    if op not in b.numbers:
+        raise Declined("a large operand is left to the library")
     b.pending = [value for value in b.pending if b.fusion.last_use.get(value) is not op]
     lower_step(b, op, b.numbers[op])
 
@@ -97,9 +99,8 @@ def _by_form(b: Environment, op: Call) -> None:
             and inner.args
             and operand_key(inner.args[0]) == operand_key(op.args[0])
         ):
-            if not b.may_step or op not in b.numbers or why_no_step(op, b.facts):
-                raise Declined("a large operand is left to the library")
-            b.numbers[inner] = b.numbers[op]
+            if b.may_step and op in b.numbers and not why_no_step(op, b.facts):
+                b.numbers[inner] = b.numbers[op]
             b.stepped.add(inner)
     b.settle()
     b.fusion.add(form)

@@ -57,7 +57,9 @@ def contract(
         [label for label in lengths if label not in output],
         (*map(lengths.get, output),),
     )
-    is_large = len(sides) > 1 and not any(is_small(side.shape) for side in sides)
+    stacked = set(output).intersection(*inputs)
+    cores = (tuple(lengths[x] for x in labels if x not in stacked) for labels in inputs)
+    is_large = len(sides) > 1 and not any(map(is_small, cores))
     is_product = is_large and summed and dtype.kind == "f" and _are_matrices(inputs, output)
     if is_product and sorted(map(len, inputs)) == [1, 2] and len(output) == 1:
         at = int(len(inputs[1]) == 2)
@@ -254,9 +256,11 @@ def _tensordot(s: Tensors, result: Dtype, a: Any, b: Any, axes: Any = Const(2)) 
 
 
 def _is_no_product(op: Any) -> bool:
-    """Outside loops, only what BLAS can do is taken from NumPy's `einsum`."""
+    """Outside loops, NumPy's `einsum` keeps all but products, and passes over one operand."""
     given, arrow, output = str(constant(op.args[0])).replace(" ", "").partition("->")
-    return not (arrow and "." not in given and _are_matrices(given.split(","), output))
+    inputs = given.split(",")
+    is_one_pass = len(inputs) > 1 and any(set(own) == set(given) - {","} for own in inputs)
+    return not (arrow and "." not in given and (is_one_pass or _are_matrices(inputs, output)))
 
 
 @lowers(np.einsum, linear=range(1, 64), only_in_loops=_is_no_product)

@@ -23,6 +23,7 @@ class Result(enum.Enum):
     NEW = "a number or a new array, whose type follows from the operands' types"
     RESTRIDE = "a view of the first operand that differs only in strides"
     RESHAPE = "a view or a copy, by the layout, with the elements in the same order"
+    WINDOWS = "a view that has each element of the first operand many times"
     INDEXED = "a view if the second operand is a basic index"
     WRAPPED = "the same memory, in a Buffer or out of one"
     PART = "of a complex array, a view that has no Buffer form"
@@ -154,7 +155,9 @@ def lowers(*functions: Any, **facts: Any) -> Callable[[F], F]:
     return decorate
 
 
-def loop_form(*functions: Any, only_in_loops: bool = False) -> Callable[[F], F]:
+def loop_form(
+    *functions: Any, only_in_loops: bool | Callable[[Any], bool] = False
+) -> Callable[[F], F]:
     """Have kernels compile the decorated function in place of `functions`, which give new arrays.
 
     It writes to no operand. For a call that it does not cover it returns NotImplemented, and where
@@ -164,7 +167,8 @@ def loop_form(*functions: Any, only_in_loops: bool = False) -> Callable[[F], F]:
     def decorate(form: F) -> F:
         for function in functions:
             record = operation_of(function)
-            is_limited = record.only_in_loops if record.loops else only_in_loops
+            is_kept = record.loops and not callable(only_in_loops)
+            is_limited = record.only_in_loops if is_kept else only_in_loops
             _RECORDS[function] = replace(record, form=form, only_in_loops=is_limited)
         return form
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from adcompiler.ir.nodes import Const, Declined, Operand, Pack
 from adcompiler.ir.types import Scalar
-from adcompiler.ops.record import Result, lowers, named
+from adcompiler.ops.record import Operation, Result, declare, lowers, named
 from adcompiler.ops.scalars import constant
 from adcompiler.ops.tensors import (
     NONE,
@@ -129,3 +129,4 @@ def _matrix_transpose(s: Tensors, result: Dtype, a: Any, /) -> Tensor:
 
 lowers(np.flipud, result=Result.RESTRIDE)(functools.partial(_flip, axis=ZERO))
 lowers(np.fliplr, result=Result.RESTRIDE)(functools.partial(_flip, axis=ONE))
+declare([np.lib.stride_tricks.sliding_window_view], Operation(Result.WINDOWS))

@@ -331,6 +331,10 @@ def same_value(value: Any, followed: Any = None) -> Any:
     return value
 
 
+def part_of_view(array: Any, index: Any, view: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return view(array, *args, **kwargs)[index]
+
+
 def scattered(d: Any, shape: tuple[int, ...], move: Any, *args: Any, **kwargs: Any) -> Any:
     """The cotangent of an array of `shape` whose elements `move` picks and rearranges."""
     size = int(np.prod(shape))

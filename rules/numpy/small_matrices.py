@@ -17,6 +17,11 @@ def is_double(*matrices: Any) -> bool:
     return all([np.asarray(a).dtype in (np.float64, np.complex128) for a in matrices])
 
 
+def _is_alone(call: Any) -> bool:
+    """For a stack, the library makes a call of LAPACK for each matrix."""
+    return bool(getattr(call.args[0].type, "ndim", 0) < 3)
+
+
 def _in_double(a: Any) -> Any:
     """NumPy gives LAPACK doubles whatever it is given itself."""
     return np.asarray(a, complex if np.iscomplexobj(a) else float)
@@ -105,7 +110,7 @@ def _by_matrix(function: Any, shape: Any, dtype: Any, first: Any, *others: Any) 
 
 
 def _square_form(function: Any, small: Any, ranks_lost: int) -> None:
-    @loop_form(function, only_in_loops=True)
+    @loop_form(function, only_in_loops=_is_alone)
     def _(a: Any, /) -> Any:
         if np.shape(a)[-1] > LARGEST:
             return function(a)
@@ -118,21 +123,29 @@ _square_form(np.linalg.inv, lambda a: _solved(a, np.eye(len(a))), 0)
 _square_form(np.linalg.cholesky, cholesky_factor, 0)
 
 
-@loop_form(np.linalg.slogdet, only_in_loops=True)
-def _(a: Any) -> Any:
-    if np.ndim(a) != 2 or np.iscomplexobj(a):
-        return NotImplemented
-    if len(a) > LARGEST:
-        sign, size = np.linalg.slogdet(a)
-        return sign, size
-    lu, _, parity = _factored(_in_double(a))
+def _sign_and_logarithm(a: Any) -> tuple[Any, Any]:
+    lu, _, parity = _factored(a)
     sign, size = np.float64(parity), np.float64(0)
     for k in range(len(lu)):
         sign, size = -sign if lu[k, k] < 0 else sign, size + np.log(abs(lu[k, k]))
     return sign, size
 
 
-@loop_form(np.linalg.solve, only_in_loops=True)
+@loop_form(np.linalg.slogdet, only_in_loops=_is_alone)
+def _(a: Any) -> Any:
+    if np.iscomplexobj(a):
+        return NotImplemented
+    if np.shape(a)[-1] > LARGEST:
+        sign, size = np.linalg.slogdet(a)
+        return sign, size
+    a = _in_double(a)
+    if a.ndim == 2:
+        return _sign_and_logarithm(a)
+    both = _by_matrix(lambda m: np.array(_sign_and_logarithm(m)), (*a.shape[:-2], 2), float, a)
+    return both[..., 0].copy(), both[..., 1].copy()
+
+
+@loop_form(np.linalg.solve, only_in_loops=_is_alone)
 def _(a: Any, b: Any) -> Any:
     if np.ndim(b) != np.ndim(a) and (np.ndim(a), np.ndim(b)) != (2, 1):
         return NotImplemented

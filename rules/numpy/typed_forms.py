@@ -212,9 +212,24 @@ def _(start: Any, groups: Any, terms: Any) -> Any:
     return result
 
 
+def _add_rows(a: Any, rows: Any, b: Any, sign: int) -> None:
+    """It costs as much as the terms do, however long the array is."""
+    terms = np.zeros((len(rows), *a.shape[1:]), a.dtype)
+    terms[...] = b
+    terms = terms if sign > 0 else -terms
+    if len(a) <= 2 * len(rows):
+        a[...] = added(a, rows, terms)
+    else:
+        turns = turns_in(a[(slice(None),) + (0,) * (a.ndim - 1)], rows)
+        a[rows] = added(a[rows], turns, terms)[turns]
+
+
 def _adding_at(ufunc: Any, sign: int) -> None:
     @typed_form(ufunc.at)
     def _(a: Any, indices: Any, b: Any, /) -> Any:
+        is_by_rows = not isinstance(indices, tuple) and np.ndim(indices) == 1
+        if is_by_rows and _is_integer(indices) and np.result_type(a, np.asarray(b)) == a.dtype:
+            return _add_rows(a, np.asarray(indices), b, sign)
         before = a[indices]
         if np.ndim(before) == 0 or np.result_type(a, np.asarray(b)) != a.dtype:
             return NotImplemented

@@ -46,8 +46,10 @@ def _(XA: Any, XB: Any, metric: Any = "euclidean", **options: Any) -> Any:
 
 @composition_rule(distance.pdist)
 def _(X: Any, metric: Any = "euclidean", **options: Any) -> Any:
-    a = np.asarray(X, float)
-    return _distances(a, a, _metric_name(metric), options, lambda: a)[np.triu_indices(len(a), 1)]
+    a, name = np.asarray(X, float), _metric_name(metric)
+    if name in ("euclidean", "sqeuclidean") and options.get("w") is None:
+        return euclidean_pairs(a, name == "sqeuclidean")
+    return _distances(a, a, name, options, lambda: a)[np.triu_indices(len(a), 1)]
 
 
 def _distances(a: Any, b: Any, metric: str, options: dict[str, Any], sample: Any) -> Any:
@@ -93,16 +95,31 @@ def euclidean_distances(a: Any, b: Any, squared: bool) -> Any:
     return distance.cdist(a, b, "sqeuclidean" if squared else "euclidean")
 
 
-edges_of([euclidean_distances], Tie(RESULT))
+def euclidean_pairs(a: Any, squared: bool) -> Any:
+    """The same for `pdist`."""
+    return distance.pdist(a, "sqeuclidean" if squared else "euclidean")
+
+
+edges_of([euclidean_distances, euclidean_pairs], Tie(RESULT))
+
+
+def _pulls_and_lengths(dy: Any, y: Any, squared: bool) -> tuple[Any, Any]:
+    return (2 * dy, np.sqrt(y)) if squared else (chain(dy, 1 / np.where(y == 0, np.inf, y)), y)
 
 
 @pullback_rule(euclidean_distances)
 def _(a: Any, b: Any, squared: bool) -> Any:
     y = euclidean_distances(a, b, squared)
+    return y, lambda dy: _pulled(a, b, *_pulls_and_lengths(dy, y, squared))
+
+
+@pullback_rule(euclidean_pairs)
+def _(a: Any, squared: bool) -> Any:
+    y = euclidean_pairs(a, squared)
 
     def back(dy: Any) -> Any:
-        pulls = 2 * dy if squared else chain(dy, 1 / np.where(y == 0, np.inf, y))
-        return _pulled(a, b, pulls, np.sqrt(y) if squared else y)
+        squares = [distance.squareform(part) for part in _pulls_and_lengths(dy, y, squared)]
+        return (_pulled(a, a, *squares)[0] if len(a) else np.zeros_like(a),)
 
     return y, back
 

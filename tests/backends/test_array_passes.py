@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from fuzz.judge import everything_fused, imported, in_small_pieces, watched
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adcompiler as ad
@@ -147,6 +148,42 @@ def test_a_stack_of_products_gives_the_same_bits_in_pieces(subscripts):
     with in_small_pieces():
         check(f, a, b, argnums=(0, 1))
         assert_array_equal(*(natively(f, a, b)[1] for _ in range(2)))
+
+
+def scatter_rows(x, count):
+    rows, total = np.arange(len(x)) * 7 % 11 - 3, np.ones((count, *x.shape[1:]))
+    np.add.at(total, rows, np.sin(x))
+    np.subtract.at(total, rows[::2], x[0])
+    return total * total
+
+
+def stack_of(x):
+    return x[:, :9].reshape(-1, 3, 3) + 2 * np.eye(3)
+
+
+WHOLE_ARRAYS = {
+    "rows of a short array": lambda x: scatter_rows(x, 12),
+    "rows of a long array": lambda x: scatter_rows(x, 500),
+    "some windows": lambda x: sliding_window_view(np.cos(x), 4, axis=0)[1::3, :, ::2] ** 2,
+    "determinants": lambda x: np.linalg.det(stack_of(x)) + np.linalg.slogdet(stack_of(x))[1],
+    "inverses": lambda x: np.linalg.inv(stack_of(x)) @ np.linalg.solve(stack_of(x), stack_of(-x)),
+    "large determinants": lambda x: np.linalg.det(np.tanh(x[:39, :13].reshape(3, 13, 13))),
+    "one pass": lambda x: np.einsum("ij,ij,j->i", x, np.sin(x), x[0]),
+    "ragged rows": lambda x: np.exp(x - x.max(axis=1, keepdims=True)).sum(axis=0),
+}
+
+
+@pytest.mark.parametrize("part", WHOLE_ARRAYS.values(), ids=WHOLE_ARRAYS)
+def test_whole_arrays_against_differences(part):
+    def f(x):
+        return weights(part(x))
+
+    x, step = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 40, 14))
+    value, gradient = natively(f, x)
+    assert value == pytest.approx(f(x), rel=1e-12)
+    slope = (f(x + 1e-6 * step) - f(x - 1e-6 * step)) / 2e-6
+    assert np.sum(gradient * step) == pytest.approx(slope, rel=1e-6)
+    check(f, x)
 
 
 def test_a_reciprocal_that_overflows():

@@ -5,7 +5,7 @@ import scipy.integrate as integrate
 import scipy.spatial.distance as distance
 import scipy.special as sp
 import scipy.stats as st
-from adcompiler.rules.scipy.spatial import euclidean_distances
+from adcompiler.rules.scipy.spatial import euclidean_distances, euclidean_pairs
 from rows_linalg import both, regular
 from table import Row, given, normal, real, uniform
 
@@ -149,7 +149,12 @@ ROWS = [
     Row(distance.cdist, (3, 2), (2, 2), covers=[euclidean_distances]),
     Row(distance.cdist, (0, 2), (2, 2)),
     Row(every_metric, uniform(0.2, 2, 3, 3), uniform(0.2, 2, 2, 3), slack=3),
-    Row(lambda a: distance.pdist(a) + distance.pdist(a, metric="mahalanobis"), (4, 2)),
+    Row(
+        lambda a: distance.pdist(a) + distance.pdist(a, metric="mahalanobis"),
+        (4, 2),
+        covers=[euclidean_pairs],
+    ),
+    Row(lambda a: distance.pdist(a, "sqeuclidean"), (4, 2)),
     Row(lambda a: distance.cdist(a, a) + distance.cdist(a, a, "minkowski", p=3), (3, 2)),
     Row(weighted_metrics, (3, 4)),
     Row(metrics_with_parameters, (3, 3), POSITIVE, regular(3, 3)),

@@ -72,6 +72,7 @@ def reverse(
     out.on_device = uses_device(function)
     reverser = Reverser(out, function.body)
     forward, numbered = reverser.forward(function.body)
+    reverser.find_parts(numbered)
     outputs = [numbered.yields[position] for position in seeded]
     names = ["d_result"] if len(outputs) == 1 else [f"d_result_{i}" for i in seeded]
     seeds = [Value(out.type_for(o.type), name) for o, name in zip(outputs, names, strict=True)]

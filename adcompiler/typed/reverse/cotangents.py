@@ -83,6 +83,7 @@ class Cotangents(Specialiser):
         self.owned: set[Value] = set()  # whose cotangent is an array that nothing else holds
         # While a loop sums a narrow cotangent in double precision: None, or the array for that.
         self.widened: dict[Value, Value | None] = {}
+        self.parts: dict[Value, Call] = {}  # with cotangents of their own, and what they are of
         self.updated: set[Operand] = set()  # arrays that are no longer what their call made
 
     def add(self, op: Op) -> None:
@@ -161,7 +162,7 @@ class Cotangents(Specialiser):
         """The array or Buffer that holds `value`'s cotangent, and the indices that lead there."""
         op = self.definitions.get(value)
         base = None if op is None else effects.viewed(op)
-        if op is None or base is None or isinstance(value.type, Buffered):
+        if op is None or base is None or isinstance(value.type, Buffered) or value in self.parts:
             return value, []
         if op.function is getattr:
             return base, []

@@ -47,7 +47,7 @@ from adcompiler.runtime.registry import (
     find_rule,
     only_computes,
 )
-from adcompiler.runtime.support import add_into, same_value, scattered, take_cotangent
+from adcompiler.runtime.support import add_into, part_of_view, same_value, scattered, take_cotangent
 from adcompiler.typed.reverse.cotangents import WHOLE, Cotangents, cotangent_name
 from adcompiler.typed.reverse.inlining import (
     Back,
@@ -123,6 +123,16 @@ class Reverser:
         else:
             out.add(op)
 
+    def find_parts(self, body: Region) -> None:
+        """Outside loops, some of an array's windows are pulled back without the others."""
+        out = self.out
+        for op in (op for op in body.ops if isinstance(op, Call) and not out.on_device):
+            view = out.definitions.get(op.args[0]) if op.function is operator.getitem else None  # type: ignore[arg-type]
+            if view and effects.gives(view.function, Result.WINDOWS) and effects.viewed(op):
+                base = view.args[0] if view.args else None
+                if isinstance(base, Value) and not self.facts.is_written(base):
+                    out.parts[op.result] = view
+
     def _push(self, op: Call, rule: Rule | None) -> None:
         is_taken = effects.takes(rule, op.args, op.kwargs)
         is_composed = isinstance(rule, Composition) or not is_taken or only_computes(op.function)
@@ -193,6 +203,11 @@ class Reverser:
             pull_rule(out, back, cotangents)
         elif function is same_value:
             out.send(op.args[-1], d)
+        elif view := out.parts.get(op.result):
+            base, *rest = view.args
+            args = (d, out.shape(base), part_of_view, op.args[1], view.callee, *rest)
+            kind = out.type_for(base.type)
+            out.send(base, out.call(scattered, *args, kwargs=view.kwargs, kind=kind), fresh=True)
         elif function is operator.getitem and isinstance(source, Value):
             out.send_at(source, op.args[1], d)
         elif isinstance(rule, Elementwise) and effects.takes(rule, op.args, op.kwargs):
