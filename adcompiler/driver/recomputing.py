@@ -24,8 +24,7 @@ from adcompiler.runtime.edges import NOTED, count_anew
 from adcompiler.runtime.workspace import OverBudget
 from adcompiler.tape.once import rewinder
 
-_SHARE = 0.4  # of the budget, for what one part saves, and again for the states
-_INNER_SHARE = 0.25  # of one level's room for states, which the next has
+_STATES_SHARE = 0.7  # of the room, at most. A part may save what the states before it leave
 _CHEAP_BYTES = 80 << 20  # a part that saves no more uses the memory of the one before
 _FEWEST_STATES, _GROWTH = 4, 8
 _ENDLESS = range(1 << 52)
@@ -33,17 +32,52 @@ _ENDLESS = range(1 << 52)
 Pull = Callable[..., Sequence[Any]]
 
 
+class _State:
+    """What some arrays hold now, and the generators and effects among `objects`."""
+
+    def __init__(self, changing: list[Any], objects: Any) -> None:
+        self.arrays = {id(array): array for array in map(_data, changing)}
+        self.copies = {key: array.copy() for key, array in self.arrays.items()}
+        self.rewind = rewinder(objects)
+
+    @property
+    def size(self) -> int:
+        return sum(copy.nbytes for copy in self.copies.values())
+
+    def keep_changed(self) -> None:
+        """From now on it is restored only from the present state, so it needs no other copies."""
+        pairs = self.copies.items()
+        self.copies = {k: copy for k, copy in pairs if copy.tobytes() != self.arrays[k].tobytes()}
+
+    def reach_over(self, later: _State) -> None:
+        """The same from the state that the next one is restored from."""
+        self.copies = {k: x for k, x in later.copies.items() if k in self.arrays} | self.copies
+
+    def restore(self) -> None:
+        for key, copy in self.copies.items():
+            self.arrays[key][...] = copy
+        self.rewind()
+
+
 @dataclass
 class _Part:
-    """`restore` brings back the state in which it began. `run` is kept only if it must be."""
+    """`made` is the size of the new arrays that it ends with. `run` is kept only if it must be.
+
+    The `bare` Buffers among its starts are in no later state, and get shadows when it is pulled.
+    """
 
     passes: range
     starts: list[Any]
-    restore: Callable[[], None]
-    size: int
+    before: _State
+    made: int
     ends: list[Any]
+    bare: set[Buffer]
     run: Pull | None = None
     is_joined: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.before.size + self.made
 
 
 class Recomputing:
@@ -85,41 +119,47 @@ class Recomputing:
         source = self.loop.source
         passes = range(*map(read, source.items)) if isinstance(source, Pack) else _ENDLESS
         others, is_written = list(map(read, self.others)), self.whole.facts.is_written
-        restore = _saved([arg for param, arg in given.items() if is_written(param)], ())[0]
         starts = list(map(read, self.loop.inits))
-        parts = self._forward(passes, starts, others, _SHARE * self.whole.memory)
+        parts = self._forward(passes, starts, others, self.whole.memory)
         found = dict(zip(self.loop.results, parts[-1].ends, strict=True))
-        pull = functools.partial(self._pull_whole, parts, others, restore)
+        written = [arg for param, arg in given.items() if is_written(param)]
+        after = _State([*written, *itertools.compress(parts[-1].ends, self.changing)], ())
+        pull = functools.partial(self._pull_whole, parts, others, after)
         return pull, *(found[result] for result in self.yields)  # type: ignore[index]
 
     def _forward(
         self, passes: range, state: list[Any], others: list[Any], room: float
     ) -> list[_Part]:
         parts: list[_Part] = []
-        count, most, guard = 1, _SHARE * self.whole.memory, self.loop.guard
+        count, guard = 1, self.loop.guard
+        own: set[Buffer] = set()  # those of the state whose shadows no run holds
         while not parts or (passes and (guard is None or state[guard])):
             given = [*state, *others]
             changing = [x for x, changes in zip(given, self.changing, strict=True) if changes]
-            restore, size = _saved(changing, given)
-            counts = NOTED.counts.copy()
+            before, counts = _State(changing, given), NOTED.counts.copy()
             try:
                 run, *results = self._run(passes[:count], given)
             except OverBudget:
                 if count == 1:
                     raise OverBudget(self.loop.at.location) from None
-                restore()
+                before.restore()
                 count_anew(counts)
                 count = -(-count // _GROWTH)
                 continue
             saved, ends = run.saved_bytes, _detached(results, given)
-            made = {id(x): x.data.nbytes for x in ends or () if type(x) is Buffer}
-            size += sum(nbytes for key, nbytes in made.items() if key not in map(id, given))
-            kept = run if ends is None else None
-            parts.append(_Part(passes[:count], state, restore, size, ends or results, kept))
+            handed_on = {x for x in ends or () if type(x) is Buffer}
+            made = handed_on - {x for x in given if type(x) is Buffer}
+            size, kept = sum(x.data.nbytes for x in made), run if ends is None else None
+            bare = set[Buffer]() if kept else own - handed_on
+            own = (own & handed_on) | {x for x in made if x.shadow is not None}
+            before.keep_changed()
+            for buffer in bare:
+                buffer.shadow = None
+            parts.append(_Part(passes[:count], state, before, size, ends or results, bare, kept))
             state, passes = parts[-1].ends, passes[count:]
             del run, results
-            held = _thinned(parts, room)
-            wanted = min(max(held, _CHEAP_BYTES), most)
+            held = _thinned(parts, _STATES_SHARE * room)
+            wanted = min(max(held, _CHEAP_BYTES), _left(room, parts))
             count = max(1, min(int(count * wanted / max(saved, 1)), count * _GROWTH))
         return parts
 
@@ -127,16 +167,16 @@ class Recomputing:
         return self.kernel(passes.start, passes.stop, *given, logged=())
 
     def _pull_whole(
-        self, parts: list[_Part], others: list[Any], restore: Callable[[], None], *seeds: Any
+        self, parts: list[_Part], others: list[Any], after: _State, *seeds: Any
     ) -> list[Any]:
         """Effects are not repeated, edges not counted again, and generators end where they did."""
         wanted = zip(filter(self.is_moving, self.yields), seeds, strict=True)
         carried = dict(zip(self.loop.results, self.loop.carried, strict=True))
         totals = dict.fromkeys(self.moving, 0.0) | {carried[r]: d for r, d in wanted}  # type: ignore[index]
         counts, put_back = NOTED.counts.copy(), rewinder([*parts[-1].ends, *others])
-        restore()
+        after.restore()
         try:
-            self._pull(parts, others, totals, _SHARE * self.whole.memory)
+            self._pull(parts, others, totals, self.whole.memory)
         finally:
             put_back()
             count_anew(counts)
@@ -153,12 +193,14 @@ class Recomputing:
         carried = [value for value in self.moving if value in self.loop.carried]
         while parts:
             part = parts.pop()
+            for buffer in part.bare:
+                buffer.shadow = Buffer.adopt(buffer.data).shadow
             if (run := part.run) is None:
-                part.restore()
+                part.before.restore()
                 if part.is_joined:
-                    inner = self._forward(part.passes, part.starts, others, room * _INNER_SHARE)
+                    inner = self._forward(part.passes, part.starts, others, _left(room, parts))
                     _pass_on(part.ends, inner[-1].ends)
-                    self._pull(inner, others, totals, room * _INNER_SHARE)
+                    self._pull(inner, others, totals, _left(room, parts))
                     continue
                 run, *ends = self._run(part.passes, [*part.starts, *others])
                 _pass_on(part.ends, ends)
@@ -166,24 +208,15 @@ class Recomputing:
             for value, d in zip(self.moving, run(*map(totals.get, carried)), strict=True):
                 totals[value] = d if value in carried else totals[value] + d
             del run
-            part.restore()
+            part.before.restore()
 
 
 def _data(value: Any) -> Any:
     return value.data if type(value) is Buffer else value
 
 
-def _saved(changing: list[Any], objects: Any) -> tuple[Callable[[], None], int]:
-    """What puts back some arrays, and the generators and effects among `objects`; and its size."""
-    arrays = {id(array): array for array in map(_data, changing)}
-    copies, rewind = [(array, array.copy()) for array in arrays.values()], rewinder(objects)
-
-    def restore() -> None:
-        for array, copy in copies:
-            array[...] = copy
-        rewind()
-
-    return restore, sum(array.nbytes for array in arrays.values())
+def _left(room: float, parts: list[_Part]) -> float:
+    return max(room - sum(part.size for part in parts), (1 - _STATES_SHARE) * room)
 
 
 def _place(array: np.ndarray) -> tuple[Any, ...]:
@@ -224,6 +257,8 @@ def _thinned(parts: list[_Part], room: float) -> int:
         i = min(lengths)[1]
         first, second = parts[i : i + 2]
         passes = range(first.passes.start, second.passes.stop, first.passes.step)
+        first.before.reach_over(second.before)
+        first.bare |= second.bare & {x for x in first.starts if type(x) is Buffer}
         parts[i : i + 2] = [replace(first, passes=passes, ends=second.ends, is_joined=True)]
     return held
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,8 @@ class Layout:
     def __init__(self, leaves: Sequence[Any]) -> None:
         self.leaves = leaves
         self.kinds = [complex if np.iscomplexobj(leaf) else float for leaf in leaves]
-        ends = np.cumsum([0, *(np.size(x) * (1 + np.iscomplexobj(x)) for x in leaves)]).tolist()
+        sizes = (np.size(x) * (1 + (k is complex)) for x, k in zip(leaves, self.kinds, strict=True))
+        ends = [0, *itertools.accumulate(sizes)]
         self.spans, self.size = list(map(slice, ends, ends[1:])), ends[-1]
 
     @property

@@ -10,7 +10,7 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.integrate as integrate
@@ -20,9 +20,22 @@ from .courses import NEGLIGIBLE, Course
 from .jumps import sharp_places
 from .pulses import quiet_pulses
 
-_TABLEAU = np.vstack([np.c_[integrate.RK45.A, np.zeros(6)], integrate.RK45.B]), integrate.RK45.C
+
+class _Method(NamedTuple):
+    """The last row of the `weights` gives the step. One step spans so many of the fifth order's."""
+
+    weights: Any
+    nodes: Any
+    reach: int
+
+
+_FIFTH = _Method(
+    np.vstack([np.c_[integrate.RK45.A, np.zeros(6)], integrate.RK45.B]), integrate.RK45.C, 1
+)
+_EIGHTH = _Method(np.vstack([integrate.DOP853.A, integrate.DOP853.B]), integrate.DOP853.C, 4)
+_TIGHT = 1e-6  # an `rtol` below which the higher order takes fewer calls
 _CALLS_PER_STEP = {"RK23": 4, "RK45": 4, "DOP853": 3, "LSODA": 2}
-_PARTS = (1, 2, 4, 8)  # of each step
+_MOST_PARTS = 8  # of each step of the fifth order
 _GAIN = 8  # in accuracy that halving is taken to bring; in the limit it is 32
 _MOST_NUMBERS = 1 << 20  # in the states along one run
 _COMPILING_SECONDS = 0.2
@@ -106,13 +119,14 @@ def replayed(path: Any, times: Any, d_states: Any) -> Any:
     start, end = sign * path.span[0], sign * path.span[1]
     called = np.sort(sign * path.called)
     called = called[(start < called) & (called < end)]
-    knots = np.unique(np.concatenate([[start, end], called[::stride], sign * times]))
+    spaced = called[:: stride * _method(path).reach]
+    knots = np.unique(np.concatenate([[start, end], spaced, sign * times]))
     if knots[0] < start or (found := _settled(path, knots, times, d_states)) is None:
         return None
-    z, states = found
-    if not _agrees(path, knots, states):
+    z, steps, states = found
+    if not _agrees(path, sign * steps, states):
         return None
-    if (marks := _marks(path, (sign * knots)[::sign], states[::sign])) is None:
+    if (marks := _marks(path, steps[::sign], states[::sign])) is None:
         return None
     if not len(marks):
         return z
@@ -120,8 +134,12 @@ def replayed(path: Any, times: Any, d_states: Any) -> Any:
     return found and found[0]
 
 
-def _settled(path: Any, knots: Any, outputs: Any, d_states: Any) -> tuple[Any, Any] | None:
-    """The gradient and the states at the knots, once neither changes as the steps are halved.
+def _method(path: Any) -> _Method:
+    return _EIGHTH if np.min(path.options.get("rtol", 1e-3)) < _TIGHT else _FIFTH
+
+
+def _settled(path: Any, knots: Any, outputs: Any, d_states: Any) -> tuple[Any, ...] | None:
+    """The gradient, some times and their states, once none changes as the steps are halved.
 
     The knots are times with the sign of the direction, so that they rise.
     """
@@ -129,11 +147,12 @@ def _settled(path: Any, knots: Any, outputs: Any, d_states: Any) -> tuple[Any, A
     np.add.at(d_knots, np.searchsorted(knots, path.direction * outputs), d_states)
     rtol = max(np.min(path.options.get("rtol", 1e-3)), 1e-13)
     sizes = np.maximum(np.abs(path.layout.joined([path.y0, *path.leaves])), 1)
-    before = None
-    for parts in (parts for parts in _PARTS if parts * d_knots.size <= _MOST_NUMBERS):
+    before, (weights, nodes, reach) = None, _method(path)
+    most = min(_MOST_PARTS * reach, _MOST_NUMBERS // d_knots.size)
+    for parts in (2**n for n in range(most.bit_length())):
         places = np.arange((len(knots) - 1) * parts + 1) / parts
         times = path.direction * np.interp(places, np.arange(len(knots)), knots)
-        run = path.converted.compiled(functools.partial(_stepped, *_TABLEAU, times), path.y0)
+        run = path.converted.compiled(functools.partial(_stepped, weights, nodes, times), path.y0)
         if run is None:
             return None
         dy = np.zeros((len(times), path.count))
@@ -145,7 +164,8 @@ def _settled(path: Any, knots: Any, outputs: Any, d_states: Any) -> tuple[Any, A
             scales = np.abs(z) + 0.01 * np.abs(z * sizes).max() / sizes, np.abs(states).max(axis=0)
             changes = np.abs(z - before[0]), np.abs(states - before[1])
             if all(np.all(c <= _GAIN * rtol * s) for c, s in zip(changes, scales, strict=True)):
-                return z, states
+                every = max(parts // reach, 1)
+                return z, times[::every], run[0][::every]
         before = z, states
     return None
 

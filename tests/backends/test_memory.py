@@ -33,6 +33,18 @@ def in_place(c, steps):
     return total + np.sum(u * c)
 
 
+def seldom(c, steps):
+    """Most parts leave `gain` as it is, and so keep no copy of it."""
+    u, gain = c * c, c + 1
+    for step in range(steps):
+        u = np.sin(u * gain + c)
+        if step in (2, steps // 3, steps // 2):
+            gain[::2] *= 0.8
+    total = u @ gain
+    gain[:] = 0.0
+    return total
+
+
 def swapped(c, steps):
     old, new, same = c * 1, np.zeros_like(c), c
     for _ in range(steps):
@@ -84,7 +96,9 @@ def gradient(f, memory, *args):
     return found, any(type(kernel) is recomputing.Recomputing for kernel in runs[-1].code.kernels)
 
 
-@pytest.mark.parametrize("f", [wave, in_place, swapped, until, numbers, views, recorded, shots])
+@pytest.mark.parametrize(
+    "f", [wave, in_place, seldom, swapped, until, numbers, views, recorded, shots]
+)
 def test_the_gradient_is_that_of_an_unbounded_run(f):
     (value, slopes), is_bounded = gradient(f, SMALL, 300)
     (_, wanted), is_needless = gradient(f, math.inf, 300)
