@@ -42,6 +42,12 @@ def labels_of(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...],
     return tuple(inputs), result.replace("...", spare)
 
 
+@functools.lru_cache(maxsize=1024)
+def _path(subscripts: str, *shapes: tuple[int, ...]) -> Any:
+    """In a loop, finding it again would take longer than the products."""
+    return np.einsum_path(subscripts, *[np.broadcast_to(0.0, shape) for shape in shapes])[0]
+
+
 def chain_einsum(subscripts: str, *operands: Any) -> Any:
     """`np.einsum` with a letter for every axis, in which zero cancels infinity and NaN."""
     lengths: dict[str, int] = {}
@@ -49,7 +55,10 @@ def chain_einsum(subscripts: str, *operands: Any) -> Any:
         lengths |= {k: n for k, n in zip(term, np.shape(operand), strict=True) if n != 1}
     sums = lengths.keys() - set(subscripts.partition("->")[2])
     optimize = len(operands) > 1 and bool(sums) and math.prod(lengths.values()) > _WORTH_PLANNING
-    product = functools.partial(np.einsum, subscripts, optimize=optimize)
+    path = (
+        _path(subscripts, *map(np.shape, operands)) if optimize and len(operands) > 2 else optimize
+    )
+    product = functools.partial(np.einsum, subscripts, optimize=path)
     if math.prod(lengths[k] for k in sums) <= FEW_PRODUCTS:
         return cancelling(product, *operands)
     wide = (a.astype(at_least_double(a.dtype), copy=False) for a in operands)
