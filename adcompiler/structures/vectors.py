@@ -75,6 +75,6 @@ def moved(layout: Layout, step: np.ndarray) -> list[Any]:
     found = []
     for leaf, part in zip(layout.leaves, layout.split(step), strict=True):
         total = leaf.copy(order="K") if is_array(leaf) else leaf
-        total += part
+        total -= 0 - part  # adding a zero would make a negative zero positive
         found.append(total)
     return found

@@ -22,6 +22,15 @@ def identity(x):
     return np.sum(np.sign(x) * np.abs(x))
 
 
+def test_a_probe_starts_from_a_zero_of_the_same_sign():
+    def f(x):
+        return identity(x[:1]) + np.copysign(2.0, x[1]) * x[2]
+
+    x = np.array([0.0, -0.0, 3.0])
+    value, gradient = ad.value_and_grad(f)(x)
+    assert value == -6.0 and gradient[2] == -2.0
+
+
 def with_effects(x, state, rng, history, large):
     global CALLS
     CALLS += 1
