@@ -139,14 +139,17 @@ def inverse_or_infinite(a: Any) -> Any:
         return np.where(singular, transposed(_cofactors_by_svd(a)) * np.inf, regular)
 
 
-def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool) -> Any:
-    """The cotangent of the triangle that was factored. The other triangles are not read."""
+def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool, times: Any = np.matmul) -> Any:
+    """The cotangent of the triangle that was factored. The other triangles are not read.
+
+    `times` takes the large products.
+    """
     if not lower:
-        return adjoint(cholesky_cotangent(adjoint(factor), adjoint(d_factor), True))
+        return adjoint(cholesky_cotangent(adjoint(factor), adjoint(d_factor), True, times))
     if is_device(factor):  # CuPy does not raise, and what a failure leaves need not be NaN
         factor = np.where(per_matrix(np.all(diagonal(factor).real > 0, axis=-1)), factor, np.nan)
     if factor.shape[-1] > _BLOCK:
-        return unless_unused(_cholesky_by_panels(factor, d_factor), d_factor)
+        return unless_unused(_cholesky_by_panels(factor, d_factor, times), d_factor)
     # Elimination finds nothing to do in an upper triangle, so `solve` only substitutes.
     upper = adjoint(np.tril(factor))
     middle = hermitian_from(upper @ np.tril(d_factor), True) * 0.5
@@ -154,7 +157,7 @@ def cholesky_cotangent(factor: Any, d_factor: Any, lower: bool) -> Any:
     return unless_unused(into_triangle(d, True), d_factor)
 
 
-def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
+def _cholesky_by_panels(factor: Any, d_factor: Any, times: Any) -> Any:
     """Undo the factorisation panel by panel, in 2n³/3 operations where the formula takes 6n³."""
     n = factor.shape[-1]
     # `d` holds twice the Hermitian cotangent of the trailing block, in both triangles.
@@ -164,8 +167,9 @@ def _cholesky_by_panels(factor: Any, d_factor: Any) -> Any:
         here, below = slice(start, start + _BLOCK), slice(start + _BLOCK, n)
         corner, panel = np.tril(factor[..., here, here]), factor[..., below, here]
         inverse = np.linalg.inv(adjoint(corner))
-        d_panel = (d_factor[..., below, here] - d[..., below, below] @ panel) @ adjoint(inverse)
-        d_corner = np.tril(d_factor[..., here, here] - adjoint(d_panel) @ panel)
+        pulled = d_factor[..., below, here] - times(d[..., below, below], panel)
+        d_panel = times(pulled, adjoint(inverse))
+        d_corner = np.tril(d_factor[..., here, here] - times(adjoint(d_panel), panel))
         middle = hermitian_from(adjoint(corner) @ d_corner, True) * 0.5
         block = inverse @ middle @ adjoint(inverse)
         d[..., here, here] = block + adjoint(block)

@@ -29,6 +29,7 @@ from ..numpy.norms import kept, norm_slope
 from ..numpy.small_matrices import LARGEST, is_double, substitute
 from ..numpy.tangents import squared_norm
 from . import bands, lu, matrix_functions, riccati, spectra, sylvester, systems  # noqa: F401
+from .systems import product
 
 # Whether `toeplitz` takes stacks of vectors. Before, it flattened them, as CuPy's does.
 _STACKS = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"
@@ -39,7 +40,7 @@ nondifferentiable(la.bandwidth, la.issymmetric, la.ishermitian)
 @pullback_rule(la.cholesky)
 def _(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     y = la.cholesky(a, lower, False, check_finite)
-    return y, lambda dy: (cholesky_cotangent(y, dy, lower).reshape(np.shape(a)),)
+    return y, lambda dy: (cholesky_cotangent(y, dy, lower, product).reshape(np.shape(a)),)
 
 
 @pullback_rule(la.cho_factor)
@@ -49,7 +50,7 @@ def _(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool
     def back(dy: Any) -> Any:
         # LAPACK leaves the other triangle as it found it.
         untouched = triangle(np.where(y[0] == a, dy[0], 0), not lower, strict=True)
-        return ((cholesky_cotangent(y[0], dy[0], lower) + untouched).reshape(np.shape(a)),)
+        return ((cholesky_cotangent(y[0], dy[0], lower, product) + untouched).reshape(np.shape(a)),)
 
     return y, back
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.linalg as la
 
-from adcompiler import pullback_rule
+from adcompiler import composition_rule, pullback_rule
 
-from ..helpers import chain, scipy_namespace, unbroadcast
+from ..helpers import cancelling, chain, is_device, is_narrow, scipy_namespace, unbroadcast
 from ..numpy.matrices import (
     adjoint,
     as_columns,
@@ -18,6 +18,7 @@ from ..numpy.matrices import (
 )
 from ..numpy.products import chain_matmul
 
+_MOST_UNTHREADED = 1 << 18  # multiplications
 _FLIPPED = {"upper triangular": "lower triangular", "lower triangular": "upper triangular"}
 
 
@@ -39,8 +40,26 @@ def _d_b(z: Any, b: Any) -> Any:
     return unbroadcast(z[..., 0] if np.ndim(b) == 1 else z, np.shape(b))
 
 
+def _gemm(a: Any, b: Any) -> Any:
+    return la.get_blas_funcs("gemm", (a, b))(1, b.T, a.T).T
+
+
+def _by_scipy(a: Any, b: Any) -> Any:
+    return cancelling(_gemm, a, b)
+
+
+composition_rule(_by_scipy)(lambda a, b: chain_matmul(a, b))
+
+
+def product(a: Any, b: Any) -> Any:
+    """A large one is SciPy's. NumPy's BLAS has other threads, which would fight for the cores."""
+    is_plain = np.ndim(a) == np.ndim(b) == 2 and not (is_device(a) or is_narrow(a.dtype))
+    is_large = is_plain and a.size * b.shape[1] > _MOST_UNTHREADED
+    return _by_scipy(a, b) if is_large else chain_matmul(a, b)
+
+
 def minus_outer(p: Any, q: Any) -> Any:
-    return chain_matmul(-p, adjoint(q))
+    return product(-p, adjoint(q))
 
 
 @pullback_rule(la.inv)
@@ -149,7 +168,7 @@ def _(c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = 
 def _cho_factor_cotangent(c: Any, lower: bool, x: Any, z: Any) -> Any:
     factor_h = adjoint(np.tril(c)) if lower else np.triu(c)
     both, swapped = np.concatenate([z, x], axis=-1), np.concatenate([x, z], axis=-1)
-    d = np.tril(minus_outer(both, factor_h @ swapped))
+    d = np.tril(minus_outer(both, product(factor_h, swapped)))
     return unbroadcast(d if lower else adjoint(d), np.shape(c))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg as la
+from adcompiler.rules.scipy.systems import _by_scipy
 from rows_linalg import both, regular, spectral
 from scipy.sparse.linalg import spsolve
 from table import Row, given
@@ -22,6 +23,13 @@ def transposed_systems(a, b):
 def structured_inverses(a):
     forms = [(kind, lower) for kind in STRUCTURES for lower in (False, True)]
     return np.stack([la.inv(a, assume_a=kind, lower=lower) for kind, lower in forms])
+
+
+def wide_system(x):
+    """Large enough for SciPy's own products, and with few arguments."""
+    waves = np.sin(np.outer(np.arange(200), np.arange(200) ** 2))
+    factor = la.cho_factor(40 * np.eye(200) + waves * x[0] + waves.T * x[1], lower=True)
+    return la.cho_solve(factor, waves[:, :8])[::23, ::3]
 
 
 def triangular_systems(a, b):
@@ -52,6 +60,7 @@ def stacked(call, *arguments):
 ROWS = [
     both(la.cholesky, regular(3, 3)),
     stacked(lambda a: la.cholesky(a, True, overwrite_a=True), regular(2, 2, 2)),
+    Row(wide_system, (2,), covers=[_by_scipy]),
     both(lambda a: la.cho_factor(a, lower=True)[0], regular(3, 3)),
     both(lambda a, b: la.cho_solve(la.cho_factor(a), b), regular(3, 3), (3,)),
     stacked(lambda c, b: la.cho_solve((c, True), b), regular(2, 2, 2), (2, 3)),
