@@ -19,12 +19,16 @@ from adcompiler.runtime.speculation import Refused
 
 
 class Lowered(NamedTuple):
-    """`shadowed` and `edges` are as a `Pair` has them. `notes` are kept with the code, as JSON."""
+    """`shadowed` and `edges` are as a `Pair` has them. `notes` are kept with the code, as JSON.
+
+    `rare` names the functions that seldom run.
+    """
 
     functions: Sequence[Function]
     shadowed: Sequence[int] = ()
     edges: Sequence[tuple[Location, str]] = ()
     notes: Any = None
+    rare: Sequence[str] = ()
 
 
 def machine_for(
@@ -57,7 +61,7 @@ def _compiled(lowered: Lowered | Refused) -> bytes:
     """A line that describes the code, or says why there is none, and then the object file."""
     if isinstance(lowered, Refused):
         return json.dumps({"refused": lowered.args}).encode()
-    text, imports = module_text(lowered.functions)
+    text, imports = module_text(lowered.functions, lowered.rare)
     description = {
         "symbols": [*map(astuple, imports.symbols)],
         "needs": [imports.sites, imports.words],

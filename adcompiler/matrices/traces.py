@@ -110,7 +110,8 @@ class Tracer(Kernel):
         )
         arrays = [position for position in pair.followed if position in self.signature.arrays]
         notes = [number.hex() for number in pair.constants], pair.fixed, pair.followed
-        return Lowered([pair.weights, pair.edges], [-1, -1, -1, *arrays], pair.counted, notes)
+        functions, shadowed = [pair.weights, pair.edges], [-1, -1, -1, *arrays]
+        return Lowered(functions, shadowed, pair.counted, notes, [pair.edges.name])
 
     def geometry(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         return (*[GEOMETRY(inputs[position]) for position in self.signature.arrays],)

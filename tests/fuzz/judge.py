@@ -14,6 +14,7 @@ import numpy as np
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, outputs_of, state_of
 
 import adcompiler as ad
+from adcompiler.backends.llvm import machine
 from adcompiler.driver import kernels, tiers
 from adcompiler.driver.fallback import Fault
 from adcompiler.driver.running import Run
@@ -79,6 +80,11 @@ def in_small_pieces(is_on=True):
     least = {"SCALES": (0, 0), "LEAST_COST": 1, "_COST_PER_COPIED": 1}
     with mock.patch.multiple(pieces, **least) if is_on else contextlib.nullcontext():
         yield
+
+
+def compiled_quickly(is_on):
+    """However short a module is, it gets LLVM's quickest code."""
+    return mock.patch.object(machine, "_MOST_LINES", 0 if is_on else machine._MOST_LINES)
 
 
 @contextlib.contextmanager

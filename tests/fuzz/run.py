@@ -18,7 +18,7 @@ sys.path[0] = str(Path(__file__).parents[1])
 from fuzz.edges import generate_on_edge, judge_on_edge  # noqa: E402
 from fuzz.exact import EXACT, judge_exactly  # noqa: E402
 from fuzz.habits import with_habits, with_sharing  # noqa: E402
-from fuzz.judge import in_small_pieces, private_cache, trial  # noqa: E402
+from fuzz.judge import compiled_quickly, in_small_pieces, private_cache, trial  # noqa: E402
 from fuzz.matrices import judge_matrices  # noqa: E402
 from fuzz.oracle import Mismatch  # noqa: E402
 from fuzz.programs import SMOOTH, generate  # noqa: E402
@@ -71,7 +71,8 @@ def try_program(seed, options, tallies):
     if mode == "edges" and seed // 24 % 2:  # what is decided there does not depend on the tier
         backends = backends[:1]
     if mode == "matrices":  # the dense matrices run on NumPy as it is
-        backends = backends[1:] if seed // 72 % 3 else backends[:1]
+        is_native = options.backend == "native" if options.backend else seed // 72 % 3
+        backends = backends[1:] if is_native else backends[:1]
     if mode != "smooth":
         judge = functools.partial(_JUDGES[mode], backends=backends)
     else:
@@ -106,6 +107,10 @@ def main():
         " 'edges' starts on ties and zeros, and 'matrices' compares sparse with dense and vmap with"
         " a loop; they take turns",
     )
+    parser.add_argument("--backend", choices=["numpy", "native"], help="only that, for 'matrices'")
+    parser.add_argument(
+        "--quickly", action="store_true", help="have LLVM do its best for only some"
+    )
     parser.add_argument("--habits", type=int, choices=[1, 2], help="only those, or only sharing")
     parser.add_argument("--memory", type=float, help="the bytes past which loops run in parts")
     parser.add_argument("--pieces", action="store_true", help="cut all loops, not one in five")
@@ -135,7 +140,11 @@ def main():
             for seed in seeds[start : start + _PROGRAMS_PER_CACHE]:
                 if is_over():
                     break
-                with in_small_pieces(options.pieces or seed % 5 == 0):
+                is_cut, is_quick = (
+                    options.pieces or seed % 5 == 0,
+                    options.quickly and seed % 13 > 2,
+                )
+                with in_small_pieces(is_cut), compiled_quickly(is_quick):
                     faults += try_program(seed, options, tallies)
         for backend, tally in tallies.items():
             counts = ", ".join(f"{count} {word}" for word, count in tally.most_common())

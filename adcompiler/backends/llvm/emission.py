@@ -6,7 +6,7 @@ The text assumes only that pointers have 64 bits. Everything outside it is calle
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from adcompiler.backends.llvm import elementary
 from adcompiler.backends.llvm.arithmetic import arithmetic
@@ -34,13 +34,14 @@ from adcompiler.runtime.workspace import Word
 Registers = Sequence[str]
 
 
-def module_text(functions: Sequence[Function]) -> tuple[str, Imports]:
+def module_text(functions: Sequence[Function], rare: Container[str] = ()) -> tuple[str, Imports]:
+    """The functions with `rare` names run too seldom to repay being optimised."""
     module, imports = Module(), Imports()
     imports.has_pool = any(
         isinstance(op.function, ir.Share) for f in functions for op in calls(f.body.ops)
     )
     for function in functions:
-        _Emitter(module, imports).function(function)
+        _Emitter(module, imports).function(function, function.name in rare)
     return str(module), imports
 
 
@@ -71,7 +72,7 @@ class _Emitter:
         self.registers: dict[Value, Registers] = {}
         self.in_bulk = False
 
-    def function(self, function: Function) -> None:
+    def function(self, function: Function, is_rare: bool) -> None:
         body, state = function.body, self.state
         state.open()
         self.unpack(body.params, "%arguments", "arguments")
@@ -79,9 +80,8 @@ class _Emitter:
         self.pack(body.yields, state.load(Word.EXCHANGE), "stack")
         state.imports.words = max(state.imports.words, len(body.yields))
         state.close()
-        self.out.define(
-            function.name, f"i32 @{function.name}(ptr %header, ptr %arguments) nounwind"
-        )
+        head = f"i32 @{function.name}(ptr %header, ptr %arguments) nounwind"
+        self.out.define(function.name, head + " noinline optnone" * is_rare)
 
     def read(self, operand: Operand) -> Registers:
         if not isinstance(operand, Const):
