@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.api.conventions import positions_in, real_scalar, split_aux, undecorated
+from adcompiler.api.derivative import Derivative
 from adcompiler.api.gradient import Gradient
 from adcompiler.api.jacobians import Jacobian
 from adcompiler.api.seeds import float_leaves
@@ -32,13 +33,19 @@ def at_once(call: Caller, f: Any, given: Any, marks: Any) -> Piece | None:
     is_jacobian = isinstance(f, Jacobian) and f.form == "blocks"
     if not (isinstance(f, Gradient) or (is_jacobian and not (f.kind == "hessian" and f.has_aux))):
         return None
+    first = first_arguments(f, given, marks)
+    return functools.partial(_derivatives, call, f, first, marks) if first else None
+
+
+def first_arguments(f: Derivative, given: Any, marks: Any) -> Arguments | None:
+    """Those of the first call, if its floats are its leaves."""
     first = batches.taken(given, marks, 0)[0]
     arguments = Arguments(first, positions_in(first, f.argnums))
     floats = float_leaves([first[position] for position in arguments.shapes])
     if [*map(id, floats)] != [*map(id, arguments.leaves)] or arguments.has_stand_ins:
         return None
     check_parameters(undecorated(f.function), arguments)
-    return functools.partial(_derivatives, call, f, arguments, marks)
+    return arguments
 
 
 def _derivatives(

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import operator
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
 from adcompiler.api.batch_derivatives import at_once
 from adcompiler.api.conventions import options_for, undecorated
 from adcompiler.api.derivative import Derivative
+from adcompiler.api.gradient import Gradient
 from adcompiler.api.nesting import computes_nothing, outermost
 from adcompiler.driver.options import Options
+from adcompiler.driver.repaying import on_general_path
 from adcompiler.driver.tape_calls import offered_call
 from adcompiler.driver.undifferentiated import compiled_call, if_pure
 from adcompiler.ir.nodes import Const
-from adcompiler.runtime.threads import thread_count
+from adcompiler.runtime.threads import in_stretches
 from adcompiler.structures import batches, trees
 from adcompiler.tape.core import Tape, handles
 from adcompiler.typed.specialise import calls
 
 _FEWEST_CALLS = 5  # of a piece, so that all pieces share a kernel
-_LEAST_PIECE_SECONDS = 4e-4  # which repay starting a thread
 
 
 class Mapped(Derivative):
@@ -51,36 +50,34 @@ def _spelt(axes: Any, name: str) -> Any:
 
 
 def _plainly(_: None, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from adcompiler.api.whole_batches import whole_batch  # slow to import
+
     f, options = mapped.function, mapped.options
     given, marks, count = batches.prepared(mapped.in_axes, args, kwargs)
+    if not (found := whole_batch(f, options, given, marks, count)):
+        with on_general_path(undecorated(f.function) if type(f) is Gradient else f):
+            found = _in_pieces(mapped, given, marks, count) or (
+                compiled_call(options, batches.over_rows, f, given, marks, count),
+            )
+    return batches.placed(found[0], mapped.out_axes)
+
+
+def _in_pieces(mapped: Mapped, given: Any, marks: Any, count: int) -> tuple[Any] | None:
+    """None unless every piece gives its batch."""
+    f, options = mapped.function, mapped.options
     piece = at_once(operator.call, f, given, marks) or (
         lambda part, length: if_pure(options, batches.over_rows, f, part, marks, length)
     )
-    found = _in_pieces(mapped, piece, given, marks, count)
-    batch = found[0] if found else compiled_call(options, batches.over_rows, f, given, marks, count)
-    return batches.placed(batch, mapped.out_axes)
 
-
-def _in_pieces(
-    mapped: Mapped, piece: Callable[[Any, int], Any], given: Any, marks: Any, count: int
-) -> tuple[Any] | None:
-    """Machine code lets go of the GIL. None unless every piece gives its batch."""
-    worth = int(count * mapped.seconds / _LEAST_PIECE_SECONDS)
-    pieces = max(1, min(thread_count(), count // _FEWEST_CALLS, worth))
-
-    def run(number: int) -> Any:
-        start, stop = count * number // pieces, count * (number + 1) // pieces
+    def run(start: int, stop: int) -> Any:
         return piece(batches.taken(given, marks, slice(start, stop)), stop - start)
 
     started = perf_counter()
-    with ThreadPoolExecutor(pieces) as pool:
-        others = [pool.submit(contextvars.copy_context().run, run, n) for n in range(1, pieces)]
-        found = [run(0)]
-        mapped.seconds = (perf_counter() - started) * pieces / count if found[0] else 0.0
-        found += [other.result() for other in others]
+    found, threads = in_stretches(run, count, mapped.seconds, _FEWEST_CALLS, 1)
+    mapped.seconds = (perf_counter() - started) * threads / count if all(found) else 0.0
     if not all(found):
         return None
-    return found[0] if pieces == 1 else (batches.stacked([part[0] for part in found], True),)
+    return found[0] if threads == 1 else (batches.stacked([part[0] for part in found], True),)
 
 
 @handles(Mapped.__call__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,24 @@ import numpy as np
 from adcompiler.driver.edge_calls import Linearisation
 from adcompiler.errors import MissingRuleError
 from adcompiler.runtime.device import is_array, namespace
-from adcompiler.structures.vectors import Layout
 from adcompiler.tape.core import Tape
 from adcompiler.tape.walks import Walk
 
 
-def cut_up(matrix: np.ndarray, ys: list[Any], xs: list[Any]) -> list[list[Any]]:
-    """The blocks of a matrix that nothing else holds."""
-
-    def block(part: np.ndarray, y: Any, x: Any) -> Any:
-        part = part.astype(np.result_type(x), copy=part.shape != matrix.shape)
-        shape = np.shape(y) + np.shape(x)
-        return part.reshape(shape) if shape or is_array(x) else type(x)(part[0, 0])
-
-    columns = list(zip(Layout(xs).spans, xs, strict=True))
-    return [
-        [block(matrix[rows, own], y, x) for own, x in columns]
-        for rows, y in zip(Layout(ys).spans, ys, strict=True)
-    ]
+def cut_up(matrix: np.ndarray, ys: Sequence[Any], xs: Sequence[Any]) -> list[list[Any]]:
+    """The blocks of a matrix that nothing else holds, for real leaves."""
+    blocks, top = [], 0
+    for y in map(np.asarray, ys):
+        row, left = [], 0
+        for x in xs:
+            own = np.asarray(x)
+            part = matrix[top : top + y.size, left : left + own.size]
+            part = part.astype(own.dtype, copy=part.shape != matrix.shape)
+            shape, left = y.shape + own.shape, left + own.size
+            row.append(part.reshape(shape) if shape or is_array(x) else type(x)(part[0, 0]))
+        blocks.append(row)
+        top += y.size
+    return blocks
 
 
 class Blocks:

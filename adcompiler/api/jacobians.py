@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,12 @@ from adcompiler.api.jacobian_blocks import Blocks, cut_up
 from adcompiler.api.nesting import computes_nothing, inner_form_of, outermost
 from adcompiler.api.seeds import float_leaves, moves, tangents_of, with_floats
 from adcompiler.driver.edge_calls import Linearisation, typed_hessian_product
+from adcompiler.driver.entry import usual_for
 from adcompiler.driver.forward_mode import Call
 from adcompiler.driver.options import Options
+from adcompiler.driver.programs import Program
+from adcompiler.driver.repaying import on_general_path
+from adcompiler.driver.shortcuts import OnEdge, Repeat, Shortcuts
 from adcompiler.errors import MissingRuleError
 from adcompiler.matrices.returned import scipy_sparse
 from adcompiler.runtime.device import is_device
@@ -71,34 +76,49 @@ class Jacobian(Nestable):
         super().__init__(kind, f, argnums, options)
         self.kind, self.mode, self.has_aux, self.form = kind, mode, has_aux, form
 
+    @functools.cached_property
+    def _shortcuts(self) -> Shortcuts:
+        return Shortcuts(self.argnums)
+
     def take(self, tape: Tape | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from adcompiler.matrices import planners, typed_matrices  # slow to import
+        try:
+            for shortcut in () if tape else self._shortcuts.known:
+                if repeated := shortcut(args, kwargs):
+                    return self._packed(*repeated)
+        except OnEdge:
+            pass
+        from adcompiler.matrices.planners import Request  # slow to import
+        from adcompiler.matrices.typed_matrices import Found, typed_matrix
 
         arguments, function = self._arguments(args), undecorated(self.function)
-        is_hessian, wants_value = self.kind == "hessian", self.kind == "value_and_jacobian"
-        kinds = 1 + is_hessian, self.form in _SPARSE, wants_value or self.has_aux
         call = function, arguments, kwargs, self.options
-        typed = (
-            function
-            if tape
-            else typed_matrices.typed_matrix(call, planners.Request(*kinds, self._rows))
+        is_hessian, wants_value = self.kind == "hessian", self.kind == "value_and_jacobian"
+        rows_of = functools.partial(_rows, is_hessian, self.has_aux)
+        request = Request(
+            1 + is_hessian, self.form in _SPARSE, wants_value or self.has_aux, rows_of
         )
-        if isinstance(typed, typed_matrices.Found):
-            result, found = typed
-            y, *aux = split_aux(result) if self.has_aux else (result,)
-            if self.form == "blocks":
-                y = self.structured(None, arguments, arguments.leaves) if is_hessian else y
-                blocks = cut_up(found, float_leaves(y), arguments.leaves)
-                found = self._in_structure(None, arguments, y, blocks)
+        finish = functools.partial(_of_matrix, is_hessian, self.has_aux, self.form)
+
+        def learn(program: Program, order: list[int], run: Any) -> None:
+            repeat = Repeat(run, finish, is_matrix=True)
+            self._shortcuts.learn(function, arguments, program, order, usual_for(function), repeat)
+
+        typed = function if tape else typed_matrix(call, request, learn)
+        if isinstance(typed, Found):
+            structured = functools.partial(self.structured, None, arguments)
+            results, found = finish(typed, arguments.leaves, structured)
         else:
-            with typed_matrices.on_general_path(function):
-                y, aux, found = self._recorded(tape, (typed, *call[1:]))
+            with on_general_path(function):
+                results, found = self._recorded(tape, (typed, *call[1:]), rows_of)
+        return self._packed(results if tape else [*map(arguments.outside, results)], found)
+
+    def _packed(self, results: Sequence[Any], found: Any) -> Any:
+        """`results` are the value and any `aux`."""
         if self.form == "pattern":
             found.data = np.ones(found.nnz, bool)
-        y, *aux = (y, *aux) if tape else map(arguments.outside, (y, *aux))
         if self.kind == "value_and_jacobian":
-            return ((y, *aux) if aux else y), found
-        return (found, *aux) if aux else found
+            return (tuple(results) if self.has_aux else results[0]), found
+        return (found, results[1]) if self.has_aux else found
 
     def _arguments(self, args: tuple[Any, ...]) -> Arguments:
         arguments = Arguments(args, positions := positions_in(args, self.argnums))
@@ -117,24 +137,15 @@ class Jacobian(Nestable):
             raise ValueError(f"argnums is {self.argnums}; for one matrix, name each argument once")
         return arguments
 
-    def _rows(self, result: Any) -> list[Any]:
-        """The floats whose Jacobian is taken, or the number whose Hessian is."""
-        y = split_aux(result)[0] if self.has_aux else result
-        if self.kind == "hessian":
-            return float_leaves(real_scalar(y))
-        if y is None:
-            raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
-        return float_leaves(y)
-
-    def _recorded(self, tape: Tape | None, call: Call) -> tuple[Any, list[Any], Any]:
-        """The result, any `aux`, and the derivative, on the general path."""
+    def _recorded(self, tape: Tape | None, call: Call, rows_of: Any) -> tuple[list[Any], Any]:
+        """The value and any `aux`, and the derivative, on the general path."""
         from adcompiler.matrices.compressed import pattern_for, sparse_matrix  # slow to import
 
         if self.kind == "hessian":
             run = _of_gradient(tape, call, self.argnums, self.has_aux)
             y, aux = run.result[1], [run.result[0][1]] if self.has_aux else []
         else:
-            run = Linearisation(tape, call, self._rows, self.mode != "reverse")
+            run = Linearisation(tape, call, rows_of, self.mode != "reverse")
             y, *aux = split_aux(run.result) if self.has_aux else (run.result,)
         mode = self.mode
         if mode == "auto" and run.hooks:
@@ -143,17 +154,44 @@ class Jacobian(Nestable):
         if self.form in _SPARSE:
             pattern = pattern_for(run, call[0], 1 + (self.kind == "hessian"))
             if self.form == "pattern":
-                return y, aux, pattern.form(pattern.entries.columns)
-            return y, aux, sparse_matrix(tape, run, pattern, mode)
+                return [y, *aux], pattern.form(pattern.entries.columns)
+            return [y, *aux], sparse_matrix(tape, run, pattern, mode)
         blocks = (dense := Blocks(tape, run)).by_mode(mode)
         if self.form == "flat":
-            return y, aux, dense.joined(blocks)
-        return y, aux, self._in_structure(tape, call[1], y, blocks)
+            return [y, *aux], dense.joined(blocks)
+        return [y, *aux], with_floats(
+            tape, y, [self.structured(tape, call[1], row) for row in blocks]
+        )
 
-    def _in_structure(
-        self, tape: Tape | None, arguments: Arguments, y: Any, blocks: list[list[Any]]
-    ) -> Any:
-        return with_floats(tape, y, [self.structured(tape, arguments, row) for row in blocks])
+
+def _rows(is_hessian: bool, has_aux: bool, result: Any) -> list[Any]:
+    """The floats whose Jacobian is taken, or the number whose Hessian is."""
+    y = split_aux(result)[0] if has_aux else result
+    if is_hessian:
+        return float_leaves(real_scalar(y))
+    if y is None:
+        raise TypeError("a Jacobian needs a result, not None. Is a `return` missing?")
+    return float_leaves(y)
+
+
+def _of_matrix(
+    is_hessian: bool,
+    has_aux: bool,
+    form: str,
+    found: tuple[Any, Any],
+    leaves: Sequence[Any],
+    structured: Callable[[Any], Any],
+) -> tuple[Sequence[Any], Any]:
+    """The value and any `aux`, and the derivative, from the result and matrix of typed code."""
+    result, matrix = found
+    results = split_aux(result) if has_aux else (result,)
+    if form != "blocks":
+        return results, matrix
+    y = structured(leaves) if is_hessian else results[0]
+    if type(y) is np.ndarray and y.dtype.kind == "f":
+        return results, structured(cut_up(matrix, [y], leaves)[0])
+    blocks = cut_up(matrix, float_leaves(y), leaves)
+    return results, with_floats(None, y, [*map(structured, blocks)])
 
 
 def _of_gradient(tape: Tape | None, call: Call, argnums: Argnums, has_aux: bool) -> Linearisation:

@@ -15,7 +15,7 @@ from adcompiler.driver.fallback import Stopped, attempted
 from adcompiler.driver.general_forms import GENERAL, TapeCompiler
 from adcompiler.driver.options import Options
 from adcompiler.driver.programs import Program, Variants
-from adcompiler.driver.shortcuts import Shortcuts
+from adcompiler.driver.shortcuts import Repeat, Shortcuts
 from adcompiler.driver.usual_edges import Usual
 from adcompiler.frontend.lowered import identifier
 from adcompiler.ir.nodes import Declined, Origin
@@ -133,9 +133,10 @@ def value_and_cotangents(
             order = [positions[id(inputs[position])] for position in program.active]
             totals = by_leaf(zip(order, found, strict=True))
             cotangents = [totals.get(position, 0) for position in range(len(leaves))]
-            shortcuts.learn(
-                function, arguments, program, order, options.backend, usual_for(function)
+            repeat = Repeat(
+                running.repeater(program, options.backend), program.typed.results.finish
             )
+            shortcuts.learn(function, arguments, program, order, usual_for(function), repeat)
             return result, handed_over(cotangents, arguments.leaves)
         if not done.gave_way:
             _raise_as_written(program, inputs, roots)

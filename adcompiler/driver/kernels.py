@@ -101,6 +101,11 @@ def elementary(ops: list[Call]) -> set[str]:
     return {record.vectorised for record in records if record and record.vectorised}
 
 
+def _no_derivative(*_: Any) -> Any:
+    """A step that a derivative flows through abandons the kernel, if it is ever reached."""
+    return lambda *_: require(False), None, ()
+
+
 class Kernel:
     """Called by the forward function, it returns its own pullback and then the loop's results.
 
@@ -112,9 +117,10 @@ class Kernel:
         loop: Function,
         facts: Facts,
         choices: Choices,
-        differentiate: Differentiate,
+        differentiate: Differentiate | None,
         memory: float,
     ) -> None:
+        differentiate = differentiate or _no_derivative
         has_loop = any(isinstance(op, Loop) for op in walk(loop.body.ops))
         self.differentiate, self.memory = differentiate, memory if has_loop else math.inf
         self.steps = functools.cache(lambda n: step_callbacks(loop, facts, n, differentiate))
@@ -169,8 +175,8 @@ class Kernel:
 
     def prepare(self, arrays: list[np.ndarray], logged: tuple[int, ...]) -> Prepared:
         require(all(isinstance(array, np.ndarray) for array in arrays))
-        for longest, most in _COMPILED_IN:
-            layouts = tuple(self._layout(array, longest) for array in arrays)
+        for longest, most in self.compiled_in():
+            layouts = self.layouts(arrays, longest)
             if (layouts, logged) in self.machines or len(self.machines) < most:
                 break
         if (layouts, logged) not in self.machines:
@@ -186,7 +192,13 @@ class Kernel:
             self.machines[layouts, logged] = loaded
         return self.signature.prepared(self.machines[layouts, logged], arrays, layouts)
 
-    def _layout(self, array: np.ndarray, longest: int) -> Layout:
+    def compiled_in(self) -> Sequence[tuple[float, float]]:
+        return _COMPILED_IN
+
+    def layouts(self, arrays: list[np.ndarray], longest: float) -> Layouts:
+        return tuple(self._layout(array, longest) for array in arrays)
+
+    def _layout(self, array: np.ndarray, longest: float) -> Layout:
         lengths = tuple(n if 0 < n <= longest else None for n in array.shape)
         order = order_of(array) if self.choices.keeps_order else ()
         scales = tuple(bisect.bisect(pieces.SCALES, n) for n in array.shape)

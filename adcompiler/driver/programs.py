@@ -153,9 +153,9 @@ class Program:
 
     def pair(self, seeded: tuple[int, ...], careful: bool) -> list[Function]:
         """The forward function and the pullback that NumPy runs, as IR."""
-        return self._paired(*self._prepared(), seeded, careful)
+        return self._paired(*self.prepared(), seeded, careful)
 
-    def _prepared(self) -> tuple[Function, Facts]:
+    def prepared(self) -> tuple[Function, Facts]:
         function, facts = self.function, self.facts
         if not self.on_device:
             if self.counts_edges:
@@ -166,7 +166,7 @@ class Program:
         return with_views_hoisted(without_idle_ties(function, facts), facts), facts.copy()
 
     def _compile(self, seeded: tuple[int, ...], careful: bool, tier: str) -> Code:
-        function, facts = self._prepared()
+        function, facts = self.prepared()
         kernels: list[Kernel] = []
         if tier == "metered" and not self.has_loops:
             return self.code(seeded, careful, "numpy")

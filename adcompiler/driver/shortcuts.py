@@ -1,18 +1,17 @@
-"""Repeats a gradient that typed code gave, for arguments of the same structure, with little else.
+"""Repeats a derivative that typed code gave, for arguments of the same structure, with little else.
 
 A shortcut is generated code that takes the arguments apart, calls the program's guard and its code,
-and puts the gradient together. Where anything differs it returns None, having done nothing.
+and puts the derivative together. Where anything differs it returns None, having done nothing.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adcompiler.driver import running
 from adcompiler.driver.cache import COUNTS
 from adcompiler.driver.programs import Program
 from adcompiler.driver.usual_edges import Usual, on_host, situation
@@ -24,7 +23,7 @@ from adcompiler.structures import trees
 from adcompiler.structures.arguments import Arguments
 from adcompiler.tape.debugging import DEBUGGING
 
-# From a call's arguments and keywords, to its result and its gradient.
+# From a call's arguments and keywords, to its result and its derivative.
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Any, Any] | None]
 _MOST_SHORTCUTS, _MOST_LEAVES = 4, 256
 _NUMBERS = (float, np.float64, np.float32)
@@ -43,11 +42,30 @@ def make(function, guard, run, finish, usual, epoch, k):
         finally:
             if outer: NOTED.counts = outer
         COUNTS.memory_hits += 1
-        outputs, ({cotangents}) = done
-        {gradients}= {handing}
-        return finish(outputs, found[1]), {gradient}
+{ending}
     return shortcut
 """
+_OF_GRADIENT = """\
+        outputs, ({cotangents}) = done
+        {gradients}= {handing}
+        return finish(outputs, found[1]), {gradient}"""
+_OF_MATRIX = """\
+        def structured(blocks):
+            {gradients}= blocks
+            return {gradient}
+        return finish(done, ({leaves}), structured)"""
+
+
+class Repeat(NamedTuple):
+    """`run` takes a program's inputs, and gives None if it fails.
+
+    For a gradient it gives the outputs and the cotangents, and `finish` makes the result. For a
+    matrix `finish` takes what it gives, the leaves, and what puts a part for each in their places.
+    """
+
+    run: Callable[[list[Any]], Any]
+    finish: Callable[..., Any]
+    is_matrix: bool = False
 
 
 class OnEdge(Exception):
@@ -61,7 +79,7 @@ def _check_counts(usual: Usual, args: tuple[Any, ...], leaves: tuple[Any, ...]) 
 
 
 class Shortcuts:
-    """Those of one gradient function. A function that is called only once makes none."""
+    """Those of one derivative. A function that is called only once makes none."""
 
     def __init__(self, argnums: int | tuple[int, ...]) -> None:
         self.argnums, self.calls, self.epoch = argnums, 0, REGISTRY.epoch
@@ -77,8 +95,8 @@ class Shortcuts:
         arguments: Arguments,
         program: Program,
         order: list[int],
-        backend: str,
         usual: Usual,
+        repeat: Repeat,
     ) -> None:
         """`order` has the position among the leaves of each of the program's active inputs."""
         self.calls += 1
@@ -92,11 +110,10 @@ class Shortcuts:
         if not 0 < len(program.used) == len(arguments.leaves) <= _MOST_LEAVES:
             return
         writer = _Writer()
-        text = writer.text(arguments.args, self.argnums, order)
+        text = writer.text(arguments.args, self.argnums, order, repeat.is_matrix)
         if text is not None and (program, text) not in self.made:
             self.made.add((program, text))
-            run, finish = running.repeater(program, backend), program.typed.results.finish
-            parts = function, program.guard, run, finish, usual
+            parts = function, program.guard, repeat.run, repeat.finish, usual
             made = _maker(text)(*parts, self.epoch, writer.constants)
             self.known = (made, *self.known)
 
@@ -122,7 +139,9 @@ class _Writer:
             str, int
         ] = {}  # the lists and dicts of one argument, and their identities
 
-    def text(self, args: tuple[Any, ...], argnums: Any, order: list[int]) -> str | None:
+    def text(
+        self, args: tuple[Any, ...], argnums: Any, order: list[int], is_matrix: bool
+    ) -> str | None:
         numbers = argnums if isinstance(argnums, tuple) else (argnums,)
         positions = [number % len(args) for number in numbers]
         if len(set(positions)) < len(positions):
@@ -143,16 +162,20 @@ class _Writer:
             self.lines.append(f"leaves = {{{_listed([f'id({name})' for name in fresh])}}}")
         gradient = [forms[position].replace("@", "d_") for position in positions]
         rebuilt = [forms.get(i, name).replace("@", "new_") for i, name in enumerate(names)]
+        ending = (_OF_MATRIX if is_matrix else _OF_GRADIENT).format(
+            leaves=_listed(leaves),
+            cotangents=_listed([cotangents[position] for position in order]),
+            gradients=_listed(cotangents),
+            handing=handing,
+            gradient=f"({_listed(gradient)})" if isinstance(argnums, tuple) else gradient[0],
+        )
         return _TEMPLATE.format(
             count=len(args),
             body="\n".join(f"        {line}" for line in self.lines),
             rebuilt=_listed(rebuilt),
             leaves=_listed(leaves),
             is_active="id(v) in leaves" if len(leaves) > 1 else f"v is {fresh[0]}",
-            cotangents=_listed([cotangents[position] for position in order]),
-            gradients=_listed(cotangents),
-            handing=handing,
-            gradient=f"({_listed(gradient)})" if isinstance(argnums, tuple) else gradient[0],
+            ending=ending,
         )
 
     def _constant(self, value: Any) -> str:

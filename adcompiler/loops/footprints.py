@@ -26,6 +26,7 @@ _FOLDED: dict[str, Any] = {
 }  # fmt: skip
 # Roughly in tenths of a nanosecond, in vector code.
 _COSTS = {ir.Elementary: 12, ir.Foreign: 40, ir.Load: 2, ir.Store: 2, ir.Accumulate: 4}
+DEAR = ("div", "sqrt")
 _DEAR_COST, _CALL_COST = 6, 1000
 
 
@@ -55,6 +56,12 @@ def is_zero(value: Operand) -> bool:
 
 def is_product(op: Call) -> bool:
     return isinstance(op.function, ir.Bulk) and op.function.symbol.name == "matmul"
+
+
+def cost_of(op: Call) -> int:
+    is_free = op.results and op.result.type == WORD
+    is_dear = getattr(op.function, "name", None) in DEAR
+    return _DEAR_COST if is_dear else _COSTS.get(type(op.function), not is_free)
 
 
 class Words(Instructions):
@@ -126,9 +133,7 @@ class Footprint:
             elif isinstance(op, Call) and is_product(op):
                 nested = out("add", nested, self._product(op))
             elif isinstance(op, Call):
-                is_dear = getattr(op.function, "name", None) in ("div", "sqrt")
-                is_free = op.results and op.result.type == WORD
-                plain += _DEAR_COST if is_dear else _COSTS.get(type(op.function), not is_free)
+                plain += cost_of(op)
                 self._note(op, is_sure)
         return out("add", nested, plain)
 

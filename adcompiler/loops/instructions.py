@@ -20,6 +20,9 @@ from adcompiler.ir.types import Pointer, Scalar
 
 WORD, TRUTH = Scalar(np.dtype(np.int64)), Scalar(np.dtype(bool))
 
+LARGEST_IN_PIECE = 1 << 12  # elements, of an array that a piece may allocate
+UNTHREADED_PRODUCT = 1 << 18  # multiplications, above which BLAS has threads of its own
+
 # For each name, how many operands it takes, and the kinds of dtype that they may have.
 ARITHMETIC: dict[str, tuple[int, str]] = {
     **dict.fromkeys(("add", "sub", "mul"), (2, "iuf")),
@@ -195,6 +198,18 @@ class Undo(Instruction):
 
 
 @dataclass(frozen=True)
+class Forget(Instruction):
+    """Lets the memory that was to last be used again."""
+
+
+@dataclass(frozen=True)
+class OwnTape(Instruction):
+    """In a piece, begins an empty tape of so many bytes on the thread's stack."""
+
+    size: int
+
+
+@dataclass(frozen=True)
 class Work(Instruction):
     """`(amount)`: counts towards the next look for a signal, in passes of a simple loop."""
 
@@ -259,6 +274,35 @@ class Instructions(Builder):
         sides = Region([], [], [a]), Region([], [], [b])
         self.add(If([result := Value(a.type)], condition, *sides, self.at))
         return result
+
+    def moved(self, pointer: Operand, by: Operand) -> Value:
+        return self.value(Offset(), pointer.type, pointer, by)
+
+    def over(
+        self, start: Operand, stop: Operand, body: Callable[..., Any], inits: Sequence[Operand] = ()
+    ) -> list[Value]:
+        """A loop in order. `body` takes the index and the carried values, and gives the next."""
+        params = [Value(WORD, "k"), *(Value(init.type) for init in inits)]
+        with self.inside(Region(params)) as region:
+            region.yields = [*(body(*params) or ())]
+        results, source = [Value(init.type) for init in inits], Pack(range, (start, stop, word(1)))
+        self.add(Loop(results, source, [*inits], region, None, self.at))
+        return results
+
+    def shared(self, count: Operand, body: Callable[[Value], None]) -> None:
+        """A loop of so many pieces, which threads share."""
+
+        def piece(number: Value) -> None:
+            self.emit(Share())
+            body(number)
+
+        self.over(word(0), count, piece)
+
+    def stretch(self, count: Operand, piece: Operand, pieces: Operand) -> tuple[Value, Value]:
+        """Where one of so many even parts of `count` starts, and where it stops."""
+        ends = (self.words("mul", count, n) for n in (piece, self.words("add", piece, 1)))
+        start, stop = (self.words("floordiv", end, pieces) for end in ends)
+        return start, stop
 
     def each(self, count: Operand, body: Callable[[Value], None]) -> None:
         """A loop of independent passes that carries nothing."""

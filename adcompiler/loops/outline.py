@@ -43,6 +43,7 @@ Refuses = Callable[[Call, bool], Any]  # it takes a call, and whether that is in
 FEWEST_FUSED = 3  # passes over arrays; fewer do not repay the call of a kernel
 _MOST_BULK = 120  # outside the loops of a whole function, which keeps compiling to a few seconds
 _LONGEST_RUN = 600
+_MOST_WHOLE_BULK, _MOST_OPERATIONS = 1500, 6000  # of a function that is one kernel
 _FUSED = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 
 
@@ -104,6 +105,12 @@ def bulk(passes: Iterable[Call]) -> int:
     """A measure of the machine code for such operations. Elementwise ones share their loops."""
     records = (operation_of(op.function) for op in passes)
     return sum(1 if record.pointwise or record.reads is Reads.COPY else 5 for record in records)
+
+
+def fits_one_kernel(every: list[Call]) -> bool:
+    """Whether all the calls of a function are compiled in some seconds."""
+    is_short = len(every) <= _MOST_OPERATIONS
+    return is_short and bulk(filter(effects.is_array_pass, every)) <= _MOST_WHOLE_BULK
 
 
 class _Outliner:

@@ -66,7 +66,23 @@ def kernel_pair(
     layouts: Sequence[Layout],
     logged: Sequence[int],
 ) -> Pair:
-    """The pullback restores the parameters at `logged`, besides those that it reads itself.
+    """The pullback restores the parameters at `logged`, besides those that it reads itself."""
+    pair = serial_pair(kernel, outer, choices, layouts, logged)
+    forward, pullback = in_pieces(*pair[:2], _scales(pair.forward, layouts))
+    forward, pullback = map(
+        verify_loops, map(in_strips, (forward, with_gathers(forward, pullback)))
+    )
+    return pair._replace(forward=forward, pullback=pullback)
+
+
+def serial_pair(
+    kernel: Function,
+    outer: Facts,
+    choices: Choices,
+    layouts: Sequence[Layout],
+    logged: Sequence[int] = (),
+) -> Pair:
+    """The same before its loops are cut up.
 
     A call whose rule turns out to have no machine code is made a step, and all begins again.
     """
@@ -120,12 +136,8 @@ def _pair(
     primal = set(definitions(function.body.ops))
     forward, pullback, edges = legalise(paired, memories, shadowed, primal, choices.vectorised)
     pair = vectorisable(*map(remove_dead_code, with_logs_as_copies(forward, pullback)))
-    forward, pullback = in_pieces(*with_polls(*with_rings(*pair)), _scales(forward, layouts))
-    forward, pullback = map(
-        verify_loops, map(in_strips, (forward, with_gathers(forward, pullback)))
-    )
     positions = [i for i, param in enumerate(params) if mains[param] in shadowed]
-    return Pair(forward, pullback, positions, edges)
+    return Pair(*with_polls(*with_rings(*pair)), positions, edges)
 
 
 def facts_within(function: Function, mains: Mapping[Value, Value], outer: Facts) -> Facts:

@@ -54,7 +54,6 @@ MOST_PIECES = 64
 LEAST_COST = 150_000  # of a piece, as `footprints` counts
 SCALES = (32, 4096)  # the lengths from which an axis counts as medium, and as long
 _COST_PER_COPIED = 32  # that a piece must have for each element of a copy of its own
-_UNTHREADED = 1 << 18  # multiplications in a product, above which BLAS has threads of its own
 _ANYWHERE = (ir.Arithmetic, ir.Elementary, ir.Offset, ir.Load, ir.Store, ir.Accumulate, ir.Check)
 # Others of SciPy's have had static variables.
 _REENTRANT = """
@@ -125,14 +124,22 @@ class _Sizing:
         return bisect.bisect(SCALES, stop.value) if is_fixed else self.scales.get(stop, 0)  # type: ignore[union-attr]
 
 
+def needs_nothing(op: Call) -> bool:
+    """Whether an instruction needs only its operands, on whichever thread it runs."""
+    match op.function:
+        case ir.Foreign(symbol) | ir.Bulk(symbol):
+            return symbol.kind == "c" or symbol.module == "numpy" or symbol.name in _REENTRANT
+    return isinstance(op.function, (*_ANYWHERE, ir.Work, ir.Poll))
+
+
 def _may_run_anywhere(op: Call) -> bool:
-    """Whether an instruction needs nothing but its operands and its thread's stack."""
+    """A small temporary lies on its thread's stack. What a ufunc's loop touches is not known."""
     match op.function:
         case ir.Allocate(lasts):
             return not lasts and isinstance(op.args[0], Const) and op.args[0].value <= MOST_PIECES
-        case ir.Foreign(symbol):
-            return symbol.kind == "c" or symbol.module == "numpy" or symbol.name in _REENTRANT
-    return is_product(op) or isinstance(op.function, (*_ANYWHERE, ir.Work, ir.Poll))
+        case ir.Bulk():
+            return is_product(op)
+    return needs_nothing(op)
 
 
 def _combination(region: Region, position: int, value: Value) -> str | None:
@@ -195,7 +202,9 @@ class _Cutter:
         most = out("min", out("floordiv", cost, LEAST_COST), self.count)
         for accesses in self.footprint.accesses.values():
             most = out("min", most, self._allowed(accesses, cost))
-        most = out.choice(out("le", self.footprint.largest_product, _UNTHREADED), most, ONE)
+        most = out.choice(
+            out("le", self.footprint.largest_product, ir.UNTHREADED_PRODUCT), most, ONE
+        )
         if not is_zero(self.overlap):
             most = out("min", most, out("floordiv", self.count, out("max", self.overlap, 1)))
         # A power of two is shared out evenly by the usual numbers of threads.
@@ -286,16 +295,6 @@ class _Cutter:
         size = self.out("mul", self.out("sub", pieces, 1), copied.length)
         return self.out.value(ir.Allocate(zeroed=True), copied.pointer.type, size)
 
-    def _each(
-        self, start: Operand, stop: Operand, body: Any, results: Any = (), inits: Any = ()
-    ) -> None:
-        params = [Value(WORD, "piece"), *(Value(result.type) for result in results)]
-        with self.out.inside(Region(params)) as region:
-            region.yields = body(*params) or []
-        self.out.add(
-            Loop([*results], Pack(range, (start, stop, ONE)), [*inits], region, None, self.out.at)
-        )
-
     def _phases(self, pieces: Operand, piece: Any) -> None:
         out = self.out
         phases = (
@@ -306,27 +305,23 @@ class _Cutter:
         count = pieces if phases is ONE else out("floordiv", pieces, phases)
 
         def phase(first: Operand) -> None:
-            def turn(number: Value) -> None:
-                out.emit(ir.Share())
-                piece(out.words("add", first, out.words("mul", number, phases)))
+            out.shared(count, lambda n: piece(out.words("add", first, out.words("mul", n, phases))))
 
-            self._each(ZERO, count, turn)
-
-        phase(ZERO) if phases is ONE else self._each(ZERO, phases, phase)
+        if phases is ONE:
+            phase(ZERO)
+        else:
+            out.over(ZERO, phases, phase)
 
     def _piece(
         self, pieces: Operand, copies: list[Value], partials: list[Value], number: Value
     ) -> None:
         out, loop, words = self.out, self.loop, self.out.words
-        start, stop = (
-            words("floordiv", words("mul", self.count, n), pieces)
-            for n in (number, words("add", number, 1))
-        )
+        start, stop = out.stretch(self.count, number, pieces)
         is_first, select = words("eq", number, 0), ir.Arithmetic("select")
         own: dict[Value, Operand] = {}
         for copied, copy in zip(self.copied, copies, strict=True):
             place = words("sub", words("mul", words("sub", number, 1), copied.length), copied.first)
-            other = out.value(ir.Offset(), copy.type, copy, place)
+            other = out.moved(copy, place)
             own[copied.pointer] = out.either(is_first, copied.pointer, other)
         for counter in self.counters:
             own[counter] = out.value(ir.Allocate(zeroed=True), counter.type, ONE)
@@ -372,15 +367,11 @@ class _Cutter:
                 for name, total, partial in zip(names, totals, partials, strict=True)
             ]
 
-        counts = [Value(WORD) for _ in self.counters]
-        if partials or copies:
-            self._each(
-                ONE,
-                pieces,
-                step,
-                [*self.loop.results, *counts],
-                [out.load(p, ZERO) for p in partials],
-            )
+        if not (partials or copies):
+            return
+        totals = out.over(ONE, pieces, step, [out.load(partial, ZERO) for partial in partials])
+        counts = totals[len(self.names) :]
+        out.region.ops[-1].results[:] = *self.loop.results, *counts
         for counter, count in zip(self.counters, counts, strict=True):
             out.emit(ir.Store(), counter, ZERO, out.words("add", out.load(counter, ZERO), count))
 

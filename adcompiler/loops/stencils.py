@@ -31,7 +31,7 @@ from adcompiler.ir.nodes import (
 from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Scalar
 from adcompiler.loops import instructions as ir
-from adcompiler.loops.footprints import ONE, ZERO, is_zero
+from adcompiler.loops.footprints import DEAR, ONE, ZERO, is_zero
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, word
 from adcompiler.loops.numbers import Numbers
 from adcompiler.loops.polynomials import Polynomial, Polynomials
@@ -39,7 +39,6 @@ from adcompiler.loops.strips import STRIP
 from adcompiler.loops.vectorise import each_loop, is_addressing, is_flat
 
 _WIDEST = 16  # in passes; additions that are further apart do not hold up vector code
-_DEAR = ("div", "sqrt")
 _MOST_REPEATED = 300  # operations, above which the shares are computed once and wait in columns
 Gather = dict[Call, int]  # additions to one element, each with how many passes ahead it is taken
 Round = list[Gather]  # those of one loop
@@ -110,7 +109,7 @@ def _may_repeat(loop: Loop, rounds: Sequence[Round]) -> bool:
             needed.update(op.args)
             sources += [op.function] * (not is_addressing(op))
     are_cheap = all(
-        isinstance(f, ir.Load) or (isinstance(f, ir.Arithmetic) and f.name not in _DEAR)
+        isinstance(f, ir.Load) or (isinstance(f, ir.Arithmetic) and f.name not in DEAR)
         for f in sources
     )
     repeats = sum(len({n for gather in own for n in gather.values()}) for own in rounds)

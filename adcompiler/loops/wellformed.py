@@ -13,6 +13,8 @@ from adcompiler.loops import instructions as ir
 from adcompiler.loops.instructions import TRUTH, WORD, dtype_of
 from adcompiler.loops.listing import listing
 
+_UNCHECKED = (ir.Push, ir.Pop, ir.Undo, ir.Poll, ir.Share, ir.Forget, ir.OwnTape)
+
 
 def verify_loops(function: Function) -> Function:
     for op in walk(verify(function).body.ops):
@@ -74,7 +76,7 @@ def _call_fits(op: Call, given: list[Type | None], results: list[Type | None]) -
             return given == [WORD] and all(isinstance(kind, Pointer) for kind in results)
         case ir.Work():
             return given == [WORD]
-    return isinstance(op.function, (ir.Push, ir.Pop, ir.Undo, ir.Poll, ir.Share))
+    return isinstance(op.function, _UNCHECKED)
 
 
 def _arithmetic_fits(op: Call, name: str, given: list[Type | None]) -> bool:

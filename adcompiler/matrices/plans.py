@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from adcompiler.matrices import lanes
+from adcompiler.driver.large_arrays import may_have_nan
 from adcompiler.matrices.colouring import Colouring
 from adcompiler.matrices.elimination import Entries, Terms, entries_of, of_gradient
 from adcompiler.matrices.graph import Graph, Numbers
+from adcompiler.matrices.lane_loops import MANY
 from adcompiler.matrices.lanes import Lanes
 from adcompiler.matrices.sums import Sums
 from adcompiler.matrices.traces import Trace
@@ -34,7 +35,7 @@ class Plan:
         self.rows, before = rows, Terms(len(trace.constants) + trace.length)
         graph = graph_of(trace, rows, order, before)
         self.shape = height, width = graph.outputs, graph.inputs
-        groups = 2 * -(-min(self.shape) // lanes.MANY)
+        groups = 2 * -(-min(self.shape) // MANY)
         most = len(graph.targets) * (_MOST_STEPS if is_sparse else min(groups, _MOST_STEPS))
         self.pattern = entries_of(graph, terms := before.copy(), "native", memory, most)
         self.sweeps: list[Lanes] = []
@@ -67,11 +68,10 @@ class Plan:
             return found
         numbers[self.made] = found
         products = [sweep.product(numbers, careful) for sweep in self.sweeps]
-        if self.positions is None:
-            found = products[0].T if self.is_transposed else products[0]
-        else:
+        found = products[0]
+        if self.positions is not None:
             found = np.concatenate([product.ravel() for product in products])[self.positions]
-        return None if np.isnan(found.min(initial=0)) else found
+        return None if may_have_nan(found) else found.T if self.is_transposed else found
 
 
 def pattern_of(graph: Graph, backend: str, memory: float) -> Entries:

@@ -6,7 +6,11 @@ import numpy as np
 
 from adcompiler.matrices.elimination import Terms
 from adcompiler.matrices.graph import ONE, Numbers, run
-from adcompiler.matrices.sweeping import sweep
+from adcompiler.matrices.sum_loops import BLOCK, add_up
+from adcompiler.matrices.term_runs import runs_between, runs_of
+
+_MOST_LEVELS = 15  # of inner sums that are taken in runs; the deeper ones stay in their order
+_LEAST_SHARED, _MOST_PIECES = 200_000, 16  # terms of a piece; fewer lie in one core's cache
 
 
 class Sums:
@@ -22,9 +26,18 @@ class Sums:
         self.constants, self.first_sum = constants, len(constants) + length
         terms.parts = [np.concatenate(terms.parts)]
         given = terms.parts[0].ravel(), wanted, constants, self.first_sum, terms.free
-        self.inner, self.firsts, self.outer, self.starting = run("native", _arranged, *given)
-        self.counts = len(self.inner) // 3, len(wanted), len(self.outer) // 3
+        inner, firsts, outer, self.starting = run("native", _arranged, *given)
+        inner, outer, self.count = inner.reshape(-1, 3), outer.reshape(-1, 3), len(wanted)
         self.end = self.first_sum + len(self.starting)
+        blocks, levels = -(-self.count // BLOCK), run("native", _levels, inner, self.end)
+        ends = np.minimum(BLOCK * np.arange(blocks + 1), self.count)
+        self.tables = [
+            *runs_of(inner, levels, _MOST_LEVELS + 1, _MOST_LEVELS),
+            *runs_between(firsts[:, None], ends, blocks),
+            *runs_of(outer, outer[:, 0] // BLOCK, blocks, blocks),
+        ]
+        pieces = min((self.count + len(outer)) // _LEAST_SHARED, blocks, _MOST_PIECES)
+        self.sizes = int(self.tables[0][-1]), self.count, max(pieces, 1)
         self.size = max(self.end, room)
         self.spare: list[np.ndarray] = []  # touching new pages takes as long as the sums
 
@@ -39,17 +52,23 @@ class Sums:
 
     def entries(self, numbers: np.ndarray, careful: bool) -> np.ndarray | None:
         """None if one is NaN."""
-        numbers[self.first_sum : self.end], entries = self.starting, np.empty(len(self.firsts))
-        total = sweep(
-            0, careful, self.counts, [self.inner, self.firsts, self.outer, numbers, entries]
-        )
-        return entries if total == total else None
+        numbers[self.first_sum : self.end], entries = self.starting, np.empty(self.count)
+        return entries if add_up(careful, self.sizes, [numbers, entries, *self.tables]) else None
 
     def keep(self, numbers: np.ndarray) -> None:
         self.spare[:] = [numbers]
 
 
 ZERO = 1  # the place of that constant
+
+
+def _levels(terms: Numbers, size: int) -> np.ndarray:
+    """For each term, how many sums lead to its own, one through another."""
+    levels = np.zeros(size, np.int8)
+    for k in range(len(terms)):
+        deepest = min(max(levels[terms[k, 1]], levels[terms[k, 2]]), _MOST_LEVELS)
+        levels[terms[k, 0]] = max(levels[terms[k, 0]], deepest + 1)
+    return levels[terms[:, 0]] - 1
 
 
 def _arranged(

@@ -21,7 +21,7 @@ from adcompiler.locations import Location
 from adcompiler.loops.array_calls import why_not_lowered
 from adcompiler.loops.compositions import without_compositions
 from adcompiler.loops.orders import shows_order
-from adcompiler.loops.outline import bulk
+from adcompiler.loops.outline import fits_one_kernel
 from adcompiler.loops.pair import Choices
 from adcompiler.loops.steps import moving_in, why_no_step
 from adcompiler.loops.traced_pair import traced_pair
@@ -37,7 +37,6 @@ from adcompiler.typed.facts import Facts, analyse
 from adcompiler.typed.hoisting import with_views_hoisted
 from adcompiler.typed.searches import with_comparisons_followed
 
-_MOST_BULK, _MOST_OPERATIONS = 1500, 6000  # which keep compiling to some seconds
 _MOST_PLACES = 1 << 30
 _COPIES = 4  # of the edges, while they are tidied
 _UNUSED = np.zeros(1)
@@ -81,7 +80,7 @@ class Tracer(Kernel):
             reason = why_not_lowered(op, facts)
             if reason and (moving_in(op, facts) or why_no_step(op, facts)):
                 raise Declined(reason, op.at)
-        if bulk(filter(effects.is_array_pass, every)) > _MOST_BULK or len(every) > _MOST_OPERATIONS:
+        if not fits_one_kernel(every):
             raise Declined("the function is too long to be traced")
         # One argument must give one result, and a value on numbers is Python's to the bit.
         theirs = [
@@ -92,7 +91,7 @@ class Tracer(Kernel):
         ours = tuple(sorted({*VECTORISED, "logaddexp"} - elementary(theirs)))
         seen = replace(function.body, yields=function.body.yields if wants_value else [])
         choices = Choices(careful, False, shows_order(replace(function, body=seen), facts), ours)
-        super().__init__(function, facts, choices, _no_derivative, program.memory)
+        super().__init__(function, facts, choices, None, program.memory)
         self.memory = min(program.memory / _COPIES, memory)
         self.key = modules.key_of(function, self.key, order, wants_value)
         self.order, self.wants_value, self.written = order, wants_value, program.written
@@ -220,11 +219,6 @@ def _prepared(
     function = with_comparisons_followed(function, known(function))
     facts = known(function)
     return with_views_hoisted(without_idle_ties(function, facts), facts), facts
-
-
-def _no_derivative(*_: Any) -> Any:
-    """A step that a derivative flows through abandons the kernel, if it is ever reached."""
-    return lambda *_: require(False), None, ()
 
 
 def _of_nodes(item: Any) -> Value:

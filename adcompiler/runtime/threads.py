@@ -1,10 +1,15 @@
-"""How many threads machine code may use."""
+"""How many threads machine code may use, and Python threads for kernels that need a workspace."""
 
 from __future__ import annotations
 
+import contextvars
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
+T = TypeVar("T")
 MOST_THREADS = 64
+_LEAST_SECONDS = 4e-4  # which repay starting a thread
 
 
 def asked_threads() -> int | None:
@@ -23,3 +28,34 @@ def thread_count() -> int:
     processors = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
     count = asked_threads() or (outermost.isdecimal() and int(outermost)) or processors
     return min(count, MOST_THREADS)
+
+
+def in_stretches(
+    run: Callable[[int, int], T], count: int, seconds: float, shortest: int = 1, each: int = 8
+) -> tuple[list[T], int]:
+    """`run(start, stop)` for stretches of calls that take so many `seconds`; and the threads used.
+
+    Machine code lets go of the GIL. There are up to `each` stretches for a thread, since calls may
+    differ. After an exception no more are begun.
+    """
+    most = min(count // shortest, int(count * seconds / _LEAST_SECONDS))
+    if (threads := min(thread_count(), most)) < 2:
+        return [run(0, count)], 1
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    stretches, found = min(most, each * threads), dict[int, T]()
+    left = iter(range(stretches))
+
+    def work() -> None:
+        try:
+            for n in left:
+                found[n] = run(count * n // stretches, count * (n + 1) // stretches)
+        finally:
+            list(left)
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(contextvars.copy_context().run, work) for _ in range(1, threads)]
+        work()
+        for other in others:
+            other.result()
+    return [found[n] for n in range(stretches)], threads

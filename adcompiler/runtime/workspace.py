@@ -25,7 +25,8 @@ _MOST_SPARE_BYTES, _MOST_SPARES = 1 << 27, 16
 class Word(enum.IntEnum):
     """The words of the header. Each site that reuses a block has two more."""
 
-    OWNER, IMPORTS, THREAD, EXCHANGE, TAPE_TOP, TAPE_END, FREE, BLOCK_END, SITES = range(9)
+    OWNER, IMPORTS, THREAD, EXCHANGE, TAPE_TOP, TAPE_END = range(6)
+    BLOCK_START, FREE, BLOCK_END, SITES = range(6, 10)
 
     @staticmethod
     def site(number: int) -> tuple[int, int]:
@@ -75,7 +76,7 @@ class _Blocks:
         self.sites: dict[int, np.ndarray] = {}
         self.size = self.kept_size = self.filled = 0
         self.memory = needs.memory
-        self.first_block = self.tape_start = header[Word.TAPE_TOP] = 0
+        self.tape_start = header[Word.TAPE_TOP] = 0
         self.has_grown = False
         self.objects: dict[int, Any] = {}  # those that the kernel holds a word for
         self.steps: list[Any] = []  # what its steps have left for their pullbacks
@@ -84,7 +85,7 @@ class _Blocks:
     def saved_bytes(self) -> int:
         """On the tape, and in arrays that are kept for the pullback."""
         on_tape = self.header[Word.TAPE_TOP] - self.tape_start
-        return int(on_tape + self.filled + self.header[Word.FREE] - self.first_block)
+        return int(on_tape + self.filled + self.header[Word.FREE] - self.header[Word.BLOCK_START])
 
     def on_tape(self) -> np.ndarray:
         """The bytes that the kernel has left there."""
@@ -106,9 +107,10 @@ class _Blocks:
             # The first block is as large as all those of the last run.
             size = max(amount, _grown(so_far) - so_far, 0 if self.kept else self.kept_size)
             block, start = _block(size := int(min(size, amount + spare)))
-            self.filled += header[Word.FREE] - self.first_block
+            self.filled += header[Word.FREE] - header[Word.BLOCK_START]
             self.kept.append(block)
-            header[Word.FREE], header[Word.BLOCK_END], self.first_block = start, start + size, start
+            header[Word.BLOCK_START] = header[Word.FREE] = start
+            header[Word.BLOCK_END] = start + size
         elif request >= Request.SITE:
             start, capacity = Word.site(request - Request.SITE)
             header[capacity] = 0
@@ -123,9 +125,9 @@ class _Blocks:
         if self.has_grown:
             self.kept_size = sum(block.size for block in self.kept) or self.kept_size
             if len(self.kept) > 1:
-                self.kept, self.first_block, header[Word.BLOCK_END] = [], 0, 0
+                self.kept, header[Word.BLOCK_START], header[Word.BLOCK_END] = [], 0, 0
             self.size = sum(block.size for block in (self.tape, *self.kept, *self.sites.values()))
-        header[Word.TAPE_TOP], header[Word.FREE] = self.tape_start, self.first_block
+        header[Word.TAPE_TOP], header[Word.FREE] = self.tape_start, header[Word.BLOCK_START]
 
 
 class Spares:

@@ -30,9 +30,13 @@ def over_rows(f: Any, given: Any, marks: Marks, count: int) -> Any:
     """`given` are the arguments and the keywords. The results are stacked along first axes."""
     results = []
     for i in range(count):
-        args, kwargs = taken(given, marks, i)
-        results.append(f(*args, **kwargs))
+        results.append(one_call(f, given, marks, i))
     return stacked(results, False)
+
+
+def one_call(f: Any, given: Any, marks: Marks, number: Any) -> Any:
+    args, kwargs = taken(given, marks, number)
+    return f(*args, **kwargs)
 
 
 # Arguments
@@ -81,6 +85,13 @@ def taken(tree: Any, marks: Marks, index: Any) -> Any:
     return _like(tree, {key: taken(parts[key], marks[key], index) for key in parts})
 
 
+def mapped_arrays(tree: Any, marks: Marks) -> list[Any]:
+    if marks is None or isinstance(marks, str):
+        return [tree] * bool(marks)
+    parts = _parts(tree)
+    return [array for key in parts for array in mapped_arrays(parts[key], marks[key])]
+
+
 def tiled(tree: Any, marks: Marks, count: int) -> tuple[Any, Marks]:
     """With a row for each call of each float that the calls share, which takes no memory."""
     if isinstance(marks, str):
@@ -120,6 +131,20 @@ def stacked(results: list[Any], are_batches: bool) -> Any:
         if len(_parts(result)) != len(parts):
             raise ValueError("the calls that vmap makes give results of different structures")
     return _like(first, _by_key(results, tuple(parts), are_batches))
+
+
+def completed(result: Any, made: list[Any], count: int) -> Any:
+    """A batch from one call's result, in which all but the constants are batches already `made`."""
+    unused = {*map(id, made)}
+
+    def batch(leaf: Any) -> Any:
+        if not any(leaf is own for own in made):
+            return stacked([leaf] * count, False)
+        is_first = id(leaf) in unused
+        unused.discard(id(leaf))
+        return leaf if is_first else leaf.copy()
+
+    return trees.rebuild(result, batch)
 
 
 def _by_key(results: list[Any], keys: tuple[Any, ...], are_batches: bool) -> dict[Any, Any]:

@@ -4,6 +4,7 @@ The dense matrix comes from the NumPy back end, a column at a time, which the ot
 """
 
 import contextlib
+import copy
 import warnings
 from dataclasses import replace
 from unittest import mock
@@ -13,7 +14,8 @@ from fuzz.judge import Rereads, everything_fused, imported, outcome_of
 from fuzz.oracle import ARGNUMS, Mismatch, Oracle, agree, arguments, state_of
 
 import adcompiler as ad
-from adcompiler.matrices import elimination, planners, plans
+from adcompiler.driver.batch_kernels import BatchKernel
+from adcompiler.matrices import elimination, lanes, planners, plans, term_runs, tiles
 
 _SAME_LAYOUTS = 5 * 7 * 8 * 11 * 13  # seeds so far apart give other numbers, and the same n
 _CALLS = 6
@@ -21,6 +23,13 @@ _WAYS = (
     {},
     {(elimination, "_SHALLOW"): 0},  # from both ends
     {(plans, "_MOST_STEPS"): -1000},  # in lanes
+    {(term_runs, "_SHORTEST_RUN"): 3},
+    {  # in tiles and fans
+        (plans, "_MOST_STEPS"): -1000,
+        (lanes, "_WIDEST_FOR_FEW"): 0,
+        (lanes, "FEWEST_EDGES"): 2,
+        (tiles, "FEWEST_EDGES"): 1,
+    },
 )
 
 
@@ -102,7 +111,32 @@ def _leaves(tree):
     return [x for part in tree for x in _leaves(part)] if type(tree) in (tuple, list) else [tree]
 
 
-def _mapped(program, f, backend):
+def _on_copies(f):
+    """Most programs write to their arguments, and such calls are not independent."""
+
+    def call(x, matrix, s, w, idx, n, env):
+        own = copy.copy(env)
+        own.v = env.v.copy()
+        return f(x.copy(), matrix.copy(), s, w.copy(), idx.copy(), n, own)
+
+    return call
+
+
+@contextlib.contextmanager
+def _watching_batches():
+    finished, rows = [], BatchKernel.rows
+
+    def watched(*args):
+        finished.append(rows(*args))
+        return finished[-1]
+
+    with mock.patch.object(BatchKernel, "rows", watched):
+        yield finished
+
+
+def _mapped(program, original, backend):
+    f = _on_copies(original) if program.seed // 4 % 4 else original
+
     def taken(backend):
         is_gradient = program.seed // 2 % 2
         return ad.value_and_grad(f, ARGNUMS, has_aux=True, backend=backend) if is_gradient else f
@@ -111,13 +145,16 @@ def _mapped(program, f, backend):
     if raised and issubclass(raised, ad.ADError):
         return ["refused"]
     mapped = ad.vmap(taken(backend), (0, None, 0, None, 0, None, None), backend=backend)
-    found, ran = outcome_of(program, raised, mapped, *(args := _rows(program)))
+    with _watching_batches() as finished:
+        found, ran = outcome_of(program, raised, mapped, *(args := _rows(program)))
     if raised:
         return ran
     sides = [*_leaves(found), *state_of(args)], [*wanted, *state_of(reference)]
     if agree(*sides, _tolerance(program)):
-        return ["vmap", *(["vmap in kernels"] if "kernels" in ran else [])]
-    if backend == "numpy" or (_is_robust_loop(taken("numpy"), program) and _is_sound(program, f)):
+        return ["vmap", *["vmap in kernels"] * ("kernels" in ran), *["one kernel"] * any(finished)]
+    if backend == "numpy" or (
+        _is_robust_loop(taken("numpy"), program) and _is_sound(program, original)
+    ):
         raise Mismatch("value", f"vmap gives {sides[0]}, not {sides[1]}")
     return []
 

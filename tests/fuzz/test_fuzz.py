@@ -102,6 +102,7 @@ def smooth_programs(count):
 def test_matrices_and_batches():
     verdicts = [judge_matrices(program).get("fused", []) for program in smooth_programs(8)]
     assert sum("vmap" in words for words in verdicts) > 4
+    assert any("one kernel" in words for words in verdicts)
     assert sum("sums" in words or "lanes" in words for words in verdicts) > 1
 
 

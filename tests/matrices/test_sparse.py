@@ -10,7 +10,8 @@ import scipy.sparse
 from allocation import warm_peak
 
 import adcompiler as ad
-from adcompiler.matrices import elimination, planners, plans, typed_matrices
+from adcompiler.api import jacobians
+from adcompiler.matrices import elimination, planners, plans
 
 both = pytest.mark.parametrize("backend", ["numpy", "native"])
 X = np.random.default_rng(0).uniform(0.5, 1.5, 12)
@@ -21,7 +22,7 @@ def made(monkeypatch):
     """The plans that typed code makes. The general path is an error."""
     found = []
     monkeypatch.setattr(planners, "Plan", lambda *a: found.append(plans.Plan(*a)) or found[-1])
-    monkeypatch.setattr(typed_matrices, "on_general_path", None)
+    monkeypatch.setattr(jacobians, "on_general_path", None)
     return found
 
 

@@ -306,6 +306,10 @@ class _Emitter:
                 self.pack(op.args, state.extend(str(_slots(op.args)[-1])), "tape")
             case ir.Pop():
                 self.unpack(op.results, state.retract(str(_slots(op.results)[-1])), "tape")
+            case ir.Forget():
+                state.store(Word.FREE, state.load(Word.BLOCK_START))
+            case ir.OwnTape(length):
+                state.own_tape(length)
             case ir.Log():
                 place, old = saved = Value(op.args[0].type), Value(Scalar(dtype_of(op.args[0])))
                 self.registers[place] = [self.element(*op.args)]
@@ -375,7 +379,7 @@ class _Emitter:
 class _PieceEmitter(_Emitter):
     """A piece may run on any thread, so it asks the workspace for nothing."""
 
-    largest_on_stack = 1 << 12
+    largest_on_stack = ir.LARGEST_IN_PIECE
     prologue = ("%header = load ptr, ptr %context",)
 
     def piece(self, name: str, body: Region, given: list[Value]) -> None:

@@ -52,6 +52,7 @@ class State:
         self.top, self.end, self.work, self.doubt = (out.stack(8) for _ in range(4))
         self.tag = alias_tag(out.module, "header")
         self.table = self.load(Word.IMPORTS)
+        self.is_piece = False
 
     def open(self) -> None:
         self.store(Word.THREAD, self.python("PyEval_SaveThread", "ptr"))
@@ -72,6 +73,7 @@ class State:
         out.do(f"ret i32 {status}")
 
     def open_piece(self) -> None:
+        self.is_piece = True
         self.out.do(f"store i64 0, ptr {self.doubt}")
 
     def close_piece(self) -> None:
@@ -147,6 +149,9 @@ class State:
 
     def _ask_unless(self, condition: str, request: int, amount: str, tape: bool = False) -> None:
         out = self.out
+        if self.is_piece:
+            out.unless(condition, ABANDON)
+            return
         out.unless(condition, asking := out.label())
         out.jump(after := out.label())
         out.begin(asking)
@@ -163,6 +168,10 @@ class State:
     def _fetch_tape(self) -> None:
         for variable, position in ((self.top, Word.TAPE_TOP), (self.end, Word.TAPE_END)):
             self.out.do(f"store ptr {self.load(position)}, ptr {variable}")
+
+    def own_tape(self, size: int) -> None:
+        self.out.do(f"store ptr {(start := self.out.stack(size))}, ptr {self.top}")
+        self.out.do(f"store ptr {self.moved(start, size)}, ptr {self.end}")
 
     def moved(self, pointer: str, size: str | int) -> str:
         return self.out.let(f"getelementptr i8, ptr {pointer}, i64 {size}")
