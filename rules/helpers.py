@@ -41,7 +41,7 @@ from adcompiler.runtime.repeats import Split, put_off, split_in_force, suspect
 # What typed code inlines in place of a call, and what that is written with.
 from adcompiler.runtime.registry import composition_of, computing_modules, table_classes, typed_form
 from adcompiler.ops.exchange import by_lengths, draws_by, in_range, positive
-from adcompiler.ops.record import loop_form
+from adcompiler.ops.record import loop_form, traced_form
 from adcompiler.runtime.speculation import require
 from adcompiler.runtime.typed_only import (
     copied,
@@ -58,6 +58,9 @@ from adcompiler.runtime.typed_only import (
     new_table,
     once,
 )
+
+# The size from which a product is worth the threads of one library's BLAS.
+from adcompiler.runtime.threads import UNTHREADED_PRODUCT
 
 # The user's line, for an error that a pullback raises and for a warning.
 from adcompiler.runtime.frames import call_site, warn

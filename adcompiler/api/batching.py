@@ -31,22 +31,25 @@ class Mapped(Derivative):
 
     def __init__(self, f: Any, in_axes: Any, out_axes: Any, options: Options) -> None:
         super().__init__("vmap", undecorated(f), 0, options)
-        self.in_axes, self.out_axes = _spelt(in_axes, "in_axes"), _spelt(out_axes, "out_axes")
+        self.in_axes, self.out_axes = (
+            _as_integers(in_axes, "in_axes"),
+            _as_integers(out_axes, "out_axes"),
+        )
         self.seconds = 1.0  # that one call has taken on one thread
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return outermost(_plainly, self, args, kwargs)
 
 
-def _spelt(axes: Any, name: str) -> Any:
-    def digits(axis: Any) -> str | None:
+def _as_integers(axes: Any, name: str) -> Any:
+    def integer(axis: Any) -> int | None:
         try:
-            return None if axis is None else str(operator.index(axis))
+            return None if axis is None else operator.index(axis)
         except TypeError:
             cause = f"{name} holds {axis!r}; give an int, None, or a structure of those"
             raise TypeError(cause) from None
 
-    return trees.rebuild(axes, digits)
+    return trees.rebuild(axes, integer)
 
 
 def _plainly(_: None, mapped: Mapped, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

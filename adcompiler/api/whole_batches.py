@@ -138,4 +138,5 @@ def _is_fit(program: Program, gradient: Gradient | None) -> bool:
     value: Any = results.built(outputs, [])
     if gradient.has_aux:
         value = value[0] if isinstance(value, (tuple, list)) and len(value) == 2 else None
-    return any(value is outputs[i] and value.type.dtype.kind == "f" for i in program.seeded)
+    is_seeded = any(value is outputs[position] for position in program.seeded)
+    return is_seeded and value.type.dtype.kind == "f"

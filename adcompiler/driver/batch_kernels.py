@@ -52,7 +52,7 @@ class BatchKernel(Kernel):
     """For the program of one call, which changes nothing. Raises Declined if there can be none."""
 
     def __init__(self, program: Program, asked: Asked, careful: bool) -> None:
-        function, facts = program.prepared()
+        function, facts = program.prepared(is_whole=True)
         every, yields = list(calls(without_compositions(function).body.ops)), function.body.yields
         if not (fits_one_kernel(every) and all(_has_one_dtype(item.type) for item in yields)):
             raise Declined("this batch is not one kernel")

@@ -155,11 +155,12 @@ class Program:
         """The forward function and the pullback that NumPy runs, as IR."""
         return self._paired(*self.prepared(), seeded, careful)
 
-    def prepared(self) -> tuple[Function, Facts]:
+    def prepared(self, is_whole: bool = False) -> tuple[Function, Facts]:
+        """With `is_whole`, for one kernel."""
         function, facts = self.function, self.facts
         if not self.on_device:
             if self.counts_edges:
-                function = with_comparisons_followed(function, facts)
+                function = with_comparisons_followed(function, facts, is_whole)
             if function is not self.function:
                 facts = analyse(function, self.typed.active, moving=self.typed.moving)
             function = mark_first_writes(function, facts)

@@ -21,7 +21,6 @@ from adcompiler.ir.types import Pointer, Scalar
 WORD, TRUTH = Scalar(np.dtype(np.int64)), Scalar(np.dtype(bool))
 
 LARGEST_IN_PIECE = 1 << 12  # elements, of an array that a piece may allocate
-UNTHREADED_PRODUCT = 1 << 18  # multiplications, above which BLAS has threads of its own
 
 # For each name, how many operands it takes, and the kinds of dtype that they may have.
 ARITHMETIC: dict[str, tuple[int, str]] = {

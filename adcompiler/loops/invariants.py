@@ -5,29 +5,15 @@ This happens before differentiating, so the slope of such a step is taken once t
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from adcompiler.ir.nodes import Call, Effect, Function, Loop, Op, Region, map_regions
+from adcompiler.ir.nodes import Call, Effect, Function, Op
 from adcompiler.ir.types import Scalar
 from adcompiler.loops.polynomials import is_word
 from adcompiler.ops.record import operation_of
+from adcompiler.typed.hoisting import hoisted
 
 
 def with_invariants_hoisted(function: Function) -> Function:
-    def visit(region: Region) -> Region:
-        ops: list[Op] = []
-        for op in (map_regions(op, visit) for op in region.ops):
-            if isinstance(op, Loop) and not op.unordered:
-                inside, kept = set(op.body.params), list[Op]()
-                for inner in op.body.ops:
-                    is_moved = _is_harmless(inner) and inside.isdisjoint(inner.args)  # type: ignore[union-attr]
-                    (ops if is_moved else kept).append(inner)
-                    inside.update(() if is_moved else inner.results)
-                op = replace(op, body=replace(op.body, ops=kept))
-            ops.append(op)
-        return Region(region.params, ops, region.yields)
-
-    return replace(function, body=visit(function.body))
+    return hoisted(function, lambda op, loop: not loop.unordered and _is_harmless(op))
 
 
 def _is_harmless(op: Op) -> bool:

@@ -31,6 +31,7 @@ from adcompiler.loops.instructions import WORD, bounds, dtype_of
 from adcompiler.loops.pair import Pair
 from adcompiler.loops.pieces import needs_nothing
 from adcompiler.ops.scalars import constant
+from adcompiler.runtime.threads import UNTHREADED_PRODUCT
 
 _FOLDED: dict[str, Any] = {"min": min, "max": max, "abs": abs}
 _FOLDED |= {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv")}
@@ -152,7 +153,7 @@ def _of_call(op: Call) -> tuple[int, int, int]:
             return len(op.results), 0, 0
     if is_product(op):
         rows, inner, columns = map(_fixed, op.args[4:7])
-        if (work := rows * inner * columns) <= ir.UNTHREADED_PRODUCT:
+        if (work := rows * inner * columns) <= UNTHREADED_PRODUCT:
             return work // 2, 0, 0
     elif needs_nothing(op):
         return cost_of(op), 0, 0

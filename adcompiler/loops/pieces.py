@@ -49,6 +49,7 @@ from adcompiler.loops.footprints import (
 )
 from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, word
 from adcompiler.ops.scalars import constant
+from adcompiler.runtime.threads import UNTHREADED_PRODUCT
 
 MOST_PIECES = 64
 LEAST_COST = 150_000  # of a piece, as `footprints` counts
@@ -202,9 +203,7 @@ class _Cutter:
         most = out("min", out("floordiv", cost, LEAST_COST), self.count)
         for accesses in self.footprint.accesses.values():
             most = out("min", most, self._allowed(accesses, cost))
-        most = out.choice(
-            out("le", self.footprint.largest_product, ir.UNTHREADED_PRODUCT), most, ONE
-        )
+        most = out.choice(out("le", self.footprint.largest_product, UNTHREADED_PRODUCT), most, ONE)
         if not is_zero(self.overlap):
             most = out("min", most, out("floordiv", self.count, out("max", self.overlap, 1)))
         # A power of two is shared out evenly by the usual numbers of threads.

@@ -36,7 +36,7 @@ from adcompiler.loops.instructions import WORD, Freedom, bounds, dtype_of, word
 from adcompiler.loops.numbers import Numbers
 from adcompiler.loops.polynomials import Polynomial, Polynomials
 from adcompiler.loops.strips import STRIP
-from adcompiler.loops.vectorise import each_loop, is_addressing, is_flat
+from adcompiler.loops.vectorise import each_loop, is_addressing, is_plain_call
 
 _WIDEST = 16  # in passes; additions that are further apart do not hold up vector code
 _MOST_REPEATED = 300  # operations, above which the shares are computed once and wait in columns
@@ -54,7 +54,7 @@ def with_gathers(forward: Function, pullback: Function) -> Function:
     known.aliases.update(zip(pops[0].results, pushes[-1].args, strict=True))
 
     def gathering(loop: Loop) -> list[Op]:
-        is_plain = is_zero(bounds(loop)[0]) and all(map(is_flat, loop.body.ops))
+        is_plain = is_zero(bounds(loop)[0]) and all(map(is_plain_call, loop.body.ops))
         if not (is_plain and (rounds := _rounds(known, loop))):
             return [loop]
         out = Numbers(loop.at, ())

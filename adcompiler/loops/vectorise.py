@@ -60,7 +60,7 @@ def vectorisable(forward: Function, pullback: Function) -> tuple[Function, Funct
         loop = replace(loop, source=Pack(range, ascending))
         if is_innermost:
             loop = _popped_as_columns(out, loop)
-        if not is_innermost or not all(map(is_flat, loop.body.ops)):
+        if not is_innermost or not all(map(is_plain_call, loop.body.ops)):
             return [*out.region.ops, loop]
         loop, after = _with_running_sums(out, _merged(loop))
         return [*out.region.ops, loop, *after]
@@ -177,7 +177,7 @@ def _popped_as_columns(out: Numbers, loop: Loop) -> Loop:
 # Additions to cotangents
 
 
-def is_flat(op: Op) -> bool:
+def is_plain_call(op: Op) -> bool:
     """A temporary within the loop has a cotangent that is read after it was added to."""
     return isinstance(op, Call) and not isinstance(op.function, ir.Allocate)
 

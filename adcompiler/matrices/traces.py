@@ -20,6 +20,7 @@ from adcompiler.ir.types import FLOAT, Array, is_complex, is_either
 from adcompiler.locations import Location
 from adcompiler.loops.array_calls import why_not_lowered
 from adcompiler.loops.compositions import without_compositions
+from adcompiler.loops.forms import with_traced_forms
 from adcompiler.loops.orders import shows_order
 from adcompiler.loops.outline import fits_one_kernel
 from adcompiler.loops.pair import Choices
@@ -74,7 +75,7 @@ class Tracer(Kernel):
         careful: bool,
         memory: float,
     ) -> None:
-        function, facts = _prepared(program, composed, wants_value)
+        function, facts = _prepared(program, composed, order, wants_value)
         every = list(calls(without_compositions(function).body.ops))
         for op in every:
             reason = why_not_lowered(op, facts)
@@ -200,7 +201,7 @@ def tracer_for(
 
 
 def _prepared(
-    program: Program, composed: set[Location], wants_value: bool
+    program: Program, composed: set[Location], order: int, wants_value: bool
 ) -> tuple[Function, Facts]:
     """A call that has no machine code gives way to its composition, as do those at `composed`."""
     if program.on_device:
@@ -216,7 +217,8 @@ def _prepared(
     active = [op for op in calls(function.body.ops) if facts.is_active(*op.results)]
     replaced = {op for op in active if op.at.location in composed or why_not_lowered(op, facts)}
     function = without_compositions(function, (), replaced)
-    function = with_comparisons_followed(function, known(function))
+    function = with_traced_forms(function, known(function), order)
+    function = with_comparisons_followed(function, known(function), is_whole=True)
     facts = known(function)
     return with_views_hoisted(without_idle_ties(function, facts), facts), facts
 

@@ -116,6 +116,7 @@ class Operation:
     loops: Callable[..., Any] | None = None
     only_in_loops: bool | Callable[[Any], bool] = False  # or what says so of a call
     form: Callable[..., Any] | None = None  # Python code that serves where `loops` does not
+    traced: Callable[..., Any] | None = None  # see `traced_form`
     pattern: Callable[..., Any] | None = None  # see `pattern_rule`
 
 
@@ -170,6 +171,22 @@ def loop_form(
             is_kept = record.loops and not callable(only_in_loops)
             is_limited = record.only_in_loops if is_kept else only_in_loops
             _RECORDS[function] = replace(record, form=form, only_in_loops=is_limited)
+        return form
+
+    return decorate
+
+
+def traced_form(*functions: Any) -> Callable[[F], F]:
+    """Have a whole matrix differentiate the decorated function in place of `functions`.
+
+    It takes the order of the derivative and then their arguments, and must agree with them to that
+    order. It may call anything on constants. For a call that it does not cover it returns
+    NotImplemented.
+    """
+
+    def decorate(form: F) -> F:
+        for function in functions:
+            _RECORDS[function] = replace(operation_of(function), traced=form)
         return form
 
     return decorate

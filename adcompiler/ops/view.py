@@ -103,16 +103,24 @@ def _diagonal(s: Tensors, result: Dtype, a: Any) -> Tensor:
 
 
 @lowers(np.diag, result=Result.DIAGONAL, linear=[0])
-def _diag(s: Tensors, result: Dtype, v: Any) -> Tensor:
-    source = s.computed(s.converted(v, result))
-    if len(source.shape) == 1:
+def _diag(s: Tensors, result: Dtype, v: Any, k: Any = ZERO) -> Tensor:
+    source, shift = s.computed(s.converted(v, result)), int(fixed(k))
+    starts = max(-shift, 0), max(shift, 0)
+    if len(source.shape) == 2:
+        length = s.integer(np.minimum, *map(s.minus, source.shape, starts))
+        length = s.length(s.integer(np.maximum, length, 0))
+        return s.rearranged(source, (length,), lambda at: tuple(s.plus(at[0], n) for n in starts))
+    last = s.minus(source.shape[0], 1)
+    if shift:
+        s.require(s.compare(operator.ge, last, 0))
 
-        def element(index: Index) -> Operand:
-            on = s.compare(operator.eq, *index)
-            return s.select(on, s.get(source, index[:1]), number(result, 0), Scalar(result))
+    def element(index: Index) -> Operand:
+        on = s.compare(operator.eq, *map(s.minus, index, starts))
+        at = s.integer(np.minimum, index[shift < 0], last) if shift else index[0]
+        return s.select(on, s.get(source, (at,)), number(result, 0), Scalar(result))
 
-        return Lazy(result, source.shape * 2, element, reads_of(source))
-    return s.rearranged(source, (s.integer(np.minimum, *source.shape),), lambda index: index * 2)
+    shape = (s.length(s.plus(source.shape[0], abs(shift))),) * 2
+    return Lazy(result, shape, element, reads_of(source))
 
 
 @lowers(np.moveaxis, result=Result.RESTRIDE)

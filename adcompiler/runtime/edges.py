@@ -166,9 +166,9 @@ def is_fine(digits: Any) -> bool:
 
 # These follow one comparison from pass to pass, in a `state` of zeros. Typed code inlines them.
 
-STATE_SIZE = 6
-FOLLOWED = 60  # comparisons at one place, among which a search has to show
-_HALVINGS = 4
+STATE_SIZE = 9
+_FOLLOWED = 60  # comparisons at one place, among which a single search has to show
+_HALVINGS, _SHRUNK = 4, 2.0**-14
 
 
 def holds_at_once(state: Any, holds: Any) -> Any:
@@ -191,23 +191,37 @@ def is_same_key(state: Any, outcome: Any, equal: bool) -> Any:
 
 
 def closes_in(state: Any, a: Any, b: Any) -> Any:
-    """Whether the gap between `a` and `b` has shrunk as in a bisection, with both outcomes.
-
-    The largest of each three gaps is at most half that of the three before, four times over.
-    """
-    count = state[0] + 1
-    if count > FOLLOWED:
-        return False
+    """Whether the gap between `a` and `b` has shrunk as in a bisection, with both outcomes."""
+    count, gap = state[0] + 1, _middle(a) - _middle(b)
     state[0] = count
-    gap = _middle(a) - _middle(b)
-    state[1] = max(state[1], abs(gap))
     state[4 if gap > 0 else 5] = count
+    if count > _FOLLOWED:
+        return _have_shrunk(state, count, abs(gap))
+    state[6], state[8] = max(state[6], abs(gap)), count
+    return _has_halved(state, count, abs(gap))
+
+
+def _has_halved(state: Any, count: Any, gap: Any) -> Any:
+    """The largest of each three gaps is at most half that of the three before, four times over."""
+    state[1] = max(state[1], gap)
     if count % 3 != 0:
         return False
     halvings = state[3] + 1 if 0 < state[1] <= state[2] / 2 else 0.0
     state[2], state[1], state[3] = state[1], 0.0, halvings
     begun = count - 3 * (halvings + 1)
     return bool(halvings >= _HALVINGS and state[4] > begun and state[5] > begun)
+
+
+def _have_shrunk(state: Any, count: Any, gap: Any) -> Any:
+    """Any number of searches may take turns. So the gaps are judged in stretches that grow with
+    the count, and all those of one must be tiny beside the largest so far.
+    """
+    state[7], begun = max(state[7], gap), state[8]
+    if count < 1.125 * begun:
+        return False
+    largest = state[7]
+    state[6], state[7], state[8] = max(state[6], largest), 0.0, count
+    return bool(0 < largest <= _SHRUNK * state[6] and state[4] > begun and state[5] > begun)
 
 
 def _middle(x: Any) -> float:

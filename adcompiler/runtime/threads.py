@@ -9,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 MOST_THREADS = 64
+UNTHREADED_PRODUCT = 1 << 18  # multiplications, above which BLAS has threads of its own
 _LEAST_SECONDS = 4e-4  # which repay starting a thread
 
 

@@ -24,6 +24,11 @@ def constant(value: Any) -> Any:
     return value
 
 
+def fixed(value: Any) -> Any:
+    """An integer that is compiled in, if the guard can check it."""
+    return value
+
+
 def decline(reason: str) -> NoReturn:
     """Where a form that gets here does not cover its operands."""
     raise NotImplementedError(reason)

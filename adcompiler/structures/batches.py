@@ -1,8 +1,7 @@
 """A function mapped over the slices of structures, as the plain loop that `vmap` stands for.
 
 It is written so that typed code can inline it and the tape can follow it. `axes` mirror a structure
-down to an axis or None, which then holds for all below. An axis may be given as its digits, since
-typed code takes a text for a constant, and a number for a variable.
+down to an axis or None, which then holds for all below.
 """
 
 from __future__ import annotations
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adcompiler.runtime.device import is_array, namespace
+from adcompiler.runtime.typed_only import fixed
 from adcompiler.structures import trees
 
 # What a call takes of a part of a structure: all (None), a row, a row as a Python float, or else
@@ -158,7 +158,7 @@ def _by_key(results: list[Any], keys: tuple[Any, ...], are_batches: bool) -> dic
 
 def placed(batch: Any, axes: Any) -> Any:
     """With its first axes moved to `axes`. One that is given None is dropped."""
-    if batch is None or (isinstance(axes, (int, str)) and int(axes) == 0):
+    if batch is None or (isinstance(axes, int) and fixed(axes) == 0):
         return batch
     if not _is_array(batch):
         parts = _parts(batch)
@@ -180,15 +180,15 @@ def _is_array(tree: Any) -> bool:
 
 
 def _checked(axis: Any, ndim: int) -> int:
-    if not isinstance(axis, (int, str)):
+    if not isinstance(axis, int):
         raise ValueError("vmap is given a structure of axes where there is one array")
-    if not -ndim <= int(axis) < ndim:
+    if not -ndim <= (number := int(fixed(axis))) < ndim:
         raise ValueError(f"vmap is given axis {axis} for an array that has {ndim} axes")
-    return int(axis)
+    return number
 
 
 def _axes_at(axes: Any, key: Any, parts: dict[Any, Any]) -> Any:
-    if axes is None or isinstance(axes, (int, str)):
+    if axes is None or isinstance(axes, int):
         return axes
     own = _parts(axes)
     if len(own) != len(parts) or key not in own:

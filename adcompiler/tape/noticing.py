@@ -76,12 +76,9 @@ def noticing(tape: Tape, function: Any, callee: Callee) -> Callee:
             edge.orders
             and (id(a) in slots or id(b) in slots)
             and not (tape.walking or tape.ignoring)
+            and edges.closes_in(_state(tape, SEARCH), *((a, b) if bound is b else (b, a)))
         ):
-            state = _state(tape, SEARCH)
-            if state[0] < edges.FOLLOWED and edges.closes_in(
-                state, *((a, b) if bound is b else (b, a))
-            ):
-                count_edges(SEARCH, 1)
+            count_edges(SEARCH, 1)
         return callee(a, b)
 
     def at_zero(*args: Any, **kwargs: Any) -> Any:
@@ -153,8 +150,7 @@ def _compared(tape: Tape, edge: Edge, value: Any, other: Any, is_active: bool) -
         return
     if is_small:
         count_edges(START, edges.is_met_at_once(_state(tape, START), value, other))
-    if (state := _state(tape, SEARCH))[0] < edges.FOLLOWED:
-        count_edges(SEARCH, edges.closes_in(state, value, other))
+    count_edges(SEARCH, edges.closes_in(_state(tape, SEARCH), value, other))
 
 
 def _may_guard(bound: Any) -> bool:

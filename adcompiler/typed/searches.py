@@ -52,8 +52,8 @@ _SIMPLEST = 60
 _FEWEST_PASSES = 15  # of a loop that was written out
 
 
-def with_comparisons_followed(function: Function, facts: Facts) -> Function:
-    """The same function if it has no such comparison."""
+def with_comparisons_followed(function: Function, facts: Facts, is_whole: bool = False) -> Function:
+    """The same function if it has no such comparison. One that `is_whole` will be one kernel."""
     facts = facts.in_either_mode()
     tests = [op for op in calls(function.body.ops) if _may_matter(op, facts)]
     chosen: dict[Op, list[tuple[str, Any, list[Operand]]]] = {
@@ -78,7 +78,7 @@ def with_comparisons_followed(function: Function, facts: Facts) -> Function:
             chosen[op] = [(START, edges.is_met_at_once, [value, other])]
         if op in steering or (is_repeated and isinstance(value.type, Scalar)):
             chosen.setdefault(op, []).append((SEARCH, edges.closes_in, [value, other]))
-    return _followed(function, chosen, flow) if chosen else function
+    return _followed(function, chosen, flow, is_whole) if chosen else function
 
 
 def _of_keys(function: Function, facts: Facts) -> Iterator[Call]:
@@ -106,7 +106,7 @@ def _may_matter(op: Call, facts: Facts) -> bool:
     return is_order or (edge.tolerates and isinstance(op.result.type, Scalar))
 
 
-def _followed(function: Function, chosen: dict[Op, Any], flow: _Flow) -> Function:
+def _followed(function: Function, chosen: dict[Op, Any], flow: _Flow, is_whole: bool) -> Function:
     s = Specialiser(function.at, World(lambda _: False), Mode.COMPOSITION)
 
     copies = collections.Counter(op.at.location for op in chosen)
@@ -122,7 +122,8 @@ def _followed(function: Function, chosen: dict[Op, Any], flow: _Flow) -> Functio
                 s.add(map_regions(op, visit))
                 for kind, follow, given in chosen.get(op, ()):
                     s.at, args = op.at, [state_for(op, kind)]
-                    if flow.loops[op] or copies[op.at.location] == 1:  # so that no kernel is cut
+                    # A call of Python would cut a kernel.
+                    if is_whole or flow.loops[op] or copies[op.at.location] == 1:
                         s.evaluated, args = 0, args + [s.run(stop_gradient, x) for x in given]
                         hits = s.inline(Const(follow), args, {})
                     else:

@@ -27,4 +27,4 @@ from . import (  # noqa: F401
 )
 
 # These come last, since they use the rules above.
-from . import in_loops, patterns, small_matrices  # noqa: F401  # isort: skip
+from . import in_loops, patterns, small_matrices, traced_forms  # noqa: F401  # isort: skip

@@ -218,7 +218,7 @@ def _(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: An
     return padded
 
 
-def _filtered(a: Any, v: Any, mode: str) -> Any:
+def filtered(a: Any, v: Any, mode: str) -> Any:
     """The correlation of real vectors, of which the first is no shorter."""
     require(0 < len(v) <= len(a))
     before = len(v) - 1 if mode == "full" else len(v) // 2 if mode == "same" else 0
@@ -236,7 +236,7 @@ def _(a: Any, v: Any, mode: Any = "full") -> Any:
         return NotImplemented
     if len(v) > min(len(a), 9):
         return np.convolve(a, v, mode)
-    return _filtered(np.asarray(a), np.asarray(v)[::-1], mode)
+    return filtered(np.asarray(a), np.asarray(v)[::-1], mode)
 
 
 @loop_form(np.correlate, only_in_loops=True)
@@ -245,7 +245,7 @@ def _(a: Any, v: Any, mode: Any = "valid") -> Any:
         return NotImplemented
     if len(v) > min(len(a), 9):
         return np.correlate(a, v, mode)
-    return _filtered(np.asarray(a), np.asarray(v), mode)
+    return filtered(np.asarray(a), np.asarray(v), mode)
 
 
 @loop_form(np.argsort, np.ndarray.argsort, only_in_loops=True)

@@ -7,7 +7,16 @@ import scipy.linalg as la
 
 from adcompiler import composition_rule, pullback_rule
 
-from ..helpers import cancelling, chain, is_device, is_narrow, scipy_namespace, unbroadcast
+from ..helpers import (
+    UNTHREADED_PRODUCT,
+    cancelling,
+    chain,
+    is_device,
+    is_narrow,
+    scipy_namespace,
+    traced_form,
+    unbroadcast,
+)
 from ..numpy.matrices import (
     adjoint,
     as_columns,
@@ -17,8 +26,8 @@ from ..numpy.matrices import (
     triangle,
 )
 from ..numpy.products import chain_matmul
+from ..numpy.traced_forms import by_newton
 
-_MOST_UNTHREADED = 1 << 18  # multiplications
 _FLIPPED = {"upper triangular": "lower triangular", "lower triangular": "upper triangular"}
 
 
@@ -54,7 +63,7 @@ composition_rule(_by_scipy)(lambda a, b: chain_matmul(a, b))
 def product(a: Any, b: Any) -> Any:
     """A large one is SciPy's. NumPy's BLAS has other threads, which would fight for the cores."""
     is_plain = np.ndim(a) == np.ndim(b) == 2 and not (is_device(a) or is_narrow(a.dtype))
-    is_large = is_plain and a.size * b.shape[1] > _MOST_UNTHREADED
+    is_large = is_plain and a.size * b.shape[1] > UNTHREADED_PRODUCT
     return _by_scipy(a, b) if is_large else chain_matmul(a, b)
 
 
@@ -151,6 +160,11 @@ def _(
         )
 
     return x, back
+
+
+@traced_form(la.solve)
+def _(order: int, a: Any, b: Any) -> Any:
+    return by_newton(la.solve, order, a, b)
 
 
 @pullback_rule(la.cho_solve)

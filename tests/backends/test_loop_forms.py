@@ -39,7 +39,7 @@ NATIVE = """
     np.pad(v, (1, 2), "symmetric") ; np.pad(a, 1, mode="wrap") ; np.pad(v, 1, "edge")
     np.convolve(u, v) ; np.convolve(u, u[:4], "same") ; np.convolve(u, v, mode="valid")
     np.correlate(u, v) ; np.correlate(u, u[:4], "same") ; np.column_stack([v, a])
-    np.dstack([a, m])
+    np.dstack([a, m]) ; np.diag(v, 1) + np.diag(u[:2], k=-2) ; np.diag(a, -1) * np.diag(a[:2], 1)
     np.dstack([v, v]) ; np.roll(a, (1, -1), (0, 1)) ; np.roll(a, 2) ; a.ravel("F") ; a.flatten("F")
     np.reshape(u, (2, 4), order="F") ; np.split(u, 2)[1] ; np.split(a, [1], 1)[1] ; np.nan_to_num(v)
     np.array_split(u, 3)[1] ; np.hsplit(a, [1])[1] ; np.vsplit(a, 3)[2] ; a[:, None].squeeze(1)

@@ -48,6 +48,18 @@ def in_place(a):
     return np.sum(low)
 
 
+def in_turns(a):
+    low, high = np.zeros(40), np.full(40, 20.0)
+    for _ in range(24):
+        for i in range(len(low)):
+            middle = (low[i] + high[i]) / 2
+            if middle * middle < a * (i + 1):
+                low[i] = middle
+            else:
+                high[i] = middle
+    return np.sum(low)
+
+
 def by_halved_steps(a):
     x, step = 0.0, 4.0
     for _ in range(45):
@@ -83,6 +95,7 @@ def untyped(f):
 
 SEARCHES = [
     bisected, to_a_tolerance, on_arrays, in_place, by_halved_steps, returning_early, golden_section,
+    in_turns,
 ]  # fmt: skip
 WAYS = {
     "grad": lambda f: ad.grad(f, backend="numpy"),

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse
 from allocation import warm_peak
 
@@ -278,3 +279,63 @@ def test_complex_numbers_on_the_way(made):
     found = ad.hessian(loss, sparse=True, backend="native")(X)
     wanted = differences(ad.grad(loss, backend="numpy"), X)
     np.testing.assert_allclose(found.toarray(), wanted, atol=1e-6)
+
+
+MATRIX = np.random.default_rng(2).normal(size=(20, 20)) + 8 * np.eye(20)
+
+
+def stiffened(x):
+    return MATRIX + np.diag(np.tile(x[:10], 2)) - np.diag(np.repeat(x[10:], 9), -2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.linalg.solve(stiffened(x), np.pad(x, 4)),
+        lambda x: scipy.linalg.solve(stiffened(x), MATRIX[:, :2] * x[0]).sum(axis=1),
+        lambda x: np.linalg.solve(x.reshape(3, 2, 2) + np.eye(2), x[:6].reshape(3, 2, 1)).ravel(),
+        lambda x: np.convolve(np.tile(x, 2), x[:11] ** 2, "same"),
+        lambda x: np.correlate(x**2, MATRIX[0, :10]),
+    ],
+)
+def test_a_call_that_kernels_leave_to_the_library_is_traced(f, made):
+    def loss(x):
+        return np.sum(np.sin(f(x)))
+
+    y, found = ad.value_and_jacobian(f, backend="native")(X)
+    np.testing.assert_allclose(y, f(X), 1e-13)
+    np.testing.assert_allclose(found, differences(f, X), atol=1e-7)
+    wanted = differences(ad.grad(loss, backend="numpy"), X)
+    np.testing.assert_allclose(ad.hessian(loss, backend="native")(X), wanted, 1e-6, 1e-6)
+
+
+def test_a_singular_system_raises():
+    with pytest.raises(np.linalg.LinAlgError):
+        ad.jacobian(lambda x: np.linalg.solve(np.outer(x, x * 0), x), backend="native")(X)
+
+
+def scaled(p, t, gain):
+    return {"y": p["a"] * np.abs(t - p["b"][0]) if p["a"] != 0 else 0 * t}, gain * p["b"][1]
+
+
+@pytest.mark.parametrize("form", [{}, {"flat": True}])
+def test_later_calls_take_a_short_cut_to_the_same(form, monkeypatch):
+    ours, plain = (
+        ad.value_and_jacobian(scaled, (2, 0), has_aux=True, backend=backend, **form)
+        for backend in ("native", "numpy")
+    )
+
+    def check(a, t, gain=2.0):
+        args = {"a": a, "b": np.array([0.3, a])}, t, gain
+        wanted = plain(*args)
+        with monkeypatch.context() as patch:
+            if a > 3:
+                patch.setattr(jacobians, "Arguments", None)
+            found = ours(*args)
+        assert repr(ad.tree_map(np.shape, found)) == repr(ad.tree_map(np.shape, wanted))
+        np.testing.assert_allclose(ad.flatten(found)[0], ad.flatten(wanted)[0], 1e-6)
+
+    for a in (1.0, 2.0, 4.0, 0.0, 5.0):
+        check(a, X)
+    check(6.0, X[:7])
+    check(1.0, X.astype(np.float32), np.float32(2))

@@ -146,3 +146,13 @@ def test_a_mapped_function_stays_typed():
 def test_misuse(axes, args, words):
     with pytest.raises(ValueError, match=words):
         ad.vmap(loss, *axes)(*args)
+
+
+def test_axes_in_a_variable_are_compiled_in():
+    def total(w, x, axes):
+        return np.sum(ad.vmap(loss, axes)(w, x))
+
+    gradient, t = ad.grad(total, backend="native"), np.tanh(X @ W)
+    for x, axis in ((X, 0), (X.T, 1), (X.T, -1)):
+        np.testing.assert_allclose(gradient(W, x, (None, axis)), 2 * t * (1 - t * t) @ X)
+        assert ad.source(total, W, x, (None, axis)).numpy_loops == []

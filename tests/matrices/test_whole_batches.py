@@ -159,3 +159,14 @@ def test_by_default_only_a_long_batch_is_compiled():
         mapped(W, x), -x[:, :, None] * np.sin(x @ W)[:, None] / 7, atol=1e-14
     )
     assert kernels.COUNTS.runs == before + 1
+
+
+def test_an_iteration_to_a_tolerance(only_whole):
+    def root(a):
+        z = 1.0
+        while abs(z * z - a) > 1e-5:
+            z = (z + a / z) / 2
+        return z
+
+    found = ad.vmap(ad.grad(root), backend="native")(X[:, 0] + 9)
+    np.testing.assert_allclose(found, 0.5 / np.sqrt(X[:, 0] + 9), 1e-4)

@@ -1,6 +1,7 @@
 """Whatever typed code assumed may change between calls, and it may fail at any time."""
 
 import dataclasses
+import math
 import traceback
 from typing import NamedTuple
 
@@ -191,3 +192,12 @@ def test_defect_of_the_compiler_sends_the_call_to_the_general_path(monkeypatch, 
         ad.grad(f)(np.array(POINT))
     monkeypatch.setattr(Fault, "strict", False)
     np.testing.assert_allclose(ad.grad(f)(np.array(POINT)), [1.7, 0.6, 0, 0])
+
+
+def test_which_module_is_given_is_checked():
+    def f(x, library):
+        return library.sin(x) if library is np else 2 * library.cos(x)
+
+    assert not ad.source(f, 1.0, np).dynamic_lines and not ad.source(f, 1.0, math).dynamic_lines
+    slopes = [ad.grad(f)(1.0, library) for library in (np, math, np)]
+    assert slopes == pytest.approx([math.cos(1), -2 * math.sin(1), math.cos(1)])

@@ -307,6 +307,9 @@ def _is(s: Specialiser, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Const) and isinstance(b, Const):
         numbers = a.type is not None and not isinstance(a.value, bool)
         return NotImplemented if numbers or isinstance(a.value, str) else Const(a.value is b.value)
+    if isinstance(a, Outside) and isinstance(b, Outside) and a.kind is b.kind is ModuleType:
+        s.world.test(f"{a.name} is {'not ' * (a is not b)}{b.name}")
+        return Const(a is b)
     for flag, other in ((a, b), (b, a)):
         if isinstance(flag, Const) and type(flag.value) is bool and types_of(other) == {bool}:
             return other if flag.value else s.run(operator.not_, other)

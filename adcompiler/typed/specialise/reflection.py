@@ -100,6 +100,11 @@ HANDLERS[operator.eq] = lambda s, a, b, /: _identity(operator.is_, s, a, b)
 HANDLERS[operator.ne] = lambda s, a, b, /: _identity(operator.is_not, s, a, b)
 
 
+@handles(typed_only.fixed)
+def _fixed(s: Specialiser, value: Abstract, /) -> Abstract:
+    return (isinstance(value, Value) and s.world.fix(value)) or value
+
+
 @handles(typed_only.replaced)
 def _replaced(s: Specialiser, original: Abstract, /, **changes: Abstract) -> Abstract:
     [cls] = objects.types_of(original)
