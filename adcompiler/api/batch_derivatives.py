@@ -34,7 +34,9 @@ def at_once(call: Caller, f: Any, given: Any, marks: Any) -> Piece | None:
     if not (isinstance(f, Gradient) or (is_jacobian and not (f.kind == "hessian" and f.has_aux))):
         return None
     first = first_arguments(f, given, marks)
-    return functools.partial(_derivatives, call, f, first, marks) if first else None
+    if not (first and first.is_tree):  # a row for each call would part what is one object
+        return None
+    return functools.partial(_derivatives, call, f, first, marks)
 
 
 def first_arguments(f: Derivative, given: Any, marks: Any) -> Arguments | None:
@@ -81,7 +83,9 @@ def _moved(*steps: Any, rows: Any, given: Any, marks: Any, count: int) -> Any:
 
 def _summed(*args: Any, f: Any, kwargs: Any, marks: Any, count: int, has_aux: bool) -> Any:
     results = batches.over_rows(f, (args, kwargs), marks, count)
-    return np.sum(results[0] if has_aux else results), results
+    values = results[0] if has_aux else results
+    # `Gradient` says what is wrong with a structure.
+    return values if isinstance(values, (tuple, list, dict)) else np.sum(values), results
 
 
 def _gradients(

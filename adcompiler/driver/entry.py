@@ -19,7 +19,7 @@ from adcompiler.driver.shortcuts import Repeat, Shortcuts
 from adcompiler.driver.usual_edges import Usual
 from adcompiler.frontend.lowered import identifier
 from adcompiler.ir.nodes import Declined, Origin
-from adcompiler.locations import Location
+from adcompiler.locations import Location, is_ours
 from adcompiler.runtime import layout
 from adcompiler.runtime.by_code import ByCode
 from adcompiler.runtime.checkpoints import checkpoint
@@ -90,9 +90,20 @@ def _select(
     function = python_function(roots[0])
     if function is None or DEBUGGING.get():
         return None
-    code = function.__code__
+    code = (_users_among(roots[0], *roots[1], *roots[2].values()) or function).__code__
     variants = table.get(code) or table.put(code, Variants(returns_written=table is _FOR_TAPES))
     return variants.select(roots, is_active, options, lambda world: specialise(roots, world))
+
+
+def _users_among(*given: Any) -> FunctionType | None:
+    """The programs of a function of ours, as of a batch's loop, go by the one that it calls."""
+    for item in filter(callable, given):
+        found = python_function(item)
+        if found and not is_ours(found.__code__.co_filename):
+            return found
+        if isinstance(item, functools.partial) and (found := _users_among(*item.args)):
+            return found
+    return None
 
 
 def distinct_leaves(arguments: Arguments) -> list[Any]:

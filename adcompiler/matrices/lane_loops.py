@@ -24,6 +24,7 @@ from adcompiler.matrices.loop_writer import ZERO, Writer, launch
 from adcompiler.matrices.tiles import ROWS
 
 FEW, MANY = 8, 32  # lanes
+BITS = 63  # of a word of `reached`, which the groups take in turn
 
 
 def sweep(lanes: int, careful: bool, numbers: Sequence[int], arrays: list[np.ndarray]) -> None:
@@ -38,24 +39,15 @@ class _Sweep(Writer):
         self.width, self.size, self.spare = self.words_in("width size spare")
         self.inputs, self.nodes = self.words_in("inputs nodes")
         self.numbers, self.work, self.packed = self.arrays(np.float64, "numbers work packed")
-        (self.matrix,), (self.starts,) = self.arrays(np.float64, "out"), self.arrays(int, "starts")
+        (self.matrix,) = self.arrays(np.float64, "matrix")
+        (self.starts,) = self.arrays(np.int64, "starts")
         self.sources, self.places = self.arrays(np.int32, "sources places")
         self.homes, self.rows = self.arrays(np.int32, "homes rows")
         if lanes == MANY:
-            kinds = np.int64, np.int32, np.int64, np.int32, np.int32, np.int32, np.int64
-            names = [
-                "reached",
-                "tiles",
-                "tile_starts",
-                "tile_sources",
-                "tile_places",
-                "fans",
-                "fan_starts",
-            ]
-            self.reached, *self.tiling, places, self.fans, self.fan_starts = (
-                self.arrays(kind, name)[0] for kind, name in zip(kinds, names, strict=True)
-            )
-            self.fan_lanes, self.fan_places = self.arrays(np.int32, "fan_lanes fan_places")
+            (self.reached,) = self.arrays(np.int64, "reached")
+            self.tile_starts, self.fan_starts = self.arrays(np.int64, "tile_starts fan_starts")
+            self.tiles, self.tile_sources, places = self.arrays(np.int32, "tiles shared weights")
+            self.fans, self.fan_lanes, self.fan_places = self.arrays(np.int32, "fans lanes seeds")
             self.shared(self.pieces, functools.partial(self._pack, places, unpacked))
         self.shared(self.pieces, self._piece)
 
@@ -66,13 +58,14 @@ class _Sweep(Writer):
         self.over(*self.stretch(count, piece, self.pieces), copy)
 
     def _piece(self, piece: Value) -> None:
+        def doubled(_: Value, bit: Value) -> list[Value]:
+            return [self.words("add", bit, bit)]
+
         def turn(k: Value) -> None:
             self.group = self.words("add", self.first, k)
             self.column = self.words("mul", self.group, self.lanes)
-            place = self.words("mod", self.group, 63)
-            (self.bit,) = self.over(
-                word(0), place, lambda _, x: [self.words("add", x, x)], [word(1)]
-            )
+            place = self.words("mod", self.group, BITS)
+            (self.bit,) = self.over(word(0), place, doubled, [word(1)])
             seed = self.words("sub", self.width, self.column)
             self.emit(ir.Store(), self.own, seed, Const(np.float64(1)))
             self.over(self.inputs, self.nodes, self._node)
@@ -95,7 +88,7 @@ class _Sweep(Writer):
 
         start, stop = self.span(self.starts, node)
         if self.lanes == MANY:
-            self.if_listed(self.tiling[0], node, self._tile)
+            self.if_listed(self.tiles, node, self._tile)
             self.if_listed(self.fans, node, self._fan)
             is_reached = self.words(
                 "ne", self.words("and", self.load(self.reached, node), self.bit), 0
@@ -107,18 +100,17 @@ class _Sweep(Writer):
 
     def _tile(self, tile: Value) -> None:
         """So many lanes at a time that the sums stay in registers."""
-        _, starts, sources = self.tiling
         count = MANY // 2 if "+avx512f" in host().features else FEW
 
         def part(number: Value) -> None:
             def edge(k: Value, *totals: Value) -> list[Value]:
                 own = self.moved(self.packed, self.words("mul", k, ROWS))
                 weights = [self.load(own, word(row)) for row in range(ROWS)]
-                source = self.words("add", self.index(sources, k), lane)
+                source = self.words("add", self.index(self.tile_sources, k), lane)
                 return self._added(totals, weights, self._row(source, count))
 
             lane = self.words("mul", number, count)
-            totals = self.over(*self.span(starts, tile), edge, [ZERO] * (ROWS * count))
+            totals = self.over(*self.span(self.tile_starts, tile), edge, [ZERO] * (ROWS * count))
             for row in range(ROWS):
                 home = self.moved(self._spare(row), lane)
                 self._store(home, totals[row * count : (row + 1) * count])

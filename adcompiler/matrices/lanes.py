@@ -6,7 +6,7 @@ import numpy as np
 
 from adcompiler.loops.pieces import MOST_PIECES
 from adcompiler.matrices.graph import ONE, Graph, Numbers, joined, run
-from adcompiler.matrices.lane_loops import FEW, MANY, sweep
+from adcompiler.matrices.lane_loops import BITS, FEW, MANY, sweep
 from adcompiler.matrices.tiles import FEWEST_EDGES, ROWS, tiled
 from adcompiler.runtime.threads import thread_count
 
@@ -28,7 +28,7 @@ class Lanes:
         if self.shape[1] <= _WIDEST_FOR_FEW or not self._with_many(graph, colours):
             self.lanes, outputs = FEW, np.arange(graph.nodes - graph.outputs, graph.nodes)
             homes = self._homes(_slots_and_groups(graph, colours)[0], colours)
-            self.tables = self._sums(graph, homes[graph.sources], homes, outputs)
+            self.tables = _of_edges(graph, homes[graph.sources], homes, outputs)
             self.packed = 0
 
     def _with_many(self, graph: Graph, colours: Numbers) -> bool:
@@ -55,7 +55,7 @@ class Lanes:
         rest = graph.within(tiles.is_left)
         order = np.argsort(targets := joined(members, fans, rest.targets), kind="stable")
         places = joined(np.full(len(spares), ONE), rest.places)[order]
-        self.tables = self._sums(
+        self.tables = _of_edges(
             rest._replace(targets=targets[order], places=places),
             joined(spares, homes[rest.sources])[order],
             homes,
@@ -67,9 +67,9 @@ class Lanes:
             np.argsort(buckets, kind="stable"),
             np.bincount(buckets, None, len(fans) * groups),
         )
-        self.tables += [reached, tile_at, tiles.starts, homes[tiles.sources], tiles.places, fan_at]
-        self.tables += [np.concatenate([[0], np.cumsum(sizes)]), joined(own[order] % MANY)]
-        self.tables.append(seeds.places[order])
+        self.tables += [reached, tiles.starts, np.concatenate([[0], np.cumsum(sizes)])]
+        self.tables += [tile_at, homes[tiles.sources], tiles.places]
+        self.tables += [fan_at, joined(own[order] % MANY), seeds.places[order]]
         self.packed = len(tiles.places)
         return True
 
@@ -81,11 +81,6 @@ class Lanes:
         # One that has no colour reads the zeros after any place that the one can have.
         homes[: self.inputs] = self.shape[1] - colours
         return joined(homes)
-
-    def _sums(
-        self, graph: Graph, sources: Numbers, homes: Numbers, outputs: Numbers
-    ) -> list[np.ndarray]:
-        return [graph.starts(), sources, graph.places, homes, _positions(outputs, graph.nodes)]
 
     def product(self, numbers: np.ndarray, careful: bool) -> np.ndarray:
         groups = -(-self.shape[1] // self.lanes)
@@ -105,6 +100,10 @@ class Lanes:
         return matrix
 
 
+def _of_edges(graph: Graph, sources: Numbers, homes: Numbers, outputs: Numbers) -> list[np.ndarray]:
+    return [graph.starts(), sources, graph.places, homes, _positions(outputs, graph.nodes)]
+
+
 def _positions(nodes: Numbers, count: int) -> Numbers:
     """That of each node among these, or -1."""
     positions = np.full(count, -1, np.int32)
@@ -113,8 +112,8 @@ def _positions(nodes: Numbers, count: int) -> Numbers:
 
 
 def _bits(colours: Numbers) -> np.ndarray:
-    """A word has a bit for each group of columns, and the 64th group has the first one's again."""
-    return (colours >= 0).astype(np.int64) << (colours // MANY % 63)
+    """That of each one's group of columns."""
+    return (colours >= 0).astype(np.int64) << (colours // MANY % BITS)
 
 
 def _slots_and_groups(

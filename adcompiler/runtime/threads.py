@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import os
+import threading
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ T = TypeVar("T")
 MOST_THREADS = 64
 UNTHREADED_PRODUCT = 1 << 18  # multiplications, above which BLAS has threads of its own
 _LEAST_SECONDS = 4e-4  # which repay starting a thread
+_IS_STOPPED = contextvars.ContextVar[threading.Event | None]("is_stopped", default=None)
 
 
 def asked_threads() -> int | None:
@@ -54,9 +56,20 @@ def in_stretches(
         finally:
             list(left)
 
+    token = _IS_STOPPED.set(is_stopped := threading.Event())
     with ThreadPoolExecutor(threads) as pool:
-        others = [pool.submit(contextvars.copy_context().run, work) for _ in range(1, threads)]
-        work()
-        for other in others:
-            other.result()
+        try:
+            others = [pool.submit(contextvars.copy_context().run, work) for _ in range(1, threads)]
+            work()
+            for other in others:
+                other.result()
+        finally:
+            is_stopped.set()
+            _IS_STOPPED.reset(token)
     return [found[n] for n in range(stretches)], threads
+
+
+def stop_if_unwanted() -> None:
+    """Only the main thread gets signals, so it passes an interrupt on to its helpers."""
+    if (is_stopped := _IS_STOPPED.get()) and is_stopped.is_set():
+        raise KeyboardInterrupt

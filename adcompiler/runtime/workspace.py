@@ -17,6 +17,7 @@ import numpy as np
 
 from adcompiler.runtime.layout import address
 from adcompiler.runtime.speculation import Abandoned
+from adcompiler.runtime.threads import stop_if_unwanted
 
 _ALIGNMENT, _SMALLEST_BLOCK = 64, 1 << 14
 _MOST_SPARE_BYTES, _MOST_SPARES = 1 << 27, 16
@@ -97,7 +98,9 @@ class _Blocks:
         spare = self.memory - self.saved_bytes - amount
         if spare < 0 and request in (Request.TAPE, Request.BLOCK):
             raise OverBudget
-        if request == Request.TAPE:
+        if request == Request.SIGNALS:
+            stop_if_unwanted()
+        elif request == Request.TAPE:
             used = header[Word.TAPE_TOP] - self.tape_start
             self.tape.resize(int(min(_grown(used), used + spare)) + amount, refcheck=False)
             self.tape_start = start = address(self.tape)

@@ -98,6 +98,12 @@ class Arguments:
         if self.branches:
             self._link()
 
+    @property
+    def is_tree(self) -> bool:
+        """Whether each structure that holds a leaf is reached in one way only."""
+        is_shared = any(branch.varies and owners[1:] for branch, owners in self.owners.items())
+        return not (is_shared or any(fixed.linked for fixed, _ in self.loose))
+
     def _add(self, leaf: Any, source: Any) -> int:
         if leaf is not source and is_array(leaf):
             self.converted[len(self.leaves)] = "an integer array"

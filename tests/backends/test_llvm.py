@@ -39,7 +39,7 @@ def captured(module, name):
     """What a function of the native tier is given while `of_every_kind` compiles."""
     original, seen = getattr(module, name), []
     with private_cache(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, name, lambda arg: seen.append(arg) or original(arg))
+        patch.setattr(module, name, lambda *args: seen.append(args[0]) or original(*args))
         ad.grad(lambda *args: of_every_kind(*args), backend="native")(*ARGS)
         ad.clear_cache()
     return seen[0]

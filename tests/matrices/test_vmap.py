@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import pickle
+import runpy
 
 import numpy as np
 import pytest
@@ -156,3 +157,43 @@ def test_axes_in_a_variable_are_compiled_in():
     for x, axis in ((X, 0), (X.T, 1), (X.T, -1)):
         np.testing.assert_allclose(gradient(W, x, (None, axis)), 2 * t * (1 - t * t) @ X)
         assert ad.source(total, W, x, (None, axis)).numpy_loops == []
+
+
+class Scaled:
+    def __init__(self):
+        self.w, self.apply = 2.0, self.times
+
+    def times(self, x):
+        return self.w * x
+
+
+@both
+def test_an_object_that_is_reached_twice_stays_one(backend):
+    def tied(p, x):
+        return p["a"][0] * x + p["b"][0] ** 2
+
+    def bound(model, x):
+        return model.apply(x) + model.w**2
+
+    x, shared = X[:, 0], [2.0]
+    found = ad.vmap(ad.grad(tied, backend=backend), (None, 0))({"a": shared, "b": shared}, x)
+    np.testing.assert_allclose([found["a"][0], found["b"][0]], [x + 4] * 2)
+    found = ad.vmap(ad.jacobian(tied, backend=backend), (None, 0))({"a": shared, "b": shared}, x)
+    np.testing.assert_allclose(found["a"][0], x + 4)
+    found = ad.vmap(ad.grad(bound, backend=backend), (None, 0))(Scaled(), x)
+    np.testing.assert_allclose(found.w, x + 4)
+
+
+def test_each_of_many_functions_is_compiled(tmp_path):
+    lines = (f"    lambda x: x[0] * {n}," for n in range(12))
+    (path := tmp_path / "many.py").write_text("\n".join(["functions = [", *lines, "]"]))
+    for n, f in enumerate(runpy.run_path(str(path))["functions"]):
+        before = kernels.COUNTS.runs
+        assert np.array_equal(ad.vmap(f, backend="native")(X), n * X[:, 0])
+        assert kernels.COUNTS.runs > before
+
+
+@both
+def test_a_gradient_of_several_results_is_refused(backend):
+    with pytest.raises(TypeError, match="has_aux"):
+        ad.vmap(ad.grad(lambda x: (x[0], x), backend=backend))(X)

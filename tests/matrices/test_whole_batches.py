@@ -1,6 +1,8 @@
 """Independent calls, and their gradients, as one kernel."""
 
 import math
+import signal
+import threading
 import tracemalloc
 
 import numpy as np
@@ -170,3 +172,22 @@ def test_an_iteration_to_a_tolerance(only_whole):
 
     found = ad.vmap(ad.grad(root), backend="native")(X[:, 0] + 9)
     np.testing.assert_allclose(found, 0.5 / np.sqrt(X[:, 0] + 9), 1e-4)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
+def test_an_interrupt_stops_every_thread(only_whole):
+    def endless(x):
+        while x > 0:
+            x = math.cos(x)
+        return x
+
+    mapped, before = ad.vmap(endless, backend="native"), threading.active_count()
+    mapped(-X[:2, 0])
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        with pytest.raises(KeyboardInterrupt):
+            mapped(np.ones(1_000_000))
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert threading.active_count() == before
