@@ -59,10 +59,7 @@ class _Runner:
 
 
 def whole_batch(f: Any, options: Options, given: Any, marks: Any, count: int) -> tuple[Any] | None:
-    backends = (
-        options.backend,
-        getattr(f, "options", options).backend if type(f) is Gradient else "",
-    )
+    backends = options.backend, (f.options if type(f) is Gradient else options).backend
     if "numpy" in backends or not may_ignore_errors():
         return None
     backend = "native" if "native" in backends else "auto"
@@ -95,9 +92,8 @@ def _attempt(
     if exports or len(numbers) != 1 or not _is_fit(program, gradient):
         return None
     wants_value = not gradient or gradient.with_value or gradient.has_aux
-    asked = Asked(
-        numbers[0], (*(i for i in program.arrays if id(inputs[i]) in mapped),), wants_value
-    )
+    indexed = tuple(position for position in program.arrays if id(inputs[position]) in mapped)
+    asked = Asked(numbers[0], indexed, wants_value)
     runner: _Runner = derived(program, (_Runner, asked), _Runner)
     if runner.misses >= _PATIENCE or not is_separate(program, inputs, leaves, arguments):
         return None
@@ -111,9 +107,8 @@ def _attempt(
         return None
     result = None
     if wants_value:
-        result = batches.completed(
-            program.typed.results.built(rows.outputs, []), rows.outputs, count
-        )
+        result = program.typed.results.built(rows.outputs, [])
+        result = batches.completed(result, rows.outputs, count)
     if not gradient:
         return (result,)
     order = [positions[id(inputs[position])] for position in program.active]

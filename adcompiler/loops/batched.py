@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -18,9 +19,9 @@ from adcompiler.ir.simplify import remove_dead_code
 from adcompiler.ir.types import Array, Scalar, is_complex, is_either
 from adcompiler.loops import instructions as ir
 from adcompiler.loops.alternatives import holder
+from adcompiler.loops.call_bodies import as_one_call, bounds_of_call
 from adcompiler.loops.instructions import WORD, dtype_of, word
 from adcompiler.loops.numbers import Numbers
-from adcompiler.loops.one_call import as_one_call, bounds_of_call
 from adcompiler.loops.pair import Pair
 from adcompiler.loops.pieces import MOST_PIECES
 from adcompiler.loops.strips import in_strips
@@ -111,9 +112,7 @@ class _Batcher(Numbers):
         if self.cost is None:
             self.region.yields = [*self._calls(first, count)]
         else:
-            self.cost += sum(
-                np.prod([n or 1 for n in shape], dtype=int).item() for shape in self.shapes
-            )
+            self.cost += sum(math.prod(n or 1 for n in shape) for shape in self.shapes)
             self.cost += sum(size or 0 for size in sizes)
             self.region.yields = [*self._in_pieces(first, count, pieces)]
 
@@ -221,16 +220,16 @@ class _Batcher(Numbers):
 
         def copy(axis: int, source: Operand, target: Operand) -> None:
             def step(k: Operand) -> None:
-                moved = self.words("add", source, self.words("mul", k, axes[axis][1]))
-                copy(
-                    axis + 1, moved, self.words("add", self.words("mul", target, axes[axis][0]), k)
-                )
+                moved = self.words("add", source, self.words("mul", k, stride))
+                copy(axis + 1, moved, self.words("add", self.words("mul", target, length), k))
 
             if axis == len(axes):
                 self.emit(ir.Store(), rows, target, self.load(data, source))
+                return
+            length, stride = axes[axis]
+            if axis + 2 < len(axes):  # only the last two are unrolled
+                self.over(word(0), length, step)
             else:
-                self._along(axes[axis][0], step) if axis + 2 >= len(axes) else self.over(
-                    word(0), axes[axis][0], step
-                )
+                self._along(length, step)
 
         copy(0, offset, number)

@@ -63,10 +63,8 @@ class Lanes:
         )
         tile_at, fan_at = (_positions(own, graph.nodes) for own in (tiles.firsts, fans))
         buckets = fan_at[numbers[seeds.targets]] * np.int64(groups) + own // MANY
-        order, sizes = (
-            np.argsort(buckets, kind="stable"),
-            np.bincount(buckets, None, len(fans) * groups),
-        )
+        order = np.argsort(buckets, kind="stable")
+        sizes = np.bincount(buckets, minlength=len(fans) * groups)
         self.tables += [reached, tiles.starts, np.concatenate([[0], np.cumsum(sizes)])]
         self.tables += [tile_at, homes[tiles.sources], tiles.places]
         self.tables += [fan_at, joined(own[order] % MANY), seeds.places[order]]
@@ -84,9 +82,8 @@ class Lanes:
 
     def product(self, numbers: np.ndarray, careful: bool) -> np.ndarray:
         groups = -(-self.shape[1] // self.lanes)
-        pieces = (
-            min(thread_count(), MOST_PIECES, groups, groups * self.visits // _LEAST_SHARED) or 1
-        )
+        worth = groups * self.visits // _LEAST_SHARED
+        pieces = max(1, min(thread_count(), MOST_PIECES, groups, worth))
         block = np.empty(pieces * self.size + self.packed + FEW)
         start = -block.ctypes.data % (8 * FEW) // 8
         work, matrix = block[start : start + pieces * self.size], np.empty(self.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from adcompiler.ir.nodes import (
     definitions,
     map_operand,
     map_operands,
+    map_regions,
 )
 from adcompiler.ir.types import Pointer
 from adcompiler.loops import instructions as ir
@@ -58,16 +60,13 @@ def as_one_call(pair: Pair, index: Value, seeds: Sequence[float]) -> tuple[Regio
         ops: list[Op] = []
         for op in region.ops:
             op = map_operands(op, read)
-            if isinstance(op, Loop):
-                op = replace(op, body=visit(op.body, True))
-            elif isinstance(op, If):
-                op = replace(
-                    op, then=visit(op.then, is_repeated), orelse=visit(op.orelse, is_repeated)
-                )
-            elif isinstance(op, Call) and (found := _known(op, index)) is not None:
+            if not isinstance(op, Call):
+                repeats = is_repeated or isinstance(op, Loop)
+                op = map_regions(op, functools.partial(visit, is_repeated=repeats))
+            elif (found := _known(op, index)) is not None:
                 known[op.result] = found
                 continue
-            elif isinstance(op, Call) and isinstance(op.function, ir.Allocate) and not is_repeated:
+            elif isinstance(op.function, ir.Allocate) and not is_repeated:
                 op = replace(op, callee=Const(replace(op.function, lasts=False)))
             ops.append(op)
         return Region(region.params, ops, [map_operand(item, read) for item in region.yields])
@@ -79,24 +78,18 @@ def as_one_call(pair: Pair, index: Value, seeds: Sequence[float]) -> tuple[Regio
     )
     known.update(zip(pop.results, push.args, strict=True))
     forward.ops.remove(push)
-    return forward, visit(
-        replace(pullback, ops=[op for op in pullback.ops if op is not pop]), False
-    )
+    rest = [op for op in pullback.ops if op is not pop]
+    return forward, visit(replace(pullback, ops=rest), False)
 
 
 def _with_one_tape(forward: Region, pullback: Region) -> None:
     """In one function, a back end must know that what the pullback loads is what was saved."""
-    pointers: Any = [
-        v for v in definitions([*forward.ops, *pullback.ops]) if type(v.type) is Pointer
-    ]
-    for pointer in pointers:
-        if pointer.type.memory.startswith("column"):
-            pointer.type = replace(pointer.type, memory="tape")
-    saved = {v.type for op in calls(forward.ops) if type(op.function) is ir.Push for v in op.args}
-    taken = {
-        v.type for op in calls(pullback.ops) if type(op.function) is ir.Pop for v in op.results
-    }
-    assert all(kind in saved for kind in taken if type(kind) is Pointer)
+    for value in definitions(ops := [*forward.ops, *pullback.ops]):
+        if isinstance(value.type, Pointer) and value.type.memory.startswith("column"):
+            value.type = replace(value.type, memory="tape")
+    saved = {v.type for op in calls(ops) if type(op.function) is ir.Push for v in op.args}
+    taken = {v.type for op in calls(ops) if type(op.function) is ir.Pop for v in op.results}
+    assert not any(isinstance(kind, Pointer) for kind in taken - saved)
 
 
 def _known(op: Call, index: Value) -> Operand | None:
@@ -130,8 +123,9 @@ def _needs(ops: list[Op]) -> tuple[int, int, int]:
     needs = [(0, 0, 0)]
     for op in ops:
         if isinstance(op, Loop):
-            start, stop, step = map(_fixed, bounds(op)) if op.source else _fixed(Value())
-            passes, (cost, tape, stack) = len(range(start, stop, step)), _needs(op.body.ops)
+            if op.source is None:
+                raise _Unbounded
+            passes, (cost, tape, stack) = len(range(*map(_fixed, bounds(op)))), _needs(op.body.ops)
             needs.append((passes * cost, passes * tape, stack))
         elif isinstance(op, If):
             needs += [_needs(op.then.ops), _needs(op.orelse.ops)]
@@ -160,7 +154,7 @@ def _of_call(op: Call) -> tuple[int, int, int]:
     raise _Unbounded
 
 
-def _fixed(operand: Operand) -> Any:
+def _fixed(operand: Operand) -> int:
     if not isinstance(operand, Const):
         raise _Unbounded
     return int(operand.value)
