@@ -119,6 +119,8 @@ def _on_copies(f):
         own.v = env.v.copy()
         return f(x.copy(), matrix.copy(), s, w.copy(), idx.copy(), n, own)
 
+    # Code that keeps meeting other callees is no longer compiled, so each has code of its own.
+    call.__code__ = call.__code__.replace()
     return call
 
 
