@@ -96,6 +96,8 @@ def _of_stateless(tape: Tape, function: FunctionType) -> Callee:
     is_numerical = package_of(function.__module__) not in sys.stdlib_module_names
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if tape.owed.pending and tape.owed.may_lie_in(function.__code__):
+            return follow(*args, **kwargs)
         if not tape.is_ordinary or tape.sealed_packages:
             return _unless_active(tape, function, follow)(*args, **kwargs)
         found = constants_near(tape, (*args, *kwargs.values(), function), is_numerical)
@@ -122,6 +124,8 @@ def _of_package(tape: Tape, function: FunctionType) -> Callee:
     follow = _when_called(tape, function)
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if tape.owed.pending and tape.owed.may_lie_in(function.__code__):
+            return follow(*args, **kwargs)
         if not tape.is_ordinary:
             return _unless_active(tape, function, follow)(*args, **kwargs)
         started, found = thread_time(), None

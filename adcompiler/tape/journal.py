@@ -136,7 +136,7 @@ def run_for_typed(tape: Tape, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def take_over(tape: Tape, effects: Effects) -> None:
     """Typed code has been abandoned. The tape repeats none of the effects that it had."""
-    tape.owed.add(effects.made)
+    tape.owed.add(effects)
     if effects.made and (journal := open_journal(tape)):
         journal.give_up()
 

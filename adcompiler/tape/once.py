@@ -13,8 +13,8 @@ import functools
 import itertools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import FunctionType
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,10 +53,16 @@ class Outcomes:
 
     def __init__(self) -> None:
         self.pending: dict[Key, Iterator[Outcome]] = {}
+        self.enclosing: set[tuple[str, str]] = set()
 
-    def add(self, made: dict[Key, list[Outcome]]) -> None:
-        for key, outcomes in made.items():
+    def add(self, effects: Effects) -> None:
+        for key, outcomes in effects.made.items():
             self.pending[key] = itertools.chain(outcomes, self.pending.get(key, ()))
+            self.enclosing.update(effects.enclosing)
+
+    def may_lie_in(self, code: CodeType) -> bool:
+        """If so, a call has to be followed even on constants, or it would have them again."""
+        return (code.co_filename, code.co_name) in self.enclosing
 
     def take(self, function: Any, args: tuple[Any, ...]) -> Outcome | None:
         """The outcome of this call at the user's line that is running, if it has been made."""
@@ -68,11 +74,12 @@ class Outcomes:
 class Effects:
     """An input of a program, which all runs for one call share. `sites` are where it has effects.
 
-    On a tape, `through(function, args, kwargs)` makes the calls.
+    `enclosing` has the file and name of each function that those lie in, at any depth. On a tape,
+    `through(function, args, kwargs)` makes the calls.
     """
 
-    def __init__(self, sites: Sequence[Frames]) -> None:
-        self.sites = sites
+    def __init__(self, sites: Sequence[Frames], enclosing: Collection[tuple[str, str]]) -> None:
+        self.sites, self.enclosing = sites, enclosing
         self.through: Callable[..., Any] | None = None
         self.made: dict[Key, list[Outcome]] = collections.defaultdict(list)
         self.starts: dict[int, tuple[Any, Any]] = {}  # each generator, with its first state

@@ -197,3 +197,21 @@ def test_each_of_many_functions_is_compiled(tmp_path):
 def test_a_gradient_of_several_results_is_refused(backend):
     with pytest.raises(TypeError, match="has_aux"):
         ad.vmap(ad.grad(lambda x: (x[0], x), backend=backend))(X)
+
+
+def announced(x):
+    print("once")
+    y = np.tanh(x)
+    y.T.reshape(-1)[:] += 1  # typed code finds only here that this is a copy
+    return np.sum(y)
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_an_effect_is_not_repeated_when_typed_code_gives_way(is_inside, capsys):
+    def total(scale, x):
+        return scale * np.sum(ad.vmap(announced, backend="native")(x))
+
+    x = X.reshape(3, 4, 5)
+    found = (ad.grad(total) if is_inside else total)(1.0, x)
+    assert found == pytest.approx(np.sum(np.tanh(x)))
+    assert capsys.readouterr().out.split() == ["once"] * 3

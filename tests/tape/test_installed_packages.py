@@ -42,6 +42,9 @@ exec("def hidden(v): return v * v")
 
 def through_hidden(value):
     return hidden(value)
+
+def twice(f, value):
+    return f(value) + f(value)
 """
 
 
@@ -138,3 +141,15 @@ def test_code_that_is_replaced_by_its_first_call():
 
     x = np.array(POINT)
     np.testing.assert_allclose(ad.grad(f)(x), 16 * np.sum(x**2) * x)
+
+
+def test_a_callback_on_constants_does_not_repeat_what_typed_code_has_shown(package, capsys):
+    def announced(a):
+        print("once")
+        y = np.tanh(a)
+        y.T.reshape(-1)[:] += 1  # typed code finds only here that this is a copy
+        return np.sum(y)
+
+    found = ad.grad(lambda x, a: x * package.twice(announced, a))(1.0, np.ones((2, 3)))
+    assert found == pytest.approx(12 * np.tanh(1))
+    assert capsys.readouterr().out.split() == ["once"] * 2

@@ -55,8 +55,10 @@ def _constant(s: Specialiser, value: Abstract, /) -> Abstract:
 
 @handles(typed_only.once)
 def _once(s: Specialiser, kind: Const, function: Const, /, *args: Any, **kwargs: Any) -> Abstract:
-    places = tuple(op.at.location for op in s.calls if not is_ours(op.at.location.filename))
+    stack = [op.at.location for op in s.calls]
+    places = tuple(place for place in stack if not is_ours(place.filename))
     places = places or (s.at.location,)  # a generator runs after the call that made it
+    s.world.enclosing.update(place[:2] for place in stack)
     s.world.sites += [places] * (places not in s.world.sites)
     operands = [_effects(s), s.world.sites.index(places), function, *(shown(s, x) for x in args)]
     named = {name: shown(s, arg) for name, arg in kwargs.items()}

@@ -69,6 +69,7 @@ class World:
         self.early: dict[Any, Abstract] = {}  # the results of the calls that the guard makes
         self.reads_early = False  # whether one of those may read memory
         self.sites: list[Frames] = []
+        self.enclosing: set[tuple[str, str]] = set()
         self.effects: Outside | None = None
         self.known_texts = Texts()
         self.table: Outside | None = None
@@ -199,8 +200,9 @@ class World:
     def journal(self) -> Value:
         """The input through which the code has its effects. The guard makes one for each call."""
         if self.effects is None:
-            self.lines.append(f"effects = {self.constant(Effects)}({self.constant(self.sites)})")
-            self.effects = Outside(Effects(self.sites), "effects")
+            given = ", ".join(map(self.constant, (self.sites, self.enclosing)))
+            self.lines.append(f"effects = {self.constant(Effects)}({given})")
+            self.effects = Outside(Effects(self.sites, self.enclosing), "effects")
         return self.handle(self.effects, "effects")
 
     def texts(self) -> Outside:
