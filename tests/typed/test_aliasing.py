@@ -181,3 +181,38 @@ def test_outputs_that_overlap_one_another_and_an_input():
 def test_result_that_is_the_argument_itself():
     gradient, aux = ad.grad(lambda p: p, has_aux=True, backend="numpy")([1.0, 2.0])
     assert (gradient, aux) == ([1.0, 0.0], 2.0)
+
+
+def read_before_a_while_loop(rows, n):
+    total = 0.0
+    for row in rows:
+        x, passes = row.copy(), 0
+        t = x[1]
+        while passes < n:
+            passes += 1
+            x += 0.1 * np.sin(t)
+        total += np.sum(x)
+    return total
+
+
+def read_before_a_loop_that_breaks(rows, n):
+    total = 0.0
+    for row in rows:
+        x = row.copy()
+        t = x[1]
+        if n > 0:
+            for i in range(99):
+                if i == n:
+                    break
+                x += 0.1 * np.sin(t)
+        total += np.sum(x)
+    return total
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("f", [read_before_a_while_loop, read_before_a_loop_that_breaks])
+def test_an_element_that_an_inner_loop_overwrites_is_not_read_again(f, backend):
+    rows = np.linspace(0.1, 1, 12).reshape(2, 6)
+    wanted = np.ones((2, 6))
+    wanted[:, 1] += 6 * np.cos(rows[:, 1])
+    np.testing.assert_allclose(ad.grad(f, backend=backend)(rows, 10), wanted)

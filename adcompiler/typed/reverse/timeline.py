@@ -40,7 +40,7 @@ class Layout:
         self.regions[key], last = region, key[0]
         self._define(region.params, key, loops[:-1])
         for op in region.ops:
-            last = step = op.at.step
+            end = step = op.at.step
             self.loops[step] = loops
             self._define(op.results, key, loops)
             if isinstance(op, Call):
@@ -51,8 +51,10 @@ class Layout:
             elif self.is_control(op):
                 inside = (*loops, step) if isinstance(op, Loop) else loops
                 for side, inner in enumerate(regions(op)):
-                    last = max(last, self._visit(inner, (step, side), inside))
-            self.last[step] = last
+                    end = max(end, self._visit(inner, (step, side), inside))
+            # What is added to a loop, as the count of its passes is, has the loop's step.
+            self.last[step] = max(end, self.last.get(step, 0))
+            last = max(last, end)
         return last
 
     def is_written_between(self, storage: Storage, first: int, last: int) -> bool:
