@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -143,12 +144,11 @@ class _Run:
 
     def measured(self) -> list[int]:
         """The open lengths of the first call's results."""
+        require(self.open)
         table = np.array([0, 1, 1, *self.sizes, *[-1] * (2 * self.open)])
-        try:
-            require(self.open)
+        with contextlib.suppress(Abandoned):  # no length is -1, so it stores no result
             self._launch(table, [table] * len(self.shapes))
-        except Abandoned:
-            require(self.open and table[-1] >= 0)
+        require(table[-1] >= 0)
         return [*map(int, table[-self.open :])]
 
     def with_lengths(self, lengths: list[int]) -> Rows | None:

@@ -28,15 +28,14 @@ from adcompiler.ir.nodes import (
 )
 from adcompiler.ir.types import Pointer
 from adcompiler.loops import instructions as ir
-from adcompiler.loops.footprints import cost_of, is_product
+from adcompiler.loops.footprints import FOLDED, cost_of, is_product
 from adcompiler.loops.instructions import WORD, bounds, dtype_of
 from adcompiler.loops.pair import Pair
 from adcompiler.loops.pieces import needs_nothing
 from adcompiler.ops.scalars import constant
 from adcompiler.runtime.threads import UNTHREADED_PRODUCT
 
-_FOLDED: dict[str, Any] = {"min": min, "max": max, "abs": abs}
-_FOLDED |= {name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv")}
+_FOLDED: dict[str, Any] = FOLDED | {"abs": abs, "floordiv": operator.floordiv}
 _MOST_COST = 10_000_000  # of a call that does not look out for signals
 _MOST_STACK_BYTES = 1 << 18
 _RECORD_BYTES, _PADDING = 16, 64  # at most, of a number on the tape, and after a column

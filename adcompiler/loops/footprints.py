@@ -21,7 +21,7 @@ from adcompiler.loops.instructions import TRUTH, WORD, Instructions, bounds, wor
 
 ZERO: Operand = word(0)
 ONE: Operand = word(1)
-_FOLDED: dict[str, Any] = {
+FOLDED: dict[str, Any] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max
 }  # fmt: skip
 # Roughly in tenths of a nanosecond, in vector code.
@@ -77,8 +77,8 @@ class Words(Instructions):
 
     def __call__(self, name: str, a: Operand | int, b: Operand | int) -> Operand:
         x, y = (word(side) if isinstance(side, int) else side for side in (a, b))
-        if isinstance(x, Const) and isinstance(y, Const) and name in _FOLDED:
-            return word(_FOLDED[name](int(x.value), int(y.value)))
+        if isinstance(x, Const) and isinstance(y, Const) and name in FOLDED:
+            return word(FOLDED[name](int(x.value), int(y.value)))
         if name == "mul" and (is_zero(x) or is_zero(y)):
             return ZERO
         neutral = {"add": 0, "sub": 0, "mul": 1, "and": True}.get(name)

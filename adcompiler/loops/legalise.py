@@ -303,7 +303,7 @@ class _Legaliser:
         starts, strides = [], list[Operand]()
         for data, offset, *own in (left.items, right.items, out.items):
             pointer = self.read(data)
-            starts.append(s.value(ir.Offset(), pointer.type, pointer, self.word(offset)))
+            starts.append(s.moved(pointer, self.word(offset)))
             strides += map(self.word, own)
         steps = [s.words("mul", stride, dtype.itemsize) for stride in strides]
         loop = ir.Bulk(ufunc_symbol(np.matmul, [dtype] * 3), lengths=4)
@@ -315,7 +315,7 @@ class _Legaliser:
         """NumPy's own loop spares us compiling one."""
         s, (target, offset, source, count) = self.s, map(self.read, op.args)
         dtype = dtype_of(target)
-        start = s.value(ir.Offset(), target.type, target, s.cast(offset, WORD.dtype))
+        start = s.moved(target, s.cast(offset, WORD.dtype))
         steps = [s.cast(count, WORD.dtype), *[word(dtype.itemsize)] * 3]
         s.emit(ir.Bulk(ufunc_symbol(np.add, [dtype] * 3)), start, source, start, *steps)
 
